@@ -10,7 +10,7 @@ use crate::{USERS, text};
 pub(crate) const POLICY: &str = "audit-policy.json";
 pub(crate) const LOG: &str = "audit.log";
 
-/// All that [`USERS`] ask, and anyone's change to a route, a Deployment or a pod's status.
+/// All that [`USERS`] ask, and anyone's change to a route, a Deployment, or what tells that a pod is ready.
 pub(crate) fn policy() -> Value {
     let changes = |level: &str, group: &str, resource: &str| json!({"level": level, "verbs": ["patch", "update"], "resources": [{"group": group, "resources": [resource]}]});
     json!({
@@ -20,6 +20,8 @@ pub(crate) fn policy() -> Value {
         "rules": [
             changes("Request", "gateway.networking.k8s.io", "httproutes"),
             changes("Metadata", "apps", "deployments"),
+            changes("Metadata", "apps", "replicasets/status"),
+            changes("Metadata", "discovery.k8s.io", "endpointslices"),
             changes("Metadata", "", "pods/status"),
             {"level": "Metadata", "users": USERS},
         ],

@@ -182,7 +182,7 @@ impl Cluster {
         command
     }
 
-    /// Every request of [`crate::USERS`] so far, and every change to a route, a Deployment or a pod's status.
+    /// Every request of [`crate::USERS`] so far, and every change to a route, a Deployment, or what tells that a pod is ready.
     pub fn audit(&self) -> Result<Vec<Audited>> {
         audit::parse(
             &std::fs::read_to_string(self.dir().join(audit::LOG)).context("the cluster is not audited")?,

@@ -36,7 +36,11 @@ pub fn etcd() -> Process {
 }
 
 pub fn api_server(audited: bool) -> Process {
-    let audit = format!("--audit-policy-file={} --audit-log-path={}", audit::POLICY, audit::LOG);
+    let audit = format!(
+        "--audit-policy-file={} --audit-log-path={} --audit-log-maxsize=2000",
+        audit::POLICY,
+        audit::LOG
+    );
     let audit = if audited { &audit } else { "" };
     // Pods have no use for account tokens, and nothing would lift the taint that a new Node gets.
     let args = format!(

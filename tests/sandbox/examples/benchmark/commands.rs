@@ -1,104 +1,109 @@
 //! Whole processes beside kubectl, on loopback and across a slow link.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::thread::sleep;
-use std::time::{Duration, Instant};
+use std::time::{Duration, SystemTime};
 
-use anyhow::Result;
-use sandbox::{Fault, Proxy, Terminal};
-use serde_json::json;
+use anyhow::{Context, Result};
+use sandbox::{Audited, Terminal, USERS};
+use serde_json::{Value, json};
 
-use crate::reactions::CALM;
+use crate::link::{self, ROUND_TRIP};
 use crate::report::{Samples, compare, state};
-use crate::rig::{Rig, bare_patch, poll_closely};
+use crate::rig::{CALM, Rig, bare_patch, poll_closely};
 
-const ROUNDS: usize = 10;
-const LAG: Duration = Duration::from_millis(50);
+const ROUNDS: usize = 20;
 
+/// The start and the end of each.
 #[derive(Default)]
-struct Runs {
-    times: Samples,
-    /// In sequence. Known only across the proxy.
-    trips: Vec<usize>,
-}
+struct Runs(Vec<(SystemTime, SystemTime)>);
 
 impl Runs {
-    fn add(
-        &mut self,
-        proxy: Option<&Proxy>,
-        mut command: Command,
-        time: fn(&mut Command) -> Result<Duration>,
-    ) -> Result<()> {
-        command.envs(proxy.map(|it| ("KUBECONFIG", it.kubeconfig())));
+    fn add(&mut self, kubeconfig: &Path, mut command: Command, run: Run) -> Result<()> {
         sleep(CALM / 3);
-        let start = Instant::now();
-        let took = time(&mut command)?;
-        self.times.0.push(took);
-        // A request that comes less than a lag after another cannot have waited for its answer.
-        let mut arrivals: Vec<Instant> = proxy.iter().flat_map(|it| it.requests()).map(|it| it.at).collect();
-        arrivals.retain(|at| start <= *at && *at + LAG <= start + took);
-        arrivals.dedup_by(|later, first| *later < *first + LAG);
-        self.trips.push(arrivals.len());
+        let start = SystemTime::now();
+        self.0.push((start, run(command.env("KUBECONFIG", kubeconfig))?));
         Ok(())
     }
 
-    fn median_trips(&self) -> usize {
-        let mut sorted = self.trips.clone();
-        sorted.sort_unstable();
-        sorted[sorted.len() / 2]
+    fn times(&self) -> Samples {
+        Samples(self.0.iter().map(|(start, end)| end.duration_since(*start).unwrap_or_default()).collect())
+    }
+
+    /// The median. A request that comes less than a round trip after another cannot have waited for its answer.
+    fn trips(&self, log: &[Audited]) -> usize {
+        let count = |(start, end): &(SystemTime, SystemTime)| {
+            let answered =
+                log.iter().filter(|it| *start <= it.received && it.answered + ROUND_TRIP / 2 <= *end);
+            let mut arrivals: Vec<SystemTime> = answered.map(|it| it.received).collect();
+            arrivals.dedup_by(|later, first| *later < *first + ROUND_TRIP);
+            arrivals.len()
+        };
+        let mut counts: Vec<usize> = self.0.iter().map(count).collect();
+        counts.sort_unstable();
+        counts[counts.len() / 2]
     }
 }
 
-fn to_exit(command: &mut Command) -> Result<Duration> {
-    let start = Instant::now();
+/// Returns when the command had done what is timed.
+type Run = fn(&mut Command) -> Result<SystemTime>;
+
+fn to_exit(command: &mut Command) -> Result<SystemTime> {
     sandbox::run(command);
-    Ok(start.elapsed())
+    Ok(SystemTime::now())
 }
 
-fn to_full_frame(command: &mut Command) -> Result<Duration> {
-    let start = Instant::now();
+fn to_full_frame(command: &mut Command) -> Result<SystemTime> {
     let terminal = Terminal::spawn(command, 120, 36);
     poll_closely("a full frame", || {
         let screen = terminal.text();
         ["4/4 ready", "httproute/web"].iter().all(|it| screen.contains(it))
     })?;
-    Ok(start.elapsed())
+    Ok(SystemTime::now())
+}
+
+fn slow_kubeconfig(rig: &Rig) -> Result<PathBuf> {
+    let mut config: Value = serde_json::from_slice(&std::fs::read(&rig.kubeconfig)?)?;
+    let server = &mut config["clusters"][0]["cluster"]["server"];
+    let address = server.as_str().and_then(|it| it.strip_prefix("https://")).context("no server")?;
+    *server = json!(format!("https://{}", link::open(address.parse()?)?));
+    Ok(rig.ns.write("slow.kubeconfig", &config.to_string()))
 }
 
 pub fn run(plugin: &Path) -> Result<()> {
     let rig = Rig::start(plugin)?;
     let app = rig.app(4);
-    rig.hold(Duration::ZERO, &json!([{"weight": 25}]));
-    let slow = rig.ns.proxy(|_| Fault::Delay(LAG));
+    rig.hold("web", Duration::ZERO, &json!([{"weight": 25}]));
     let mut version = 0;
-    for (proxy, link) in [(None, ""), (Some(&slow), ", +50 ms")] {
+    for (config, link) in [(&rig.kubeconfig, ""), (&slow_kubeconfig(&rig)?, ", +50 ms")] {
         let [mut get, mut status, mut watch, mut patch, mut rollback] = <[Runs; 5]>::default();
         // With no discovery cache, kubectl would be slower than it is every day.
-        Runs::default().add(proxy, rig.kubectl("get deploy web"), to_exit)?;
+        Runs::default().add(config, rig.kubectl("get deploy web"), to_exit)?;
         for _ in 0..ROUNDS {
-            get.add(proxy, rig.kubectl("get deploy web"), to_exit)?;
-            status.add(proxy, rig.plugin("status web"), to_exit)?;
-            watch.add(proxy, rig.plugin("watch web"), to_full_frame)?;
+            get.add(config, rig.kubectl("get deploy web"), to_exit)?;
+            status.add(config, rig.plugin("status web"), to_exit)?;
+            watch.add(config, rig.plugin("watch web"), to_full_frame)?;
         }
         for _ in 0..ROUNDS {
             version += 1;
             app.set_image(&format!("app:v{version}"));
             sandbox::run(&mut rig.plugin("wait web --for gate"));
             let line = format!("patch httproute bare --type=merge -p {}", bare_patch(version));
-            patch.add(proxy, rig.kubectl(&line), to_exit)?;
-            rollback.add(proxy, rig.plugin("rollback web --no-wait"), to_exit)?;
+            patch.add(config, rig.kubectl(&line), to_exit)?;
+            rollback.add(config, rig.plugin("rollback web --no-wait"), to_exit)?;
             sandbox::run(&mut rig.plugin("rollback web"));
         }
+        let log = rig.requests(USERS[0], SystemTime::UNIX_EPOCH)?;
         for (measure, ours, name, baseline) in [
             ("`status`", &status, "`kubectl get`", &get),
             ("`watch`, to a full frame", &watch, "`kubectl get`", &get),
             ("`rollback --no-wait`", &rollback, "`kubectl patch`", &patch),
         ] {
-            compare(&format!("{measure}{link}"), &ours.times, name, &baseline.times);
-            if proxy.is_some() {
-                let trips = format!("{}, and {name} {}", ours.median_trips(), baseline.median_trips());
-                state(&format!("{measure}, round trips in sequence"), trips);
+            compare(&format!("{measure}{link}"), &ours.times(), name, &baseline.times());
+            if !link.is_empty() {
+                let trips = format!("{}; {name} has {}", ours.trips(&log), baseline.trips(&log));
+                state(&format!("{measure}, requests in sequence"), trips);
             }
         }
     }

@@ -4,7 +4,12 @@
 #[path = "../demo/build.rs"]
 mod build;
 mod commands;
+mod fleet;
+mod footprint;
+mod link;
+mod process;
 mod reactions;
+mod release;
 mod report;
 mod rig;
 
@@ -14,7 +19,17 @@ use anyhow::{Result, ensure};
 
 type Part = fn(&Path) -> Result<()>;
 
-const PARTS: [(&str, Part); 3] = [("size", size), ("reactions", reactions::run), ("commands", commands::run)];
+const PARTS: [(&str, Part); 9] = [
+    ("size", size),
+    ("rollback", reactions::rollback),
+    ("ready", reactions::ready),
+    ("release", release::run),
+    ("commands", commands::run),
+    ("rest", footprint::rest),
+    ("pods", footprint::pods),
+    ("fleet", fleet::run),
+    ("endurance", footprint::endurance),
+];
 
 fn main() -> Result<()> {
     sandbox::intercept();

@@ -3,25 +3,37 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, ensure};
-use sandbox::{App, Cluster, Namespace, PATIENCE, Terminal, run};
+use sandbox::{App, Audited, Cluster, Namespace, Terminal, USERS, run};
 use serde_json::{Value, json};
 
-const USER: &str = sandbox::USERS[0];
+/// For what the last step set off in the cluster to die down.
+pub const CALM: Duration = Duration::from_millis(300);
+const PATIENCE: Duration = Duration::from_secs(900);
 
 pub struct Rig {
     pub ns: Namespace,
     plugin: PathBuf,
-    kubeconfig: PathBuf,
+    /// The first of [`USERS`]'.
+    pub kubeconfig: PathBuf,
 }
 
 impl Rig {
     pub fn start(plugin: &Path) -> Result<Self> {
         let ns = Cluster::start_audited()?.namespace("shop");
-        ns.kubectl(&["create", "clusterrolebinding", USER, "--clusterrole=cluster-admin", "--user", USER]);
-        Ok(Self { kubeconfig: ns.kubeconfig_for(USER), plugin: plugin.into(), ns })
+        for user in USERS {
+            ns.kubectl(&[
+                "create",
+                "clusterrolebinding",
+                user,
+                "--clusterrole=cluster-admin",
+                "--user",
+                user,
+            ]);
+        }
+        Ok(Self { kubeconfig: ns.kubeconfig_for(USERS[0]), plugin: plugin.into(), ns })
     }
 
     fn command(&self, program: impl AsRef<OsStr>, line: &str) -> Command {
@@ -40,23 +52,49 @@ impl Rig {
 
     /// The app `web`, and the route `bare` for baselines to write.
     pub fn app(&self, replicas: u32) -> App<'_> {
-        let manifests = manifests("web", replicas);
-        let mut bare = manifests[2].clone();
-        (bare["metadata"]["name"], bare["spec"]["hostnames"]) = (json!("bare"), json!(["bare.example.com"]));
-        self.ns.apply(&bare);
-        App::deploy(&self.ns, &manifests)
+        self.ns.apply(&manifests("bare", 0)[2]);
+        App::deploy(&self.ns, &manifests("web", replicas))
     }
 
-    /// Holds `web`.
-    pub fn hold(&self, settle: Duration, steps: &Value) {
-        self.ns.write("rollout.json", &rollout("web", &traffic(settle), steps).to_string());
+    pub fn hold(&self, name: &str, settle: Duration, steps: &Value) {
+        self.ns.write("rollout.json", &rollout(name, Some(settle), steps).to_string());
         run(&mut self.plugin("apply -f rollout.json"));
     }
 
-    pub fn dashboard(&self) -> Terminal {
-        let terminal = Terminal::spawn(&self.plugin("watch web"), 120, 36);
+    pub fn install_crd(&self) {
+        self.ns.apply_yaml(&run(&mut self.plugin("install --crd-only")));
+        self.ns.kubectl(&["wait", "--for=condition=Established", "crd/rollouts.kubectl-rollouts.io"]);
+    }
+
+    pub fn dashboard(&self, name: &str) -> Terminal {
+        let terminal = Terminal::spawn(&self.plugin(&format!("watch {name}")), 120, 36);
         terminal.wait_for("HEALTHY");
         terminal
+    }
+
+    /// The status in a Rollout's record, in either store.
+    pub fn status(&self, name: &str) -> Value {
+        match self.ns.find("ConfigMap", &format!("{name}.rollout")) {
+            Some(it) => serde_json::from_str(it["data"]["status"].as_str().unwrap_or("")).unwrap_or_default(),
+            None => self.ns.get("Rollout", name)["status"].take(),
+        }
+    }
+
+    /// Waits until the release with this number has ended, and its driver has nothing left to do.
+    pub fn await_end(&self, name: &str, number: usize) -> Result<()> {
+        poll(Duration::from_millis(50), "the end of a release", || {
+            let status = self.status(name);
+            let last = status["history"].as_array().and_then(|it| it.last());
+            last.is_some_and(|it| it["number"] == number) && status["driver"].is_null()
+        })
+    }
+
+    /// What `user` has asked since then.
+    pub fn requests(&self, user: &str, since: SystemTime) -> Result<Vec<Audited>> {
+        let mut log = self.ns.cluster().audit()?;
+        log.retain(|it| it.user == user && it.received >= since);
+        log.sort_by_key(|it| it.received);
+        Ok(log)
     }
 }
 
@@ -65,17 +103,16 @@ pub fn manifests(name: &str, replicas: u32) -> [Value; 3] {
     let mut manifests = App::manifests(name, "app:v0", replicas);
     manifests[0]["spec"]["template"]["spec"]["containers"][0]["env"] =
         json!([{"name": "DRAIN_SECONDS", "value": "0"}]);
+    manifests[2]["spec"]["hostnames"] = json!([format!("{name}.test")]);
     manifests
 }
 
-pub fn traffic(settle: Duration) -> Value {
-    json!({"service": "web", "httpRoutes": ["web"], "settle": format!("{}s", settle.as_secs())})
-}
-
-pub fn rollout(name: &str, traffic: &Value, steps: &Value) -> Value {
+/// With a `settle`, it has the Service and the route of its name.
+pub fn rollout(name: &str, settle: Option<Duration>, steps: &Value) -> Value {
     let mut spec = json!({"workloadRef": {"kind": "Deployment", "name": name}, "steps": steps});
-    if !traffic.is_null() {
-        spec["traffic"] = traffic.clone();
+    if let Some(settle) = settle {
+        spec["traffic"] =
+            json!({"service": name, "httpRoutes": [name], "settle": format!("{}s", settle.as_secs())});
     }
     json!({"apiVersion": "kubectl-rollouts.io/v1", "kind": "Rollout", "metadata": {"name": name}, "spec": spec})
 }
@@ -85,12 +122,28 @@ pub fn bare_patch(round: usize) -> Value {
     json!({"spec": {"rules": [{"backendRefs": [{"name": "web", "port": 80, "weight": round + 2}]}]}})
 }
 
-/// For a wait that is being timed: the sandbox's own back off.
-pub fn poll_closely(what: &str, mut is_done: impl FnMut() -> bool) -> Result<()> {
+/// At a fixed period, as the sandbox's own waits back off and give up too soon.
+pub fn poll(period: Duration, what: &str, mut is_done: impl FnMut() -> bool) -> Result<()> {
     let start = Instant::now();
     while !is_done() {
         ensure!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
-        std::thread::sleep(Duration::from_millis(2));
+        std::thread::sleep(period);
     }
     Ok(())
+}
+
+/// For a wait that is being timed.
+pub fn poll_closely(what: &str, is_done: impl FnMut() -> bool) -> Result<()> {
+    poll(Duration::from_millis(2), what, is_done)
+}
+
+/// Several at once, for setting a large scene.
+pub fn in_parallel(count: usize, work: impl Fn(usize) + Sync) {
+    const THREADS: usize = 4;
+    std::thread::scope(|scope| {
+        for first in 0..THREADS {
+            let work = &work;
+            scope.spawn(move || (first..count).step_by(THREADS).for_each(work));
+        }
+    });
 }
