@@ -174,7 +174,8 @@ impl Follower {
             if motion == Motion::Waiting {
                 self.print_wait();
             }
-            let Some(verdict) = aim.verdict(self.seen()?, motion) else { continue };
+            let verdict = aim.verdict(self.seen()?, motion).filter(|_| !self.session.is_outdated());
+            let Some(verdict) = verdict else { continue };
             // A wait may have been read off the watches, which can be behind.
             if motion != Motion::Waiting
                 || !self.session.look().await.is_ok_and(|found| found && self.judge(aim).is_none())

@@ -2,7 +2,7 @@
 
 use std::{
     cell::RefCell,
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, VecDeque},
     rc::{Rc, Weak},
     time::Duration,
 };
@@ -14,8 +14,8 @@ use kube::{
 };
 use tokio::{sync::watch, task::AbortHandle};
 
-use super::{ApiError, Cluster, Fault, client};
-use crate::model::{Object, Query, Scope};
+use super::{ApiError, Cluster, Fault, client, projection};
+use crate::model::{Kind, Object, Query, Scope};
 
 /// A connection that dies in silence is noticed within about this many seconds.
 const WATCH_SECONDS: u32 = 60;
@@ -23,11 +23,30 @@ const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LAST_RETRY: Duration = Duration::from_secs(4);
 /// For what may well stay so: a missing right, or a kind that is not installed.
 const SLOW_RETRY: Duration = Duration::from_secs(15);
+/// A reader who has missed more changes than this starts over.
+const REMEMBERED: usize = 256;
+
+/// A namespace and a name.
+type Place = (String, String);
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Subject {
+    namespace: String,
+    query: Query,
+    in_outline: bool,
+}
+
+pub enum Changes {
+    /// These have come, changed or gone.
+    At(Vec<Place>),
+    /// Anything may have, and whether the watch is whole too.
+    Anywhere,
+}
 
 /// Shares one watch among all who ask for the same thing. It ends with its last [`Feed`].
 pub struct Cache {
     cluster: Cluster,
-    watches: RefCell<HashMap<(String, Query), Weak<Watch>>>,
+    watches: RefCell<HashMap<Subject, Weak<Watch>>>,
 }
 
 struct Watch {
@@ -43,14 +62,37 @@ impl Drop for Watch {
 
 #[derive(Default)]
 struct State {
-    /// By namespace and name.
-    objects: BTreeMap<(String, String), Object>,
+    objects: BTreeMap<Place, Object>,
     current: bool,
     error: Option<ApiError>,
+    /// Counts all changes. `recent` names the last of them.
+    serial: usize,
+    recent: VecDeque<Place>,
+}
+
+impl State {
+    fn put(&mut self, place: Place, object: Option<Object>) {
+        match object {
+            Some(object) => self.objects.insert(place.clone(), object),
+            None => self.objects.remove(&place),
+        };
+        self.serial = self.serial.wrapping_add(1);
+        self.recent.truncate(REMEMBERED - 1);
+        self.recent.push_front(place);
+    }
+
+    /// With no `objects`, the watch is broken.
+    fn start_over(&mut self, objects: Option<BTreeMap<Place, Object>>, error: Option<ApiError>) {
+        let (current, serial) = (objects.is_some(), self.serial.wrapping_add(1));
+        *self =
+            Self { objects: objects.unwrap_or_default(), current, error, serial, recent: VecDeque::new() };
+    }
 }
 
 pub struct Feed {
     state: watch::Receiver<State>,
+    /// The serial at the last [`Self::changes`].
+    taken: Option<usize>,
     _watch: Rc<Watch>,
 }
 
@@ -59,6 +101,25 @@ impl Feed {
     pub fn objects(&self) -> Option<Vec<Object>> {
         let state = self.state.borrow();
         state.current.then(|| state.objects.values().cloned().collect())
+    }
+
+    pub fn is_current(&self) -> bool {
+        self.state.borrow().current
+    }
+
+    pub fn get(&self, namespace: &str, name: &str) -> Option<Object> {
+        self.state.borrow().objects.get(&(namespace.to_owned(), name.to_owned())).cloned()
+    }
+
+    /// Since the last call. It catches up too.
+    pub fn changes(&mut self) -> Changes {
+        let state = self.state.borrow_and_update();
+        match self.taken.replace(state.serial).map(|taken| state.serial.wrapping_sub(taken)) {
+            Some(missed) if missed <= state.recent.len() => {
+                Changes::At(state.recent.iter().take(missed).cloned().collect())
+            }
+            _ => Changes::Anywhere,
+        }
     }
 
     pub fn is_loading(&self) -> bool {
@@ -89,8 +150,20 @@ impl Cache {
 
     /// An empty namespace means all of them.
     pub fn feed(&self, namespace: &str, query: &Query) -> Feed {
+        self.open(Subject { namespace: namespace.to_owned(), query: query.clone(), in_outline: false })
+    }
+
+    /// Every workload of a kind, each cut down to what a row of a list shows.
+    pub fn outlines(&self, namespace: &str, kind: Kind) -> Feed {
+        self.open(Subject {
+            namespace: namespace.to_owned(),
+            query: Query::labelled(kind, ""),
+            in_outline: true,
+        })
+    }
+
+    fn open(&self, key: Subject) -> Feed {
         let mut watches = self.watches.borrow_mut();
-        let key = (namespace.to_owned(), query.clone());
         let watch = watches.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
             let (sender, state) = watch::channel(State::default());
             let task =
@@ -100,28 +173,28 @@ impl Cache {
             watches.insert(key, Rc::downgrade(&watch));
             watch
         });
-        Feed { state: watch.state.clone(), _watch: watch }
+        Feed { state: watch.state.clone(), taken: None, _watch: watch }
     }
 }
 
-async fn run(cluster: Cluster, (namespace, query): (String, Query), state: watch::Sender<State>) {
+async fn run(cluster: Cluster, subject: Subject, state: watch::Sender<State>) {
     let mut retry = FIRST_RETRY;
     loop {
         // Starting over costs a list, but it tells us when the watch is whole again.
-        let error = follow(&cluster, &namespace, &query, &state).await;
+        let error = follow(&cluster, &subject, &state).await;
         if state.borrow().current {
             retry = FIRST_RETRY;
         }
         let absent = match &error {
-            Some(error) => cluster.is_absence(error, query.kind).await,
+            Some(error) => cluster.is_absence(error, subject.query.kind).await,
             None => false,
         };
         let fault = if absent { Some(Fault::NotFound) } else { error.as_ref().map(|it| it.fault) };
         state.send_modify(|state| match fault {
-            Some(Fault::NotFound) => *state = State { current: true, ..State::default() },
+            Some(Fault::NotFound) => state.start_over(Some(BTreeMap::new()), None),
             // The server has forgotten our place in the stream, which is routine.
-            None | Some(Fault::Conflict) => state.current = false,
-            Some(_) => (state.current, state.error) = (false, error),
+            None | Some(Fault::Conflict) => state.start_over(None, state.error.clone()),
+            Some(_) => state.start_over(None, error),
         });
         let slow = matches!(fault, Some(Fault::NotFound | Fault::Forbidden));
         tokio::time::sleep(if slow { SLOW_RETRY } else { retry }).await;
@@ -130,13 +203,9 @@ async fn run(cluster: Cluster, (namespace, query): (String, Query), state: watch
 }
 
 /// Follows the watch until it fails.
-async fn follow(
-    cluster: &Cluster,
-    namespace: &str,
-    query: &Query,
-    state: &watch::Sender<State>,
-) -> Option<ApiError> {
-    let kind = query.kind;
+async fn follow(cluster: &Cluster, subject: &Subject, state: &watch::Sender<State>) -> Option<ApiError> {
+    let Subject { namespace, query, in_outline } = subject;
+    let (kind, project) = (query.kind, if *in_outline { projection::outline } else { projection::project });
     let served = match cluster.find_older(kind).and_then(|_| cluster.resolve(kind)).await {
         Ok(served) => served,
         Err(error) => return Some(error),
@@ -158,7 +227,7 @@ async fn follow(
         Scope::Labels(selector) => config.labels(selector),
     };
     let entry = |object: DynamicObject| {
-        let object = client::project(kind, serde_json::to_value(object).unwrap_or_default());
+        let object = project(kind, serde_json::to_value(object).unwrap_or_default());
         ((object.namespace().to_owned(), object.name().to_owned()), object)
     };
     let mut events = std::pin::pin!(watcher::watcher(api, config));
@@ -167,15 +236,14 @@ async fn follow(
         match events.next().await? {
             Ok(Event::Init) => listed.clear(),
             Ok(Event::InitApply(object)) => listed.extend([entry(object)]),
-            Ok(Event::InitDone) => drop(state.send_replace(State {
-                objects: std::mem::take(&mut listed),
-                current: true,
-                error: None,
-            })),
-            Ok(Event::Apply(object)) => state.send_modify(|state| state.objects.extend([entry(object)])),
-            Ok(Event::Delete(object)) => {
-                state.send_modify(|state| drop(state.objects.remove(&entry(object).0)))
+            Ok(Event::InitDone) => {
+                state.send_modify(|it| it.start_over(Some(std::mem::take(&mut listed)), None))
             }
+            Ok(Event::Apply(object)) => {
+                let (place, object) = entry(object);
+                state.send_modify(|it| it.put(place, Some(object)))
+            }
+            Ok(Event::Delete(object)) => state.send_modify(|it| it.put(entry(object).0, None)),
             Err(
                 watcher::Error::InitialListFailed(error)
                 | watcher::Error::WatchStartFailed(error)

@@ -10,15 +10,12 @@ use std::{
 use chrono::{DateTime, TimeDelta, Utc};
 use http::{Method, Request, header};
 use kube::core::Status;
-use serde_json::{Value, json};
+use serde_json::{Value, json, value::RawValue};
 
-use super::{
-    Api, ApiError, Fault,
-    store::{self, Home},
-};
+use super::{Api, ApiError, Fault, projection::project, store::Home};
 use crate::{
     engine::Now,
-    model::{Change, Kind, Object, Pod, Query, Scope, Write, json::*, marks},
+    model::{Change, Kind, Object, Query, Scope, Write, json::*, marks},
 };
 
 const PAGE: &str = "250";
@@ -67,28 +64,13 @@ pub(super) fn describe(namespace: &str, query: &Query) -> String {
     }
 }
 
-/// Drops the bulk that nothing reads.
-pub(super) fn project(kind: Kind, mut value: Value) -> Object {
-    if kind == Kind::POD {
-        value = Pod::trim(&value);
-    } else if kind == Kind::ROLLOUT {
-        value = store::compact(value);
-    } else if kind == Kind::NODE {
-        value =
-            json!({"metadata": {"name": value["metadata"]["name"], "labels": value["metadata"]["labels"]}});
-    } else if [
-        Kind::CONTROLLER_REVISION,
-        Kind::SECRET,
-        Kind::REPLICA_SET,
-        Kind::ENDPOINT_SLICE,
-        Kind::CONFIG_MAP,
-        Kind::LEASE,
-    ]
-    .contains(&kind)
-    {
-        remove(&mut value, &["metadata", "managedFields"]);
-    }
-    Object::new(kind, value)
+/// Items stay text until each is cut down. Parsed whole, a page of pods would take ten times the memory.
+#[derive(serde::Deserialize)]
+struct Page<'a> {
+    #[serde(default)]
+    metadata: Value,
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
 }
 
 impl Cluster {
@@ -156,7 +138,15 @@ impl Cluster {
         attempt: impl Fn() -> String,
     ) -> Result<Value, ApiError> {
         let reply = self.send(method, path, body, &attempt).await?;
-        serde_json::from_slice(&reply).map_err(|_| {
+        self.parse(&reply, attempt)
+    }
+
+    fn parse<'a, T: serde::Deserialize<'a>>(
+        &self,
+        reply: &'a [u8],
+        attempt: impl Fn() -> String,
+    ) -> Result<T, ApiError> {
+        serde_json::from_slice(reply).map_err(|_| {
             let cause = format!("{} does not answer as a Kubernetes API server", self.server);
             ApiError { fault: Fault::Unknown, attempt: attempt(), cause }
         })
@@ -333,13 +323,13 @@ impl Cluster {
     async fn list(&self, namespace: &str, query: &Query, base: &str) -> Result<Vec<Object>, ApiError> {
         let (mut objects, mut path) = (Vec::new(), base.to_owned());
         loop {
-            let mut page = self
-                .call(Method::GET, &path, None, || format!("list {}", describe(namespace, query)))
-                .await?;
-            if let Some(Value::Array(found)) = remove(&mut page, &["items"]) {
-                objects.extend(found.into_iter().map(|it| project(query.kind, it)));
+            let attempt = || format!("list {}", describe(namespace, query));
+            let reply = self.send(Method::GET, &path, None, attempt).await?;
+            let page: Page = self.parse(&reply, attempt)?;
+            for item in page.items.unwrap_or_default() {
+                objects.push(project(query.kind, self.parse(item.get().as_bytes(), attempt)?));
             }
-            match text(&page["metadata"]["continue"]) {
+            match text(&page.metadata["continue"]) {
                 "" => return Ok(objects),
                 token => path = format!("{base}&continue={}", encode(token)),
             }

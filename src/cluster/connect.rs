@@ -7,11 +7,10 @@ use kube::config::{
     NamedAuthInfo, NamedCluster, NamedContext,
 };
 
-use super::{Cluster, error::root_cause, outbound::Outbound};
+use super::{Cluster, error::root_cause, outbound::Outbound, transport};
 use crate::api::{Span, check_name};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const INSIDE: &str = "(in cluster)";
 const MERGED: &str = "merged";
 
@@ -119,9 +118,6 @@ impl Connection {
         if let Some(exec) = config.auth_info.exec.as_mut().filter(|_| !interactive) {
             exec.interactive_mode = Some(ExecInteractiveMode::Never);
         }
-        // The client would repeat writes for minutes, long after the decision behind them.
-        config.default_retry = false;
-        config.connect_timeout = Some(CONNECT_TIMEOUT);
         let namespace = self
             .namespace
             .clone()
@@ -131,8 +127,8 @@ impl Connection {
         let timeout =
             self.request_timeout.map(|it| it.0).filter(|it| !it.is_zero()).unwrap_or(DEFAULT_TIMEOUT);
         let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
-        let client = kube::Client::try_from(config)
-            .map_err(|error| ConnectError::Client(context.clone(), root_cause(&error)))?;
+        let client = transport::client(config, timeout)
+            .map_err(|error| ConnectError::Client(context.clone(), root_cause(&*error)))?;
         let mut cluster = Cluster::new(client, server, context, namespace, timeout);
         (cluster.is_inside, cluster.outbound) = (*cluster.context == *INSIDE, self.outbound.clone().into());
         Ok(cluster)

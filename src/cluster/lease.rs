@@ -50,6 +50,8 @@ struct Held {
     rollouts: BTreeSet<String>,
     /// When to renew. None until it exists.
     due: Option<Tick>,
+    /// Deletes it as it was last written.
+    removal: Option<Write>,
 }
 
 impl Leases {
@@ -78,12 +80,13 @@ impl Leases {
         // Nobody else renews this Lease, so the patch needs no precondition.
         let renew = Write { change: Change::Patch(lease), ..create.clone() };
         let (first, second) = if held.due.is_some() { (renew, create) } else { (create, renew) };
-        match api.write(namespace, &first).await {
+        let stored = match api.write(namespace, &first).await {
             Err(error) if matches!(error.fault, Fault::NotFound | Fault::Exists) => {
                 api.write(namespace, &second).await?
             }
             reply => reply?,
         };
+        held.removal = Write::delete(&stored);
         Ok(*held.due.insert(now.tick + RENEWAL))
     }
 
@@ -97,14 +100,16 @@ impl Leases {
             return;
         }
         held.due = None;
+        let removal = held.removal.take();
+        let remove = async { api.write(namespace, removal.as_ref()?).await.ok() };
         // Drivers that were killed leave theirs behind, and nobody else would collect them.
-        let found =
-            api.read(namespace, &Query::labelled(Kind::LEASE, marks::DRIVER)).await.unwrap_or_default();
-        let spent = |lease: &&Object| {
-            let is_spared = successor.is_some_and(|it| it.lease == lease.name());
-            lease.name() == self.me.lease || (!is_spared && is_spent(lease, DURATION, api.now().wall))
+        let all = Query::labelled(Kind::LEASE, marks::DRIVER);
+        let (removed, found) = futures::future::join(remove, api.read(namespace, &all)).await;
+        let spent = |lease: &&Object| match lease.name() {
+            name if name == self.me.lease => removed.is_none(),
+            name => successor.is_none_or(|it| it.lease != name) && is_spent(lease, DURATION, api.now().wall),
         };
-        for write in found.iter().filter(spent).filter_map(Write::delete) {
+        for write in found.iter().flatten().filter(spent).filter_map(Write::delete) {
             api.write(namespace, &write).await.ok();
         }
         let mut all = self.held.lock().await;

@@ -7,10 +7,12 @@ mod connect;
 mod error;
 pub mod lease;
 pub mod outbound;
+mod projection;
 pub mod store;
+mod transport;
 
 pub use api::{Api, ApiError, Fault};
-pub use cache::{Cache, Feed};
+pub use cache::{Cache, Changes, Feed};
 pub use client::Cluster;
 pub use connect::{ConnectError, Connection};
 pub use error::root_cause;

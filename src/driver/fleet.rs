@@ -4,25 +4,25 @@
 //! own. A thousand at rest cost no more connections than one. The exception is the Primary style,
 //! whose revision counts config that only a handle watches.
 
+mod feeds;
 mod listing;
-mod workloads;
 
 use std::{collections::BTreeMap, fmt, rc::Rc};
 
+use feeds::Feeds;
 use futures::{
     FutureExt,
     future::{self, LocalBoxFuture},
 };
-use listing::{Listing, is_due, is_vouched_for, list};
+use listing::{is_due, is_vouched_for, list};
 use tokio::task::JoinSet;
-use workloads::Workloads;
 
 use super::{Driver, Handle, Report, Seen, Session, protocol::AskError};
 use crate::{
     api::{Record, Style},
-    cluster::{ApiError, Fault, Feed, store},
+    cluster::ApiError,
     engine::requests::Wish,
-    model::{Kind, Query, Snapshot, marks},
+    model::Snapshot,
 };
 
 /// Sessions that are writing, beyond which no further one is opened unless it is urgent.
@@ -76,6 +76,8 @@ pub struct Member {
     listed: Option<Rc<Seen>>,
     /// The resourceVersions behind `listed`.
     versions: [String; 4],
+    /// By `listed`. Working it out for a thousand on every refresh would hold up the drivers.
+    is_due: bool,
     /// Why its record cannot be read.
     pub damage: Option<String>,
     pub rights: Rights,
@@ -105,13 +107,6 @@ impl Member {
     }
 }
 
-struct Feeds {
-    /// One for each store.
-    records: Vec<Feed>,
-    workloads: Workloads,
-    leases: Feed,
-}
-
 pub struct Fleet {
     pub driver: Driver,
     pub drives: Drives,
@@ -130,16 +125,7 @@ pub struct Fleet {
 impl Fleet {
     /// Every Rollout in a namespace, or in all for an empty one.
     pub fn all(driver: Driver, namespace: &str, selector: Option<&str>, drives: Drives, vet: Vet) -> Self {
-        let feeds = Feeds {
-            records: driver
-                .cluster
-                .homes
-                .iter()
-                .map(|it| driver.cache.feed(namespace, &it.query_all(selector)))
-                .collect(),
-            workloads: Workloads::new(namespace),
-            leases: driver.cache.feed(namespace, &Query::labelled(Kind::LEASE, marks::DRIVER)),
-        };
+        let feeds = Feeds::new(&driver, namespace, selector);
         Self { feeds: Some(feeds), ..Self::empty(driver, drives, vet) }
     }
 
@@ -193,14 +179,7 @@ impl Fleet {
 
     /// Why the list may be out of date. A view can do without workloads and Leases.
     pub fn trouble(&self) -> Option<ApiError> {
-        let feeds = self.feeds.as_ref()?;
-        let others = feeds.workloads.errors().chain(feeds.leases.error());
-        feeds
-            .records
-            .iter()
-            .filter_map(Feed::error)
-            .chain(others.filter(|it| it.fault != Fault::Forbidden))
-            .next()
+        self.feeds.as_ref()?.trouble()
     }
 
     /// Records a request, and drives that Rollout from then on.
@@ -235,15 +214,7 @@ impl Fleet {
     /// Returns when a refresh is due. It is safe to cancel.
     pub async fn due(&mut self) {
         let mut news: Vec<LocalBoxFuture<()>> = vec![future::pending().boxed_local()];
-        if let Some(Feeds { records, workloads, leases }) = &mut self.feeds {
-            news.extend(
-                records
-                    .iter_mut()
-                    .chain([leases])
-                    .chain(workloads.feeds())
-                    .map(|feed| feed.changed().boxed_local()),
-            );
-        }
+        news.extend(self.feeds.iter_mut().flat_map(Feeds::all).map(|feed| feed.changed().boxed_local()));
         for handle in self.members.values().filter_map(|member| member.handle.as_ref()) {
             // A clone, so that the report is still new to `refresh`.
             let mut reports = handle.reports.clone();
@@ -284,9 +255,15 @@ impl Fleet {
             let selected = self.selected.as_ref() == Some(key);
             // Either may be ahead of the other, and news of work must not go with the handle.
             let known = [member.seen(), member.listed.as_ref()];
-            let has_work = |it: &Seen| is_due(it) || (self.drives == Drives::All && it.record.is_unguarded());
             let in_flight = known.iter().flatten().any(|it| it.record.status.release.is_some());
-            let busy = in_flight || (ours && known.iter().flatten().any(|it| has_work(it)));
+            let has_work = || {
+                let reported = member.report.as_ref().and_then(|it| it.seen.as_ref());
+                let is_unguarded = known.iter().flatten().any(|it| it.record.is_unguarded());
+                member.is_due
+                    || reported.is_some_and(|it| is_due(it))
+                    || (self.drives == Drives::All && is_unguarded)
+            };
+            let busy = in_flight || (ours && has_work());
             let tracks_config = member.seen().is_some_and(|it| it.record.style() == Style::Primary);
             let wanted = (busy || selected || tracks_config) && member.damage.is_none();
             // A session cannot be told to stop driving, only to leave.
@@ -311,6 +288,8 @@ impl Fleet {
                 && member.rights == Rights::Unknown
                 && self.drives != Drives::Nothing
                 && (ours || selected)
+                // These dozens of questions would hold up the first frame.
+                && member.report.is_some()
             {
                 let key = key.clone();
                 self.vetting.spawn_local((self.vet)(seen.record.clone()).map(|rights| (key, rights)));
@@ -332,42 +311,33 @@ impl Fleet {
     /// Follows the shared watches. While one of them is broken, what was known stays.
     fn relist(&mut self) {
         let Some(feeds) = &mut self.feeds else { return };
-        feeds
-            .records
-            .iter_mut()
-            .chain([&mut feeds.leases])
-            .chain(feeds.workloads.feeds())
-            .for_each(Feed::catch_up);
-        let (Some(records), Some(leases)) =
-            (feeds.records.iter().map(Feed::objects).collect::<Option<Vec<_>>>(), Listing::of(&feeds.leases))
-        else {
-            return;
-        };
-        let mut before = std::mem::take(&mut self.members);
+        let Some(touched) = feeds.touched(&self.members) else { return };
         let mut complete = true;
-        for object in &store::winners(records.into_iter().flatten()) {
-            let key = Key::new(object.namespace(), store::name_of(object));
-            let known = before.remove(&key);
-            let (is_new, mut member) = (known.is_none(), known.unwrap_or_default());
-            match list(&mut member, object, &self.driver, &mut feeds.workloads, &leases) {
-                Some(true) => self.changed.push(key.clone()),
-                // Until its kind has been listed, its workload would look missing.
-                None if is_new => {
-                    complete = false;
-                    continue;
+        for key in touched {
+            let known = self.members.remove(&key);
+            let Some(object) = feeds.record(&key) else {
+                self.changed.extend(known.is_some().then_some(key));
+                if let Some(handle) = known.and_then(|it| it.handle) {
+                    self.leaving.spawn_local(handle.leave());
                 }
-                _ => {}
+                continue;
+            };
+            let (is_new, mut member) = (known.is_none(), known.unwrap_or_default());
+            let outcome = list(&mut member, &object, feeds);
+            match outcome {
+                Some(true) => self.changed.push(key.clone()),
+                Some(false) => {}
+                None => feeds.touch_again(key.clone()),
             }
-            self.members.insert(key, member);
+            // Until its kind has been listed, its workload would look missing.
+            if outcome.is_none() && is_new {
+                complete = false;
+            } else {
+                self.members.insert(key, member);
+            }
         }
-        feeds.workloads.end_round();
+        feeds.end_round(&self.members);
         self.loaded |= complete;
-        for (key, member) in before {
-            if let Some(handle) = member.handle {
-                self.leaving.spawn_local(handle.leave());
-            }
-            self.changed.push(key);
-        }
     }
 
     /// Gives up driving. Every release stays exactly where it is.

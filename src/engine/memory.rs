@@ -96,6 +96,16 @@ impl Memory {
         self.news = earlier.news;
     }
 
+    /// Whether the two differ at most in the deadline and in what is to be told, which no write waits for.
+    pub fn has_timers_of(&self, other: &Self) -> bool {
+        let bare = |memory: &Self| {
+            let mut memory = Self { progress: Progress::default(), ..memory.clone() };
+            memory.stop(Timer::Message);
+            memory
+        };
+        bare(self) == bare(other)
+    }
+
     pub(super) fn refusal(&self, write: &Write, now: Tick) -> Option<&(Cause, Tick)> {
         self.refusals.get(&write.title()).filter(|(_, retry)| *retry > now)
     }

@@ -19,6 +19,11 @@ pub fn entries(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
     value.as_object().into_iter().flatten()
 }
 
+/// A copy with only these fields.
+pub fn pick(value: &Value, keys: &[&str]) -> Value {
+    keys.iter().filter_map(|key| Some((*key, value.get(key)?.clone()))).collect()
+}
+
 /// Sets a field, making the maps on the way to it.
 pub fn set(value: &mut Value, path: &[&str], new: impl Into<Value>) {
     let Some((first, rest)) = path.split_first() else {

@@ -11,9 +11,6 @@ pub struct Pod<'a>(pub &'a Object);
 impl<'a> Pod<'a> {
     /// The fields that anything here reads. Pods are the bulk of what we hold in memory.
     pub fn trim(pod: &Value) -> Value {
-        let pick = |from: &Value, keys: &[&str]| -> Value {
-            keys.iter().filter_map(|key| Some((*key, from.get(key)?.clone()))).collect()
-        };
         let each =
             |list: &Value, keys: &[&str]| -> Value { items(list).iter().map(|it| pick(it, keys)).collect() };
         let identity = [

@@ -57,6 +57,14 @@ impl Snapshot {
         Self { unreadable: self.unreadable, ..Self::new(newer.into_iter().chain(self.objects)) }
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = &Object> {
+        self.objects.iter()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.objects.is_empty()
+    }
+
     /// In order of name.
     pub fn all(&self, kind: Kind) -> impl Iterator<Item = &Object> {
         self.objects.iter().filter(move |object| object.kind().is(kind))

@@ -60,7 +60,8 @@ impl Dashboard<'_> {
                 return Ok(());
             }
             screen.draw(&self.state)?;
-            let next_frame = Instant::now() + FRAME;
+            let is_blank = self.state.board.rows.is_empty();
+            let next_frame = Instant::now() + if is_blank { Duration::ZERO } else { FRAME };
             let second =
                 Duration::from_millis(1000 - u64::from(self.state.now.timestamp_subsec_millis() % 1000));
             let mut event = tokio::select! {

@@ -31,7 +31,7 @@ pub fn compact(mut resource: Value) -> Value {
         "conditions": conditions.unwrap_or_default().to_string(),
         "oneOff": metadata["annotations"][marks::ONE_OFF],
     });
-    json!({"metadata": kept.iter().filter_map(|key| Some((*key, metadata.get(key)?.clone()))).collect::<Value>(), "data": data})
+    json!({"metadata": pick(metadata, &kept), "data": data})
 }
 
 fn facts(object: &Object) -> Resource {

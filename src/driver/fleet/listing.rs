@@ -2,45 +2,18 @@
 
 use std::rc::Rc;
 
-use super::{Member, Rights, workloads::Workloads};
+use super::{Feeds, Member, Rights};
 use crate::{
     api::{Phase, Requests, Style},
-    cluster::{Fault, Feed, lease, store},
-    driver::{Driver, Seen},
+    cluster::{lease, store},
+    driver::Seen,
     engine::{movers, standing},
-    model::{Kind, Object, Query, Scope, Snapshot, marks},
+    model::{Kind, Object, Snapshot, marks},
 };
-
-/// A shared watch's objects in order of namespace and name, or why they may not be read.
-pub(super) struct Listing(Result<Vec<Object>, String>);
-
-impl Listing {
-    pub(super) fn of(feed: &Feed) -> Option<Self> {
-        let forbidden =
-            || feed.error().filter(|it| it.fault == Fault::Forbidden).map(|it| Err(it.to_string()));
-        feed.objects().map(Ok).or_else(forbidden).map(Self)
-    }
-
-    pub(super) fn of_any_outcome(feed: &Feed) -> Option<Self> {
-        feed.objects().map(Ok).or_else(|| feed.error().map(|it| Err(it.to_string()))).map(Self)
-    }
-
-    fn find(&self, namespace: &str, query: &Query) -> Option<&Object> {
-        let (Ok(objects), Scope::Name(name)) = (&self.0, &query.scope) else { return None };
-        let place = objects.binary_search_by(|it| (it.namespace(), it.name()).cmp(&(namespace, name)));
-        objects.get(place.ok()?)
-    }
-}
 
 /// Brings a member up to date with the shared watches. False if it was already, and None while its
 /// kind of workload is not listed.
-pub(super) fn list(
-    member: &mut Member,
-    object: &Object,
-    driver: &Driver,
-    workloads: &mut Workloads,
-    leases: &Listing,
-) -> Option<bool> {
+pub(super) fn list(member: &mut Member, object: &Object, feeds: &mut Feeds) -> Option<bool> {
     let same = member.versions[0] == object.resource_version();
     let decoded;
     let record = match &member.listed {
@@ -53,12 +26,12 @@ pub(super) fn list(
             }
             Err(error) => {
                 member.versions[0] = object.resource_version().to_owned();
-                (member.listed, member.damage) = (None, Some(error.to_string()));
+                (member.listed, member.is_due, member.damage) = (None, false, Some(error.to_string()));
                 return Some(true);
             }
         },
     };
-    let workloads = workloads.listing(driver, Kind::of(record.workload()))?;
+    let (workloads, leases) = &feeds.listings(Kind::of(record.workload()))?;
     let has_primary = record.style() == Style::Primary;
     let sources = [
         (workloads, Some(movers::workload_query(record))),
@@ -66,6 +39,7 @@ pub(super) fn list(
         (leases, record.status.driver.as_ref().map(lease::query)),
     ];
     let found = sources.each_ref().map(|(listing, query)| listing.find(&record.namespace, query.as_ref()?));
+    let found = found.each_ref().map(Option::as_ref);
     let mut versions =
         [Some(object), found[0], found[1], found[2]].map(|it| it.map_or("", Object::resource_version));
     if let Err(why) = &workloads.0 {
@@ -90,6 +64,7 @@ pub(super) fn list(
         (member.chosen, member.rights) = (false, Rights::Unknown);
     }
     let seen = Seen { record: record.clone(), snapshot };
+    member.is_due = is_due(&seen);
     (member.listed, member.damage, member.versions) =
         (Some(Rc::new(seen)), None, versions.map(str::to_owned));
     Some(true)

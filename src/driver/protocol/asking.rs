@@ -19,7 +19,8 @@ impl Protocol {
             let Some(seen) = &self.seen else { continue };
             let mut new = seen.record.clone();
             let granted = requests::grant(&mut new, seen.workload(), wish, act);
-            let seize = matches!(wish, Wish::Rollback { .. }) && granted.is_ok() && !is_mine(&new, leases);
+            let is_rollback = matches!(wish, Wish::Rollback { .. });
+            let seize = is_rollback && granted.is_ok() && !is_mine(&new, leases);
             if granted.is_err() || (new == seen.record && !seize) {
                 match attempt {
                     0 => continue,
@@ -27,9 +28,14 @@ impl Protocol {
                 }
             }
             if seize {
-                self.claim(api, leases, &mut new.status).await.map_err(StoreError::from)?;
+                self.sign(api, leases, &mut new.status);
             }
-            if self.save(api, new).await.map_err(StoreError::from)? {
+            let saved = if is_rollback {
+                self.save_and_read(api, leases, new).await
+            } else {
+                self.save(api, new).await
+            };
+            if saved.map_err(StoreError::from)? {
                 return Ok(());
             }
         }
@@ -43,26 +49,29 @@ impl Protocol {
         let workload =
             api.get(&self.namespace, &engine::movers::workload_query(&record)).await.ok().flatten();
         let rest = self.seen.take().map(|seen| seen.snapshot).unwrap_or_default();
-        self.seen = Some(Seen::new(record, rest.with(workload)));
+        (self.seen, self.ahead) = (Some(Seen::new(record, rest.with(workload))), None);
         Ok(true)
     }
 
     /// Stops driving, so that the next driver need not wait. It changes nothing else.
     pub async fn leave(&mut self, api: &impl Api, leases: &Leases) -> Result<(), StoreError> {
         let mut left = !self.is_driver(leases) && !self.doubt;
+        // As in `ask`, the first attempt goes by what is known.
+        let mut known = self.seen.as_ref().map(|it| it.record.clone()).filter(|_| !self.doubt);
         for _ in 0..MOST_ATTEMPTS {
             if left {
                 break;
             }
-            let found = self.load(api).await?.filter(|it| is_mine(it, leases));
-            let Some((mut record, seen)) = found.zip(self.seen.as_mut()) else { break };
+            let found = if known.is_some() { known.take() } else { self.load(api).await? };
+            let mine = found.filter(|it| is_mine(it, leases));
+            let Some((mut record, seen)) = mine.zip(self.seen.as_mut()) else { break };
             seen.record = record.clone();
             record.status.driver = None;
             record.status.epoch = record.status.epoch.wrapping_add(self.doubt.into());
             self.memory.clone().tell(&mut record.status);
             left = self.save(api, record).await?;
         }
-        self.memory = Memory::default();
+        (self.memory, self.ahead) = (Memory::default(), None);
         self.release_lease(api, leases).await;
         Ok(())
     }

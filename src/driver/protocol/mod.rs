@@ -1,15 +1,16 @@
 //! One Rollout, one turn at a time, such that any number of drivers can come, go and freeze.
 //!
-//! - A cache may only say that there is nothing to do. Before a write, the objects are read live and
-//!   the record last, and the engine decides again.
+//! - A cache may only say that there is nothing to do. Before a write, the objects and the record are
+//!   read live, and the engine decides again.
 //! - Only the driver that the record names writes objects.
 //! - Whenever a write may still be on its way, be it another driver's or our own, the epoch is raised
 //!   and the engine fences it out.
 
 mod asking;
+mod reading;
 mod writes;
 
-use futures::StreamExt;
+use futures::{FutureExt, StreamExt};
 
 use super::events;
 use crate::{
@@ -31,6 +32,9 @@ use crate::{
 const WRITES_AT_ONCE: usize = 8;
 /// A record that changes under every one of these attempts is being written in a tight loop.
 const MOST_ATTEMPTS: usize = 30;
+/// How long news that calls for no write may go without a live read. Pods get ready in bursts, and a read for each would
+/// stand in the way of the write that follows the last.
+const LULL: Tick = Tick::from_millis(100);
 
 #[derive(Clone, Debug)]
 pub struct Seen {
@@ -94,6 +98,12 @@ pub struct Protocol {
     pub delivered: Vec<(u64, String)>,
     /// The number of the last notice that we stored.
     pub noticed: u64,
+    /// A write has conflicted, so `seen` is behind.
+    pub is_outdated: bool,
+    /// What was read for the next turn.
+    ahead: Option<reading::Reading>,
+    /// The end of the [`LULL`].
+    put_off: Option<Tick>,
     mentions: Vec<(Time, Cause)>,
     memory: Memory,
     /// A write of ours got no answer.
@@ -123,6 +133,9 @@ impl Protocol {
             clearance: None,
             delivered: Vec::new(),
             noticed: 0,
+            is_outdated: false,
+            ahead: None,
+            put_off: None,
             mentions: Vec::new(),
             memory: Memory::default(),
             doubt: false,
@@ -136,30 +149,6 @@ impl Protocol {
         self.seen.as_ref().map(|seen| wanted(&seen.record, &seen.snapshot, leases)).unwrap_or_default()
     }
 
-    async fn load(&self, api: &impl Api) -> Result<Option<Record>, StoreError> {
-        store::reload(api, &self.namespace, &self.name, self.seen.as_ref().map(|it| &it.record)).await
-    }
-
-    /// Reads live: the objects, then the record. False if there is none.
-    pub async fn look(&mut self, api: &impl Api, leases: &Leases) -> Result<bool, StoreError> {
-        let mut asked = self.queries(leases);
-        loop {
-            let (snapshot, passing) = api.snapshot(&self.namespace, &asked).await;
-            let Some(record) = self.load(api).await? else { return Ok(false) };
-            let needed = wanted(&record, &snapshot, leases);
-            if needed != asked {
-                asked = needed;
-                continue;
-            }
-            // A rollback goes on with what it has. Anything else can wait for a whole picture.
-            if let Some(error) = passing.filter(|_| !is_rolling_back(&record.status)) {
-                return Err(error.into());
-            }
-            self.seen = Some(Seen::new(record, snapshot));
-            return Ok(true);
-        }
-    }
-
     /// `cached` is what the watches have for [`Self::queries`], if they are all whole.
     pub async fn turn(
         &mut self,
@@ -171,9 +160,10 @@ impl Protocol {
         if api.now().tick.saturating_sub(self.last_turn) > lease::DURATION {
             self.memory = Memory::default();
         }
+        let guess = cached.as_ref().map(|it| it.snapshot.clone());
         let turn = match cached.and_then(|cached| self.idle(cached, leases, api.now())) {
             Some(until) => Turn::Sleep(until),
-            None if self.look(api, leases).await? => match self.act(api, leases).await? {
+            None if self.look_beside(api, leases, guess).await? => match self.act(api, leases).await? {
                 Turn::Sleep(_) if self.has_postscript() => self.add_postscript(api).await?,
                 turn => turn,
             },
@@ -250,11 +240,15 @@ impl Protocol {
             match engine::decide(&cached.record, &cached.snapshot, &mut memory, now) {
                 // A clock may start only on what was seen live.
                 Decision::Wait { until, resting: false } if mine && memory == self.memory => until,
+                Decision::Wait { until, resting: false } if mine && memory.has_timers_of(&self.memory) => {
+                    let end = *self.put_off.get_or_insert(now.tick + LULL);
+                    Some((end > now.tick).then(|| until.map_or(end, |until| until.min(end)))?)
+                }
                 Decision::Wait { until, resting: true } if cached.record.status.driver.is_none() => until,
                 _ => return None,
             }
         };
-        self.seen = Some(cached);
+        (self.seen, self.ahead) = (Some(cached), None);
         Some(until)
     }
 
@@ -356,6 +350,11 @@ impl Protocol {
         if !is_urgent(status) {
             kept?;
         }
+        self.sign(api, leases, status);
+        Ok(())
+    }
+
+    fn sign(&mut self, api: &impl Api, leases: &Leases, status: &mut Status) {
         let before = status.driver.replace(leases.me.clone());
         if before.is_some() {
             status.epoch = status.epoch.wrapping_add(1);
@@ -368,7 +367,6 @@ impl Protocol {
                 &format!("{} takes over from {}", leases.me.name, before.name),
             );
         }
-        Ok(())
     }
 }
 

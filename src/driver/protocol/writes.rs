@@ -5,6 +5,7 @@ use super::*;
 impl Protocol {
     /// False if the record has changed since it was read.
     pub(super) async fn save(&mut self, api: &impl Api, mut new: Record) -> Result<bool, ApiError> {
+        self.ahead = None;
         let Some(seen) = &mut self.seen else { return Ok(false) };
         self.mentions.iter().for_each(|(at, it)| new.status.log(*at, it.reason, &it.message));
         notices::update(&seen.record, &mut new, &self.delivered, api.now().wall);
@@ -36,19 +37,23 @@ impl Protocol {
         let replies: Vec<_> = requests.buffered(WRITES_AT_ONCE).collect().await;
         self.doubt =
             replies.iter().any(|reply| reply.as_ref().is_err_and(|error| error.fault == Fault::Unknown));
-        let mut failure = None;
+        let (mut failure, mut patched) = (None, Vec::new());
         for (write, reply) in writes.iter().zip(replies) {
             let (reason, message) = match reply {
                 Ok(object) if had_no_effect(write, &object) => (
                     Reason::WriteRefused,
                     format!("our change to {} is undone on arrival, perhaps by a webhook", write.title()),
                 ),
-                Ok(_) => {
+                Ok(object) => {
                     self.memory.landed(write, api.now());
+                    patched.extend(matches!(write.change, Change::Patch(_)).then_some(object));
                     continue;
                 }
                 Err(error) => match error.fault {
-                    Fault::Conflict => continue,
+                    Fault::Conflict => {
+                        self.is_outdated = true;
+                        continue;
+                    }
                     Fault::NotFound if !matches!(write.change, Change::Create(_)) => continue,
                     Fault::Throttled if matches!(write.change, Change::Evict { .. }) => (
                         Reason::DisruptionBudget,
@@ -65,6 +70,12 @@ impl Protocol {
                 },
             };
             self.memory.refused(write, reason, &message, api.now());
+        }
+        // Whoever only waits for the traffic to be withdrawn then needs no further read.
+        let is_ending =
+            |it: &mut Seen| it.record.status.release.as_ref().is_some_and(|it| it.ending.is_some());
+        if let Some(Seen { record, snapshot }) = self.seen.take_if(is_ending) {
+            self.seen = Some(Seen::new(record, snapshot.with(patched)));
         }
         failure.map_or(Ok(Turn::Again), Err)
     }

@@ -93,6 +93,11 @@ impl Session {
         self.last == Ok(Turn::Again) && self.run < LONGEST_RUN
     }
 
+    /// Whether a write has just shown that [`Self::seen`] is behind.
+    pub fn is_outdated(&self) -> bool {
+        self.protocol.is_outdated && self.last == Ok(Turn::Again)
+    }
+
     pub fn is_gone(&self) -> bool {
         self.last == Ok(Turn::Gone)
     }
@@ -207,7 +212,6 @@ impl Session {
                 }
             }
         }
-        self.post_events();
         self.drive(false);
         Ok(())
     }
@@ -233,6 +237,7 @@ impl Session {
     /// Gives up driving. The release stays exactly where it is.
     pub async fn leave(&mut self) -> Result<(), StoreError> {
         let cluster = self.driver.cluster.clone();
+        self.post_events();
         // First, so that no receiver keeps the next driver waiting.
         let left = self.protocol.leave(&cluster, &self.driver.leases).await;
         let flush = async {

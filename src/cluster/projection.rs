@@ -1,0 +1,57 @@
+//! Drops the bulk of an object that nothing reads.
+
+use serde_json::{Value, json};
+
+use super::store;
+use crate::model::{Kind, Object, Pod, json::*, marks, template};
+
+/// We never change their fields, so who owns those is of no interest.
+const NOT_BORROWED: [Kind; 6] = [
+    Kind::CONTROLLER_REVISION,
+    Kind::SECRET,
+    Kind::REPLICA_SET,
+    Kind::ENDPOINT_SLICE,
+    Kind::CONFIG_MAP,
+    Kind::LEASE,
+];
+
+pub fn project(kind: Kind, mut value: Value) -> Object {
+    if kind == Kind::POD {
+        value = Pod::trim(&value);
+    } else if kind == Kind::ROLLOUT {
+        value = store::compact(value);
+    } else if kind == Kind::NODE {
+        value = json!({"metadata": pick(&value["metadata"], &["name", "labels"])});
+    } else if NOT_BORROWED.contains(&kind) {
+        remove(&mut value, &["metadata", "managedFields"]);
+    }
+    Object::new(kind, value)
+}
+
+/// Enough of a workload to tell its revision, its hold and its size. No write may be built on it.
+pub fn outline(kind: Kind, mut value: Value) -> Object {
+    let whole = remove(&mut value, &["spec", "template"]).unwrap_or_default();
+    let images = items(&whole["spec"]["containers"]).iter().map(|it| pick(it, &["image"]));
+    set(&mut value, &["spec", "template", "spec", "containers"], images.collect::<Value>());
+    let annotations = remove(&mut value, &["metadata", "annotations"]).unwrap_or_default();
+    for (fields, path) in [
+        (&annotations, &["metadata", "annotations"][..]),
+        (&whole["metadata"]["labels"], &["spec", "template", "metadata", "labels"]),
+        (&whole["spec"]["nodeSelector"], &["spec", "template", "spec", "nodeSelector"]),
+    ] {
+        for (key, ours) in entries(fields).filter(|(key, _)| key.starts_with(marks::PREFIX)) {
+            set(&mut value, &[path, &[key]].concat(), ours.clone());
+        }
+    }
+    for bulk in [
+        ["metadata", "managedFields"],
+        ["metadata", "ownerReferences"],
+        ["spec", "selector"],
+        ["spec", "strategy"],
+        ["spec", "volumeClaimTemplates"],
+        ["status", "conditions"],
+    ] {
+        remove(&mut value, &bulk);
+    }
+    Object::new(kind, value).with_revision(template::revision(&whole))
+}
