@@ -37,7 +37,12 @@ impl Follower {
     pub async fn request(&mut self, wish: Wish, revision: &Revision, drive: &Drive) -> Result<(), Failure> {
         let aim = aim(self.seen()?, revision, Until::Gate);
         self.session.ask(&wish, drive.reason.as_deref()).await?;
-        if drive.no_wait { Ok(()) } else { self.until(&aim).await }
+        self.pursue(&aim, drive).await
+    }
+
+    /// Drives towards the aim, unless `--no-wait` leaves that to others.
+    async fn pursue(&mut self, aim: &Aim, drive: &Drive) -> Result<(), Failure> {
+        if drive.no_wait { Ok(()) } else { self.until(aim).await }
     }
 }
 
@@ -84,13 +89,7 @@ impl Promote {
         self.drive.check(Some(revision))?;
         follower.preflight(&seen).await?;
         if self.full {
-            return follower
-                .request(
-                    Wish::Release { revision: revision.clone(), pace: Pace::Full },
-                    revision,
-                    &self.drive,
-                )
-                .await;
+            return follower.release(revision, Pace::Full, &self.drive).await;
         }
         let release =
             record.status.release.as_ref().filter(|it| it.revision == *revision && it.ending.is_none());
@@ -98,6 +97,7 @@ impl Promote {
             .and_then(|it| it.gate.as_ref())
             .filter(|_| step.is_none_or(|step| release.is_some_and(|it| it.step == step)));
         let is_past = |it: &Release| it.stage > Stage::Steps || step.is_some_and(|step| step < it.step);
+        let next_gate = aim(&seen, revision, Until::Gate);
         if let Some(gate) = gate {
             let wish = Wish::Approve { revision: revision.clone(), visit: gate.visit };
             match follower.session.ask(&wish, self.drive.reason.as_deref()).await {
@@ -109,11 +109,11 @@ impl Promote {
                 }
                 asked => asked?,
             }
-            return self.follow(follower, &seen, revision).await;
+            return follower.pursue(&next_gate, &self.drive).await;
         }
         if release.is_some_and(is_past) {
             say(PASSED_ALREADY);
-            return self.follow(follower, &seen, revision).await;
+            return follower.pursue(&next_gate, &self.drive).await;
         }
         if !self.drive.no_wait {
             follower.until(&aim(&seen, revision, Until::AnyGate)).await?;
@@ -123,10 +123,6 @@ impl Promote {
         }
         let gate = step.map_or_else(|| "a gate".to_owned(), |step| format!("the gate of step {step}"));
         Err(Failure::error(format!("the release had not reached {gate}, so nothing was approved")))
-    }
-
-    async fn follow(&self, follower: &mut Follower, seen: &Seen, revision: &Revision) -> Result<(), Failure> {
-        if self.drive.no_wait { Ok(()) } else { follower.until(&aim(seen, revision, Until::Gate)).await }
     }
 
     fn at_rest(&self, seen: &Seen) -> Result<(), Failure> {
@@ -318,7 +314,7 @@ impl Pause {
             if seen.record.status.release.is_some_and(|it| it.stage >= Stage::Commit) {
                 say("This release is past its commit point and will finish. The next one will not start.");
             }
-            if self.drive.no_wait { Ok(()) } else { follower.until(&Aim::Quiet).await }
+            follower.pursue(&Aim::Quiet, &self.drive).await
         };
         follow::run(self.name.session(connection).await?, self.drive.timeout, work).await
     }
