@@ -94,7 +94,10 @@ fn main() -> ExitCode {
         model::trials(),
         preflight::trials(),
         recipes::trials(),
-        routers::trials(),
+        routers::custom::trials(),
+        routers::ingress::trials(),
+        routers::istio::trials(),
+        routers::together::trials(),
         sandbox::trials(),
     ];
     libtest_mimic::run(&arguments, modules.into_iter().flatten().collect()).exit_code()
