@@ -105,9 +105,7 @@ impl Record {
 
     /// The steps, with what the style leaves no choice about filled in.
     pub fn steps(&self) -> Cow<'_, [Step]> {
-        let (style, steps) = (self.style(), self.spec.steps.as_deref());
-        let full_size =
-            style == Style::BlueGreen || (style == Style::Primary && self.workload().is(Family::DaemonSet));
+        let (steps, full_size) = (self.spec.steps.as_deref(), self.style().is_full_size(self.workload()));
         let unrouted = self.network().is_some_and(|it| !it.has_router());
         if !full_size && !unrouted {
             return steps.unwrap_or_default().into();

@@ -109,7 +109,7 @@ impl Mistakes {
         if steps.len() > MOST_STEPS {
             self.add("steps", format!("has {} steps; the limit is {MOST_STEPS}", steps.len()));
         }
-        let full_size = style == Style::BlueGreen || (style == Style::Primary && daemon);
+        let full_size = style.is_full_size(&spec.workload_ref);
         let routed = spec.traffic.as_ref().is_some_and(Traffic::has_router);
         for (index, step) in steps.iter().enumerate() {
             let mut add = |field: &str, problem: &str| self.add(&format!("steps[{index}]{field}"), problem);

@@ -108,6 +108,11 @@ impl Style {
             Self::InPlace => true,
         }
     }
+
+    /// Whether all new pods start at once, whatever the steps say.
+    pub fn is_full_size(self, workload: &WorkloadRef) -> bool {
+        self == Self::BlueGreen || (self == Self::Primary && workload.is(Family::DaemonSet))
+    }
 }
 
 /// Settings of the Primary style.

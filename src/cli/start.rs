@@ -161,8 +161,7 @@ impl Flags {
         };
         let weights = self.steps.clone().unwrap_or_else(|| vec![Percent::share(1, 10), Percent::share(1, 2)]);
         // All new pods start at once, and the one step has no traffic.
-        let full_size = self.style == Some(Style::BlueGreen)
-            || (self.style == Some(Style::Primary) && workload.kind() == Kind::DAEMON_SET);
+        let full_size = self.style.is_some_and(|it| it.is_full_size(&target.workload()));
         let weights = if full_size && self.steps.is_none() { vec![Percent::ZERO] } else { weights };
         let mut spec = Spec::new(target.workload(), weights.into_iter().map(step).collect());
         spec.style = self.style;

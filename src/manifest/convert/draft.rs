@@ -12,8 +12,7 @@ use super::{
 };
 use crate::{
     api::{
-        API_VERSION, Amount, Check, Family, KIND, Notification, POD_HEALTH, Pause, Spec, Step, Style,
-        Traffic, WorkloadRef,
+        API_VERSION, Amount, Check, KIND, Notification, POD_HEALTH, Pause, Spec, Step, Traffic, WorkloadRef,
     },
     manifest::{labels::check_namespace, node::Node, rollout},
     model::json::{remove, set},
@@ -196,8 +195,7 @@ impl<'a> Draft<'a> {
 
     /// A person looks in place of what was lost: at the first step, at the last, and where it was.
     fn add_gates(&mut self) {
-        let is_full_size = self.spec.style() == Style::BlueGreen
-            || (self.spec.style() == Style::Primary && self.spec.workload_ref.is(Family::DaemonSet));
+        let is_full_size = self.spec.style().is_full_size(&self.spec.workload_ref);
         let ends = [0, self.steps.len().saturating_sub(1)];
         for index in self.gates.iter().chain(&ends) {
             self.steps.get_mut(*index).into_iter().for_each(|it| it.pause = Pause::Manual);
