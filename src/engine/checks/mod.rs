@@ -13,7 +13,7 @@ pub use track::Tracks;
 
 use super::{flow::*, memory::Timer, pass::Pass};
 use crate::{
-    api::{Check, Consequence, Judgement, Pace, Reason, Release, Split, Stage, When},
+    api::{Cause, Check, Consequence, Judgement, Pace, Reason, Release, Split, Stage, When},
     engine::Tick,
     model::json::digest,
 };
@@ -26,6 +26,20 @@ fn without_stable(check: &Check) -> Option<Check> {
         it.min.is_none() && it.max.is_none()
     });
     (!is_empty).then_some(check)
+}
+
+// These are both logged and waited for. The words must be the same, so that nobody is told twice.
+
+fn no_data(check: &str, why: &str) -> Cause {
+    Cause::new(Reason::CheckNoData, format!("check {check} has no data: {why}"))
+}
+
+fn unmeasurable(check: &str, why: &str) -> Cause {
+    Cause::new(Reason::CheckError, format!("check {check} cannot be measured: {why}"))
+}
+
+fn failing(check: &str, why: &str) -> Cause {
+    Cause::new(Reason::CheckFailing, format!("waiting for check {check} to pass: {why}"))
 }
 
 impl Pass<'_> {
@@ -140,26 +154,9 @@ impl Pass<'_> {
         Some(match self.memory.tracks.last(name) {
             Some(_) if warns => return None,
             Some((Judgement::Pass, at)) if at + check.interval.0 >= asked => return None,
-            Some((Judgement::NoData, _)) => (
-                2,
-                wait(Reason::CheckNoData, format!("check {name} has no data: {message}"), Limit::Deadline),
-            ),
-            Some((Judgement::Error, _)) => (
-                2,
-                wait(
-                    Reason::CheckError,
-                    format!("check {name} cannot be measured: {message}"),
-                    Limit::Deadline,
-                ),
-            ),
-            Some((Judgement::Fail, _)) => (
-                1,
-                wait(
-                    Reason::CheckFailing,
-                    format!("waiting for check {name} to pass: {message}"),
-                    Limit::Person,
-                ),
-            ),
+            Some((Judgement::NoData, _)) => (2, stop_for(Some(no_data(name, message)))),
+            Some((Judgement::Error, _)) => (2, stop_for(Some(unmeasurable(name, message)))),
+            Some((Judgement::Fail, _)) => (1, Flow::Break(Act::Wait(failing(name, message), Limit::Person))),
             _ if check.when == When::During && check.prometheus.is_some() => {
                 let message =
                     format!("waiting for check {name} to measure {} of settled traffic", check.window());

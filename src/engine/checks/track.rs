@@ -8,8 +8,9 @@ use std::{collections::BTreeMap, time::Duration};
 use serde_json::json;
 
 use super::{
-    job, judge,
+    failing, job, judge, no_data,
     probe::{self, Answer, Probe},
+    unmeasurable,
 };
 use crate::{
     api::{
@@ -202,9 +203,7 @@ impl Pass<'_> {
         let times = if failures > 1 { format!(" {failures} times") } else { String::new() };
         let failed = Cause::new(Reason::CheckFailed, format!("check {name} failed{times}: {message}"));
         let news = match (result, consequence) {
-            (Judgement::Fail, Consequence::Wait) => changed.then(|| {
-                Cause::new(Reason::CheckFailing, format!("waiting for check {name} to pass: {message}"))
-            }),
+            (Judgement::Fail, Consequence::Wait) => changed.then(|| failing(name, &message)),
             (Judgement::Fail, _) if failures < threshold => Some(Cause::new(
                 Reason::CheckFailing,
                 format!("check {name} failed, {failures} of {threshold}: {message}"),
@@ -216,11 +215,8 @@ impl Pass<'_> {
             }
             (Judgement::Pass, _) => (changed || check.when != When::During)
                 .then(|| Cause::new(Reason::CheckPassed, format!("check {name} passed: {message}"))),
-            (Judgement::NoData, _) => changed
-                .then(|| Cause::new(Reason::CheckNoData, format!("check {name} has no data: {message}"))),
-            (Judgement::Error, _) => changed.then(|| {
-                Cause::new(Reason::CheckError, format!("check {name} cannot be measured: {message}"))
-            }),
+            (Judgement::NoData, _) => changed.then(|| no_data(name, &message)),
+            (Judgement::Error, _) => changed.then(|| unmeasurable(name, &message)),
         };
         // Only logged: the release goes on waiting for whatever it was waiting for.
         news.iter().for_each(|it| self.status.log(self.now.wall, it.reason, &it.message));
