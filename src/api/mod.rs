@@ -29,6 +29,11 @@ pub const GROUP: &str = "kubectl-rollouts.io";
 pub const API_VERSION: &str = "kubectl-rollouts.io/v1";
 pub const KIND: &str = "Rollout";
 
+/// The group of an `apiVersion`. It is empty for the core group.
+pub fn group_of(api_version: &str) -> &str {
+    api_version.split_once('/').map_or("", |(group, _)| group)
+}
+
 /// A Rollout as it is stored, whichever object holds it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Record {

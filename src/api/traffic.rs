@@ -224,7 +224,7 @@ impl Traffic {
 impl Custom {
     /// Kubernetes' own kinds run pods and grant rights, so a record must not be able to patch them.
     fn is_allowed(&self) -> bool {
-        let group = self.api_version.split_once('/').map_or("", |(group, _)| group);
+        let group = super::group_of(&self.api_version);
         let of_kubernetes = !group.contains('.') || group.ends_with(".k8s.io");
         let steers = ["networking.k8s.io", "gateway.networking.k8s.io"].contains(&group)
             && (self.kind == "Ingress" || self.kind.ends_with("Route"));

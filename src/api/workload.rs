@@ -45,7 +45,7 @@ impl WorkloadRef {
     }
 
     pub fn group(&self) -> &str {
-        self.api_version().split_once('/').map_or("", |(group, _)| group)
+        super::group_of(self.api_version())
     }
 
     /// None for Kubernetes' other kinds, which a record must not be able to point a driver at.

@@ -52,7 +52,7 @@ pub fn record(site: &Site, remains: &Remains, settings: &Settings) -> Result<Rec
             traffic: spec.traffic.clone(),
             uid: String::new(),
             selector: set.map_or_else(
-                || format!("{}={}", marks::ROLLOUT, remains.name),
+                || marks::made_by(&remains.name),
                 |set| Selector::of(&set["spec"]["selector"]).to_query(),
             ),
         },

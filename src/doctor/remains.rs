@@ -58,7 +58,7 @@ fn leads_to(service: &Object, workload: &Object) -> bool {
         remove(&mut labels, &[key]);
     }
     let selector = Selector::of_labels(&labels);
-    !selector.is_empty() && selector.matches(&workload.template()["metadata"]["labels"])
+    selector.selects(&workload.template()["metadata"]["labels"])
 }
 
 /// From its name, since the collector drops an ownerRef whose owner is gone.
@@ -230,7 +230,7 @@ pub async fn unfinished(
     if record.status.binding.is_some() || matches!(record.style(), Style::InPlace | Style::Primary) {
         return Ok(None);
     }
-    let ours = format!("{}={}", marks::ROLLOUT, record.name);
+    let ours = marks::made_by(&record.name);
     let queries = [Kind::REPLICA_SET, Kind::SERVICE].map(|kind| Query::labelled(kind, &ours));
     let (made, passing) = cluster.snapshot(&record.namespace, &queries).await;
     passing.map_or(Ok(()), Err)?;

@@ -19,6 +19,11 @@ pub fn entries(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
     value.as_object().into_iter().flatten()
 }
 
+/// The field at `path`, or null.
+pub fn at<'a>(value: &'a Value, path: &[impl AsRef<str>]) -> &'a Value {
+    path.iter().fold(value, |value, key| &value[key.as_ref()])
+}
+
 /// Sets a field, making the maps on the way to it.
 pub fn set(value: &mut Value, path: &[&str], new: impl Into<Value>) {
     let Some((first, rest)) = path.split_first() else {

@@ -105,7 +105,7 @@ impl Kind {
     }
 
     pub fn group(self) -> &'static str {
-        self.api_version.split_once('/').map_or("", |(group, _)| group)
+        crate::api::group_of(self.api_version)
     }
 
     /// `httproute/web`, as kubectl writes it.

@@ -63,3 +63,8 @@ pub const PARKED: &str = "kubectl-rollouts.io/parked";
 pub const TRACK: &str = "kubectl-rollouts.io/track";
 /// Label that the user sets to `true` on a Secret, to let checks and notifications use it.
 pub const USE: &str = "kubectl-rollouts.io/use";
+
+/// The label selector for what a Rollout has made.
+pub fn made_by(rollout: &str) -> String {
+    format!("{ROLLOUT}={rollout}")
+}

@@ -53,6 +53,11 @@ impl Selector {
         })
     }
 
+    /// As a Service does, which selects nothing with an empty selector.
+    pub fn selects(&self, labels: &Value) -> bool {
+        !self.is_empty() && self.matches(labels)
+    }
+
     /// The form that the API's `labelSelector` takes.
     pub fn to_query(&self) -> String {
         let term = |Requirement { key, values, negated }: &Requirement| match (values.as_slice(), negated) {

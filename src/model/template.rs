@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 use super::{Object, Write, json::*, marks};
 use crate::api::Revision;
 
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 fn is_ours(label: &str) -> bool {
     label.starts_with(marks::PREFIX)

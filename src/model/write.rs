@@ -56,7 +56,7 @@ impl Write {
     /// Sets one field, or removes it for `None`.
     pub fn field(object: &Object, path: &[&str], new: Option<impl Into<Value>>) -> Option<Self> {
         let new = new.map_or(Value::Null, Into::into);
-        (*path.iter().fold(&**object, |at, key| &at[key]) != new).then(|| {
+        (*at(object, path) != new).then(|| {
             let mut patch = Value::Null;
             set(&mut patch, path, new);
             Self::patch(object, patch)

@@ -73,9 +73,7 @@ pub async fn traffic(
     let snapshot = Snapshot::new(objects);
     let selects = |it: &&Object| {
         let selector = Selector::of_labels(&it["spec"]["selector"]);
-        it.label(marks::ROLLOUT).is_none()
-            && !selector.is_empty()
-            && selector.matches(&workload.template()["metadata"]["labels"])
+        it.label(marks::ROLLOUT).is_none() && selector.selects(&workload.template()["metadata"]["labels"])
     };
     let candidates: Vec<&str> = service.map_or_else(
         || snapshot.all(Kind::SERVICE).filter(selects).map(Object::name).collect(),

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::{
     api::{Family, Spec, Style},
-    model::{Object, json::*},
+    model::{Object, json::*, template::LAST_APPLIED},
 };
 
 pub const REPLICAS: &str = "spec.replicas";
@@ -33,10 +33,8 @@ pub fn stated_in(spec: &Spec, manifest: &Value) -> Vec<&'static str> {
 
 /// Each such field that is applied to the live workload, with who applies it.
 pub fn applied_to<'a>(spec: &Spec, workload: &'a Object) -> Vec<(&'static str, &'a str)> {
-    let last_applied: Value = workload
-        .annotation("kubectl.kubernetes.io/last-applied-configuration")
-        .and_then(|it| serde_json::from_str(it).ok())
-        .unwrap_or_default();
+    let last_applied: Value =
+        workload.annotation(LAST_APPLIED).and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default();
     let applier = |field: &&'static str| {
         let server_side = items(&workload["metadata"]["managedFields"])
             .iter()

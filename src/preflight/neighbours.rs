@@ -108,7 +108,7 @@ pub async fn check(cluster: &Cluster, record: &Record, workload: &Object) -> (Ve
         let other =
             traffic.is_some_and(|it| it.service != service.name()) && service.label(marks::ROLLOUT).is_none();
         let governs = workload["spec"]["serviceName"] == service.name();
-        other && !governs && !selector.is_empty() && selector.matches(&labels)
+        other && !governs && selector.selects(&labels)
     };
     for service in services.iter().filter(selects_canary) {
         warnings.push(Finding::new(format!(

@@ -23,10 +23,7 @@ const ENVIRONMENT: [(&str, &str); 7] = [
 pub fn needs(record: &Record) -> Vec<Query> {
     let templates = record.spec.checks.iter().filter_map(|it| it.job.as_ref());
     let mut queries: Vec<Query> = templates.map(|it| Query::named(Kind::CRON_JOB, &it.cron_job)).collect();
-    queries.extend(
-        (!queries.is_empty())
-            .then(|| Query::labelled(Kind::JOB, format!("{}={}", marks::ROLLOUT, record.name))),
-    );
+    queries.extend((!queries.is_empty()).then(|| Query::labelled(Kind::JOB, marks::made_by(&record.name))));
     queries
 }
 

@@ -115,11 +115,9 @@ pub fn needs(record: &Record, snapshot: &Snapshot) -> Vec<Query> {
     queries.push(Query::labelled(Kind::POD, selector));
     queries.extend(match record.style() {
         Style::Primary => primary::needs(record, snapshot, selector),
-        _ if record.workload().is(Family::Deployment) => {
-            [selector.clone(), format!("{}={}", marks::ROLLOUT, record.name)]
-                .map(|it| Query::labelled(Kind::REPLICA_SET, it))
-                .to_vec()
-        }
+        _ if record.workload().is(Family::Deployment) => [selector.clone(), marks::made_by(&record.name)]
+            .map(|it| Query::labelled(Kind::REPLICA_SET, it))
+            .to_vec(),
         _ => replacing::needs(record, selector),
     });
     queries

@@ -15,7 +15,10 @@ use crate::{
         API_VERSION, Amount, Check, KIND, Notification, POD_HEALTH, Pause, Spec, Step, Traffic, WorkloadRef,
     },
     manifest::{labels::check_namespace, node::Node, rollout},
-    model::json::{remove, set},
+    model::{
+        json::{put, remove, set},
+        template::LAST_APPLIED,
+    },
     view::text::clean,
 };
 
@@ -139,9 +142,9 @@ impl<'a> Draft<'a> {
         for key in SERVERS {
             remove(&mut object, &["metadata", key]);
         }
-        remove(&mut object, &["metadata", "annotations", "kubectl.kubernetes.io/last-applied-configuration"]);
+        remove(&mut object, &["metadata", "annotations", LAST_APPLIED]);
         remove(&mut object, &["status"]);
-        crate::model::json::put(&mut object, &["metadata", "namespace"], self.namespace());
+        put(&mut object, &["metadata", "namespace"], self.namespace());
         self.objects.push(object);
     }
 

@@ -3,11 +3,10 @@
 use super::{
     draft::{Draft, version, workload_ref},
     field::{Field, Flaw},
-    stock::group,
 };
 use crate::api::{
     Amount, Family, IngressController, Istio, Match, OnFailure, Pair, Pause, Percent, Span, Step, Style,
-    Traffic,
+    Traffic, group_of,
 };
 
 pub const GROUP: &str = "rollouts.kruise.io";
@@ -103,7 +102,7 @@ fn routers(draft: &mut Draft, plan: &Field) -> Result<(), Flaw> {
         for it in routing.get("customNetworkRefs").items() {
             let [api_version, kind] =
                 ["apiVersion", "kind"].map(|key| it.get(key).text().unwrap_or_default());
-            match (group(&api_version), &*kind) {
+            match (group_of(&api_version), &*kind) {
                 ("networking.istio.io", "VirtualService") => {
                     traffic
                         .istio

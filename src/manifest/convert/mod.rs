@@ -42,7 +42,7 @@ pub enum Peer {
 impl Peer {
     /// Whose release this kind describes. Templates describe none.
     pub fn of(api_version: &str, kind: &str) -> Option<Self> {
-        match (stock::group(api_version), kind) {
+        match (crate::api::group_of(api_version), kind) {
             (kruise::GROUP, "Rollout") => Some(Self::Kruise),
             (flagger::GROUP, "Canary") => Some(Self::Flagger),
             (argo::GROUP, "Rollout") => Some(Self::Argo),

@@ -7,17 +7,13 @@ use std::{
 };
 
 use super::Peer;
-use crate::{manifest::node::Node, view::text::clean};
+use crate::{api::group_of, manifest::node::Node, view::text::clean};
 
 /// A document of any kind. It may be a Secret.
 #[derive(Clone, Debug)]
 pub struct Object {
     pub file: String,
     pub node: Node,
-}
-
-pub fn group(api_version: &str) -> &str {
-    api_version.split_once('/').map_or("", |(group, _)| group)
 }
 
 impl Object {
@@ -58,8 +54,8 @@ impl<'a> Stock<'a> {
     pub fn new(objects: &'a [Object]) -> Self {
         let (mut by_kind, mut by_name) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
         for (index, it) in objects.iter().enumerate() {
-            by_kind.entry((group(it.api_version()), it.kind())).or_default().push(index);
-            by_name.entry((group(it.api_version()), it.kind(), it.name())).or_default().push(index);
+            by_kind.entry((group_of(it.api_version()), it.kind())).or_default().push(index);
+            by_name.entry((group_of(it.api_version()), it.kind(), it.name())).or_default().push(index);
         }
         Self { objects, by_kind, by_name, used: RefCell::default() }
     }

@@ -40,7 +40,7 @@ pub fn primary_query(record: &Record) -> Query {
 
 /// The config is named by the templates, so it is asked for once `snapshot` has those.
 pub fn needs(record: &Record, snapshot: &Snapshot, selector: &str) -> Vec<Query> {
-    let ours = format!("{}={}", marks::ROLLOUT, record.name);
+    let ours = marks::made_by(&record.name);
     let mut queries = vec![
         primary_query(record),
         Query::labelled(history_kind(record), selector),

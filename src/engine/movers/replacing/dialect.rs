@@ -32,10 +32,6 @@ pub struct Dialect {
     hold: Vec<(&'static [&'static str], Value)>,
 }
 
-fn at<'a>(object: &'a Value, path: &[&str]) -> &'a Value {
-    path.iter().fold(object, |value, key| &value[key])
-}
-
 impl Dialect {
     pub fn of(reference: &WorkloadRef, workload: Option<&Object>) -> Self {
         let rolling = || vec![(TYPE, json!("RollingUpdate")), (PARTITION, json!(CLOSED))];

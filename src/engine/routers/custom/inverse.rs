@@ -169,7 +169,7 @@ impl Edit {
     }
 
     fn live<'a>(&self, object: &'a Value) -> &'a Value {
-        self.path.iter().fold(object, |at, key| &at[key])
+        at(object, &self.path)
     }
 
     fn write(&self, object: &mut Value, value: Value) {
@@ -195,7 +195,7 @@ impl Edit {
     }
 
     pub fn undo(&self, object: &mut Value, canary: &str, stable: &str) {
-        let parent = self.path.iter().rev().skip(1).rev().fold(&*object, |at, key| &at[key]);
+        let parent = at(object, &self.path[..self.path.len().saturating_sub(1)]);
         let is_forced = self.now.is_number() && is_the_canarys(parent, canary);
         let mut value =
             if is_forced { self.was.clone() } else { undo(&self.was, &self.now, self.live(object), canary) };

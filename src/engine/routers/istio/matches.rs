@@ -62,7 +62,7 @@ fn and(theirs: &Value, step: &Value) -> Result<Option<Value>, String> {
     let plain = ["uri", "method"].into_iter().filter_map(|name| Some((vec![name], step.get(name)?)));
     let mut unsure = None;
     for (path, test) in named.chain(plain) {
-        match narrower(path[path.len() - 1], path.iter().fold(theirs, |at, key| &at[key]), test) {
+        match narrower(path[path.len() - 1], at(theirs, &path), test) {
             Ok(Some(test)) => set(&mut both, &path, test.clone()),
             Ok(None) if path != ["uri"] || theirs["ignoreUriCase"] != true => return Ok(None),
             Ok(None) => unsure = Some("ignores the case of paths, so a step cannot match on one".to_owned()),
