@@ -59,7 +59,7 @@ pub struct Status {
 
 impl Status {
     pub fn log(&mut self, at: Time, reason: Reason, message: &str) {
-        let serial = self.events.last().map_or(1, |last| last.serial.saturating_add(1));
+        let serial = self.last_event().saturating_add(1);
         push_capped(&mut self.events, Event { serial, at, reason, message: clip(message) }, MOST_EVENTS);
     }
 
@@ -73,6 +73,16 @@ impl Status {
             self.history.iter_mut().for_each(|it| it.log.clear());
         }
         push_capped(&mut self.history, past, MOST_HISTORY);
+    }
+
+    /// The serial of the last event, or 0.
+    pub fn last_event(&self) -> u64 {
+        self.events.last().map_or(0, |it| it.serial)
+    }
+
+    /// The release in flight, unless it is being taken back.
+    pub fn advancing(&self) -> Option<&Release> {
+        self.release.as_ref().filter(|it| it.ending.is_none())
     }
 
     /// The number of the last release that ended, or 0.

@@ -28,7 +28,7 @@ fn subject(seen: &Seen) -> Option<&Revision> {
 /// Whether the revision is stable, or its release is on its way there and `far_enough`.
 fn has_got(seen: &Seen, revision: &Revision, far_enough: impl Fn(&Release) -> bool) -> bool {
     let status = &seen.record.status;
-    let release = status.release.as_ref().filter(|it| it.revision == *revision && it.ending.is_none());
+    let release = status.advancing().filter(|it| it.revision == *revision);
     release.is_some_and(far_enough) || status.stable_revision.as_ref() == Some(revision)
 }
 
@@ -91,8 +91,7 @@ impl Promote {
         if self.full {
             return follower.release(revision, Pace::Full, &self.drive).await;
         }
-        let release =
-            record.status.release.as_ref().filter(|it| it.revision == *revision && it.ending.is_none());
+        let release = record.status.advancing().filter(|it| it.revision == *revision);
         let gate = release
             .and_then(|it| it.gate.as_ref())
             .filter(|_| step.is_none_or(|step| release.is_some_and(|it| it.step == step)));

@@ -7,10 +7,11 @@ use chrono::SecondsFormat;
 use serde_json::Value;
 
 use super::{
+    control::aim,
     failure::Failure,
     follow::{self, Drive, Follower},
     target::Target,
-    verdict::Aim,
+    verdict::{Aim, Until},
 };
 use crate::{
     api::{Pace, Revision},
@@ -76,12 +77,10 @@ impl Follower {
 
 fn require_rest(seen: &Seen) -> Result<(), Failure> {
     let name = &seen.record.name;
-    match &seen.record.status.release {
-        Some(release) if release.ending.is_none() => {
-            Err(Failure::error(format!("a release of {} is in flight", release.revision))
-                .hint(format!("`kubectl rollouts rollback {name}` ends it.")))
-        }
-        _ => Ok(()),
+    match seen.record.status.advancing() {
+        Some(release) => Err(Failure::error(format!("a release of {} is in flight", release.revision))
+            .hint(format!("`kubectl rollouts rollback {name}` ends it."))),
+        None => Ok(()),
     }
 }
 
@@ -166,14 +165,7 @@ impl Retry {
         require_rest(&seen)?;
         // The rejection is on record only once the rollback is over.
         if let Some(release) = &seen.record.status.release {
-            let since = seen.record.status.releases_ended();
-            follower
-                .until(&Aim::Release {
-                    revision: release.revision.clone(),
-                    since,
-                    until: super::verdict::Until::RolledBack,
-                })
-                .await?;
+            follower.until(&aim(&seen, &release.revision, Until::RolledBack)).await?;
             seen = follower.look().await?;
         }
         let (status, live) = (&seen.record.status, workload(&seen)?.revision());

@@ -73,10 +73,7 @@ impl Controller {
         }
         told.trouble = trouble;
         let Some(Record { uid, status, .. }) = member.seen().map(|it| &it.record) else { return };
-        let (last, is_ours) = (
-            status.events.last().map_or(0, |it| it.serial),
-            status.driver.as_ref() == Some(self.fleet.driver.me()),
-        );
+        let (last, is_ours) = (status.last_event(), status.driver.as_ref() == Some(self.fleet.driver.me()));
         if told.uid != *uid {
             *told = Told {
                 uid: uid.clone(),

@@ -13,7 +13,7 @@ use crate::{
     },
     cluster::store,
     engine::{
-        movers,
+        movers::{self, deployment},
         routers::{self, ingress},
         standing,
     },
@@ -128,9 +128,9 @@ fn is_midway_in_place(site: &Site, workload: &Object) -> bool {
     let active = || {
         site.live(Kind::REPLICA_SET).filter(|it| it.controller() == Some(workload.uid()) && it.replicas() > 0)
     };
-    let newest = active().max_by_key(|set| movers::deployment::created(set));
+    let newest = active().max_by_key(|set| deployment::created(set));
     active().count() > 1
-        && workload["spec"]["paused"] == true
+        && deployment::is_paused(workload)
         && newest.is_some_and(|set| {
             remains::template_marker(set).is_some() && set.replicas() < workload.replicas()
         })
@@ -190,7 +190,7 @@ fn of_deployment(
 ) -> (Option<Revision>, Option<Release>) {
     let owned = site.live(Kind::REPLICA_SET).filter(|set| set.controller() == Some(workload.uid()));
     let mut active: Vec<&Object> = owned.filter(|set| set.replicas() > 0).collect();
-    active.sort_by_key(|set| text(&set["metadata"]["creationTimestamp"]));
+    active.sort_by_key(|set| deployment::created(set));
     let canary = remains.sets.first().copied().filter(|set| set.replicas() > 0);
     let hash = (canary.and_then(|set| set.template_label(marks::POD_TEMPLATE_HASH)))
         .or_else(|| remains::marker(&remains.user_service(site)?["spec"]["selector"]))
@@ -201,7 +201,7 @@ fn of_deployment(
     // With a stable revision the driver holds the workload, and at the end resumes it. That must not
     // happen to one that its owner has paused, or that is rolling by itself.
     let running = movers::mover(record, &site.snapshot).census().running.clone().ok();
-    let stable = match (workload.label(marks::HELD_BY).is_some(), workload["spec"]["paused"] == true) {
+    let stable = match (workload.label(marks::HELD_BY).is_some(), deployment::is_paused(workload)) {
         (true, true) => handed_over.map(|set| set.revision().clone()).or(running).or(oldest.clone()),
         (_, false) if remains::template_marker(workload).is_some() => running,
         _ => None,

@@ -17,7 +17,7 @@ pub fn receiver(notification: &Notification) -> String {
 
 fn news<'a>(old: &Record, new: &'a Record) -> Vec<(Topic, &'a str)> {
     let (before, status) = (&old.status, &new.status);
-    let last = before.events.last().map_or(0, |it| it.serial);
+    let last = before.last_event();
     let logged = status.events.iter().filter(|it| it.serial > last).filter_map(|event| {
         let topic = match event.reason {
             Reason::Started => Topic::Started,

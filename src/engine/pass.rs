@@ -177,7 +177,7 @@ impl<'a> Pass<'a> {
     }
 
     fn label_batch(&self) -> Vec<Write> {
-        let Some(release) = self.record.status.release.as_ref().filter(|it| it.ending.is_none()) else {
+        let Some(release) = self.record.status.advancing() else {
             return Vec::new();
         };
         let batch = if release.stage == Stage::Steps { release.step.to_string() } else { "end".to_owned() };

@@ -41,7 +41,7 @@ pub enum Refusal {
 /// The revision that a command means: the one in flight, or else the change that awaits release.
 pub fn subject<'a>(record: &'a Record, workload: Option<&'a Object>) -> Option<&'a Revision> {
     let status = &record.status;
-    let in_flight = status.release.as_ref().filter(|it| it.ending.is_none()).map(|it| &it.revision);
+    let in_flight = status.advancing().map(|it| &it.revision);
     let ending = status.release.as_ref().map(|it| &it.revision);
     let stable = status.stable_revision.as_ref();
     let pending = |it: &&Revision| {

@@ -195,7 +195,7 @@ impl Pass<'_> {
             let message = format!("the old pods stay for {keep}, so that a rollback is instant");
             return wait(Reason::KeepingStable, message, Limit::Until(until));
         }
-        if self.census().stable.pods.iter().any(|it| !it.is_terminating()) {
+        if self.census().stable.has_live() {
             self.before(release, When::BeforeEviction)?;
         }
         release.stage = Stage::Commit;

@@ -349,7 +349,7 @@ fn pods(side: &Pods, batches: &[Batch], release: Option<&Release>) -> Vec<PodVie
         PodView {
             name: clean(pod.name()),
             batch: label.map_or_else(by_age, |it| it.parse().ok()),
-            node: clean(json::text(&pod["spec"]["nodeName"])),
+            node: clean(pod.node()),
             restarts: pod.restarts(),
             health,
             state: clean(state),

@@ -47,8 +47,8 @@ impl Pass<'_> {
         let applies =
             |it: &&Check| it.when == when && (it.from_step <= step.max(1) || when == When::BeforeRelease);
         let checks = self.record.spec.checks.iter().filter(applies).filter(|_| release.pace < Pace::Full);
-        let stable_is_idle = (self.network.is_some() && release.routed == Split::ALL)
-            || self.census().stable.pods.iter().all(|it| it.is_terminating());
+        let stable_is_idle =
+            (self.network.is_some() && release.routed == Split::ALL) || !self.census().stable.has_live();
         // With no step passed, nothing has been compared yet, and the check must not just vanish.
         match when == When::During && stable_is_idle && !release.passed.is_empty() {
             true => checks.filter_map(without_stable).collect(),
@@ -88,7 +88,7 @@ impl Pass<'_> {
 
     /// Lets the writes that take old pods away wait for their checks.
     pub(super) fn evicting(&mut self, release: &mut Release, flow: Flow) -> Flow {
-        let has_old_pods = self.census().stable.pods.iter().any(|it| !it.is_terminating());
+        let has_old_pods = self.census().stable.has_live();
         if matches!(flow, Flow::Break(Act::Write(_))) && self.is(crate::api::Style::InPlace) && has_old_pods {
             self.before(release, When::BeforeEviction)?;
         }

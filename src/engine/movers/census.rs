@@ -42,6 +42,11 @@ impl Pods<'_> {
     pub fn ready(&self) -> u32 {
         u32::try_from(self.pods.iter().filter(|pod| pod.is_ready()).count()).unwrap_or(u32::MAX)
     }
+
+    /// Whether some pod is not on its way out.
+    pub fn has_live(&self) -> bool {
+        self.pods.iter().any(|pod| !pod.is_terminating())
+    }
 }
 
 #[derive(Debug)]

@@ -71,7 +71,7 @@ impl<'a> Replacing<'a> {
         });
         let stable_revision = status.stable_revision.as_ref();
         census.desired = census.desired.saturating_sub(down.len() as u32);
-        census.left_out = down.iter().map(|pod| text(&pod["spec"]["nodeName"]).to_owned()).collect();
+        census.left_out = down.iter().map(|pod| pod.node().to_owned()).collect();
         census.marked = all.iter().filter(live).any(|pod| pod.label(marks::STABLE).is_some());
         census.stranded = ![reborn, census.revision()].contains(&stable_revision);
         census.replaces = true;
@@ -103,7 +103,7 @@ impl<'a> Replacing<'a> {
         }
         let Some((partition, revision)) = self.dialect.lowered(workload) else { return Hold::Absent };
         let (status, template) = (&self.record.status, workload.revision());
-        let releasing = status.release.as_ref().filter(|it| it.ending.is_none()).map(|it| &it.revision);
+        let releasing = status.advancing().map(|it| &it.revision);
         let wanted =
             revision == template.0 && [releasing, status.stable_revision.as_ref()].contains(&Some(template));
         // Left low, it would let a third template straight in.
