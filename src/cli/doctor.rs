@@ -14,6 +14,7 @@ use crate::{
     cluster::{Api, Connection, Fault, store},
     doctor::{self, Finding, Problem, Report, Settings},
     driver::Driver,
+    engine::counted,
 };
 
 /// Mending one thing can uncover another, and a write can meet a conflict.
@@ -169,8 +170,7 @@ fn verdict(report: Report) -> Result<(), Failure> {
             say("Nothing is left behind.");
             return Ok(());
         }
-        1 => Failure::new(Exit::NeedsPerson, "found 1 problem"),
-        count => Failure::new(Exit::NeedsPerson, format!("found {count} problems")),
+        count => Failure::new(Exit::NeedsPerson, format!("found {}", counted(count, "problem"))),
     };
     Err(match report.findings.iter().filter(|it| it.fixable).count() {
         0 => failure,

@@ -212,7 +212,8 @@ fn preview(report: &Report, view: &View, checks: Vec<Trial>) -> Result<Preview, 
     let (style, switched) = (record.style(), network.as_ref().is_some_and(Network::is_a_switch));
     // Once for the canary's first endpoints, once for the Service, and once for the restored routes.
     let settles = if switched || style == Style::InPlace { 1 } else { 3 };
-    let settling = network.as_ref().map(|it| it.traffic.settle.0 * settles).unwrap_or_default();
+    let settle = network.as_ref().map(|it| it.traffic.settle.0).unwrap_or_default();
+    let settling = settle * settles;
     let mut sizes: Vec<u32> = view.batches.iter().map(|it| it.pods).collect();
     sizes.dedup();
     let min_ready = census.workload.map_or(0, |it| count(&it["spec"]["minReadySeconds"]));
@@ -224,7 +225,6 @@ fn preview(report: &Report, view: &View, checks: Vec<Trial>) -> Result<Preview, 
         sizes.len() + usize::from(style == Style::Primary)
     };
     let readying = Span::seconds(u64::from(min_ready) * waves as u64).0;
-    let settle = network.as_ref().map(|it| it.traffic.settle.0).unwrap_or_default();
     let measuring = |step: usize| {
         let running = record.spec.checks.iter().filter(|it| it.when == When::During && it.from_step <= step);
         running.map(|it| settle + it.window().0).max().unwrap_or_default()
@@ -279,10 +279,9 @@ fn routes(network: Option<&Network>, split: &Split) -> Result<Vec<(String, Strin
 }
 
 fn describe(preview: &Preview) -> String {
-    let label = |batch: &Batch| batch.step.map_or_else(|| "end".to_owned(), |it| it.to_string());
     let line = |batch: &Batch| {
         row![
-            label(batch),
+            batch.label(),
             batch.pods,
             match batch.step {
                 None => 0,

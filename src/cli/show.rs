@@ -103,13 +103,7 @@ fn describe(view: &View, now: Time, wide: bool) -> String {
             BatchState::Current => "current",
             BatchState::Ahead => "",
         };
-        row![
-            batch.step.map_or_else(|| "end".to_owned(), |it| it.to_string()),
-            batch.pods,
-            batch.traffic(),
-            pause(batch),
-            state
-        ]
+        row![batch.label(), batch.pods, batch.traffic(), pause(batch), state]
     };
     let mut section = |header: Vec<String>, rows: Vec<Vec<String>>| {
         if !rows.is_empty() {

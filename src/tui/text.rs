@@ -96,13 +96,6 @@ pub fn dotted(parts: impl IntoIterator<Item = Line<'static>>) -> Line<'static> {
     parts.join(&" · ".dim()).into()
 }
 
-pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
-    match count.try_into().unwrap_or(u64::MAX) {
-        1 => format!("1 {noun}"),
-        count => format!("{count} {noun}s"),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -137,6 +137,11 @@ pub struct Batch {
 }
 
 impl Batch {
+    /// The step's number, or `end` for the finish.
+    pub fn label(&self) -> String {
+        self.step.map_or_else(|| "end".to_owned(), |it| it.to_string())
+    }
+
     /// `10%`, `x-canary: yes` or `x-canary: yes + 10%`
     pub fn traffic(&self) -> String {
         match (&self.selection, self.weight) {

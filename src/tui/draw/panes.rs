@@ -8,9 +8,10 @@ use ratatui::{
 use super::frame::Panel;
 use crate::{
     api::{Judgement, Pause, Phase, Style, Time},
+    engine::counted,
     tui::{
         style::{self, ACCENT, BAD, GOOD, WAIT},
-        text::{counted, dotted, fit, table},
+        text::{dotted, fit, table},
     },
     view::{Batch, BatchState, Check, Health, PodView, Replicas, Route, RouteState, View, text::between},
 };
@@ -40,7 +41,7 @@ pub fn batches(view: &View, whole: bool, now: Time, width: usize) -> Panel {
         });
         vec![
             mark.into(),
-            text(batch.step.map_or("end".to_owned(), |step| step.to_string())),
+            text(batch.label()),
             text(format!("{:>digits$} {}", batch.pods, if batch.pods == 1 { "pod" } else { "pods" })),
             fit(
                 text(format!(

@@ -14,12 +14,13 @@ use super::{
 };
 use crate::{
     api::{self, Phase, Stage},
+    engine::counted,
     tui::{
         dialog::{Dialog, Question, Subject},
         keys::{Deed, Mode},
         state::State,
         style::{ACCENT, BAD, WAIT},
-        text::{self, counted, fit},
+        text::{self, fit},
     },
     view::{View, text::clean},
 };

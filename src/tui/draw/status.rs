@@ -9,10 +9,11 @@ use super::{frame::Panel, paragraphs};
 use crate::{
     api::{Phase, Revision, Time},
     driver::fleet::Rights,
+    engine::counted,
     tui::{
         state::State,
         style::{self, badge, moment},
-        text::{self, counted, dotted},
+        text::{self, dotted},
     },
     view::{Batch, BatchState, View, board::Row, text::between},
 };
