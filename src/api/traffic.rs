@@ -232,8 +232,8 @@ impl Custom {
     }
 
     pub fn uses(&self, variable: &str) -> bool {
-        let values = self.patch.iter().filter_map(|it| it.value.as_ref());
-        values.into_iter().any(|it| variables::names(&it.to_string()).any(|name| name == variable))
+        let mut values = self.patch.iter().filter_map(|it| it.value.as_ref());
+        values.any(|it| variables::names(&it.to_string()).any(|name| name == variable))
     }
 }
 

@@ -127,7 +127,7 @@ pub struct Span(pub Duration);
 
 impl Span {
     /// Keeps all arithmetic on deadlines far from overflow.
-    const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+    pub const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
 
     pub const fn seconds(seconds: u64) -> Self {
         Self(Duration::from_secs(seconds))

@@ -29,7 +29,7 @@ pub struct Pass<'a> {
     pub memory: &'a mut Memory,
     pub now: Now,
     pub mover: &'a dyn Mover,
-    /// None without a router.
+    /// None where traffic follows pod counts.
     pub network: Option<&'a Network<'a>>,
 }
 

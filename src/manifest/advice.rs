@@ -79,9 +79,6 @@ pub fn missing(path: &[Part]) -> Problem {
         "kind" => problem.advise(format!("Add `kind: {KIND}`.")),
         "metadata" => problem.advise("Add `metadata: {name: NAME}`."),
         "spec.workloadRef" => problem.advise("Add `workloadRef: {kind: Deployment, name: NAME}`."),
-        "spec.steps" => {
-            problem.advise("Add steps such as `- weight: 10%`, or `steps: []` to release at once.")
-        }
         _ => problem,
     }
 }

@@ -56,8 +56,6 @@ impl fmt::Display for Invalid {
     }
 }
 
-impl std::error::Error for Invalid {}
-
 /// Cuts the middle out of a long text, since its end holds the line number or the reason.
 fn printable(text: &str) -> String {
     if text.len() <= LONGEST {

@@ -17,7 +17,7 @@ pub const FINALIZER: &str = "kubectl-rollouts.io/give-back";
 pub const DRIVER: &str = "kubectl-rollouts.io/driver";
 /// Label on objects that we made; the Rollout's name.
 pub const ROLLOUT: &str = "kubectl-rollouts.io/rollout";
-/// Label on a canary ReplicaSet.
+/// Label on a canary ReplicaSet, and on a primary's pods and copies of config.
 pub const REVISION: &str = "kubectl-rollouts.io/revision";
 /// Label that a takeover stamps on objects, only to change their resourceVersion.
 pub const EPOCH: &str = "kubectl-rollouts.io/epoch";

@@ -1,13 +1,10 @@
 //! The peers' placeholders, addresses, patterns and durations.
 
-use std::time::Duration;
-
 use super::field::{Field, Flaw};
 use crate::api::{Comparison, Percent, Span, variables};
 
 /// A short text can name a long value many times.
 const LONGEST: usize = 1 << 16;
-const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 /// A host of two labels that ends in one of these is on the internet, and not `service.namespace`.
 const DOMAINS: [&str; 6] = ["com", "net", "org", "io", "edu", "gov"];
 
@@ -65,7 +62,7 @@ pub fn with_svc(url: &str, namespace: &str) -> Option<String> {
 
 /// `first`, and then `count` intervals.
 pub fn lasting(first: Span, count: u32, interval: Span) -> Span {
-    Span(first.0.saturating_add(interval.0.saturating_mul(count)).min(YEAR))
+    Span(first.0.saturating_add(interval.0.saturating_mul(count)).min(Span::LONGEST))
 }
 
 /// A valid name of at most `longest` characters that resembles `text`.
