@@ -26,7 +26,7 @@ pub fn batches(view: &View, whole: bool, now: Time, width: usize) -> Panel {
     let digits = view.batches.iter().map(|it| it.pods.to_string().len()).max().unwrap_or(0);
     // With no router there is no weight, only the share that the pods get by their number.
     let about = if view.desired_weight.is_some() { "" } else { "~" };
-    let row = |batch: &Batch| {
+    let row = |batch: &Batch, terse: bool| {
         let (mark, lit) = match batch.state {
             BatchState::Passed => ("✓".fg(GOOD), true),
             BatchState::Current if going => ("▸".fg(ACCENT).bold(), true),
@@ -51,7 +51,7 @@ pub fn batches(view: &View, whole: bool, now: Time, width: usize) -> Panel {
                 width / 3,
             ),
             dots(pods.filter(|_| lit), batch.pods, most_dots),
-            gate(view, batch, now).into(),
+            gate(view, batch, now, terse).into(),
         ]
     };
     let ready = |side: &'static str, ready: u32, of: u32| {
@@ -68,7 +68,12 @@ pub fn batches(view: &View, whole: bool, now: Time, width: usize) -> Panel {
         None => ready("stable ", stable_ready, desired),
     };
     let anchor = view.batches.iter().position(|it| it.state == BatchState::Current).unwrap_or(0);
-    Panel { note, anchor, ..titled("Batches", view.batches.iter().map(row).collect(), 5) }
+    let panel = |terse| titled("Batches", view.batches.iter().map(|it| row(it, terse)).collect(), 5);
+    let full = panel(false);
+    // A step's matches widen every row. The words then give way to the approver's name.
+    let is_cut = |(batch, line): (&Batch, &Line)| batch.approval.is_some() && line.width() > width;
+    let terse = view.batches.iter().zip(&full.lines).any(is_cut);
+    Panel { note, anchor, ..if terse { panel(true) } else { full } }
 }
 
 /// A dot for each pod, or for each few. However few they are, failing pods get one.
@@ -88,9 +93,10 @@ fn dots<'a>(pods: impl Iterator<Item = &'a PodView> + Clone, size: u32, most: us
     runs.into_iter().flat_map(|(health, count)| std::iter::repeat_n(style::dot(health), count)).collect()
 }
 
-fn gate(view: &View, batch: &Batch, now: Time) -> Span<'static> {
+fn gate(view: &View, batch: &Batch, now: Time, terse: bool) -> Span<'static> {
     let waiting = view.gate.as_ref().filter(|_| batch.state == BatchState::Current);
     match (batch.pause, &batch.approval, waiting) {
+        (_, Some(act), _) if terse => format!("by {}", act.by).dim(),
         (_, Some(act), _) => format!("approved by {}", act.by).dim(),
         (None, ..) if view.style == Style::Primary => "primary is updated".dim(),
         (None, ..) => "old pods go".dim(),
