@@ -29,6 +29,11 @@ pub const GROUP: &str = "kubectl-rollouts.io";
 pub const API_VERSION: &str = "kubectl-rollouts.io/v1";
 pub const KIND: &str = "Rollout";
 
+/// The group of an `apiVersion`. It is empty for the core group.
+pub fn group_of(api_version: &str) -> &str {
+    api_version.split_once('/').map_or("", |(group, _)| group)
+}
+
 /// A Rollout as it is stored, whichever object holds it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Record {
@@ -105,9 +110,7 @@ impl Record {
 
     /// The steps, with what the style leaves no choice about filled in.
     pub fn steps(&self) -> Cow<'_, [Step]> {
-        let (style, steps) = (self.style(), self.spec.steps.as_deref());
-        let full_size =
-            style == Style::BlueGreen || (style == Style::Primary && self.workload().is(Family::DaemonSet));
+        let (steps, full_size) = (self.spec.steps.as_deref(), self.style().is_full_size(self.workload()));
         let unrouted = self.network().is_some_and(|it| !it.has_router());
         if !full_size && !unrouted {
             return steps.unwrap_or_default().into();

@@ -224,7 +224,7 @@ impl Traffic {
 impl Custom {
     /// Kubernetes' own kinds run pods and grant rights, so a record must not be able to patch them.
     fn is_allowed(&self) -> bool {
-        let group = self.api_version.split_once('/').map_or("", |(group, _)| group);
+        let group = super::group_of(&self.api_version);
         let of_kubernetes = !group.contains('.') || group.ends_with(".k8s.io");
         let steers = ["networking.k8s.io", "gateway.networking.k8s.io"].contains(&group)
             && (self.kind == "Ingress" || self.kind.ends_with("Route"));
@@ -232,8 +232,8 @@ impl Custom {
     }
 
     pub fn uses(&self, variable: &str) -> bool {
-        let values = self.patch.iter().filter_map(|it| it.value.as_ref());
-        values.into_iter().any(|it| variables::names(&it.to_string()).any(|name| name == variable))
+        let mut values = self.patch.iter().filter_map(|it| it.value.as_ref());
+        values.any(|it| variables::names(&it.to_string()).any(|name| name == variable))
     }
 }
 

@@ -45,7 +45,7 @@ impl WorkloadRef {
     }
 
     pub fn group(&self) -> &str {
-        self.api_version().split_once('/').map_or("", |(group, _)| group)
+        super::group_of(self.api_version())
     }
 
     /// None for Kubernetes' other kinds, which a record must not be able to point a driver at.
@@ -107,6 +107,11 @@ impl Style {
             Self::Primary => matches!(family, Family::Deployment | Family::DaemonSet),
             Self::InPlace => true,
         }
+    }
+
+    /// Whether all new pods start at once, whatever the steps say.
+    pub fn is_full_size(self, workload: &WorkloadRef) -> bool {
+        self == Self::BlueGreen || (self == Self::Primary && workload.is(Family::DaemonSet))
     }
 }
 

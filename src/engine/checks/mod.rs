@@ -13,7 +13,7 @@ pub use track::Tracks;
 
 use super::{flow::*, memory::Timer, pass::Pass};
 use crate::{
-    api::{Check, Consequence, Judgement, Pace, Reason, Release, Split, Stage, When},
+    api::{Cause, Check, Consequence, Judgement, Pace, Reason, Release, Split, Stage, When},
     engine::Tick,
     model::json::digest,
 };
@@ -28,13 +28,27 @@ fn without_stable(check: &Check) -> Option<Check> {
     (!is_empty).then_some(check)
 }
 
+// These are both logged and waited for. The words must be the same, so that nobody is told twice.
+
+fn no_data(check: &str, why: &str) -> Cause {
+    Cause::new(Reason::CheckNoData, format!("check {check} has no data: {why}"))
+}
+
+fn unmeasurable(check: &str, why: &str) -> Cause {
+    Cause::new(Reason::CheckError, format!("check {check} cannot be measured: {why}"))
+}
+
+fn failing(check: &str, why: &str) -> Cause {
+    Cause::new(Reason::CheckFailing, format!("waiting for check {check} to pass: {why}"))
+}
+
 impl Pass<'_> {
     fn checks_of(&self, release: &Release, when: When, step: usize) -> Vec<Check> {
         let applies =
             |it: &&Check| it.when == when && (it.from_step <= step.max(1) || when == When::BeforeRelease);
         let checks = self.record.spec.checks.iter().filter(applies).filter(|_| release.pace < Pace::Full);
-        let stable_is_idle = (self.network.is_some() && release.routed == Split::ALL)
-            || self.census().stable.pods.iter().all(|it| it.is_terminating());
+        let stable_is_idle =
+            (self.network.is_some() && release.routed == Split::ALL) || !self.census().stable.has_live();
         // With no step passed, nothing has been compared yet, and the check must not just vanish.
         match when == When::During && stable_is_idle && !release.passed.is_empty() {
             true => checks.filter_map(without_stable).collect(),
@@ -74,7 +88,7 @@ impl Pass<'_> {
 
     /// Lets the writes that take old pods away wait for their checks.
     pub(super) fn evicting(&mut self, release: &mut Release, flow: Flow) -> Flow {
-        let has_old_pods = self.census().stable.pods.iter().any(|it| !it.is_terminating());
+        let has_old_pods = self.census().stable.has_live();
         if matches!(flow, Flow::Break(Act::Write(_))) && self.is(crate::api::Style::InPlace) && has_old_pods {
             self.before(release, When::BeforeEviction)?;
         }
@@ -140,26 +154,9 @@ impl Pass<'_> {
         Some(match self.memory.tracks.last(name) {
             Some(_) if warns => return None,
             Some((Judgement::Pass, at)) if at + check.interval.0 >= asked => return None,
-            Some((Judgement::NoData, _)) => (
-                2,
-                wait(Reason::CheckNoData, format!("check {name} has no data: {message}"), Limit::Deadline),
-            ),
-            Some((Judgement::Error, _)) => (
-                2,
-                wait(
-                    Reason::CheckError,
-                    format!("check {name} cannot be measured: {message}"),
-                    Limit::Deadline,
-                ),
-            ),
-            Some((Judgement::Fail, _)) => (
-                1,
-                wait(
-                    Reason::CheckFailing,
-                    format!("waiting for check {name} to pass: {message}"),
-                    Limit::Person,
-                ),
-            ),
+            Some((Judgement::NoData, _)) => (2, stop_for(Some(no_data(name, message)))),
+            Some((Judgement::Error, _)) => (2, stop_for(Some(unmeasurable(name, message)))),
+            Some((Judgement::Fail, _)) => (1, Flow::Break(Act::Wait(failing(name, message), Limit::Person))),
             _ if check.when == When::During && check.prometheus.is_some() => {
                 let message =
                     format!("waiting for check {name} to measure {} of settled traffic", check.window());
