@@ -298,7 +298,10 @@ impl Mistakes {
                     self.name(&field(".job.cronJob"), &job.cron_job, 52);
                     field(".job")
                 }
-                _ => return self.add(&field(""), "needs exactly one of prometheus, webhook and job"),
+                _ => {
+                    self.add(&field(""), "needs exactly one of prometheus, webhook and job");
+                    continue;
+                }
             };
             if check.timeout() < Span::seconds(1) {
                 self.add(&format!("{source}.timeout"), "must be at least 1s");

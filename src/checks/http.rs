@@ -54,7 +54,7 @@ fn client(target: &Target) -> Result<Client, reqwest::Error> {
     }
     let host = target.url.host_str().unwrap_or_default();
     let is_near = ["localhost", "[::1]"].contains(&host)
-        || host.starts_with("127.")
+        || host.parse().is_ok_and(|it: std::net::Ipv4Addr| it.is_loopback())
         || outbound::service_of(&target.url).is_some();
     let key = (target.url.scheme() == "https", is_near);
     if let Some(known) =

@@ -6,7 +6,7 @@ use super::{
     output::{self, say},
     plan,
     target::{self, Target},
-    verdict::Aim,
+    verdict::{Aim, Motion},
 };
 use crate::{
     api::{Record, Span},
@@ -86,10 +86,9 @@ impl Apply {
         let mut checked: Vec<Record> = Vec::new();
         for document in &documents {
             let (_, new) = merge(&cluster, connection, document).await?;
-            if let Some(twin) = checked
-                .iter()
-                .find(|it| it.namespace == new.namespace && it.spec.workload_ref == new.spec.workload_ref)
-            {
+            if let Some(twin) = checked.iter().find(|it| {
+                it.namespace == new.namespace && it.spec.workload_ref.is_same(&new.spec.workload_ref)
+            }) {
                 return Err(Failure::usage(format!(
                     "{}: Rollout {:?} has the same workload",
                     document.origin, twin.name
@@ -107,7 +106,12 @@ impl Apply {
             let (record, deed) = save(&cluster, connection, document).await?;
             output::print(&format!("rollout/{} {deed}", record.name))?;
             follow::run(target::session_for(&driver, record), self.timeout, async |follower| {
-                follower.until(&Aim::Held).await
+                // A turn would begin the release of a change that is held, and then leave it.
+                let seen = follower.look().await?;
+                match Aim::Held.verdict(&seen, Motion::Moving) {
+                    Some(verdict) => verdict,
+                    None => follower.until(&Aim::Held).await,
+                }
             })
             .await?;
         }

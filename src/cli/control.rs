@@ -8,7 +8,7 @@ use super::{
     verdict::{self, Aim, Until},
 };
 use crate::{
-    api::{Pace, Release, Revision, Span, Stage},
+    api::{Outcome, Pace, Release, Revision, Span, Stage, Status},
     cluster::Connection,
     driver::{Driver, Seen, protocol::AskError},
     engine::requests::{self, Refusal, Wish},
@@ -30,6 +30,15 @@ fn has_got(seen: &Seen, revision: &Revision, far_enough: impl Fn(&Release) -> bo
     let status = &seen.record.status;
     let release = status.advancing().filter(|it| it.revision == *revision);
     release.is_some_and(far_enough) || status.stable_revision.as_ref() == Some(revision)
+}
+
+/// The revision whose release was the last, if that went back to `stable`.
+fn rolled_back_to<'a>(status: &'a Status, stable: &Revision) -> Option<&'a Revision> {
+    let last = match &status.release {
+        Some(it) => (&it.revision, &it.from, it.ending.as_ref()?.outcome),
+        None => status.history.last().map(|it| (&it.revision, &it.from, it.outcome))?,
+    };
+    (last.1 == stable && last.2 == Outcome::RolledBack).then_some(last.0)
 }
 
 impl Follower {
@@ -180,6 +189,10 @@ impl Rollback {
         }
         let status = &seen.record.status;
         if requests::is_recalling(status) {
+            self.drive.check(status.history.last().map(|it| &it.revision))?;
+            if self.drive.no_wait {
+                return Ok(());
+            }
             let recalled = subject(&seen).cloned().unwrap_or_default();
             return follower.until(&aim(&seen, &recalled, Until::Done)).await;
         }
@@ -281,6 +294,11 @@ impl Wait {
         }
         if subject(&seen).is_some() {
             follower.preflight(&seen).await?;
+        } else if let Some(lost) = rolled_back_to(status, &revision).filter(|_| self.revision.is_none()) {
+            say(&format!(
+                "warning: {lost} was rolled back before this command began, and the template is {revision} again; \
+                 `--revision {lost}` exits 3"
+            ));
         }
         let until = match self.milestone {
             Milestone::Done => Until::Done,

@@ -13,7 +13,7 @@ use crate::{
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  kubectl rollouts convert -f canary.yaml -f metrics.yaml -f deployment.yaml > rollout.yaml
+  kubectl rollouts convert -f canary.yaml -f metrics.yaml -f deployment.yaml
   kubectl rollouts convert --lossy -R -f deploy/
 
 Include the templates, the workload, its Services and its routes. The output begins with the order of

@@ -37,7 +37,7 @@ Without --fix it writes nothing. With it, a change that is still held does not s
 its stable template back. Rollouts that have a record are only reported, but for those at rest in a
 ConfigMap: where the CRD is installed, they become Rollout resources.
 
-Exit codes: 0 clean, 6 something was found or is left, 1 something could not be read.")]
+Exit codes: 0 clean, 6 something was found or is left, 1 something could not be read, 4 timed out.")]
 pub struct Doctor {
     /// Take the leftovers down, in an order that fails no request
     #[arg(long)]

@@ -6,6 +6,7 @@ use super::output;
 use crate::{
     cluster::{ApiError, ConnectError, Fault, store::StoreError},
     driver::protocol::AskError,
+    engine::requests::Refusal,
     manifest,
 };
 
@@ -80,6 +81,7 @@ impl From<AskError> for Failure {
     fn from(error: AskError) -> Self {
         match error {
             AskError::Store(error) => error.into(),
+            AskError::Refused(Refusal::Stopped(_)) => Self::new(Exit::NeedsPerson, error.to_string()),
             other => Self::error(other.to_string()),
         }
     }

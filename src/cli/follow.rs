@@ -34,7 +34,7 @@ pub struct Drive {
     /// Give up after this long, with exit code 4; it never rolls back
     #[arg(long, value_name = "DURATION")]
     pub timeout: Option<Span>,
-    /// Record the request and return; nothing moves until something drives
+    /// Record the request and return, leaving the rest to a driver; a rollback first withdraws the traffic
     #[arg(long)]
     pub no_wait: bool,
 }
@@ -66,7 +66,7 @@ pub async fn run(
     timeout: Option<Span>,
     work: impl AsyncFnOnce(&mut Follower) -> Result<(), Failure>,
 ) -> Result<(), Failure> {
-    let printed = session.seen().and_then(|seen| seen.record.status.events.last()).map_or(0, |it| it.serial);
+    let printed = session.seen().map_or(0, |seen| seen.record.status.last_event());
     let mut follower = Follower { session, printed, said: String::new() };
     let mut stop = pin!(signals::stop());
     let timeout = timeout.filter(|it| !it.0.is_zero());
@@ -224,7 +224,7 @@ impl Follower {
                     if event.reason.is_warning() { "! " } else { "" },
                     event.message
                 ));
-                (self.printed, self.said) = (event.serial, event.message.clone());
+                self.printed = event.serial;
             }
         }
     }

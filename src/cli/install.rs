@@ -56,7 +56,8 @@ impl Install {
         };
         check_name(&namespace, 63).map_err(|why| Failure::usage(format!("invalid namespace: {why}")))?;
         if self.with.contains(&Extra::Nodes) && !self.all_namespaces {
-            return Err(Failure::usage("Nodes are in no namespace, so `--with nodes` needs -A"));
+            let why = if self.role_only { "has no place in a Role" } else { "needs -A" };
+            return Err(Failure::usage(format!("Nodes are in no namespace, so `--with nodes` {why}")));
         }
         if self.role_only {
             return output::print(&rights::role("rollouts", named, &rights::all(&self.with)));

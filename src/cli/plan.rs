@@ -21,7 +21,7 @@ use crate::{
             judge,
             probe::{self, Facts},
         },
-        movers,
+        counted, movers,
         network::{Network, is_a_deploy_tools},
     },
     manifest::Files,
@@ -299,14 +299,14 @@ fn describe(preview: &Preview) -> String {
         _ => "pod counts, as there is no router",
     };
     let mut text = format!(
-        "Rollout {}/{} releases {}. Traffic follows {by}.\n\n{}\n\nPeak extra pods: {}\nLeast duration:  {}, plus pod starts and {} approvals\n",
+        "Rollout {}/{} releases {}. Traffic follows {by}.\n\n{}\n\nPeak extra pods: {}\nLeast duration:  {}, plus pod starts and {}\n",
         preview.namespace,
         preview.name,
         preview.workload,
         table(&[header].into_iter().chain(preview.batches.iter().map(line)).collect::<Vec<_>>()),
         preview.peak_extra_pods,
         preview.least_duration,
-        preview.approvals,
+        counted(preview.approvals, "approval"),
     );
     if !preview.checks.is_empty() {
         let line = |it: &Trial| {

@@ -43,7 +43,7 @@ pub enum Motion {
 /// None while the command should go on.
 pub type Verdict = Option<Result<(), Failure>>;
 
-pub fn exit_for(outcome: Outcome) -> Option<Exit> {
+fn exit_for(outcome: Outcome) -> Option<Exit> {
     match outcome {
         Outcome::Completed => None,
         Outcome::RolledBack | Outcome::Cancelled => Some(Exit::RolledBack),

@@ -18,6 +18,8 @@ use crate::{
 };
 
 pub const DURATION: Duration = Duration::from_secs(15);
+/// Unrenewed for this long, its driver counts as dead at first sight.
+pub const ABANDONED: Duration = DURATION.saturating_mul(2);
 pub const RENEWAL: Duration = Duration::from_secs(5);
 
 pub fn query(driver: &Driver) -> Query {

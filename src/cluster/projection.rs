@@ -55,3 +55,29 @@ pub fn outline(kind: Kind, mut value: Value) -> Object {
     }
     Object::new(kind, value).with_revision(template::revision(&whole))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_outline_has_the_revision_and_the_marks_of_the_whole() {
+        let container = json!({"image": "web:2", "env": [{"name": "BULK"}]});
+        let whole = json!({
+            "metadata": {"annotations": {(marks::STRATEGY): "{}", "note": "BULK"}, "managedFields": ["BULK"]},
+            "spec": {"paused": true, "template": {
+                "metadata": {"labels": {(marks::RELEASE): "abc", "team": "BULK"}},
+                "spec": {"containers": [container], "nodeSelector": {(marks::PARKED): "true"}},
+            }},
+        });
+        let (slim, whole) = (outline(Kind::DEPLOYMENT, whole.clone()), project(Kind::DEPLOYMENT, whole));
+        assert_eq!(slim.revision(), whole.revision());
+        assert_eq!(template::images(slim.template()), "web:2");
+        assert_eq!(
+            (slim.annotation(marks::STRATEGY), slim.template_label(marks::RELEASE)),
+            (Some("{}"), Some("abc"))
+        );
+        assert_eq!(slim.template()["spec"]["nodeSelector"], whole.template()["spec"]["nodeSelector"]);
+        assert!(slim["spec"]["paused"] == true && !Value::to_string(&slim).contains("BULK"));
+    }
+}

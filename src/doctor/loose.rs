@@ -54,7 +54,7 @@ pub fn examine(site: &Site, all: &[Remains], now: Time, report: &mut Report) {
         }
     }
 
-    for lease in site.live(Kind::LEASE).filter(|it| lease::is_spent(it, lease::DURATION * 2, now)) {
+    for lease in site.live(Kind::LEASE).filter(|it| lease::is_spent(it, lease::ABANDONED, now)) {
         let mut drivers = site.sound_records().filter_map(|it| it.status.driver.as_ref());
         if !drivers.any(|driver| driver.lease == lease.name()) {
             add(Problem::DeadLease, lease, "belongs to a driver that is gone", Write::delete(lease));

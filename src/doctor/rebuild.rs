@@ -85,7 +85,7 @@ fn refuse(site: &Site, remains: &Remains) -> Option<String> {
     }
     site.sound_records().find_map(|other| {
         let name = &other.name;
-        let shares = remains.workload.is_some_and(|it| it.name() == other.workload().name)
+        let shares = remains.workload.is_some_and(|it| movers::is_workload_of(it, other))
             || other.traffic().is_some_and(|it| Some(&it.service) == remains.service.as_ref());
         if *name == remains.name {
             Some(format!("a later Rollout has the name, so run `kubectl rollouts delete {name}` first"))

@@ -2,7 +2,7 @@
 
 use super::{Finding, Problem, Report, is_rebuilt, site::Site};
 use crate::{
-    api::{Record, Time},
+    api::{Phase, Record, Time},
     cluster::{lease, store},
     engine::movers::{self, Hold},
     model::Kind,
@@ -48,7 +48,12 @@ pub fn examine(site: &Site, now: Time, has_crd: bool, report: &mut Report) {
             continue;
         }
         if (status.release.is_some() || record.is_leaving()) && is_undriven(site, record, now) {
-            let verb = if record.is_leaving() { "delete" } else { "wait" };
+            let verb = match status.phase {
+                _ if record.is_leaving() => "delete",
+                // `wait` would only block there.
+                Phase::WaitingForApproval | Phase::Paused | Phase::Stalled => "watch",
+                _ => "wait",
+            };
             let message =
                 format!("is {} and nobody drives it; run `kubectl rollouts {verb} {command}`", status.phase);
             add(Problem::Unattended, stored, message);
@@ -76,6 +81,6 @@ fn is_undriven(site: &Site, record: &Record, now: Time) -> bool {
     record.status.driver.as_ref().is_none_or(|driver| {
         let found = site.snapshot.find(&lease::query(driver));
         site.snapshot.could_read(Kind::LEASE)
-            && found.is_none_or(|it| lease::is_spent(it, lease::DURATION * 2, now))
+            && found.is_none_or(|it| lease::is_spent(it, lease::ABANDONED, now))
     })
 }

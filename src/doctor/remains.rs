@@ -8,7 +8,10 @@ use super::{Finding, Problem, site::Site};
 use crate::{
     api::{Record, Style},
     cluster::{Api, ApiError, Cluster},
-    engine::routers::{istio::has_our_subsets, noted_services as notes},
+    engine::{
+        movers,
+        routers::{istio::has_our_subsets, noted_services as notes},
+    },
     model::{Kind, Object, Query, Selector, json::*, marks},
 };
 
@@ -85,7 +88,7 @@ pub fn gather(site: &Site) -> Vec<Remains<'_>> {
     };
     for workload in site.workloads().filter(|it| template_marker(it).is_some()) {
         let known = all.iter().any(|it| it.workload.is_some_and(|it| it.uid() == workload.uid()))
-            || site.sound_records().any(|it| it.workload().name == workload.name());
+            || site.sound_records().any(|it| movers::is_workload_of(workload, it));
         if !known {
             let service = marked_service(site, workload);
             all.push(Remains { workload: Some(workload), service, ..nameless(workload.to_string()) });

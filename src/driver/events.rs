@@ -10,7 +10,7 @@ use crate::{
 
 /// One Event for each entry that `new` adds to the log. Its name is the entry's, so none comes twice.
 pub fn added(old: &Record, new: &Record) -> Vec<Write> {
-    let last = old.status.events.last().map_or(0, |it| it.serial);
+    let last = old.status.last_event();
     let bound = if new.status.binding.is_some() { new } else { old };
     let workload = bound.workload();
     let event = |entry: &crate::api::Event| {

@@ -175,7 +175,8 @@ impl Pass<'_> {
             stop_for(network.missing_service())?;
             self.select(network, Side::Canary)?;
             self.await_new_endpoints(network)?;
-            self.settle(Timer::Service, "before restoring the routes")?;
+            let next = if network.is_a_switch() { "removing the old pods" } else { "restoring the routes" };
+            self.settle(Timer::Service, &format!("before {next}"))?;
             write(network.render(&Split::NONE))?;
             self.await_withdrawal(network, "before removing the old pods")?;
         }

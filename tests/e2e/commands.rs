@@ -2,7 +2,7 @@
 
 use std::process::Stdio;
 
-use ::sandbox::App;
+use ::sandbox::{App, Fault};
 use serde_json::json;
 
 use crate::{namespace, support::*};
@@ -13,6 +13,7 @@ tests![
     promote_full_skips_every_gate,
     a_signal_or_a_timeout_leaves_the_release_as_it_is,
     rollback_without_waiting_still_withdraws_the_traffic,
+    apply_leaves_a_held_change_alone,
     list_and_status_print_every_format,
     every_command_has_examples,
 ];
@@ -68,7 +69,7 @@ fn pause_freezes_a_release_and_continue_passes_no_gate() {
     ns.finish(ns.plugin("pause web --reason").arg("in\u{1b}[2Jcident")).ok();
     let shown = ns.run("status web -o wide").ok().prints("Paused").prints("in\u{fffd}[2Jcident");
     assert!(!shown.stdout.contains('\u{1b}'));
-    ns.run("promote web").exits(1).says("continue web");
+    ns.run("promote web").exits(6).says("continue web");
     ns.run("continue web").ok();
     let status = ns.status();
     assert_eq!(json!([status["phase"], status["weight"]]), json!(["WaitingForApproval", 10]));
@@ -116,13 +117,30 @@ fn rollback_without_waiting_still_withdraws_the_traffic() {
     let (app, original) = held(&ns, 2, &spec(&[50]));
     let load = app.load();
     to_gate(&ns, &app, "app:v2");
-    ns.run("rollback web --no-wait").ok().says("kubectl rollouts wait web");
+    let proxy = ns.proxy(|_| Fault::Pass);
+    ns.run_with(proxy.kubeconfig(), "rollback web --no-wait").ok().says("kubectl rollouts wait web");
+    // Nothing is read twice, and nothing is written that can wait.
+    let asked = |end: &str| {
+        let requests = proxy.requests().into_iter().filter(|it| it.path.ends_with(end));
+        requests.map(|it| it.method).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(["/pods", "/deployments/web"].map(asked), ["GET", "GET"]);
+    assert_eq!(["/web.rollout", "/httproutes/web"].map(asked), ["GET PATCH GET PATCH", "GET PATCH"]);
     let status = ns.status();
     assert_eq!(json!([status["phase"], status["weight"]]), json!(["RollingBack", 0]));
     assert_share(&app, "v2", 0.0);
     ns.run("rollback web").ok();
+    ns.run("wait web").ok().says("was rolled back before this command began");
     original.assert_restored(&ns);
     load.stop().assert_no_failures();
+}
+
+fn apply_leaves_a_held_change_alone() {
+    let ns = namespace();
+    let (app, _) = held(&ns, 1, &spec(&[50]));
+    app.set_image("app:v2");
+    ns.store(&spec(&[50])).ok().prints("unchanged");
+    assert_eq!(ns.status()["phase"], "Pending");
 }
 
 fn list_and_status_print_every_format() {

@@ -7,7 +7,7 @@ use std::{
     thread,
 };
 
-use ::sandbox::{Namespace, PATIENCE};
+use ::sandbox::{App, Mock, Namespace, PATIENCE, Response, wait_for};
 use serde_json::{Value, json};
 
 use crate::{namespace, support::*};
@@ -18,6 +18,9 @@ tests![
     an_exec_plugin_gives_the_credentials,
     an_oidc_id_token_is_sent,
     requests_go_through_a_proxy,
+    a_server_without_http2_is_understood,
+    a_wrong_token_is_named_although_it_closes_the_connection,
+    more_watches_than_a_connection_carries_hold_up_no_rollback,
 ];
 
 const FOUND: &str = "No Rollouts found";
@@ -142,4 +145,41 @@ fn requests_go_through_a_proxy() {
 
     config["clusters"][0]["cluster"]["proxy-url"] = json!(url);
     list_with(&ns, &config).ok().says(FOUND);
+}
+
+fn a_server_without_http2_is_understood() {
+    let ns = namespace();
+    let (mock, authority) = Mock::start_tls(ns.cluster());
+    mock.answer("/", Response::Status(404));
+    ns.write("ca.pem", &authority);
+    ns.run(&format!("list -s {} --certificate-authority ca.pem", mock.url(""))).ok().says(FOUND);
+    assert_eq!((mock.calls("/api/").len(), mock.calls("/apis/").len()), (1, 1));
+}
+
+fn a_wrong_token_is_named_although_it_closes_the_connection() {
+    let ns = namespace();
+    for line in ["list", "status web", "rollback web", "watch", "doctor"] {
+        ns.run(&format!("{line} --token wrong")).exits(1).says("log in again");
+    }
+}
+
+fn more_watches_than_a_connection_carries_hold_up_no_rollback() {
+    // Each has five watches while it is in flight, and the API server allows 100.
+    let (ns, names) = (namespace(), Vec::from_iter((0..22).map(|it| format!("app-{it}"))));
+    let mut rollouts = Vec::new();
+    for name in &names {
+        ns.create(&App::manifests(name, "app:v1", 1)[0]);
+        let spec = json!({"workloadRef": {"kind": "Deployment", "name": name}, "steps": [{"replicas": 1}]});
+        rollouts.push(rollout(name, &spec).to_string());
+    }
+    ns.write("rollouts.yaml", &rollouts.join("\n---\n"));
+    ns.run("apply -f rollouts.yaml").ok();
+    let driver = ns.spawn("watch --drive");
+    for (image, phase) in [("app:v2", "WaitingForApproval"), ("app:v1", "RolledBack")] {
+        names.iter().for_each(|name| App::existing(&ns, name).set_image(image));
+        for name in &names {
+            let line = format!("/{name}  {phase}");
+            wait_for(&line, || driver.stdout().contains(&line).then_some(()).ok_or_else(|| driver.stderr()));
+        }
+    }
 }

@@ -277,7 +277,7 @@ impl Protocol {
             self.heartbeat.take().filter(|(known, _)| known == version).map_or(now.tick, |(_, since)| since);
         self.heartbeat = Some((version.to_owned(), since));
         let dead = since + patience <= now.tick
-            || lease.is_some_and(|it| lease::is_older(it, lease::DURATION * 2, now.wall));
+            || lease.is_some_and(|it| lease::is_older(it, lease::ABANDONED, now.wall));
         (!dead).then_some(Some(since + patience))
     }
 

@@ -157,6 +157,10 @@ pub fn binding(spec: &Spec, workload: &Object) -> Binding {
     }
 }
 
+pub fn is_workload_of(workload: &Object, record: &Record) -> bool {
+    workload.kind().is(Kind::of(record.workload())) && workload.name() == record.workload().name
+}
+
 pub fn is_held_by(workload: &Object, record: &Record) -> bool {
     workload.label(marks::HELD_BY) == Some(&record.name)
 }
