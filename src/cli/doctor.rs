@@ -33,8 +33,8 @@ Examples:
   kubectl rollouts doctor --fix                Traffic goes back to stable, then the leftovers go
   kubectl rollouts doctor --fix --settle 30s   Behind a gateway that is slow to follow a route
 
-Without --fix it writes nothing. With it, a change that is still held does not ship: the workload gets
-its stable template back. Rollouts that have a record are only reported, but for those at rest in a
+Without --fix it writes nothing. With it, a change that is still held does not ship: the workload gets \
+its stable template back. Rollouts that have a record are only reported, but for those at rest in a \
 ConfigMap: where the CRD is installed, they become Rollout resources.
 
 Exit codes: 0 clean, 6 something was found or is left, 1 something could not be read, 4 timed out.")]

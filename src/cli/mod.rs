@@ -23,7 +23,10 @@ mod watch;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{
+    Parser, Subcommand,
+    error::{ContextKind, ContextValue},
+};
 use failure::Failure;
 
 use crate::cluster::Connection;
@@ -38,7 +41,7 @@ Examples:
 
 A workload with a Rollout is held: a change to it waits until a command or the dashboard drives it.
 
-Exit codes: 0 done, 1 error, 2 bad usage or invalid file, 3 rolled back instead, 4 timed out,
+Exit codes: 0 done, 1 error, 2 bad usage or invalid file, 3 rolled back instead, 4 timed out, \
 5 another revision took over, 6 stopped and needs a person.")]
 pub struct Cli {
     #[command(subcommand)]
@@ -109,7 +112,17 @@ pub fn main() -> ExitCode {
     if completion::answer() {
         return ExitCode::SUCCESS;
     }
-    let Cli { command, connection } = Cli::parse();
+    let Cli { command, connection } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        // The parser would suggest `restart`, which begins a release.
+        Err(error)
+            if error.get(ContextKind::InvalidSubcommand) == Some(&ContextValue::String("resume".into())) =>
+        {
+            let hint = "`continue` ends a pause, and `promote` passes a gate.";
+            return Failure::usage("there is no command `resume`").hint(hint).report();
+        }
+        Err(error) => error.exit(),
+    };
     let outcome = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
         Ok(runtime) => {
             let outcome = tokio::task::LocalSet::new().block_on(&runtime, command.run(&connection));

@@ -155,11 +155,7 @@ pub fn vet(cluster: Cluster) -> Vet {
         let rights = async move {
             // Where the question goes unanswered, the writes themselves will tell.
             let missing = preflight::missing_rights(&cluster, &record).await.unwrap_or_default();
-            let denied = missing.iter().map(|it| format!("{} {}", it.verbs.join(", "), it.kind.plural));
-            match denied.collect::<Vec<_>>().join("; ") {
-                denied if denied.is_empty() => Rights::Enough,
-                denied => Rights::Lacking(format!("you may not {denied}")),
-            }
+            if missing.is_empty() { Rights::Enough } else { Rights::Lacking(preflight::denial(&missing)) }
         };
         rights.boxed_local()
     })

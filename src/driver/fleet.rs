@@ -1,7 +1,7 @@
 //! Many Rollouts on a few watches: records, Leases, and each kind of workload in use.
 //!
 //! Only a Rollout that is selected, in flight or has work due gets a [`Handle`], with watches of its
-//! own. A thousand at rest cost no more connections than one. The exception is the Primary style,
+//! own. A thousand at rest cost no more watches than one. The exception is the Primary style,
 //! whose revision counts config that only a handle watches.
 
 mod feeds;
@@ -274,7 +274,7 @@ impl Fleet {
                 (member.report, member.driving) = (None, false);
                 self.changed.push(key.clone());
             }
-            // A thousand that come at once would open thousands of connections.
+            // A thousand that come at once would open thousands of watches.
             let can_wait = member.handle.is_none() && !in_flight && !selected;
             if !wanted || (can_wait && opening >= MOST_OPENING) {
                 continue;

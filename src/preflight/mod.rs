@@ -10,7 +10,7 @@ mod routes;
 
 use serde_json::Value;
 
-pub use rights::missing_rights;
+pub use rights::{denial, missing_rights};
 
 use crate::{
     api::{Cause, Reason, Record, Revision, Style},

@@ -252,10 +252,13 @@ pub(super) fn for_routes(kinds: &[Kind]) -> Vec<Right> {
     kinds.iter().map(|it| for_route(*it, None)).collect()
 }
 
+pub fn denial(missing: &[Right]) -> String {
+    let denied = missing.iter().map(|it| format!("{} {}", it.verbs.join(", "), it.kind.plural));
+    format!("you may not {}", denied.collect::<Vec<_>>().join("; "))
+}
+
 pub(super) fn refusal(namespace: &str, missing: &[Right]) -> Option<Finding> {
-    let denied: Vec<String> =
-        missing.iter().map(|it| format!("{} {}", it.verbs.join(", "), it.kind.plural)).collect();
-    let finding = Finding::new(format!("you may not {} in namespace {namespace:?}", denied.join("; ")));
+    let finding = Finding::new(format!("{} in namespace {namespace:?}", denial(missing)));
     let (of_cluster, of_namespace): (Vec<Right>, Vec<Right>) =
         missing.iter().cloned().partition(|it| it.kind == Kind::NODE);
     let wanted = match (of_namespace.is_empty(), of_cluster.is_empty()) {

@@ -70,6 +70,7 @@ fn pause_freezes_a_release_and_continue_passes_no_gate() {
     let shown = ns.run("status web -o wide").ok().prints("Paused").prints("in\u{fffd}[2Jcident");
     assert!(!shown.stdout.contains('\u{1b}'));
     ns.run("promote web").exits(6).says("continue web");
+    ns.run("resume web").exits(2).says("`continue` ends a pause");
     ns.run("continue web").ok();
     let status = ns.status();
     assert_eq!(json!([status["phase"], status["weight"]]), json!(["WaitingForApproval", 10]));

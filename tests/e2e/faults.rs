@@ -22,6 +22,7 @@ tests![
     a_frozen_drivers_late_write_cannot_undo_a_rollback,
     a_write_that_outlives_its_timeout_is_fenced_out,
     two_drivers_at_once_make_one_release,
+    the_slower_of_two_approvals_of_a_step_succeeds_and_passes_nothing,
     drivers_whose_clocks_are_decades_apart_agree,
     expired_credentials_end_the_command_and_leave_the_release,
     credentials_that_come_back_let_the_command_go_on,
@@ -60,7 +61,7 @@ fn a_killed_drivers_lease_expires_even_if_renewed_in_the_future() {
 
 fn a_frozen_drivers_late_write_cannot_undo_a_rollback() {
     let ns = namespace();
-    let (scene, held) = (Scene::pending(&ns), HeldWrite::new(&ns));
+    let (scene, held) = (Scene::pending(&ns), HeldWrite::new(&ns, moves_weight));
     let sleeper = scene.spawn(&held.proxy, "wait web");
     held.wait_caught();
     sleeper.signal("STOP");
@@ -74,7 +75,7 @@ fn a_frozen_drivers_late_write_cannot_undo_a_rollback() {
 
 fn a_write_that_outlives_its_timeout_is_fenced_out() {
     let ns = namespace();
-    let (scene, held) = (Scene::pending(&ns), HeldWrite::new(&ns));
+    let (scene, held) = (Scene::pending(&ns), HeldWrite::new(&ns, moves_weight));
     let driver = scene.spawn(&held.proxy, "wait web --for gate --request-timeout 10s");
     driver.finish().ok().says("did not answer within 10s");
     let status = stored_status(&ns);
@@ -95,6 +96,20 @@ fn two_drivers_at_once_make_one_release() {
         command.finish().ok();
     }
     assert_eq!(["Started", "Approved", "Completed"].map(|reason| events(&ns, reason)), [1, 1, 1]);
+    scene.ends_on("v2");
+}
+
+fn the_slower_of_two_approvals_of_a_step_succeeds_and_passes_nothing() {
+    let ns = namespace();
+    let (scene, held) = (Scene::at_gate(&ns), HeldWrite::new(&ns, |it| writes(it, "configmaps")));
+    let slower = scene.spawn(&held.proxy, "promote web --step 1 --request-timeout 2m");
+    held.wait_caught();
+    let quicker = ns.spawn("promote web --step 1");
+    ns.wait_status("the gate to be passed", |it| it["phase"] == "Promoting" || it["phase"] == "Healthy");
+    assert_eq!(held.deliver(), 409);
+    slower.finish().ok().says("passed already");
+    quicker.finish().ok();
+    assert_eq!(events(&ns, "Approved"), 1);
     scene.ends_on("v2");
 }
 

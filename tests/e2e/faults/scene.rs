@@ -121,32 +121,31 @@ pub fn status_in(record: &Value) -> Value {
     serde_json::from_str(record["data"]["status"].as_str().unwrap()).unwrap()
 }
 
-/// A proxy that keeps the first write that moves weight until it is told to let go.
+/// A proxy that keeps the first write of some sort until it is told to let go.
 pub struct HeldWrite {
     pub proxy: Proxy,
+    catches: fn(&Seen) -> bool,
     caught: Arc<AtomicBool>,
     release: mpsc::Sender<()>,
 }
 
 impl HeldWrite {
-    pub fn new(ns: &Namespace) -> Self {
+    pub fn new(ns: &Namespace, catches: fn(&Seen) -> bool) -> Self {
         let (release, released) = mpsc::channel();
         let (caught, released) = (Arc::new(AtomicBool::new(false)), Mutex::new(released));
         let flag = caught.clone();
         let proxy = ns.proxy(move |request| {
-            if moves_weight(request) && !flag.swap(true, Ordering::SeqCst) {
+            if catches(request) && !flag.swap(true, Ordering::SeqCst) {
                 released.lock().unwrap().recv_timeout(LONGEST_HOLD).ok();
             }
             Fault::Pass
         });
-        Self { proxy, caught, release }
+        Self { proxy, catches, caught, release }
     }
 
     #[track_caller]
     pub fn wait_caught(&self) {
-        wait_for("a write of weights", || {
-            self.caught.load(Ordering::SeqCst).then_some(()).ok_or(String::new())
-        });
+        wait_for("the write", || self.caught.load(Ordering::SeqCst).then_some(()).ok_or(String::new()));
     }
 
     /// Lets it through, and returns what the API server answers.
@@ -154,7 +153,7 @@ impl HeldWrite {
     pub fn deliver(&self) -> u16 {
         self.release.send(()).unwrap();
         wait_for("the answer", || {
-            self.proxy.requests().into_iter().find(moves_weight).unwrap().code.ok_or(String::new())
+            self.proxy.requests().into_iter().find(self.catches).unwrap().code.ok_or(String::new())
         })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 use std::thread::sleep;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result};
 use sandbox::{App, Audited, Namespace, USERS};
@@ -26,10 +26,7 @@ struct Scene {
 }
 
 pub fn run(plugin: &Path) -> Result<()> {
-    let mut scene = Scene { rig: Rig::start(plugin)?, namespaces: Vec::new(), in_flight: 0, version: 0 };
-    scene.rig.install_crd();
-    scene.rig.ns.gateway();
-    let mut single = None;
+    let (mut scene, mut single) = (Scene::start(plugin)?, None);
     for (resting, in_flight) in [(0, 1), (100, 5), (1000, 50)] {
         let title = format!("Controller, {resting} at rest and {in_flight} in flight");
         let controller = Background::spawn(scene.rig.plugin(CONTROLLER))?;
@@ -61,7 +58,33 @@ pub fn run(plugin: &Path) -> Result<()> {
     Ok(())
 }
 
+/// From the death of the replica that drives, until the record names the other.
+pub fn takeover(plugin: &Path) -> Result<()> {
+    let mut scene = Scene::start(plugin)?;
+    let (mut driver, mut times) = (Background::spawn(scene.rig.plugin(CONTROLLER))?, Samples::default());
+    scene.grow(0, 1)?;
+    // The kills fall on different moments between two renewals.
+    for seconds in 2..7 {
+        let heir = Background::spawn(scene.rig.plugin(CONTROLLER))?;
+        sleep(Duration::from_secs(seconds));
+        let named = || scene.rig.status(&name(0))["driver"].take();
+        let (before, start) = (named(), Instant::now());
+        drop(std::mem::replace(&mut driver, heir));
+        poll(CALM / 6, "a takeover", || named() != before)?;
+        times.0.push(start.elapsed());
+    }
+    state("A controller killed, until another has its release", times);
+    Ok(())
+}
+
 impl Scene {
+    fn start(plugin: &Path) -> Result<Self> {
+        let rig = Rig::start(plugin)?;
+        rig.install_crd();
+        rig.ns.gateway();
+        Ok(Self { rig, namespaces: Vec::new(), in_flight: 0, version: 0 })
+    }
+
     fn grow(&mut self, resting: usize, in_flight: usize) -> Result<()> {
         let (shop, steps) = (&self.rig.ns, json!([{"weight": 50}]));
         while self.namespaces.len() * PER_NAMESPACE < resting {

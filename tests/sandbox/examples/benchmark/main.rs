@@ -19,7 +19,7 @@ use anyhow::{Result, ensure};
 
 type Part = fn(&Path) -> Result<()>;
 
-const PARTS: [(&str, Part); 9] = [
+const PARTS: [(&str, Part); 10] = [
     ("size", size),
     ("rollback", reactions::rollback),
     ("ready", reactions::ready),
@@ -28,6 +28,7 @@ const PARTS: [(&str, Part); 9] = [
     ("rest", footprint::rest),
     ("pods", footprint::pods),
     ("fleet", fleet::run),
+    ("takeover", fleet::takeover),
     ("endurance", footprint::endurance),
 ];
 
