@@ -9,12 +9,12 @@ use std::{
 
 use futures::{StreamExt, TryFutureExt};
 use kube::{
-    api::{ApiResource, DynamicObject},
+    api::ApiResource,
     runtime::watcher::{self, Event},
 };
 use tokio::{sync::watch, task::AbortHandle};
 
-use super::{ApiError, Cluster, Fault, client, projection};
+use super::{ApiError, Cluster, Fault, client, packed::Packed, projection};
 use crate::model::{Kind, Object, Query, Scope};
 
 /// A connection that dies in silence is noticed within about this many seconds.
@@ -205,7 +205,7 @@ async fn run(cluster: Cluster, subject: Subject, state: watch::Sender<State>) {
 /// Follows the watch until it fails.
 async fn follow(cluster: &Cluster, subject: &Subject, state: &watch::Sender<State>) -> Option<ApiError> {
     let Subject { namespace, query, in_outline } = subject;
-    let (kind, project) = (query.kind, if *in_outline { projection::outline } else { projection::project });
+    let kind = query.kind;
     let served = match cluster.find_older(kind).and_then(|_| cluster.resolve(kind)).await {
         Ok(served) => served,
         Err(error) => return Some(error),
@@ -217,7 +217,7 @@ async fn follow(cluster: &Cluster, subject: &Subject, state: &watch::Sender<Stat
         kind: kind.name.to_owned(),
         plural: served.plural.to_owned(),
     };
-    let api: kube::Api<DynamicObject> = match namespace.is_empty() || !kind.is_namespaced() {
+    let api: kube::Api<Packed> = match namespace.is_empty() || !kind.is_namespaced() {
         true => kube::Api::all_with(cluster.client.clone(), &resource),
         false => kube::Api::namespaced_with(cluster.client.clone(), namespace, &resource),
     };
@@ -226,24 +226,30 @@ async fn follow(cluster: &Cluster, subject: &Subject, state: &watch::Sender<Stat
         Scope::Name(name) => config.fields(&format!("metadata.name={name}")),
         Scope::Labels(selector) => config.labels(selector),
     };
-    let entry = |object: DynamicObject| {
-        let object = project(kind, serde_json::to_value(object).unwrap_or_default());
-        ((object.namespace().to_owned(), object.name().to_owned()), object)
+    let entry = |Packed { json, .. }| {
+        let object = match in_outline {
+            true => serde_json::from_str(&json).map(|it| projection::outline(kind, it)),
+            false => cluster.pool.parse(kind, json.as_bytes()),
+        };
+        object.ok().map(|it| ((it.namespace().to_owned(), it.name().to_owned()), it))
     };
     let mut events = std::pin::pin!(watcher::watcher(api, config));
     let mut listed = BTreeMap::new();
     let error = loop {
         match events.next().await? {
             Ok(Event::Init) => listed.clear(),
-            Ok(Event::InitApply(object)) => listed.extend([entry(object)]),
+            Ok(Event::InitApply(object)) => listed.extend([entry(object)?]),
             Ok(Event::InitDone) => {
                 state.send_modify(|it| it.start_over(Some(std::mem::take(&mut listed)), None))
             }
             Ok(Event::Apply(object)) => {
-                let (place, object) = entry(object);
+                let (place, object) = entry(object)?;
                 state.send_modify(|it| it.put(place, Some(object)))
             }
-            Ok(Event::Delete(object)) => state.send_modify(|it| it.put(entry(object).0, None)),
+            Ok(Event::Delete(object)) => {
+                let (place, _) = entry(object)?;
+                state.send_modify(|it| it.put(place, None))
+            }
             Err(
                 watcher::Error::InitialListFailed(error)
                 | watcher::Error::WatchStartFailed(error)

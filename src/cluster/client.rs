@@ -12,7 +12,7 @@ use http::{Method, Request, header};
 use kube::core::Status;
 use serde_json::{Value, json, value::RawValue};
 
-use super::{Api, ApiError, Fault, projection::project, store::Home};
+use super::{Api, ApiError, Fault, pool::Pool, projection::project, store::Home};
 use crate::{
     engine::Now,
     model::{Change, Kind, Object, Query, Scope, Write, json::*, marks},
@@ -33,6 +33,7 @@ pub struct Cluster {
     /// We run in one of its pods, and can reach its Services.
     pub is_inside: bool,
     pub homes: &'static [Home],
+    pub(super) pool: Rc<Pool>,
     timeout: Duration,
     started: Instant,
     /// The API server's clock less ours. All drivers tell time by the server's, so theirs may differ.
@@ -92,6 +93,7 @@ impl Cluster {
             is_inside: false,
             homes: &Home::BOTH,
             started: Instant::now(),
+            pool: Rc::default(),
             skew: Rc::default(),
             resolved: Rc::default(),
         }
@@ -138,18 +140,12 @@ impl Cluster {
         attempt: impl Fn() -> String,
     ) -> Result<Value, ApiError> {
         let reply = self.send(method, path, body, &attempt).await?;
-        self.parse(&reply, attempt)
+        serde_json::from_slice(&reply).map_err(|_| self.garbled(attempt()))
     }
 
-    fn parse<'a, T: serde::Deserialize<'a>>(
-        &self,
-        reply: &'a [u8],
-        attempt: impl Fn() -> String,
-    ) -> Result<T, ApiError> {
-        serde_json::from_slice(reply).map_err(|_| {
-            let cause = format!("{} does not answer as a Kubernetes API server", self.server);
-            ApiError { fault: Fault::Unknown, attempt: attempt(), cause }
-        })
+    fn garbled(&self, attempt: String) -> ApiError {
+        let cause = format!("{} does not answer as a Kubernetes API server", self.server);
+        ApiError { fault: Fault::Unknown, attempt, cause }
     }
 
     fn set_clock(&self, headers: &http::HeaderMap) {
@@ -312,10 +308,9 @@ impl Cluster {
             }
             Scope::Name(name) => {
                 let path = format!("{collection}/{}", encode(name));
-                let reply = self
-                    .call(Method::GET, &path, None, || format!("read {}", describe(namespace, query)))
-                    .await;
-                reply.map(|it| vec![project(query.kind, it)])
+                let attempt = || format!("read {}", describe(namespace, query));
+                let reply = self.send(Method::GET, &path, None, attempt).await?;
+                Ok(vec![self.pool.parse(query.kind, &reply).map_err(|_| self.garbled(attempt()))?])
             }
         }
     }
@@ -325,9 +320,13 @@ impl Cluster {
         loop {
             let attempt = || format!("list {}", describe(namespace, query));
             let reply = self.send(Method::GET, &path, None, attempt).await?;
-            let page: Page = self.parse(&reply, attempt)?;
+            let page: Page = serde_json::from_slice(&reply).map_err(|_| self.garbled(attempt()))?;
             for item in page.items.unwrap_or_default() {
-                objects.push(project(query.kind, self.parse(item.get().as_bytes(), attempt)?));
+                objects.push(
+                    self.pool
+                        .parse(query.kind, item.get().as_bytes())
+                        .map_err(|_| self.garbled(attempt()))?,
+                );
             }
             match text(&page.metadata["continue"]) {
                 "" => return Ok(objects),

@@ -7,6 +7,8 @@ mod connect;
 mod error;
 pub mod lease;
 pub mod outbound;
+mod packed;
+mod pool;
 mod projection;
 pub mod store;
 mod transport;

@@ -14,7 +14,7 @@ pub mod template;
 mod write;
 
 pub use kind::Kind;
-pub use object::Object;
+pub use object::{Object, WeakObject};
 pub use pod::Pod;
 pub use query::{Query, Scope, Snapshot};
 pub use selector::Selector;

@@ -1,7 +1,7 @@
 use std::{
     fmt,
     ops::Deref,
-    sync::{Arc, OnceLock},
+    sync::{Arc, OnceLock, Weak},
 };
 
 use serde_json::{Value, json};
@@ -21,6 +21,14 @@ pub struct Tally {
 #[derive(Clone, Debug)]
 pub struct Object(Arc<Inner>);
 
+pub struct WeakObject(Weak<Inner>);
+
+impl WeakObject {
+    pub fn upgrade(&self) -> Option<Object> {
+        self.0.upgrade().map(Object)
+    }
+}
+
 #[derive(Debug)]
 struct Inner {
     kind: Kind,
@@ -31,6 +39,10 @@ struct Inner {
 impl Object {
     pub fn new(kind: Kind, value: Value) -> Self {
         Self(Arc::new(Inner { kind, value, revision: OnceLock::new() }))
+    }
+
+    pub fn downgrade(&self) -> WeakObject {
+        WeakObject(Arc::downgrade(&self.0))
     }
 
     pub fn kind(&self) -> Kind {

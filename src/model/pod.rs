@@ -11,8 +11,6 @@ pub struct Pod<'a>(pub &'a Object);
 impl<'a> Pod<'a> {
     /// The fields that anything here reads. Pods are the bulk of what we hold in memory.
     pub fn trim(pod: &Value) -> Value {
-        let each =
-            |list: &Value, keys: &[&str]| -> Value { items(list).iter().map(|it| pick(it, keys)).collect() };
         let identity = [
             "name",
             "namespace",
@@ -23,12 +21,18 @@ impl<'a> Pod<'a> {
             "deletionTimestamp",
         ];
         let mut metadata = pick(&pod["metadata"], &identity);
-        set(
-            &mut metadata,
-            &["ownerReferences"],
-            each(&pod["metadata"]["ownerReferences"], &["uid", "controller"]),
-        );
-        let (status, container) = (&pod["status"], ["name", "ready", "restartCount", "state", "lastState"]);
+        let owners =
+            items(&pod["metadata"]["ownerReferences"]).iter().map(|it| pick(it, &["uid", "controller"]));
+        set(&mut metadata, &["ownerReferences"], owners.collect::<Value>());
+        let status = &pod["status"];
+        let container = |it: &Value| {
+            let mut kept = pick(it, &["name", "ready", "restartCount", "lastState"]);
+            if it["state"]["running"].is_null() {
+                set(&mut kept, &["state"], it["state"].clone());
+            }
+            kept
+        };
+        let containers = |list: &str| -> Value { items(&status[list]).iter().map(container).collect() };
         let conditions = items(&status["conditions"])
             .iter()
             .filter(|it| it["type"] == "Ready" || (it["type"] == "PodScheduled" && it["status"] != "True"))
@@ -39,8 +43,8 @@ impl<'a> Pod<'a> {
             "status": {
                 "phase": status["phase"],
                 "conditions": conditions.collect::<Value>(),
-                "containerStatuses": each(&status["containerStatuses"], &container),
-                "initContainerStatuses": each(&status["initContainerStatuses"], &container),
+                "containerStatuses": containers("containerStatuses"),
+                "initContainerStatuses": containers("initContainerStatuses"),
             },
         })
     }
