@@ -4,7 +4,7 @@ use super::failure::{Exit, Failure};
 use crate::{
     api::{Outcome, Phase, Reason, Revision},
     driver::Seen,
-    engine::{movers, network::Network, requests},
+    engine::{are_routers_fenced, movers, network::Network, requests},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -114,6 +114,7 @@ fn is_withdrawn(seen: &Seen) -> bool {
     match Network::new(&seen.record, &seen.snapshot, mover.census()) {
         Some(network) => {
             seen.snapshot.unreadable.is_empty()
+                && are_routers_fenced(&seen.record, &network)
                 && !network.routers.iter().any(|router| router.feeds_canary())
                 && (network.main_endpoints.canary == 0
                     || network.subsets.as_ref().is_some_and(|it| it.selects() == Some(movers::Side::Stable)))

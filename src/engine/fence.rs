@@ -4,7 +4,29 @@
 //! write changes those, also where the new driver has nothing else to change.
 
 use super::{flow::*, network::Network, pass::Pass};
-use crate::model::{Change, Object, Write, json, marks};
+use crate::{
+    api::Record,
+    model::{Change, Object, Write, json, marks},
+};
+
+/// Two Rollouts may share a route, so a stamp says whose it is.
+fn stamp_prefix(record: &Record) -> String {
+    format!("{}-", record.uid.get(..8).unwrap_or("record"))
+}
+
+fn stamp(record: &Record) -> String {
+    format!("{}{}", stamp_prefix(record), record.status.epoch)
+}
+
+fn router_stamps(record: &Record, network: &Network) -> Vec<Write> {
+    let routes = network.routers.iter().filter_map(|it| it.written());
+    routes.filter_map(|it| Write::label(it, marks::EPOCH, Some(&stamp(record)))).collect()
+}
+
+/// Whether no late write can give the canary weight any more.
+pub fn are_routers_fenced(record: &Record, network: &Network) -> bool {
+    record.status.fenced == record.status.epoch || router_stamps(record, network).is_empty()
+}
 
 impl<'a> Pass<'a> {
     fn writable(&self) -> Vec<&'a Object> {
@@ -14,23 +36,14 @@ impl<'a> Pass<'a> {
         self.network.into_iter().flat_map(Network::writable).chain(self.mover.writable()).collect()
     }
 
-    /// Two Rollouts may share a route, so a stamp says whose it is.
-    fn stamp_prefix(&self) -> String {
-        format!("{}-", self.record.uid.get(..8).unwrap_or("record"))
-    }
-
-    fn stamp(&self) -> String {
-        format!("{}{}", self.stamp_prefix(), self.status.epoch)
-    }
-
     pub(super) fn fence(&mut self) -> Flow {
         if self.status.fenced == self.status.epoch {
             return GO_ON;
         }
-        let stamp = self.stamp();
-        let stamps =
-            self.writable().into_iter().filter_map(|it| Write::label(it, marks::EPOCH, Some(&stamp)));
-        write(stamps)?;
+        // If a late write has just given the canary weight, taking that back must be our next write.
+        write(self.network.into_iter().flat_map(|it| router_stamps(self.record, it)))?;
+        let stamp = stamp(self.record);
+        write(self.writable().into_iter().filter_map(|it| Write::label(it, marks::EPOCH, Some(&stamp))))?;
         self.status.fenced = self.status.epoch;
         SAVE
     }
@@ -40,13 +53,13 @@ impl<'a> Pass<'a> {
         if let Change::Patch(patch) = &mut write.change
             && self.status.fenced != self.status.epoch
         {
-            json::set(patch, &["metadata", "labels", marks::EPOCH], self.stamp());
+            json::set(patch, &["metadata", "labels", marks::EPOCH], stamp(self.record));
         }
         write
     }
 
     pub(super) fn unstamp(&self) -> Flow {
-        let prefix = self.stamp_prefix();
+        let prefix = stamp_prefix(self.record);
         let ours = |object: &&Object| object.label(marks::EPOCH).is_some_and(|it| it.starts_with(&prefix));
         write(self.writable().into_iter().filter(ours).filter_map(|it| Write::label(it, marks::EPOCH, None)))
     }

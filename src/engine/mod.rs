@@ -27,6 +27,7 @@ pub mod standing;
 mod steps;
 mod traffic;
 
+pub use fence::are_routers_fenced;
 pub use flow::counted;
 pub use memory::{Memory, Now, Tick};
 

@@ -142,18 +142,22 @@ impl<'a> ReplicaSets<'a> {
         };
         match step {
             Move::Old(pods) => Write::scale(stable, pods),
-            Move::New(pods) => Write::edit(canary, |new| {
-                set(new, &["spec", "replicas"], pods);
-                deployment::enlist(workload, new, &self.census.owners);
-                // Left with the Deployment, an idle one would be revived by a scale to zero and back.
-                if pods == 0 {
-                    set(new, &["metadata", "ownerReferences"], self.census.owners.clone());
-                    set(new, &["metadata", "labels"], json!({}));
-                }
-                entries(&self.our_labels(canary))
-                    .for_each(|(key, value)| set(new, &["metadata", "labels", key], value.clone()));
-            }),
+            Move::New(pods) => self.steer(workload, canary, pods),
         }
+    }
+
+    fn steer(&self, workload: &Object, canary: &Object, pods: u32) -> Option<Write> {
+        Write::edit(canary, |new| {
+            set(new, &["spec", "replicas"], pods);
+            deployment::enlist(workload, new, &self.census.owners);
+            // Left with the Deployment, an idle one would be revived by a scale to zero and back.
+            if pods == 0 {
+                set(new, &["metadata", "ownerReferences"], self.census.owners.clone());
+                set(new, &["metadata", "labels"], json!({}));
+            }
+            entries(&self.our_labels(canary))
+                .for_each(|(key, value)| set(new, &["metadata", "labels", key], value.clone()));
+        })
     }
 
     fn isolation_label(&self) -> Option<&'a str> {
@@ -372,6 +376,9 @@ impl Mover for ReplicaSets<'_> {
     }
 
     fn sweep(&self) -> Flow {
+        // A scale of the Deployment may have emptied it, and that leaves it enlisted.
+        let enlisted = self.keepsake().filter(|it| it.replicas() == 0 && it.controller().is_some());
+        write(self.steered().zip(enlisted).and_then(|(workload, set)| self.steer(workload, set, 0)))?;
         let keepsake = self.keepsake().map(Object::uid);
         write(self.ours.iter().filter(|set| Some(set.uid()) != keepsake).filter_map(|set| Write::delete(set)))
     }

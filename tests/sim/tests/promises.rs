@@ -215,6 +215,13 @@ fn random_schedules_keep_the_promises() {
 }
 
 #[test]
+fn a_revision_that_was_rolled_back_at_zero_replicas_is_not_revived() {
+    let deeds = [Deed::ScaleToZeroAndBack, Deed::Rollback, Deed::ThirdRevision].map(Event::Deed);
+    let setting = Setting { standby: true, ..Setting::of(Mover::Steering, Traffic::Marker) };
+    check(&at_each_point(setting, &[], &[deeds.to_vec()]), None);
+}
+
+#[test]
 fn a_workload_whose_status_is_stale_is_waited_for() {
     let mut setting = Setting::plain(Traffic::Marker);
     setting.lags.controllers = Duration::from_secs(2);
