@@ -108,7 +108,9 @@ impl Apply {
             follow::run(target::session_for(&driver, record), self.timeout, async |follower| {
                 // A turn would begin the release of a change that is held, and then leave it.
                 let seen = follower.look().await?;
-                match Aim::Held.verdict(&seen, Motion::Moving) {
+                let is_pending = seen.record.status.release.is_none()
+                    && requests::subject(&seen.record, seen.workload()).is_some();
+                match Aim::Held.verdict(&seen, Motion::Moving).filter(|_| is_pending) {
                     Some(verdict) => verdict,
                     None => follower.until(&Aim::Held).await,
                 }

@@ -132,7 +132,10 @@ fn end_state(ns: &Namespace) -> Value {
             let rest = if kind == "Pod" { json!(null) } else { json!([metadata["name"], it["spec"]]) };
             json!([metadata["labels"], owners, rest])
         };
-        ns.list(kind, "").iter().map(one).collect()
+        // Pods are listed by their names, which are random.
+        let mut all: Vec<Value> = ns.list(kind, "").iter().map(one).collect();
+        all.sort_by_key(Value::to_string);
+        all
     };
     let status = stored_status(ns);
     json!({

@@ -50,7 +50,11 @@ pub fn next(workload: &Value, pods: &[Pod]) -> Option<Move> {
     let fresh_name = || format!("{}-p{}", name(workload), MADE.fetch_add(1, Ordering::Relaxed));
     let (size, partition) = (size(workload), partition(workload));
     let live: Vec<&Pod> = pods.iter().filter(|pod| !pod.leaving).collect();
-    let old: Vec<&Pod> = live.iter().copied().filter(|pod| !pod.updated).collect();
+    let mut old: Vec<&Pod> = live.iter().copied().filter(|pod| !pod.updated).collect();
+    if workload["kind"] == "DaemonSet" {
+        // Kruise goes by the nodes' names, from the last, so each release begins on the same node.
+        old.sort_by(|a, b| b.node.cmp(&a.node));
+    }
     let calm = live.len() == size && live.iter().all(|pod| pod.ready);
     let delete = |pod: &&Pod| Move::Delete(pod.name.clone());
     // Where the partition is a count, it is how many old pods stay.
