@@ -216,9 +216,14 @@ fn random_schedules_keep_the_promises() {
 
 #[test]
 fn a_revision_that_was_rolled_back_at_zero_replicas_is_not_revived() {
-    let deeds = [Deed::ScaleToZeroAndBack, Deed::Rollback, Deed::ThirdRevision].map(Event::Deed);
-    let setting = Setting { standby: true, ..Setting::of(Mover::Steering, Traffic::Marker) };
-    check(&at_each_point(setting, &[], &[deeds.to_vec()]), None);
+    let setting = Setting { standby: true, replicas: 4, ..Setting::of(Mover::Steering, Traffic::Marker) };
+    let deeds = [Deed::ScaleToZeroAndBack, Deed::Rollback].map(Event::Deed);
+    let mut schedules = at_each_point(setting, &[], &[deeds.to_vec()]);
+    // The next release begins with the scale-up, before the revived pods are there to be seen.
+    schedules
+        .iter_mut()
+        .for_each(|it| it.events.push((it.events[0].0 + 4, Event::Deed(Deed::ThirdRevision))));
+    check(&schedules, None);
 }
 
 #[test]
