@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{
     failure::{Exit, Failure},
-    follow,
+    follow::{self, Follower},
     output::{self, row, say},
     target,
     verdict::Aim,
@@ -98,10 +98,12 @@ impl Doctor {
 
     /// A Rollout that is stuck must not keep the others from being mended, so that failure is handed back.
     async fn tear_down(&self, driver: &Driver, mut record: Record) -> Result<Option<Failure>, Failure> {
-        say(&format!(
-            "Taking down what is left of Rollout {:?} in namespace {:?}.",
-            record.name, record.namespace
-        ));
+        let is_made_up = doctor::is_made_up(&record);
+        let what = match is_made_up {
+            true => "marks that name no Rollout".to_owned(),
+            false => format!("what is left of Rollout {:?}", record.name),
+        };
+        say(&format!("Taking down {what} in namespace {:?}.", record.namespace));
         if record.uid.is_empty() {
             record = match store::save(&driver.cluster, None, &record).await {
                 Ok(saved) => saved,
@@ -109,7 +111,14 @@ impl Doctor {
             };
         }
         let session = target::session_for(driver, record);
-        match follow::run(session, self.timeout, async |follower| follower.until(&Aim::Gone).await).await {
+        let work = async |follower: &mut Follower| {
+            // They would tell of a hold and a release that never were.
+            if is_made_up {
+                follower.mute_events();
+            }
+            follower.until(&Aim::Gone).await
+        };
+        match follow::run(session, self.timeout, work).await {
             Err(failure) if matches!(failure.exit, Exit::TimedOut | Exit::NeedsPerson) => Ok(Some(failure)),
             outcome => outcome.map(|()| None),
         }

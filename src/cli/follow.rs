@@ -214,6 +214,10 @@ impl Follower {
         }
     }
 
+    pub fn mute_events(&mut self) {
+        self.printed = u64::MAX;
+    }
+
     fn print_events(&mut self) {
         let Some(seen) = self.session.seen() else { return };
         for event in &seen.record.status.events {

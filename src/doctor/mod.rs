@@ -12,7 +12,7 @@ mod site;
 use serde::Serialize;
 
 pub use rebuild::{Settings, is_rebuilt};
-pub use remains::unfinished;
+pub use remains::{is_made_up, unfinished};
 
 use crate::{
     api::Record,

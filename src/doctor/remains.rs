@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{Finding, Problem, site::Site};
+use super::{Finding, Problem, is_rebuilt, site::Site};
 use crate::{
     api::{Record, Style},
     cluster::{Api, ApiError, Cluster},
@@ -14,6 +14,8 @@ use crate::{
     },
     model::{Kind, Object, Query, Selector, json::*, marks},
 };
+
+const MADE_UP: &str = "doctor-";
 
 /// What one Rollout has in the cluster.
 #[derive(Default)]
@@ -82,7 +84,7 @@ pub fn gather(site: &Site) -> Vec<Remains<'_>> {
 
     // A late write, or a tool that stripped a label, leaves marks that name nobody.
     let nameless = |title: String| Remains {
-        name: format!("doctor-{}", digest(&title.into())),
+        name: format!("{MADE_UP}{}", digest(&title.into())),
         nameless: true,
         ..Remains::default()
     };
@@ -103,6 +105,11 @@ pub fn gather(site: &Site) -> Vec<Remains<'_>> {
         }
     }
     all
+}
+
+/// Whether the record stands for marks that name no Rollout.
+pub fn is_made_up(record: &Record) -> bool {
+    is_rebuilt(record) && record.name.starts_with(MADE_UP)
 }
 
 fn named<'a>(site: &'a Site, name: &str) -> Remains<'a> {

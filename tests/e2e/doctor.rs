@@ -1,6 +1,6 @@
 //! `doctor`, after the record was deleted in each phase of a release.
 
-use ::sandbox::{Namespace, Seen};
+use ::sandbox::{App, Namespace, Seen};
 use serde_json::{Value, json};
 
 use crate::{faults::scene::*, namespace, support::*};
@@ -17,6 +17,7 @@ tests![
     a_fix_that_is_killed_is_finished_by_the_next,
     leftovers_of_a_workload_that_is_gone_are_removed,
     late_writes_and_dead_leases_are_removed,
+    a_lone_marker_goes_with_no_tale_of_a_release,
     rollouts_with_a_record_are_reported_and_left_alone,
     what_is_forbidden_is_not_taken_for_clean,
     a_rollout_applied_again_inherits_a_hold_but_no_release,
@@ -204,6 +205,18 @@ fn late_writes_and_dead_leases_are_removed() {
     );
     assert_eq!(problems(&ns), ["DeadLease", "Marker", "RouteChanged", "Stamp"]);
     fix_to(scene, "v1");
+}
+
+fn a_lone_marker_goes_with_no_tale_of_a_release() {
+    let ns = namespace();
+    let mut manifests = App::manifests("web", "app:v1", 2);
+    manifests[0]["spec"]["template"]["metadata"]["labels"]["kubectl-rollouts.io/stable"] = json!("x");
+    let app = App::deploy(&ns, &manifests);
+    let pods = app.pods_of("app:v1");
+    let fixed = ns.run(&fix_line()).ok().says("marks that name no Rollout");
+    assert!(!fixed.stderr.contains("hold") && !fixed.stderr.contains("traffic"), "{}", fixed.stderr);
+    ns.run("doctor").ok();
+    assert_eq!(app.pods_of("app:v1"), pods);
 }
 
 fn rollouts_with_a_record_are_reported_and_left_alone() {

@@ -53,7 +53,7 @@ impl Protocol {
         Ok(true)
     }
 
-    /// Stops driving, so that the next driver need not wait. It changes nothing else.
+    /// Takes our name off the record, so that the next driver need not wait. [`Self::release_lease`] follows.
     pub async fn leave(&mut self, api: &impl Api, leases: &Leases) -> Result<(), StoreError> {
         let mut left = !self.is_driver(leases) && !self.doubt;
         // As in `ask`, the first attempt goes by what is known.
@@ -72,7 +72,6 @@ impl Protocol {
             left = self.save(api, record).await?;
         }
         (self.memory, self.ahead) = (Memory::default(), None);
-        self.release_lease(api, leases).await;
         Ok(())
     }
 

@@ -185,7 +185,7 @@ impl Protocol {
         })
     }
 
-    async fn release_lease(&self, api: &impl Api, leases: &Leases) {
+    pub async fn release_lease(&self, api: &impl Api, leases: &Leases) {
         let successor = self.seen.as_ref().and_then(|it| it.record.status.driver.as_ref());
         leases.release(api, &self.namespace, &self.name, successor).await;
     }

@@ -240,6 +240,10 @@ impl Session {
         self.post_events();
         // First, so that no receiver keeps the next driver waiting.
         let left = self.protocol.leave(&cluster, &self.driver.leases).await;
+        self.post_events();
+        if left.is_ok() {
+            self.protocol.release_lease(&cluster, &self.driver.leases).await;
+        }
         let flush = async {
             self.run_errands();
             while self.errands.is_posting() {

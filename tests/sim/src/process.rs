@@ -165,7 +165,9 @@ impl Process {
     }
 
     pub async fn leave(&mut self) {
-        self.protocol.leave(&*self.link, &self.leases).await.ok();
+        if self.protocol.leave(&*self.link, &self.leases).await.is_ok() {
+            self.protocol.release_lease(&*self.link, &self.leases).await;
+        }
     }
 
     /// What its watches have. One that is stale keeps what it had.
