@@ -40,8 +40,10 @@ impl<'a> Pass<'a> {
         if self.status.fenced == self.status.epoch {
             return GO_ON;
         }
+        // Once the workload is given back, nobody would take a stamp off again.
+        let network = self.network.filter(|_| self.status.binding.is_some());
         // If a late write has just given the canary weight, taking that back must be our next write.
-        write(self.network.into_iter().flat_map(|it| router_stamps(self.record, it)))?;
+        write(network.into_iter().flat_map(|it| router_stamps(self.record, it)))?;
         let stamp = stamp(self.record);
         write(self.writable().into_iter().filter_map(|it| Write::label(it, marks::EPOCH, Some(&stamp))))?;
         self.status.fenced = self.status.epoch;

@@ -88,13 +88,21 @@ fn a_release_reaches_the_same_end_whatever_fault_strikes_whichever_write() {
     check(&settings.map(|setting| at_each_point(setting, &[], &each_fault())).concat(), Some("app:v2"));
 }
 
+/// The deed comes after the first weight, and each fault at each write that follows from it.
+fn each_fault_after(deed: Deed) -> Vec<Schedule> {
+    let schedules = at_each_point(Setting::plain(Traffic::Marker), &[(22, Event::Deed(deed))], &each_fault());
+    // A fault at the very first points strikes the request itself.
+    schedules.into_iter().filter(|it| it.events[1].0 > 25).collect()
+}
+
 #[test]
 fn a_rollback_reaches_the_same_end_whatever_fault_strikes_whichever_write() {
-    // Point 22 is after the first weight.
-    let schedules =
-        at_each_point(Setting::plain(Traffic::Marker), &[(22, Event::Deed(Deed::Rollback))], &each_fault());
-    // A fault at the very first point kills the request itself.
-    check(&schedules.into_iter().filter(|it| it.events[1].0 > 25).collect::<Vec<_>>(), Some("app:v1"));
+    check(&each_fault_after(Deed::Rollback), Some("app:v1"));
+}
+
+#[test]
+fn a_delete_leaves_nothing_behind_whatever_fault_strikes_whichever_write() {
+    check(&each_fault_after(Deed::Delete), Some("app:v1"));
 }
 
 #[test]
