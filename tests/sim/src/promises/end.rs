@@ -34,12 +34,12 @@ impl Promises {
         let record = run.record();
         let status = record.as_ref().map(|it| &it.status);
         // A broken revision that Kubernetes rolls out by itself never ends, and is never held again.
-        // Shipped to a workload that was made again and not held yet, it is what a primary then copies.
-        let copied = self.mover.has_primary() && run.has(|it| it == Deed::RecreateWorkload);
+        // Shipped to a workload that was made again and not held yet, it is what is then held as stable.
+        let recreated = run.has(|it| it == Deed::RecreateWorkload);
         if run.schedule.setting.broken
             && run.may_bypass()
             && status.is_none_or(|it| {
-                it.release.is_none() && (it.stable_revision.is_none() || (copied && it.history.is_empty()))
+                it.release.is_none() && (it.stable_revision.is_none() || (recreated && it.history.is_empty()))
             })
         {
             return;

@@ -17,7 +17,9 @@ impl Promises {
         let floor =
             if mover.kind() == Kind::DEPLOYMENT { least - least / 4 } else { least.saturating_sub(1) };
         // A lifted hold starts a third set, and Kubernetes shares the pods out among all three.
-        let shared_out = mover == Mover::Steering && run.has(|it| it == Deed::LiftHold);
+        // A DaemonSet's controller may take a pod while our eviction of another is on its way.
+        let shared_out =
+            matches!(mover, Mover::Steering | Mover::DaemonSet) && run.has(|it| it == Deed::LiftHold);
         let floor = floor.saturating_sub((self.crossed_a_tie.get() || shared_out).into());
         let ready = store.all(Kind::POD).filter(|it| Pod(it).is_ready()).count() as u32;
         self.require(ready >= floor || self.excused_until.get() > run.world.clock.now(), || {
@@ -30,6 +32,10 @@ impl Promises {
         // A Deployment scales both sides in proportion. A new node, and a new ordinal above a partition
         // that is lowered for the moment, get the new template.
         let leaked = most - least;
+        // So does each pod that a DaemonSet loses, also if that template is the next release's.
+        if mover == Mover::DaemonSet && run.has(|it| it == Deed::KillCanaryPods) && release.number > 1 {
+            return;
+        }
         // Pods of a deleted ReplicaSet run until they are collected.
         let owned = |pod: &&Object| {
             mover != Mover::Steering
