@@ -33,6 +33,9 @@ impl Pass<'_> {
         if release.whole {
             return self.replace_all(release, goal);
         }
+        if self.mover.empties_before(goal.pods) {
+            return self.converge(release, &Goal { pods: 0, split: Split::NONE });
+        }
         if let Some(network) = self.network {
             stop_for(network.obstacle().or_else(|| network.objection(&goal.split)))?;
             if !(network.is_a_switch() && release.routed == Split::ALL) {
@@ -85,6 +88,8 @@ impl Pass<'_> {
         (self.is(Style::InPlace)
             && !self.has_checks(release, When::BeforeTraffic)
             && settled
+            // Endpoints outlast a ReplicaSet that was emptied.
+            && census.canary.size > 0
             && weight > release.routed.weight)
             .then(|| Split { weight, headers: goal.split.headers.clone(), ..Split::NONE })
     }

@@ -57,6 +57,8 @@ impl Pass<'_> {
             || spec.disabled
             || binding.workload_ref != spec.workload_ref
             || binding.style != spec.style()
+            // Enabled again too late: holding it as before would leave no pod, so it is held afresh.
+            || (record.status.stable_revision.is_some() && self.mover.has_stood_down())
         {
             return self.give_back(workload);
         }

@@ -69,7 +69,8 @@ impl Pass<'_> {
         let depleted = self.is(Style::InPlace) && census.canary.size > census.desired / 2 && !census.stranded;
         // The pods that go first may be the only ones behind the canary Service.
         let going = if census.replaces { census.canary.size.saturating_sub(census.desired / 2) } else { 0 };
-        if !depleted || network.canary_endpoints <= going || !network.is_isolated() {
+        let emptied = network.canary_endpoints <= going || self.mover.empties_before(census.desired / 2);
+        if !depleted || emptied || !network.is_isolated() {
             return Split::NONE;
         }
         let uncovered = u64::from(census.desired).saturating_sub(2 * u64::from(census.stable.ready()));

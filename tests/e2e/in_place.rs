@@ -8,7 +8,9 @@ use crate::{namespace, styles::Workload, support::*};
 tests![
     a_stateful_set_honours_its_ordinals_its_budget_and_min_ready_seconds,
     a_stuck_new_pod_blocks_no_rollback,
+    an_unready_pod_blocks_no_rollback_when_lost_pods_come_back_new,
     a_batch_of_all_pods_leaves_no_weight_and_can_be_rolled_back,
+    a_deployment_that_can_only_shrink_to_zero_loses_its_weight_first,
     a_daemon_set_takes_its_batch_from_selected_nodes_and_shows_leaks,
     a_node_that_is_down_is_left_out,
     what_cannot_be_gated_or_narrowed_is_refused,
@@ -65,6 +67,54 @@ fn a_stuck_new_pod_blocks_no_rollback() {
     ns.store(&spec);
     ns.run("rollback web").ok().says("these stay as they are: configmap/settings");
     workload.await_pods(&[("v1", 3)]);
+}
+
+fn an_unready_pod_blocks_no_rollback_when_lost_pods_come_back_new() {
+    let ns = namespace();
+    let workload = Workload::deploy(&ns, "StatefulSet", |_| {});
+    ns.store(&workload.spec("InPlace", false)).ok();
+    workload.set_image("v2-neverready");
+    let driver = ns.spawn("wait web");
+    let await_new_pod = || {
+        wait_for("a new pod", || workload.app.pods_of("app:v2-neverready").pop_first().ok_or(String::new()))
+    };
+    await_new_pod();
+    // With no pods, the controller takes the live template for the current one.
+    ns.patch("StatefulSet", "web", &json!({"spec": {"replicas": 0}}));
+    wait_for("the pods to be gone", || {
+        let status = &workload.get()["status"];
+        let gone = status["replicas"] == 0 && status["currentRevision"] == status["updateRevision"];
+        gone.then_some(()).ok_or(status.to_string())
+    });
+    ns.patch("StatefulSet", "web", &json!({"spec": {"replicas": 3}}));
+    assert_eq!(await_new_pod(), "web-0");
+    ns.run("rollback web").ok();
+    driver.finish().exits(3);
+    workload.await_pods(&[("v1", 3)]);
+}
+
+fn a_deployment_that_can_only_shrink_to_zero_loses_its_weight_first() {
+    let ns = namespace();
+    let workload = Workload::deploy(&ns, "Deployment", |spec| {
+        spec["strategy"] = json!({"rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}})
+    });
+    let (original, load) = (Original::of(&ns), workload.app.load());
+    let mut spec = workload.spec("InPlace", true);
+    spec["steps"] = json!([{"replicas": 2, "weight": "80%"}]);
+    ns.store(&spec).ok();
+    workload.ship("v2");
+    // A third of the traffic would otherwise stay with the one new pod that is left.
+    let rollback = ns.run("rollback web").ok();
+    assert!(!rollback.stderr.contains("33%"), "{}", rollback.stderr);
+
+    ns.run("retry web").ok();
+    spec["steps"] = json!([{"replicas": 1, "weight": "20%"}]);
+    ns.store(&spec).ok();
+    ns.run("wait web --for gate").ok().says("httproute/web is restored").says("0% → 20%");
+    workload.await_pods(&[("v1", 2), ("v2", 1)]);
+    ns.run("rollback web").ok();
+    original.assert_restored(&ns);
+    load.stop().assert_no_failures();
 }
 
 fn a_batch_of_all_pods_leaves_no_weight_and_can_be_rolled_back() {

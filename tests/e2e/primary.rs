@@ -10,6 +10,7 @@ tests![
     a_rotated_secret_is_released_unless_it_is_ignored,
     metadata_ports_and_the_autoscaler_follow_the_primary,
     the_primary_outlives_its_record_and_applies_meet_no_conflict,
+    a_workload_that_serves_by_itself_again_is_not_parked_without_a_primary,
     what_cannot_run_twice_on_a_node_is_refused,
 ];
 
@@ -195,6 +196,26 @@ fn the_primary_outlives_its_record_and_applies_meet_no_conflict() {
     ns.run("delete web").ok();
     workload.await_pods(&[("v1", 3)]);
     original.assert_restored(&ns);
+    load.stop().assert_no_failures();
+}
+
+fn a_workload_that_serves_by_itself_again_is_not_parked_without_a_primary() {
+    let ns = namespace();
+    let workload = Workload::deploy(&ns, "Deployment", |_| {});
+    ns.store(&workload.spec("Primary", true)).ok();
+    // As a driver leaves it that is killed just before the end of a disabling.
+    let freed = json!({"metadata": {"labels": {"kubectl-rollouts.io/size": null}}, "spec": {"paused": null, "replicas": 3}});
+    ns.patch("Deployment", "web", &freed);
+    ns.patch("Service", "web", &json!({"spec": {"selector": {"kubectl-rollouts.io/primary": null}}}));
+    workload.await_pods(&[("v1", 6)]);
+    ns.delete("Deployment", "web-primary");
+    workload.await_pods(&[("v1", 3)]);
+
+    let load = workload.app.load();
+    ns.run("wait web").ok();
+    assert_eq!(ns.get("Deployment", "web-primary")["status"]["availableReplicas"], 3);
+    assert_eq!(workload.get()["spec"]["replicas"], 0);
+    workload.await_pods(&[("v1", 3)]);
     load.stop().assert_no_failures();
 }
 

@@ -56,6 +56,15 @@ pub fn enlist(deployment: &Object, new: &mut Value, other_owners: &[Value]) {
     }
 }
 
+/// Whether its controller takes `set` for a finished rollout, and empties the others even while paused.
+pub fn is_saturated(deployment: &Object, set: &Object) -> bool {
+    let labels = |template| entries(template).filter(|(key, _)| *key != marks::POD_TEMPLATE_HASH);
+    set.revision() == deployment.revision()
+        && labels(&set.template()["metadata"]["labels"])
+            .eq(labels(&deployment.template()["metadata"]["labels"]))
+        && [set.replicas(), count(&set["status"]["availableReplicas"])] == [deployment.replicas(); 2]
+}
+
 pub fn created(object: &Object) -> &str {
     text(&object["metadata"]["creationTimestamp"])
 }

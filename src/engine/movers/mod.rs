@@ -65,6 +65,10 @@ pub trait Mover {
     /// It also goes on while pods have to become ready first.
     fn grow(&self, pods: u32) -> Flow;
     fn shrink(&self, pods: u32) -> Flow;
+    /// Whether it can shrink to this size only by removing every new pod first.
+    fn empties_before(&self, _pods: u32) -> bool {
+        false
+    }
     /// Whether the user's Service may select canary pods.
     fn admit(&self, _admitted: bool) -> Flow {
         GO_ON
@@ -80,6 +84,10 @@ pub trait Mover {
     /// Undoes [`Self::establish`], as far as that can be done while traffic stays where it is.
     fn stand_down(&self) -> Flow {
         GO_ON
+    }
+    /// Whether what [`Self::establish`] made is gone, and the workload serves by itself again.
+    fn has_stood_down(&self) -> bool {
+        false
     }
     /// Removes the last traces, before the workload is given back.
     fn clear(&self) -> Flow {

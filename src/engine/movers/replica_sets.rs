@@ -93,8 +93,12 @@ impl<'a> ReplicaSets<'a> {
         if let Some(workload) = workload {
             census.hold = deployment::hold_of(workload, record);
             census.running = deployment::running(workload, &owned);
+            // Were we to empty such a set while the controller empties stable, no pod would be left.
+            let finished = || intruders().any(|set| deployment::is_saturated(workload, set));
             let overrun = unexpected
-                && (intended < deployment::floor(workload) || (intended == in_place && in_place > 0));
+                && (intended < deployment::floor(workload)
+                    || (intended == in_place && in_place > 0)
+                    || finished());
             census.bypassed =
                 status.stable_revision.is_some() && (overrun || (stable.is_none() && !owned.is_empty()));
         }
@@ -344,6 +348,13 @@ impl Mover for ReplicaSets<'_> {
         // Pods whose ReplicaSet was deleted without them.
         let orphans = self.census.canary.pods.iter().filter(|pod| pods == 0 && pod.controller().is_none());
         write(orphans.filter_map(|pod| Write::delete(pod)))
+    }
+
+    fn empties_before(&self, pods: u32) -> bool {
+        let size = Pair { old: self.census.stable.size, new: self.census.canary.size };
+        self.steered().is_some_and(|it| {
+            steering::empties_before(deployment::ceiling(it), deployment::floor(it), size, pods)
+        })
     }
 
     fn admit(&self, admitted: bool) -> Flow {

@@ -62,6 +62,11 @@ pub fn next(sum: u32, floor: u32, size: Pair, available: Pair, wanted: u32) -> O
     (furthest..size.new).find_map(to).or_else(over_the_tie)
 }
 
+/// With a sum of 3, the size that a tie makes unreachable is 1, and the way there leads through 0.
+pub fn empties_before(sum: u32, floor: u32, size: Pair, wanted: u32) -> bool {
+    wanted > 0 && next(sum, floor, size, size, wanted) == Some(Move::New(0))
+}
+
 pub fn step(deployment: &Object, size: Pair, available: Pair, wanted: u32) -> Option<Move> {
     let sum = ceiling(deployment);
     let balanced = size.new == 0 || size.old == 0 || size.old.saturating_add(size.new) == sum;

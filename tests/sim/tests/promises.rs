@@ -235,6 +235,38 @@ fn a_revision_that_was_rolled_back_at_zero_replicas_is_not_revived() {
 }
 
 #[test]
+fn steering_that_can_only_shrink_by_way_of_zero_withdraws_the_weight_first() {
+    let mut setting = Setting { replicas: 2, ..Setting::of(Mover::Steering, Traffic::Marker) };
+    (setting.lags.endpoints, setting.lags.routes) = (Duration::from_millis(5), Duration::from_secs(1));
+    let edits = [false, true].map(|grow| vec![Event::Deed(Deed::EditPlan { grow })]);
+    check(&at_each_point(setting, &[], &edits), Some("app:v2"));
+}
+
+#[test]
+fn a_primary_may_be_enabled_again_at_any_write_of_its_disabling() {
+    // The driver sleeps for longer than the Rollout is disabled.
+    let sleep = [vec![Event::Fault(Fault::Freeze(2 * LONG))]];
+    let (change, disable) = (Event::Deed(Deed::ChangeConfig), Event::Deed(Deed::DisableForAWhile));
+    for mover in [Mover::Primary, Mover::PrimaryDaemonSet] {
+        for before in [vec![(18, disable)], vec![(18, change), (18, disable)]] {
+            check(&at_each_point(Setting::of(mover, Traffic::Marker), &before, &sleep), None);
+        }
+    }
+}
+
+#[test]
+fn pods_that_a_lifted_hold_started_are_not_removed_together_with_the_stable_ones() {
+    let lift = |(pod_start, seed): (u64, u64)| {
+        let mut setting = Setting { replicas: 1, ..Setting::plain(Traffic::Marker) };
+        (setting.lags.pod_watch, setting.lags.pod_start) =
+            (Duration::from_millis(9), Duration::from_millis(pod_start));
+        Schedule::new(seed, setting, vec![(11, Event::Deed(Deed::LiftHold))])
+    };
+    let races = (1..15).flat_map(|pod_start| (0..30).map(move |seed| (pod_start, seed)));
+    check(&races.map(lift).collect::<Vec<_>>(), None);
+}
+
+#[test]
 fn a_workload_whose_status_is_stale_is_waited_for() {
     let mut setting = Setting::plain(Traffic::Marker);
     setting.lags.controllers = Duration::from_secs(2);

@@ -104,6 +104,16 @@ impl<'a> Primary<'a> {
             .filter(|it| it.label(marks::ROLLOUT) == Some(&self.record.name))
     }
 
+    /// A copy that the workload's own template names becomes the user's.
+    fn discard(&self, copies: impl Iterator<Item = &'a Object>) -> Flow {
+        let used =
+            self.census.workload.map(|it| model::config::references(it.template())).unwrap_or_default();
+        write(copies.filter_map(|copy| match used.contains_key(&(copy.kind(), copy.name().to_owned())) {
+            true => Write::label(copy, marks::ROLLOUT, None),
+            false => Write::delete(copy),
+        }))
+    }
+
     /// Gives the primary the workload's live template and config.
     fn promote(&self, workload: &Object) -> Flow {
         let wanted = config::tracked(self.record, self.snapshot, workload.template())
@@ -324,7 +334,7 @@ impl Mover for Primary<'_> {
         let spent = |copy: &&Object| {
             kept[0].is_some() && !kept.iter().flatten().any(|it| copy.label(marks::REVISION) == Some(&it.0))
         };
-        write(self.copies().filter(spent).filter_map(Write::delete))
+        self.discard(self.copies().filter(spent))
     }
 
     /// Config that has changed since stable was released stays at its copy, or giving back would release it.
@@ -349,15 +359,12 @@ impl Mover for Primary<'_> {
         self.retarget(primary, workload)
     }
 
+    fn has_stood_down(&self) -> bool {
+        self.primary.is_none() && self.census.workload.is_some_and(|it| parking::noted_size(it).is_none())
+    }
+
     fn clear(&self) -> Flow {
         write(self.primary.and_then(Write::delete))?;
-        let used =
-            self.census.workload.map(|it| model::config::references(it.template())).unwrap_or_default();
-        write(self.copies().filter_map(
-            |copy| match used.contains_key(&(copy.kind(), copy.name().to_owned())) {
-                true => Write::label(copy, marks::ROLLOUT, None),
-                false => Write::delete(copy),
-            },
-        ))
+        self.discard(self.copies())
     }
 }

@@ -135,7 +135,7 @@ impl<'a> Replacing<'a> {
             Order::Eviction => {
                 self.evict(&line, short.saturating_sub(self.missing()), self.room(workload, tolerated))
             }
-            _ => self.lower(workload, &line, tolerated),
+            _ => self.lower(workload, &line, tolerated, |pod| pod.trouble().is_some()),
         }
     }
 
@@ -147,7 +147,13 @@ impl<'a> Replacing<'a> {
     }
 
     /// Lets the controller bring one more pod to the live template.
-    fn lower(&self, workload: &Object, line: &[Pod], tolerated: u32) -> Flow {
+    fn lower(
+        &self,
+        workload: &Object,
+        line: &[Pod],
+        tolerated: u32,
+        is_broken: impl Fn(&Pod) -> bool,
+    ) -> Flow {
         let ordinal = self.dialect.order == Order::Ordinal;
         if let Some((partition, _)) = self.dialect.lowered(workload) {
             // The controller waits for an unready pod rather than replace it.
@@ -157,13 +163,13 @@ impl<'a> Replacing<'a> {
         }
         // It also makes no pod while a lower one is unready, so a broken one goes first.
         let in_order = ordinal && workload["spec"]["podManagementPolicy"] != "Parallel";
-        let broken = line.iter().rev().find(|pod| in_order && pod.trouble().is_some());
+        let broken = line.iter().rev().find(|pod| in_order && is_broken(pod));
         let Some(pod) = broken.or(line.first()) else { return GO_ON };
         let calm = self
             .pods
             .iter()
             .all(|it| !it.is_terminating() && (it.is_ready() || !self.has(it, workload.revision())));
-        if !(self.room(workload, tolerated) > 0 || (pod.trouble().is_some() && calm)) {
+        if !(self.room(workload, tolerated) > 0 || (is_broken(pod) && calm)) {
             return GO_ON;
         }
         // The controller deletes pods without asking their disruption budget.
@@ -210,10 +216,12 @@ impl<'a> Replacing<'a> {
             );
             return if rejected { wait(Reason::RevisionRejected, message, Limit::Deadline) } else { GO_ON };
         }
+        // A rejected pod that runs and never gets ready must not be waited for.
+        let is_broken = |pod: &Pod| pod.trouble().is_some() || (rolling_back && keep == 0 && !pod.is_ready());
         if surplus > 0 && workload.is_observed() {
             match self.reborn == Some(stable) {
                 true => self.evict(&line, surplus, self.room(workload, 0))?,
-                false => self.lower(workload, &line, 0)?,
+                false => self.lower(workload, &line, 0, is_broken)?,
             }
         }
         let starting =
