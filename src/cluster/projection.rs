@@ -3,21 +3,17 @@
 use serde_json::{Value, json};
 
 use super::store;
-use crate::model::{Kind, Object, Pod, json::*, marks, template};
+use crate::model::{Kind, Object, Pod, json::*, marks, slice, template};
 
 /// We never change their fields, so who owns those is of no interest.
-const NOT_BORROWED: [Kind; 6] = [
-    Kind::CONTROLLER_REVISION,
-    Kind::SECRET,
-    Kind::REPLICA_SET,
-    Kind::ENDPOINT_SLICE,
-    Kind::CONFIG_MAP,
-    Kind::LEASE,
-];
+const NOT_BORROWED: [Kind; 5] =
+    [Kind::CONTROLLER_REVISION, Kind::SECRET, Kind::REPLICA_SET, Kind::CONFIG_MAP, Kind::LEASE];
 
 pub fn project(kind: Kind, mut value: Value) -> Object {
     if kind == Kind::POD {
         value = Pod::trim(&value);
+    } else if kind == Kind::ENDPOINT_SLICE {
+        value = slice::trim(&value);
     } else if kind == Kind::ROLLOUT {
         value = store::compact(value);
     } else if kind == Kind::NODE {

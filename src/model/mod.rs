@@ -10,6 +10,7 @@ mod object;
 mod pod;
 mod query;
 mod selector;
+pub mod slice;
 pub mod template;
 mod write;
 

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     api::{Cause, Percent, Reason, Record, Split, Step, Style, Traffic},
-    model::{Kind, Object, Selector, Snapshot, Write, json::*, marks},
+    model::{Kind, Object, Selector, Snapshot, Write, json::*, marks, slice},
 };
 
 pub const SERVICE_NAME: &str = "kubernetes.io/service-name";
@@ -67,12 +67,7 @@ fn ready_endpoints<'a>(snapshot: &'a Snapshot, service: Option<&Object>) -> Hash
         slice.label(SERVICE_NAME) == Some(service.name())
             && slice.controller().is_none_or(|uid| uid == service.uid())
     };
-    let endpoints =
-        snapshot.all(Kind::ENDPOINT_SLICE).filter(of_service).flat_map(|it| items(&it["endpoints"]));
-    endpoints
-        .filter(|it| it["conditions"]["ready"] != false)
-        .map(|it| text(&it["targetRef"]["uid"]))
-        .collect()
+    snapshot.all(Kind::ENDPOINT_SLICE).filter(of_service).flat_map(slice::ready_pods).collect()
 }
 
 impl<'a> Network<'a> {

@@ -5,7 +5,11 @@ use serde_json::{Value, json};
 use super::{Store, deployments::controller};
 use crate::{
     engine::network::SERVICE_NAME,
-    model::{Kind, Object, Pod, Selector, json::*},
+    model::{
+        Kind, Object, Pod, Selector,
+        json::*,
+        slice::{self, READY_PODS},
+    },
 };
 
 /// Of a pod, or of the template of anything else.
@@ -87,11 +91,16 @@ pub fn sync_endpoints(store: &mut Store, services: &[Object], pods: &[Object]) {
             continue;
         }
         let endpoints: Value = ready.map(|pod| json!({"conditions": {"ready": true}, "targetRef": {"name": pod.name(), "uid": pod.uid()}})).collect();
+        // Reads are not trimmed here. The promises go by the endpoints, and the engine by what trimming leaves.
+        let mut new = json!({"endpoints": endpoints});
+        new[READY_PODS] = slice::trim(&new)[READY_PODS].take();
         if slice.is_some() {
-            store.edit(Kind::ENDPOINT_SLICE, &name, |slice| slice["endpoints"] = endpoints);
+            store.edit(Kind::ENDPOINT_SLICE, &name, |slice| {
+                ["endpoints", READY_PODS].into_iter().for_each(|field| slice[field] = new[field].take())
+            });
         } else {
-            let metadata = json!({"name": name, "labels": {SERVICE_NAME: service.name()}, "ownerReferences": [controller(service)]});
-            store.create(Kind::ENDPOINT_SLICE, json!({"metadata": metadata, "endpoints": endpoints}));
+            new["metadata"] = json!({"name": name, "labels": {SERVICE_NAME: service.name()}, "ownerReferences": [controller(service)]});
+            store.create(Kind::ENDPOINT_SLICE, new);
         }
     }
 }
