@@ -3,6 +3,7 @@
 use std::{
     cell::{Cell, RefCell},
     fmt::Write as _,
+    hash::{DefaultHasher, Hash, Hasher},
     rc::Rc,
     time::Duration,
 };
@@ -36,6 +37,7 @@ pub struct Run {
     /// The record is read far more often than it changes.
     decoded: RefCell<Option<Record>>,
     trace: Option<RefCell<String>>,
+    writes: RefCell<DefaultHasher>,
 }
 
 #[derive(Debug)]
@@ -46,6 +48,8 @@ pub struct Outcome {
     pub broken_promise: Option<String>,
     /// Every write and event, if it was asked for.
     pub trace: String,
+    /// Of every write, with its time, its writer and whether it landed.
+    pub hash: u64,
 }
 
 impl Run {
@@ -119,6 +123,9 @@ impl Run {
         let before = self.world.store.borrow().get(write.kind, &write.name);
         let reply = self.world.store.borrow_mut().write(write);
         self.note(|| self.describe(writer, write, &reply));
+        let change = format!("{:?}", write.change);
+        (self.world.clock.now(), writer, write.title(), change, reply.is_ok())
+            .hash(&mut *self.writes.borrow_mut());
         if let Ok(after) = &reply {
             self.promises.check_write(
                 self,
@@ -193,6 +200,7 @@ pub fn run(schedule: &Schedule, traced: bool) -> Outcome {
         points: Cell::default(),
         decoded: RefCell::default(),
         trace: traced.then(RefCell::default),
+        writes: RefCell::default(),
     });
     run.store_record(&spec);
     run.start_driver(Duration::ZERO, Duration::ZERO);
@@ -207,5 +215,6 @@ pub fn run(schedule: &Schedule, traced: bool) -> Outcome {
 
     let images = run.world.store.borrow().all(Kind::POD).map(|pod| image(pod).to_owned()).collect();
     let trace = run.trace.as_ref().map(RefCell::take).unwrap_or_default();
-    Outcome { points: run.points.get(), images, broken_promise: run.promises.broken(), trace }
+    let hash = run.writes.borrow().finish();
+    Outcome { points: run.points.get(), images, broken_promise: run.promises.broken(), trace, hash }
 }

@@ -19,6 +19,16 @@ fn number(name: &str) -> Option<u64> {
     std::env::var(name).ok().map(|it| it.parse().unwrap())
 }
 
+/// With `SIM_HASHES=FILE`, appends a hash of the schedule and one of its writes, to compare two builds.
+fn note_hash(schedule: &Schedule, writes: u64) {
+    use std::{hash::*, io::Write};
+    let Ok(path) = std::env::var("SIM_HASHES") else { return };
+    let name = BuildHasherDefault::<DefaultHasher>::default().hash_one(format!("{schedule:?}"));
+    let line = format!("{name:016x} {writes:016x} seed {} {:?}\n", schedule.seed, schedule.setting.mover);
+    let file = std::fs::OpenOptions::new().create(true).append(true).open(path);
+    file.unwrap().write_all(line.as_bytes()).unwrap();
+}
+
 /// Runs them on all cores. With `image`, that must be what runs at the end of each.
 fn check(schedules: &[Schedule], image: Option<&str>) {
     let (next, failures) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
@@ -27,6 +37,7 @@ fn check(schedules: &[Schedule], image: Option<&str>) {
             scope.spawn(|| {
                 while let Some(schedule) = schedules.get(next.fetch_add(1, Ordering::Relaxed)) {
                     let outcome = sim::run(schedule, false);
+                    note_hash(schedule, outcome.hash);
                     let other_end = outcome
                         .images
                         .iter()
