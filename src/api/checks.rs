@@ -77,7 +77,11 @@ pub enum Consequence {
 
 impl From<OnFailure> for Consequence {
     fn from(it: OnFailure) -> Self {
-        if it == OnFailure::Pause { Self::Pause } else { Self::Rollback }
+        if it == OnFailure::Pause {
+            Self::Pause
+        } else {
+            Self::Rollback
+        }
     }
 }
 
@@ -191,13 +195,18 @@ impl Endpoint {
         secret: &Option<SecretRef>,
         headers: &BTreeMap<String, String>,
     ) -> Self {
-        Self { url: url.clone(), secret: secret.as_ref().map(|it| it.name.clone()), headers: headers.clone() }
+        Self {
+            url: url.clone(),
+            secret: secret.as_ref().map(|it| it.name.clone()),
+            headers: headers.clone(),
+        }
     }
 }
 
 impl Check {
     pub fn threshold(&self) -> u32 {
-        self.failure_threshold.unwrap_or(if self.when == When::During { 3 } else { 1 })
+        self.failure_threshold
+            .unwrap_or(if self.when == When::During { 3 } else { 1 })
     }
 
     pub fn consequence(&self, spec: &Spec) -> Consequence {
@@ -205,7 +214,10 @@ impl Check {
     }
 
     pub fn window(&self) -> Span {
-        self.prometheus.as_ref().map(|it| it.window).unwrap_or_default()
+        self.prometheus
+            .as_ref()
+            .map(|it| it.window)
+            .unwrap_or_default()
     }
 
     pub fn timeout(&self) -> Span {
@@ -219,8 +231,14 @@ impl Check {
 
     /// None for a Job.
     pub fn endpoint(&self) -> Option<Endpoint> {
-        let of_webhook = self.webhook.as_ref().map(|it| Endpoint::new(&it.url, &it.secret_ref, &it.headers));
-        self.prometheus.as_ref().map(|it| Endpoint::new(&it.url, &it.secret_ref, &it.headers)).or(of_webhook)
+        let of_webhook = self
+            .webhook
+            .as_ref()
+            .map(|it| Endpoint::new(&it.url, &it.secret_ref, &it.headers));
+        self.prometheus
+            .as_ref()
+            .map(|it| Endpoint::new(&it.url, &it.secret_ref, &it.headers))
+            .or(of_webhook)
     }
 }
 
@@ -263,9 +281,18 @@ pub struct CheckState {
 /// These would speak to the API server itself when a request goes through its proxy, or break the request.
 pub fn is_a_reserved_header(name: &str) -> bool {
     let name = name.to_lowercase();
-    ["authorization", "connection", "content-length", "host", "transfer-encoding", "upgrade"]
-        .contains(&&*name)
-        || ["impersonate-", "proxy-", "x-remote-"].iter().any(|it| name.starts_with(it))
+    [
+        "authorization",
+        "connection",
+        "content-length",
+        "host",
+        "transfer-encoding",
+        "upgrade",
+    ]
+    .contains(&&*name)
+        || ["impersonate-", "proxy-", "x-remote-"]
+            .iter()
+            .any(|it| name.starts_with(it))
 }
 
 impl Mistakes {
@@ -275,11 +302,16 @@ impl Mistakes {
         for (index, check) in spec.checks.iter().enumerate().take(MOST_CHECKS) {
             let field = |name: &str| format!("checks[{index}]{name}");
             self.name(&field(".name"), &check.name, 63);
-            if check.name == POD_HEALTH || spec.checks[..index].iter().any(|it| it.name == check.name) {
+            if check.name == POD_HEALTH
+                || spec.checks[..index].iter().any(|it| it.name == check.name)
+            {
                 self.add(&field(".name"), format!("{:?} is taken", check.name));
             }
             if !(1..=steps.max(1)).contains(&check.from_step) {
-                self.add(&field(".fromStep"), format!("must be a step, from 1 to {}", steps.max(1)));
+                self.add(
+                    &field(".fromStep"),
+                    format!("must be a step, from 1 to {}", steps.max(1)),
+                );
             }
             if check.threshold() == 0 {
                 self.add(&field(".failureThreshold"), "must be at least 1");
@@ -299,23 +331,34 @@ impl Mistakes {
                     field(".job")
                 }
                 _ => {
-                    self.add(&field(""), "needs exactly one of prometheus, webhook and job");
+                    self.add(
+                        &field(""),
+                        "needs exactly one of prometheus, webhook and job",
+                    );
                     continue;
                 }
             };
             if check.timeout() < Span::seconds(1) {
                 self.add(&format!("{source}.timeout"), "must be at least 1s");
             }
-            check.endpoint().iter().for_each(|it| self.endpoint(&source, it, variables::OF_CHECKS));
+            check
+                .endpoint()
+                .iter()
+                .for_each(|it| self.endpoint(&source, it, variables::OF_CHECKS));
         }
     }
 
     fn prometheus(&mut self, field: &str, it: &Prometheus, has_both_sides: bool) {
         let mut add = |name: &str, problem: &str| self.add(&format!("{field}{name}"), problem);
         if it.query.trim().is_empty() || it.query.len() > LONGEST_QUERY {
-            add(".query", &format!("must have 1 to {LONGEST_QUERY} characters"));
+            add(
+                ".query",
+                &format!("must have 1 to {LONGEST_QUERY} characters"),
+            );
         }
-        variables::unknown(&it.query, variables::OF_CHECKS).iter().for_each(|problem| add(".query", problem));
+        variables::unknown(&it.query, variables::OF_CHECKS)
+            .iter()
+            .for_each(|problem| add(".query", problem));
         if it.window < Span::seconds(1) {
             add(".window", "must be at least 1s");
         }
@@ -323,15 +366,22 @@ impl Mistakes {
         if numbers.iter().flatten().any(|it| !it.is_finite())
             || it.min.zip(it.max).is_some_and(|(min, max)| min > max)
         {
-            add("", "needs limits that are numbers, with min no higher than max");
+            add(
+                "",
+                "needs limits that are numbers, with min no higher than max",
+            );
         }
         match it.vs_stable {
             None if it.min.is_none() && it.max.is_none() => add("", "needs min, max or vsStable"),
             None => {}
-            Some(VsStable { max_increase: None, max_decrease: None, .. }) => {
-                add(".vsStable", "needs maxIncrease or maxDecrease")
+            Some(VsStable {
+                max_increase: None,
+                max_decrease: None,
+                ..
+            }) => add(".vsStable", "needs maxIncrease or maxDecrease"),
+            Some(VsStable { slack, .. }) if slack < 0.0 => {
+                add(".vsStable.slack", "must not be negative")
             }
-            Some(VsStable { slack, .. }) if slack < 0.0 => add(".vsStable.slack", "must not be negative"),
             Some(_) if !has_both_sides => add(".vsStable", "needs a step in which both sides run"),
             Some(_) if !variables::names(&it.query).any(|it| it == "pods" || it == "revision") => {
                 add(
@@ -350,7 +400,9 @@ impl Mistakes {
             _ => {}
         }
         if let Some(url) = &endpoint.url {
-            let filled = variables::expand(url, |_| Some("1".to_owned())).parse::<http::Uri>().ok();
+            let filled = variables::expand(url, |_| Some("1".to_owned()))
+                .parse::<http::Uri>()
+                .ok();
             let authority = filled
                 .as_ref()
                 .filter(|it| matches!(it.scheme_str(), Some("http" | "https")))
@@ -362,12 +414,29 @@ impl Mistakes {
                 }
                 Some(_) => variables::unknown(url, known),
             };
-            problem.into_iter().for_each(|it| self.add(&format!("{field}.url"), it));
+            problem
+                .into_iter()
+                .for_each(|it| self.add(&format!("{field}.url"), it));
         }
         let field = format!("{field}.headers");
-        self.pairs(&field, endpoint.headers.iter().map(|(name, value)| (name, Some(value))).collect(), 16);
-        for name in endpoint.headers.keys().filter(|it| is_a_reserved_header(it)) {
-            self.add(&field, format!("may not set {name:?}; credentials go in a Secret"));
+        self.pairs(
+            &field,
+            endpoint
+                .headers
+                .iter()
+                .map(|(name, value)| (name, Some(value)))
+                .collect(),
+            16,
+        );
+        for name in endpoint
+            .headers
+            .keys()
+            .filter(|it| is_a_reserved_header(it))
+        {
+            self.add(
+                &field,
+                format!("may not set {name:?}; credentials go in a Secret"),
+            );
         }
     }
 }

@@ -97,7 +97,11 @@ pub struct HeaderModifier {
 
 impl HeaderModifier {
     pub fn names(&self) -> impl Iterator<Item = &String> {
-        self.set.iter().chain(&self.add).map(|it| &it.name).chain(&self.remove)
+        self.set
+            .iter()
+            .chain(&self.add)
+            .map(|it| &it.name)
+            .chain(&self.remove)
     }
 }
 
@@ -111,12 +115,17 @@ impl Match {
             }
             let starting_with = |at: usize| {
                 let rest = [&cookies[..at], &cookies[at + 1..]].concat();
-                orders(&rest).into_iter().map(move |rest| format!("{};(.*;)? *{rest}", cookies[at]))
+                orders(&rest)
+                    .into_iter()
+                    .map(move |rest| format!("{};(.*;)? *{rest}", cookies[at]))
             };
             (0..cookies.len()).flat_map(starting_with).collect()
         }
-        let pairs: Vec<String> =
-            self.cookies.iter().map(|it| literal(&format!("{}={}", it.name, it.value))).collect();
+        let pairs: Vec<String> = self
+            .cookies
+            .iter()
+            .map(|it| literal(&format!("{}={}", it.name, it.value)))
+            .collect();
         let cookie = (!pairs.is_empty()).then(|| Condition {
             r#type: Comparison::RegularExpression,
             name: "cookie".to_owned(),
@@ -128,7 +137,13 @@ impl Match {
 
 /// A pattern that matches this text alone.
 pub fn literal(text: &str) -> String {
-    let escaped = |it: char| r"\.+*?()|[]{}^$".contains(it).then_some('\\').into_iter().chain([it]);
+    let escaped = |it: char| {
+        r"\.+*?()|[]{}^$"
+            .contains(it)
+            .then_some('\\')
+            .into_iter()
+            .chain([it])
+    };
     text.chars().flat_map(escaped).collect()
 }
 
@@ -142,13 +157,30 @@ impl fmt::Display for Method {
 impl fmt::Display for Match {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let joined = |it: &Condition, exact: &str| {
-            format!("{}{}{}", it.name, if it.r#type == Comparison::Exact { exact } else { " ~ " }, it.value)
+            format!(
+                "{}{}{}",
+                it.name,
+                if it.r#type == Comparison::Exact {
+                    exact
+                } else {
+                    " ~ "
+                },
+                it.value
+            )
         };
         let words = (self.method.iter().map(ToString::to_string))
             .chain(self.path.iter().map(|it| it.value.clone()))
             .chain(self.headers.iter().map(|it| joined(it, ": ")))
-            .chain(self.cookies.iter().map(|it| format!("cookie {}={}", it.name, it.value)))
-            .chain(self.query_params.iter().map(|it| format!("?{}", joined(it, "="))));
+            .chain(
+                self.cookies
+                    .iter()
+                    .map(|it| format!("cookie {}={}", it.name, it.value)),
+            )
+            .chain(
+                self.query_params
+                    .iter()
+                    .map(|it| format!("?{}", joined(it, "="))),
+            );
         f.pad(&words.collect::<Vec<_>>().join(" "))
     }
 }
@@ -164,11 +196,22 @@ impl Mistakes {
         for (index, it) in matches.iter().enumerate() {
             let field = format!("{field}[{index}]");
             if *it == Match::default() {
-                self.add(&field, "is empty, and would match every request; use `weight: 100%` for that");
+                self.add(
+                    &field,
+                    "is empty, and would match every request; use `weight: 100%` for that",
+                );
             }
-            for (list, conditions) in [("headers", &it.headers), ("queryParams", &it.query_params)] {
+            for (list, conditions) in [("headers", &it.headers), ("queryParams", &it.query_params)]
+            {
                 let field = format!("{field}.{list}");
-                self.pairs(&field, conditions.iter().map(|it| (&it.name, Some(&it.value))).collect(), MOST);
+                self.pairs(
+                    &field,
+                    conditions
+                        .iter()
+                        .map(|it| (&it.name, Some(&it.value)))
+                        .collect(),
+                    MOST,
+                );
                 for (index, it) in conditions.iter().enumerate() {
                     if it.r#type == Comparison::RegularExpression {
                         self.pattern(&format!("{field}[{index}].value"), &it.value);
@@ -178,10 +221,18 @@ impl Mistakes {
             let cookies = format!("{field}.cookies");
             self.pairs(
                 &cookies,
-                it.cookies.iter().map(|it| (&it.name, Some(&it.value))).collect(),
+                it.cookies
+                    .iter()
+                    .map(|it| (&it.name, Some(&it.value)))
+                    .collect(),
                 MOST_COOKIES,
             );
-            if !it.cookies.is_empty() && it.headers.iter().any(|it| it.name.eq_ignore_ascii_case("cookie")) {
+            if !it.cookies.is_empty()
+                && it
+                    .headers
+                    .iter()
+                    .any(|it| it.name.eq_ignore_ascii_case("cookie"))
+            {
                 self.add(&cookies, "cannot go with a match on the cookie header");
             }
             if let Some(path) = &it.path {
@@ -191,8 +242,18 @@ impl Mistakes {
     }
 
     pub(super) fn header_modifier(&mut self, field: &str, modifier: &HeaderModifier) {
-        let valued = modifier.set.iter().chain(&modifier.add).map(|it| (&it.name, Some(&it.value)));
-        self.pairs(field, valued.chain(modifier.remove.iter().map(|it| (it, None))).collect(), MOST);
+        let valued = modifier
+            .set
+            .iter()
+            .chain(&modifier.add)
+            .map(|it| (&it.name, Some(&it.value)));
+        self.pairs(
+            field,
+            valued
+                .chain(modifier.remove.iter().map(|it| (it, None)))
+                .collect(),
+            MOST,
+        );
         if *modifier == HeaderModifier::default() {
             self.add(field, "needs set, add or remove");
         }
@@ -211,20 +272,38 @@ impl Mistakes {
     /// A proxy may drop the whole route over a pattern that it cannot compile.
     fn pattern(&mut self, field: &str, pattern: &str) {
         if let Err(error) = regex_syntax::ast::parse::Parser::new().parse(pattern) {
-            self.add(field, format!("{pattern:?} is not a regular expression: {}", error.kind()));
+            self.add(
+                field,
+                format!("{pattern:?} is not a regular expression: {}", error.kind()),
+            );
         }
     }
 
-    pub(super) fn pairs(&mut self, field: &str, pairs: Vec<(&String, Option<&String>)>, most: usize) {
+    pub(super) fn pairs(
+        &mut self,
+        field: &str,
+        pairs: Vec<(&String, Option<&String>)>,
+        most: usize,
+    ) {
         self.at_most(field, pairs.len(), most);
         for (index, (name, value)) in pairs.iter().enumerate().take(most) {
             if !is_a_token(name) {
-                self.add(field, format!("{name:?} is not a valid name: use letters, digits and '-'"));
-            } else if pairs[..index].iter().any(|(other, _)| other.eq_ignore_ascii_case(name)) {
-                self.add(field, format!("{name:?} is listed twice"));
-            } else if value.is_some_and(|it| !(1..=1024).contains(&it.len()) || it.contains(char::is_control))
+                self.add(
+                    field,
+                    format!("{name:?} is not a valid name: use letters, digits and '-'"),
+                );
+            } else if pairs[..index]
+                .iter()
+                .any(|(other, _)| other.eq_ignore_ascii_case(name))
             {
-                self.add(field, format!("the value of {name:?} must be one line of 1 to 1024 characters"));
+                self.add(field, format!("{name:?} is listed twice"));
+            } else if value
+                .is_some_and(|it| !(1..=1024).contains(&it.len()) || it.contains(char::is_control))
+            {
+                self.add(
+                    field,
+                    format!("the value of {name:?} must be one line of 1 to 1024 characters"),
+                );
             }
         }
     }

@@ -28,6 +28,8 @@ pub use workload::*;
 pub const GROUP: &str = "kubectl-rollouts.io";
 pub const API_VERSION: &str = "kubectl-rollouts.io/v1";
 pub const KIND: &str = "Rollout";
+/// On a Rollout resource under a resident controller.
+pub const FINALIZER: &str = "kubectl-rollouts.io/give-back";
 
 /// The group of an `apiVersion`. It is empty for the core group.
 pub fn group_of(api_version: &str) -> &str {
@@ -57,12 +59,12 @@ pub struct Resource {
     pub is_deleted: bool,
     /// As JSON.
     pub conditions: String,
-    pub flaw: Option<Flaw>,
+    pub invalid: Option<InvalidSpec>,
 }
 
 /// A stored spec that is not valid. The record then has a stand-in, and nothing moves forward.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Flaw {
+pub struct InvalidSpec {
     pub why: String,
     /// As JSON.
     pub spec: String,
@@ -70,7 +72,7 @@ pub struct Flaw {
 
 impl Resource {
     pub fn is_guarded(&self) -> bool {
-        self.finalizers.iter().any(|it| it == crate::model::marks::FINALIZER)
+        self.finalizers.iter().any(|it| it == FINALIZER)
     }
 }
 
@@ -90,44 +92,68 @@ impl Record {
 
     /// The workload we act on. It lags the spec while the one before is still held.
     pub fn workload(&self) -> &WorkloadRef {
-        self.status.binding.as_ref().map_or(&self.spec.workload_ref, |it| &it.workload_ref)
+        self.status
+            .binding
+            .as_ref()
+            .map_or(&self.spec.workload_ref, |it| &it.workload_ref)
     }
 
     /// The Service and routes we act on. They lag the spec until the release in flight ends.
     pub fn traffic(&self) -> Option<&Traffic> {
-        self.status.binding.as_ref().map_or(self.spec.traffic.as_ref(), |it| it.traffic.as_ref())
+        self.status
+            .binding
+            .as_ref()
+            .map_or(self.spec.traffic.as_ref(), |it| it.traffic.as_ref())
     }
 
     pub fn style(&self) -> Style {
-        self.status.binding.as_ref().map_or(self.spec.style(), |it| it.style)
+        self.status
+            .binding
+            .as_ref()
+            .map_or(self.spec.style(), |it| it.style)
     }
 
     /// The traffic settings, where we steer traffic: by routers, or else by the Service's selector.
     pub fn network(&self) -> Option<&Traffic> {
-        self.traffic()
-            .filter(|it| it.has_router() || matches!(self.style(), Style::BlueGreen | Style::Primary))
+        self.traffic().filter(|it| {
+            it.has_router() || matches!(self.style(), Style::BlueGreen | Style::Primary)
+        })
     }
 
     /// The steps, with what the style leaves no choice about filled in.
     pub fn steps(&self) -> Cow<'_, [Step]> {
-        let (steps, full_size) = (self.spec.steps.as_deref(), self.style().is_full_size(self.workload()));
+        let (steps, full_size) = (
+            self.spec.steps.as_deref(),
+            self.style().is_full_size(self.workload()),
+        );
         let unrouted = self.network().is_some_and(|it| !it.has_router());
         if !full_size && !unrouted {
             return steps.unwrap_or_default().into();
         }
         let fill = |step: &Step| Step {
-            replicas: if full_size { Some(Amount::Share(Percent::ALL)) } else { Some(step.amount()) },
+            replicas: if full_size {
+                Some(Amount::Share(Percent::ALL))
+            } else {
+                Some(step.amount())
+            },
             weight: Some(step.weight.filter(|_| !unrouted).unwrap_or_default()),
             ..step.clone()
         };
-        steps.unwrap_or(&[Step::default()]).iter().map(fill).collect()
+        steps
+            .unwrap_or(&[Step::default()])
+            .iter()
+            .map(fill)
+            .collect()
     }
 
-    pub fn flaw(&self) -> Option<Cause> {
-        let flaw = self.resource.as_ref()?.flaw.as_ref()?;
+    pub fn invalid_spec(&self) -> Option<Cause> {
+        let invalid = self.resource.as_ref()?.invalid.as_ref()?;
         Some(Cause::new(
             Reason::InvalidSpec,
-            format!("nothing moves forward until the spec is valid: {}", flaw.why),
+            format!(
+                "nothing moves forward until the spec is valid: {}",
+                invalid.why
+            ),
         ))
     }
 
@@ -151,7 +177,10 @@ impl Record {
         let spent = status.one_off
             && status.release.is_none()
             && status.requests.release.is_none()
-            && status.history.last().is_some_and(|it| it.outcome != Outcome::Superseded);
+            && status
+                .history
+                .last()
+                .is_some_and(|it| it.outcome != Outcome::Superseded);
         spent || status.requests.delete.is_some()
     }
 }

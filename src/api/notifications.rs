@@ -54,7 +54,14 @@ impl Notification {
         use Topic::*;
         self.events
             .as_deref()
-            .unwrap_or(&[Started, WaitingForApproval, Stalled, RolledBack, Completed, Bypassed])
+            .unwrap_or(&[
+                Started,
+                WaitingForApproval,
+                Stalled,
+                RolledBack,
+                Completed,
+                Bypassed,
+            ])
             .contains(&topic)
     }
 
@@ -81,9 +88,17 @@ pub struct Notice {
 
 impl Mistakes {
     pub(super) fn notifications(&mut self, spec: &Spec) {
-        self.at_most("notifications", spec.notifications.len(), MOST_NOTIFICATIONS);
+        self.at_most(
+            "notifications",
+            spec.notifications.len(),
+            MOST_NOTIFICATIONS,
+        );
         for (index, it) in spec.notifications.iter().enumerate() {
-            self.endpoint(&format!("notifications[{index}]"), &it.endpoint(), &["name", "namespace"]);
+            self.endpoint(
+                &format!("notifications[{index}]"),
+                &it.endpoint(),
+                &["name", "namespace"],
+            );
         }
     }
 }

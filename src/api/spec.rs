@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Amount, Check, Family, HeaderModifier, Match, Notification, Pause, Percent, Primary, Span, Split, Style,
-    Traffic, WorkloadRef,
+    Amount, Check, Family, HeaderModifier, Match, Notification, Pause, Percent, Primary, Span,
+    Split, Style, Traffic, WorkloadRef,
 };
 
 /// How new versions of one workload are released.
@@ -85,19 +85,28 @@ impl Spec {
     }
 
     pub fn style(&self) -> Style {
-        self.style.unwrap_or(if self.workload_ref.is(Family::Deployment) {
-            Style::Canary
-        } else {
-            Style::InPlace
-        })
+        self.style
+            .unwrap_or(if self.workload_ref.is(Family::Deployment) {
+                Style::Canary
+            } else {
+                Style::InPlace
+            })
     }
 
     pub fn on_failure(&self) -> OnFailure {
         // A new version may have changed the data, and only a person knows whether the old one can read it.
-        let stateful = [Family::StatefulSet, Family::AdvancedStatefulSet, Family::Custom]
-            .into_iter()
-            .any(|it| self.workload_ref.is(it));
-        self.on_failure.unwrap_or(if stateful { OnFailure::Pause } else { OnFailure::Rollback })
+        let stateful = [
+            Family::StatefulSet,
+            Family::AdvancedStatefulSet,
+            Family::Custom,
+        ]
+        .into_iter()
+        .any(|it| self.workload_ref.is(it));
+        self.on_failure.unwrap_or(if stateful {
+            OnFailure::Pause
+        } else {
+            OnFailure::Rollback
+        })
     }
 }
 
@@ -141,8 +150,14 @@ impl Step {
     }
 
     pub(super) fn amount(&self) -> Amount {
-        let unstated = if self.selects() { Amount::Count(1) } else { Amount::Share(Percent::ALL) };
-        self.replicas.or(self.weight.max(self.mirror).map(Amount::Share)).unwrap_or(unstated)
+        let unstated = if self.selects() {
+            Amount::Count(1)
+        } else {
+            Amount::Share(Percent::ALL)
+        };
+        self.replicas
+            .or(self.weight.max(self.mirror).map(Amount::Share))
+            .unwrap_or(unstated)
     }
 
     /// New pods for a workload of `replicas`. A step always has one, unless the workload has none.
@@ -156,8 +171,11 @@ impl Step {
 
     /// What the routers send to a batch of `pods`.
     pub fn split(&self, pods: u32, replicas: u32) -> Split {
-        let unstated =
-            if self.selects() { Percent::ZERO } else { Percent::share(pods.into(), replicas.into()) };
+        let unstated = if self.selects() {
+            Percent::ZERO
+        } else {
+            Percent::share(pods.into(), replicas.into())
+        };
         let split = Split {
             weight: self.weight.unwrap_or(unstated),
             matches: self.matches.clone(),
@@ -186,7 +204,11 @@ mod tests {
             (r#"{"mirror": "20%"}"#, 10, 2, 0),
         ] {
             let step: Step = serde_json::from_str(step).unwrap();
-            assert_eq!((step.pods(replicas), step.weight(replicas).get()), (pods, weight), "{step:?}");
+            assert_eq!(
+                (step.pods(replicas), step.weight(replicas).get()),
+                (pods, weight),
+                "{step:?}"
+            );
         }
     }
 }

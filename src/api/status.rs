@@ -60,7 +60,16 @@ pub struct Status {
 impl Status {
     pub fn log(&mut self, at: Time, reason: Reason, message: &str) {
         let serial = self.last_event().saturating_add(1);
-        push_capped(&mut self.events, Event { serial, at, reason, message: clip(message) }, MOST_EVENTS);
+        push_capped(
+            &mut self.events,
+            Event {
+                serial,
+                at,
+                reason,
+                message: clip(message),
+            },
+            MOST_EVENTS,
+        );
     }
 
     pub fn reject(&mut self, revision: &Revision) {
@@ -138,7 +147,8 @@ pub struct Release {
     /// What every route last had and the gateways accepted.
     pub routed: Split,
     /// In place: a batch has asked for every pod, so the Service is no longer narrowed.
-    pub whole: bool,
+    #[serde(rename = "whole")]
+    pub replacing_all_pods: bool,
     pub gate: Option<Gate>,
     pub passed: Vec<Passed>,
     /// How often others have reset a route during this step.
@@ -154,7 +164,8 @@ pub struct Release {
     /// Its checks before the release have passed.
     pub begun: bool,
     /// The last step that got its traffic, with the finish as one more. It is kept only for checks.
-    pub exposed: usize,
+    #[serde(rename = "exposed")]
+    pub measured_step: usize,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub checks: Vec<CheckState>,
     /// When a person last went on after a stall. What failed before does not count again.
@@ -244,7 +255,10 @@ pub struct Cause {
 
 impl Cause {
     pub fn new(reason: Reason, message: impl AsRef<str>) -> Self {
-        Self { reason, message: clip(message.as_ref()) }
+        Self {
+            reason,
+            message: clip(message.as_ref()),
+        }
     }
 }
 

@@ -4,7 +4,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Family, HeaderModifier, Match, Percent, Span, Spec, Style, validate::Mistakes, variables};
+use super::{
+    Family, HeaderModifier, Match, Percent, Span, Spec, Style, validate::Mistakes, variables,
+};
 
 /// The Service in front of the workload, and the routers that lead to it. All of them move together.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -121,7 +123,12 @@ impl Split {
     pub const ALL: Self = Self::of(Percent::ALL);
 
     pub const fn of(weight: Percent) -> Self {
-        Self { weight, matches: Vec::new(), mirror: None, headers: None }
+        Self {
+            weight,
+            matches: Vec::new(),
+            mirror: None,
+            headers: None,
+        }
     }
 
     pub fn is_none(&self) -> bool {
@@ -140,12 +147,23 @@ impl Split {
             return self.matches.clone();
         }
         let everything = [Match::default()];
-        let matches = if self.matches.is_empty() { &everything[..] } else { &self.matches };
-        let methods =
-            |it: &Match| it.method.map_or(vec![super::Method::Get, super::Method::Head], |it| vec![it]);
+        let matches = if self.matches.is_empty() {
+            &everything[..]
+        } else {
+            &self.matches
+        };
+        let methods = |it: &Match| {
+            it.method
+                .map_or(vec![super::Method::Get, super::Method::Head], |it| vec![it])
+        };
         matches
             .iter()
-            .flat_map(|it| methods(it).into_iter().map(|method| Match { method: Some(method), ..it.clone() }))
+            .flat_map(|it| {
+                methods(it).into_iter().map(|method| Match {
+                    method: Some(method),
+                    ..it.clone()
+                })
+            })
             .collect()
     }
 
@@ -159,7 +177,12 @@ impl Split {
     }
 
     pub fn describe_selection(&self) -> Option<String> {
-        let matches = self.matches.iter().map(ToString::to_string).collect::<Vec<_>>().join(" or ");
+        let matches = self
+            .matches
+            .iter()
+            .map(ToString::to_string)
+            .collect::<Vec<_>>()
+            .join(" or ");
         match (self.mirror, matches.is_empty()) {
             (None, true) => None,
             (None, false) => Some(matches),
@@ -186,7 +209,9 @@ impl Traffic {
     }
 
     pub fn canary_service(&self) -> String {
-        self.canary_service.clone().unwrap_or_else(|| format!("{}-canary", self.service))
+        self.canary_service
+            .clone()
+            .unwrap_or_else(|| format!("{}-canary", self.service))
     }
 
     pub fn virtual_services(&self) -> &[String] {
@@ -203,12 +228,20 @@ impl Traffic {
             ("httpRoutes", "HTTPRoute", &self.http_routes),
             ("grpcRoutes", "GRPCRoute", &self.grpc_routes),
             ("ingresses", "Ingress", &self.ingresses),
-            ("istio.virtualServices", "VirtualService", self.virtual_services()),
+            (
+                "istio.virtualServices",
+                "VirtualService",
+                self.virtual_services(),
+            ),
         ]
     }
 
     fn routers(&self) -> usize {
-        self.named().iter().map(|(_, _, names)| names.len()).sum::<usize>() + self.custom.len()
+        self.named()
+            .iter()
+            .map(|(_, _, names)| names.len())
+            .sum::<usize>()
+            + self.custom.len()
     }
 
     pub fn has_router(&self) -> bool {
@@ -247,18 +280,27 @@ impl Operation {
         };
         let moved = self.from.as_deref().filter(|_| self.op == Op::Move);
         let written = [Some(&*self.path).filter(|_| self.op != Op::Test), moved];
-        if let Some(path) =
-            [Some(&self.path), self.from.as_ref()].into_iter().flatten().find(|it| !it.starts_with('/'))
+        if let Some(path) = [Some(&self.path), self.from.as_ref()]
+            .into_iter()
+            .flatten()
+            .find(|it| !it.starts_with('/'))
         {
-            Some(format!("{path:?} is not a JSON Pointer such as /spec/weight"))
+            Some(format!(
+                "{path:?} is not a JSON Pointer such as /spec/weight"
+            ))
         } else if let Some(path) = written.into_iter().flatten().find(|it| !writable(it)) {
-            Some(format!("may not change {path:?}; it may change the spec, a label or an annotation"))
+            Some(format!(
+                "may not change {path:?}; it may change the spec, a label or an annotation"
+            ))
         } else if matches!(self.op, Op::Move | Op::Copy) != self.from.is_some() {
             Some("`from` goes with move and copy, and they need it".to_owned())
         } else if matches!(self.op, Op::Add | Op::Replace | Op::Test) != self.value.is_some() {
             Some("`value` goes with add, replace and test, and they need it".to_owned())
         } else {
-            variables::unknown(&format!("{} {:?}", self.path, self.value), variables::OF_ROUTERS)
+            variables::unknown(
+                &format!("{} {:?}", self.path, self.value),
+                variables::OF_ROUTERS,
+            )
         }
     }
 }
@@ -272,16 +314,22 @@ impl Mistakes {
             }
             Some(name) => self.name("traffic.canaryService", name, 63),
             None if traffic.canary_service().len() > 63 => {
-                self.add("traffic.service", "is too long to add -canary to: set traffic.canaryService");
+                self.add(
+                    "traffic.service",
+                    "is too long to add -canary to: set traffic.canaryService",
+                );
             }
             None => {}
         }
-        let named = traffic.named().into_iter().flat_map(|(field, kind, names)| {
-            names
-                .iter()
-                .enumerate()
-                .map(move |(index, name)| (format!("traffic.{field}[{index}]"), kind, name))
-        });
+        let named = traffic
+            .named()
+            .into_iter()
+            .flat_map(|(field, kind, names)| {
+                names
+                    .iter()
+                    .enumerate()
+                    .map(move |(index, name)| (format!("traffic.{field}[{index}]"), kind, name))
+            });
         let custom = (traffic.custom.iter().enumerate())
             .map(|(index, it)| (format!("traffic.custom[{index}].name"), &*it.kind, &it.name));
         let mut seen = Vec::new();
@@ -293,7 +341,10 @@ impl Mistakes {
             seen.push((kind, name));
         }
         if traffic.isolation_label.is_some() && !traffic.has_router() {
-            self.add("traffic.isolationLabel", "needs a router, or canary pods would get no traffic");
+            self.add(
+                "traffic.isolationLabel",
+                "needs a router, or canary pods would get no traffic",
+            );
         }
         if traffic.ingress_controller.is_some() && traffic.ingresses.is_empty() {
             self.add("traffic.ingressController", "needs traffic.ingresses");
@@ -308,7 +359,8 @@ impl Mistakes {
     }
 
     fn subsets(&mut self, spec: &Spec, traffic: &Traffic) {
-        let (field, Some(name)) = ("traffic.istio.destinationRule", traffic.destination_rule()) else {
+        let (field, Some(name)) = ("traffic.istio.destinationRule", traffic.destination_rule())
+        else {
             return;
         };
         self.name(field, name, 253);
@@ -319,14 +371,21 @@ impl Mistakes {
                 field,
                 "fits only the Canary and BlueGreen styles; leave it out to use a canary Service",
             );
-        } else if traffic.routers() > traffic.virtual_services().len() || traffic.isolation_label.is_some() {
+        } else if traffic.routers() > traffic.virtual_services().len()
+            || traffic.isolation_label.is_some()
+        {
             let why = "subsets need the Service to lead to both sides";
-            self.add(field, format!("goes with no other router and no isolationLabel: {why}"));
+            self.add(
+                field,
+                format!("goes with no other router and no isolationLabel: {why}"),
+            );
         }
     }
 
     fn custom(&mut self, field: &str, custom: &Custom) {
-        let Custom { api_version, kind, .. } = custom;
+        let Custom {
+            api_version, kind, ..
+        } = custom;
         if !custom.is_allowed() {
             let message = format!(
                 "may not patch {api_version} {kind:?}: it takes custom resources, routes and Ingresses"

@@ -41,7 +41,9 @@ impl FromStr for Percent {
     fn from_str(text: &str) -> Result<Self, String> {
         match text.strip_suffix('%').unwrap_or(text).trim().parse() {
             Ok(value @ 0..=100) => Ok(Self(value)),
-            _ => Err(format!("{text:?} is not a whole percentage from 0% to 100%, such as 25%")),
+            _ => Err(format!(
+                "{text:?} is not a whole percentage from 0% to 100%, such as 25%"
+            )),
         }
     }
 }
@@ -67,7 +69,9 @@ impl FromStr for Ratio {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let whole = text.strip_suffix('%').unwrap_or(text).trim().parse();
-        whole.map(Self).map_err(|_| format!("{text:?} is not a whole percentage, such as 20%"))
+        whole
+            .map(Self)
+            .map_err(|_| format!("{text:?} is not a whole percentage, such as 20%"))
     }
 }
 
@@ -139,11 +143,15 @@ impl FromStr for Span {
 
     fn from_str(text: &str) -> Result<Self, String> {
         // The parser reads `5M` as five months, which nobody means here.
-        let parsed = humantime::parse_duration(text).ok().filter(|_| !text.contains('M'));
+        let parsed = humantime::parse_duration(text)
+            .ok()
+            .filter(|_| !text.contains('M'));
         match parsed {
             Some(span) if span <= Self::LONGEST => Ok(Self(span)),
             Some(_) => Err(format!("{text:?} is longer than a year")),
-            None => Err(format!("{text:?} is not a duration with a unit, such as 30s, 5m or 1h30m")),
+            None => Err(format!(
+                "{text:?} is not a duration with a unit, such as 30s, 5m or 1h30m"
+            )),
         }
     }
 }
@@ -152,9 +160,17 @@ impl fmt::Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let seconds = self.0.as_secs();
         let millis = u64::from(self.0.subsec_millis());
-        let parts = [(seconds / 3600, "h"), (seconds / 60 % 60, "m"), (seconds % 60, "s"), (millis, "ms")];
-        let text: String =
-            parts.iter().filter(|(n, _)| *n > 0).map(|(n, unit)| format!("{n}{unit}")).collect();
+        let parts = [
+            (seconds / 3600, "h"),
+            (seconds / 60 % 60, "m"),
+            (seconds % 60, "s"),
+            (millis, "ms"),
+        ];
+        let text: String = parts
+            .iter()
+            .filter(|(n, _)| *n > 0)
+            .map(|(n, unit)| format!("{n}{unit}"))
+            .collect();
         f.pad(if text.is_empty() { "0s" } else { &text })
     }
 }
@@ -174,7 +190,9 @@ impl FromStr for Pause {
         if text == "manual" {
             return Ok(Self::Manual);
         }
-        text.parse().map(Self::For).map_err(|error| format!("{error}, nor \"manual\""))
+        text.parse()
+            .map(Self::For)
+            .map_err(|error| format!("{error}, nor \"manual\""))
     }
 }
 
@@ -269,14 +287,21 @@ mod tests {
     #[test]
     fn shares_of_pods_round_up() {
         for (amount, total, pods) in [("10%", 11, 2), ("1%", 3, 1), ("50%", 0, 0), ("7", 3, 3)] {
-            assert_eq!(amount.parse::<Amount>().unwrap().of(total), pods, "{amount} of {total}");
+            assert_eq!(
+                amount.parse::<Amount>().unwrap().of(total),
+                pods,
+                "{amount} of {total}"
+            );
         }
     }
 
     #[test]
     fn a_share_is_zero_or_all_only_when_exact() {
         let shares = [(0, 5), (1, 1000), (1, 3), (999, 1000), (5, 5)];
-        assert_eq!(shares.map(|(a, b)| Percent::share(a, b).get()), [0, 1, 33, 99, 100]);
+        assert_eq!(
+            shares.map(|(a, b)| Percent::share(a, b).get()),
+            [0, 1, 33, 99, 100]
+        );
     }
 
     #[test]

@@ -24,10 +24,14 @@ impl fmt::Display for Mistake {
 pub fn check_name(name: &str, longest: usize) -> Result<(), String> {
     let letter = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
     let part = |part: &str| {
-        part.starts_with(letter) && part.ends_with(letter) && part.chars().all(|c| letter(c) || c == '-')
+        part.starts_with(letter)
+            && part.ends_with(letter)
+            && part.chars().all(|c| letter(c) || c == '-')
     };
     if !name.split('.').all(part) {
-        Err(format!("{name:?} is not a valid name: use lower-case letters, digits, '-' and '.'"))
+        Err(format!(
+            "{name:?} is not a valid name: use lower-case letters, digits, '-' and '.'"
+        ))
     } else if name.len() > longest {
         Err(format!("{name:?} is longer than {longest} characters"))
     } else {
@@ -37,7 +41,9 @@ pub fn check_name(name: &str, longest: usize) -> Result<(), String> {
 
 pub(super) fn is_a_kind(api_version: &str, kind: &str) -> bool {
     api_version.split('/').count() == 2
-        && api_version.split('/').all(|part| check_name(part, 253).is_ok())
+        && api_version
+            .split('/')
+            .all(|part| check_name(part, 253).is_ok())
         && (1..=63).contains(&kind.len())
         && kind.chars().all(|it| it.is_ascii_alphanumeric())
 }
@@ -47,7 +53,10 @@ pub(super) struct Mistakes(Vec<Mistake>);
 
 impl Mistakes {
     pub(super) fn add(&mut self, field: &str, problem: impl Into<String>) {
-        self.0.push(Mistake { field: format!("spec.{field}"), problem: problem.into() });
+        self.0.push(Mistake {
+            field: format!("spec.{field}"),
+            problem: problem.into(),
+        });
     }
 
     pub(super) fn at_most(&mut self, field: &str, count: usize, most: usize) {
@@ -66,20 +75,36 @@ impl Mistakes {
         let (workload, style) = (&spec.workload_ref, spec.style());
         let (version, kind) = (workload.api_version(), &workload.kind);
         let Some(family) = workload.family().filter(|_| is_a_kind(version, kind)) else {
-            let advice = "use a Deployment, StatefulSet or DaemonSet, or a custom kind with its apiVersion";
-            return self.add("workloadRef.kind", format!("cannot release {version} {kind:?}: {advice}"));
+            let advice =
+                "use a Deployment, StatefulSet or DaemonSet, or a custom kind with its apiVersion";
+            return self.add(
+                "workloadRef.kind",
+                format!("cannot release {version} {kind:?}: {advice}"),
+            );
         };
         if !style.fits(family) {
-            self.add("style", format!("{style} does not fit a {kind}; InPlace does"));
+            self.add(
+                "style",
+                format!("{style} does not fit a {kind}; InPlace does"),
+            );
         }
         if style == Style::BlueGreen && spec.traffic.is_none() {
-            self.add("style", "BlueGreen needs traffic.service, which is what it switches");
+            self.add(
+                "style",
+                "BlueGreen needs traffic.service, which is what it switches",
+            );
         }
         if style == Style::InPlace && spec.keep_stable > Span::default() {
-            self.add("keepStable", "does not fit InPlace, which keeps no old pods");
+            self.add(
+                "keepStable",
+                "does not fit InPlace, which keeps no old pods",
+            );
         }
         if matches!(style, Style::InPlace | Style::Primary)
-            && spec.traffic.as_ref().is_some_and(|it| it.isolation_label.is_some())
+            && spec
+                .traffic
+                .as_ref()
+                .is_some_and(|it| it.isolation_label.is_some())
         {
             self.add("traffic.isolationLabel", format!("does not fit {style}"));
         }
@@ -107,19 +132,24 @@ impl Mistakes {
             return;
         };
         if steps.len() > MOST_STEPS {
-            self.add("steps", format!("has {} steps; the limit is {MOST_STEPS}", steps.len()));
+            self.add(
+                "steps",
+                format!("has {} steps; the limit is {MOST_STEPS}", steps.len()),
+            );
         }
         let full_size = style.is_full_size(&spec.workload_ref);
         let routed = spec.traffic.as_ref().is_some_and(Traffic::has_router);
         for (index, step) in steps.iter().enumerate() {
-            let mut add = |field: &str, problem: &str| self.add(&format!("steps[{index}]{field}"), problem);
+            let mut add =
+                |field: &str, problem: &str| self.add(&format!("steps[{index}]{field}"), problem);
             match step.replicas {
                 Some(Amount::Count(0) | Amount::Share(Percent::ZERO)) => {
                     add(".replicas", "must be at least 1 or 1%")
                 }
-                Some(amount) if full_size && amount != Amount::Share(Percent::ALL) => {
-                    add(".replicas", "does not fit: this style starts all new pods at once")
-                }
+                Some(amount) if full_size && amount != Amount::Share(Percent::ALL) => add(
+                    ".replicas",
+                    "does not fit: this style starts all new pods at once",
+                ),
                 None if step.weight.is_none()
                     && step.node_selector.is_empty()
                     && !step.selects()
@@ -134,12 +164,18 @@ impl Mistakes {
             }
             let evicts = daemon && style == Style::InPlace;
             if !step.node_selector.is_empty() && !evicts {
-                add(".nodeSelector", "fits only a DaemonSet in the InPlace style");
+                add(
+                    ".nodeSelector",
+                    "fits only a DaemonSet in the InPlace style",
+                );
             }
             let by_routers = [
                 (".matches", !step.matches.is_empty()),
                 (".mirror", step.mirror.is_some()),
-                (".requestHeaderModifier", step.request_header_modifier.is_some()),
+                (
+                    ".requestHeaderModifier",
+                    step.request_header_modifier.is_some(),
+                ),
             ];
             for (field, _) in by_routers.into_iter().filter(|(_, used)| *used && !routed) {
                 add(field, "needs a router, such as traffic.httpRoutes");
@@ -195,11 +231,10 @@ mod tests {
         let (service, kruise) = (json!({"service": "web"}), "apps.kruise.io/v1beta1");
         let by_node = json!([{"nodeSelector": {"zone": "a"}}]);
         let isolated = json!({"service": "web", "httpRoutes": ["web"], "isolationLabel": "tier"});
-        let subsets =
-            json!({"service": "web", "istio": {"virtualServices": ["web"], "destinationRule": "web"}});
-        let matching =
-            |it| json!({"traffic": {"service": "web", "httpRoutes": ["web"]}, "steps": [{"matches": [it]}]});
-        let header = |kind, value| json!({"headers": [{"type": kind, "name": "x", "value": value}]});
+        let subsets = json!({"service": "web", "istio": {"virtualServices": ["web"], "destinationRule": "web"}});
+        let matching = |it| json!({"traffic": {"service": "web", "httpRoutes": ["web"]}, "steps": [{"matches": [it]}]});
+        let header =
+            |kind, value| json!({"headers": [{"type": kind, "name": "x", "value": value}]});
         let custom = |version, path, value| {
             let patch = json!([{"op": "add", "path": path, "value": value}]);
             json!({"traffic": {"service": "web", "custom": [{"apiVersion": version, "kind": "Thing", "name": "web", "patch": patch}]}})
@@ -209,39 +244,104 @@ mod tests {
             (kruise, "CloneSet", json!({}), ""),
             ("example.com/v1", "Herd", json!({}), ""),
             ("apps/v1", "DaemonSet", json!({"steps": by_node}), ""),
-            ("apps/v1", "Deployment", json!({"style": "BlueGreen", "traffic": service, "steps": null}), ""),
+            (
+                "apps/v1",
+                "Deployment",
+                json!({"style": "BlueGreen", "traffic": service, "steps": null}),
+                "",
+            ),
             ("apps/v1", "ReplicaSet", json!({}), "workloadRef.kind"),
             ("apps/v1beta2", "Deployment", json!({}), "workloadRef.kind"),
             ("batch/v1", "Job", json!({}), "workloadRef.kind"),
             ("v1", "Secret", json!({}), "workloadRef.kind"),
-            ("rbac.authorization.k8s.io/v1", "Role", json!({}), "workloadRef.kind"),
+            (
+                "rbac.authorization.k8s.io/v1",
+                "Role",
+                json!({}),
+                "workloadRef.kind",
+            ),
             ("example.com/v1/..", "Herd", json!({}), "workloadRef.kind"),
-            ("apps/v1", "StatefulSet", json!({"style": "Canary"}), "style"),
-            ("apps/v1", "StatefulSet", json!({"style": "Primary"}), "style"),
+            (
+                "apps/v1",
+                "StatefulSet",
+                json!({"style": "Canary"}),
+                "style",
+            ),
+            (
+                "apps/v1",
+                "StatefulSet",
+                json!({"style": "Primary"}),
+                "style",
+            ),
             (kruise, "DaemonSet", json!({"style": "Primary"}), "style"),
-            (kruise, "CloneSet", json!({"style": "BlueGreen", "traffic": service}), "style"),
-            ("apps/v1", "Deployment", json!({"style": "BlueGreen"}), "style"),
+            (
+                kruise,
+                "CloneSet",
+                json!({"style": "BlueGreen", "traffic": service}),
+                "style",
+            ),
+            (
+                "apps/v1",
+                "Deployment",
+                json!({"style": "BlueGreen"}),
+                "style",
+            ),
             ("apps/v1", "Deployment", json!({"steps": null}), "steps"),
             ("apps/v1", "Deployment", json!({"primary": {}}), "primary"),
-            ("apps/v1", "StatefulSet", json!({"keepStable": "1m"}), "keepStable"),
-            ("apps/v1", "StatefulSet", json!({"traffic": isolated}), "traffic.isolationLabel"),
-            ("apps/v1", "Deployment", json!({"steps": [{"mirror": 5}]}), "steps[0].mirror"),
-            ("apps/v1", "Deployment", matching(json!({"method": "GET"})), ""),
-            ("apps/v1", "Deployment", matching(json!({})), "steps[0].matches[0]"),
+            (
+                "apps/v1",
+                "StatefulSet",
+                json!({"keepStable": "1m"}),
+                "keepStable",
+            ),
+            (
+                "apps/v1",
+                "StatefulSet",
+                json!({"traffic": isolated}),
+                "traffic.isolationLabel",
+            ),
+            (
+                "apps/v1",
+                "Deployment",
+                json!({"steps": [{"mirror": 5}]}),
+                "steps[0].mirror",
+            ),
+            (
+                "apps/v1",
+                "Deployment",
+                matching(json!({"method": "GET"})),
+                "",
+            ),
+            (
+                "apps/v1",
+                "Deployment",
+                matching(json!({})),
+                "steps[0].matches[0]",
+            ),
             (
                 "apps/v1",
                 "Deployment",
                 matching(json!({"path": {"value": "api"}})),
                 "steps[0].matches[0].path.value",
             ),
-            ("apps/v1", "Deployment", matching(header("Exact", "a\r\nb: c")), "steps[0].matches[0].headers"),
+            (
+                "apps/v1",
+                "Deployment",
+                matching(header("Exact", "a\r\nb: c")),
+                "steps[0].matches[0].headers",
+            ),
             (
                 "apps/v1",
                 "Deployment",
                 matching(header("RegularExpression", "(")),
                 "steps[0].matches[0].headers[0].value",
             ),
-            ("apps/v1", "Deployment", custom("traefik.io/v1alpha1", "/spec/weight", "$(weight)"), ""),
+            (
+                "apps/v1",
+                "Deployment",
+                custom("traefik.io/v1alpha1", "/spec/weight", "$(weight)"),
+                "",
+            ),
             (
                 "apps/v1",
                 "Deployment",
@@ -254,8 +354,18 @@ mod tests {
                 custom("traefik.io/v1alpha1", "/metadata/ownerReferences", "x"),
                 "traffic.custom[0].patch[0]",
             ),
-            ("apps/v1", "Deployment", custom("v1", "/spec/x", "x"), "traffic.custom[0].kind"),
-            ("apps/v1", "Deployment", custom("apps/v1", "/spec/x", "x"), "traffic.custom[0].kind"),
+            (
+                "apps/v1",
+                "Deployment",
+                custom("v1", "/spec/x", "x"),
+                "traffic.custom[0].kind",
+            ),
+            (
+                "apps/v1",
+                "Deployment",
+                custom("apps/v1", "/spec/x", "x"),
+                "traffic.custom[0].kind",
+            ),
             (
                 "apps/v1",
                 "Deployment",
@@ -263,8 +373,18 @@ mod tests {
                 "traffic.custom[0].kind",
             ),
             ("apps/v1", "Deployment", json!({"traffic": subsets}), ""),
-            ("apps/v1", "StatefulSet", json!({"traffic": subsets}), "traffic.istio.destinationRule"),
-            (kruise, "DaemonSet", json!({"steps": by_node}), "steps[0].nodeSelector"),
+            (
+                "apps/v1",
+                "StatefulSet",
+                json!({"traffic": subsets}),
+                "traffic.istio.destinationRule",
+            ),
+            (
+                kruise,
+                "DaemonSet",
+                json!({"steps": by_node}),
+                "steps[0].nodeSelector",
+            ),
             (
                 "apps/v1",
                 "DaemonSet",
@@ -278,11 +398,13 @@ mod tests {
                 "steps[0].weight",
             ),
         ] {
-            let mut spec: Value =
-                json!({"workloadRef": {"apiVersion": version, "kind": kind, "name": "web"}, "steps": []});
+            let mut spec: Value = json!({"workloadRef": {"apiVersion": version, "kind": kind, "name": "web"}, "steps": []});
             json_patch::merge(&mut spec, &more);
             let mistakes = serde_json::from_value::<Spec>(spec).unwrap().mistakes();
-            let fields: Vec<&str> = mistakes.iter().map(|it| it.field.trim_start_matches("spec.")).collect();
+            let fields: Vec<&str> = mistakes
+                .iter()
+                .map(|it| it.field.trim_start_matches("spec."))
+                .collect();
             assert_eq!(fields.join(" "), field, "{version} {kind} {more}");
         }
     }

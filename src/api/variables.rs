@@ -43,7 +43,10 @@ pub fn names(text: &str) -> impl Iterator<Item = &str> {
 /// What is wrong, if the text uses a variable that is not `known`.
 pub fn unknown(text: &str, known: &[&str]) -> Option<String> {
     let name = names(text).find(|name| !known.contains(name))?;
-    Some(format!("$({name}) is no variable here; there are {}", known.join(", ")))
+    Some(format!(
+        "$({name}) is no variable here; there are {}",
+        known.join(", ")
+    ))
 }
 
 /// In one pass, so that a value is never taken for a variable.
@@ -64,7 +67,10 @@ mod tests {
     #[test]
     fn a_value_is_never_expanded_again_and_other_dollars_stay() {
         let value = |name: &str| (name == "a").then(|| "$(a)$(b)".to_owned());
-        assert_eq!(expand("x$(a) $(1) $($(a)) $(b) $(", value), "x$(a)$(b) $(1) $($(a)$(b)) $(b) $(");
+        assert_eq!(
+            expand("x$(a) $(1) $($(a)) $(b) $(", value),
+            "x$(a)$(b) $(1) $($(a)$(b)) $(b) $("
+        );
         assert_eq!(names("$(a)$(|b)$(c)").collect::<Vec<_>>(), ["a", "c"]);
     }
 }

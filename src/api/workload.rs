@@ -33,7 +33,11 @@ pub enum Family {
 impl WorkloadRef {
     /// Of apps/v1.
     pub fn new(kind: &str, name: &str) -> Self {
-        Self { api_version: None, kind: kind.to_owned(), name: name.to_owned() }
+        Self {
+            api_version: None,
+            kind: kind.to_owned(),
+            name: name.to_owned(),
+        }
     }
 
     pub fn deployment(name: &str) -> Self {
@@ -87,8 +91,7 @@ impl fmt::Display for WorkloadRef {
 }
 
 /// How new pods take the place of old ones.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
-#[value(rename_all = "verbatim")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Style {
     /// New pods run beside a full set of old ones until all traffic has moved.
     Canary,
@@ -113,6 +116,13 @@ impl Style {
     pub fn is_full_size(self, workload: &WorkloadRef) -> bool {
         self == Self::BlueGreen || (self == Self::Primary && workload.is(Family::DaemonSet))
     }
+}
+
+/// The two sets of pods in a release.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    Stable,
+    Canary,
 }
 
 /// Settings of the Primary style.

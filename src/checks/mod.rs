@@ -18,7 +18,9 @@ pub async fn take(cluster: &Cluster, namespace: &str, probe: &Probe) -> Answer {
         match &probe.question {
             Question::Prometheus { endpoint, queries } => {
                 let target = Target::of_prometheus(cluster, namespace, endpoint).await?;
-                prometheus::query(cluster, &target, queries).await.map(Answer::Values)
+                prometheus::query(cluster, &target, queries)
+                    .await
+                    .map(Answer::Values)
             }
             Question::Webhook { endpoint, payload } => {
                 let target = Target::of(cluster, namespace, endpoint).await?;
@@ -31,7 +33,11 @@ pub async fn take(cluster: &Cluster, namespace: &str, probe: &Probe) -> Answer {
                     _ => Answer::Failed(said),
                 })
             }
-            Question::Log { pod, container, previous } => cluster
+            Question::Log {
+                pod,
+                container,
+                previous,
+            } => cluster
                 .log(namespace, pod, container, *previous)
                 .await
                 .map(Answer::Log)
@@ -39,5 +45,8 @@ pub async fn take(cluster: &Cluster, namespace: &str, probe: &Probe) -> Answer {
         }
     };
     let late = || Err(format!("no answer within {}", probe.timeout));
-    tokio::time::timeout(probe.timeout.0, work).await.unwrap_or_else(|_| late()).unwrap_or_else(Answer::Error)
+    tokio::time::timeout(probe.timeout.0, work)
+        .await
+        .unwrap_or_else(|_| late())
+        .unwrap_or_else(Answer::Error)
 }

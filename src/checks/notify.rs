@@ -13,7 +13,7 @@ use crate::{
     api::{Endpoint, Format, Notice, Notification, Record, Topic, variables},
     cluster::Cluster,
     engine::checks::probe::plain,
-    view::text::clean,
+    text::clean,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -34,13 +34,20 @@ pub struct Undelivered {
 
 /// What a person would run next. An approval names its revision and step, so a late one passes nothing else.
 fn commands(record: &Record, notice: &Notice) -> Vec<String> {
-    let subject = format!("{} -n {} --revision {}", record.name, record.namespace, plain(&notice.revision.0));
+    let subject = format!(
+        "{} -n {} --revision {}",
+        record.name,
+        record.namespace,
+        plain(&notice.revision.0)
+    );
     let onward = match notice.topic {
         Topic::WaitingForApproval => format!("promote {subject} --step {}", notice.step),
         Topic::Stalled | Topic::Paused => format!("continue {subject}"),
         _ => return Vec::new(),
     };
-    [onward, format!("rollback {subject}")].map(|it| format!("kubectl rollouts {it}")).to_vec()
+    [onward, format!("rollback {subject}")]
+        .map(|it| format!("kubectl rollouts {it}"))
+        .to_vec()
 }
 
 fn headline(topic: Topic) -> &'static str {
@@ -61,9 +68,17 @@ fn headline(topic: Topic) -> &'static str {
 }
 
 fn body(record: &Record, notice: &Notice, format: Format, id: &str, context: &str) -> Value {
-    let (message, images, commands) =
-        (clean(&notice.message), clean(&notice.images), commands(record, notice));
-    let title = format!("{}/{}: {images} {}", record.namespace, record.name, headline(notice.topic));
+    let (message, images, commands) = (
+        clean(&notice.message),
+        clean(&notice.images),
+        commands(record, notice),
+    );
+    let title = format!(
+        "{}/{}: {images} {}",
+        record.namespace,
+        record.name,
+        headline(notice.topic)
+    );
     let footer = format!("context {} · id {id}", clean(context));
     match format {
         Format::Json => {
@@ -86,16 +101,24 @@ fn body(record: &Record, notice: &Notice, format: Format, id: &str, context: &st
         }
         Format::Slack => {
             // `<!channel>` and links are made of these. Plain text blocks leave the rest of its markup alone.
-            let escaped = |text: &str| text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-            let words = |text: &str| json!({"type": "plain_text", "text": escaped(text), "emoji": false});
+            let escaped = |text: &str| {
+                text.replace('&', "&amp;")
+                    .replace('<', "&lt;")
+                    .replace('>', "&gt;")
+            };
+            let words =
+                |text: &str| json!({"type": "plain_text", "text": escaped(text), "emoji": false});
             let section = |text: Value| json!({"type": "section", "text": text});
-            let code =
-                commands.iter().map(|it| section(json!({"type": "mrkdwn", "text": format!("```{it}```")})));
-            let blocks: Vec<Value> =
-                ([&title, &message].into_iter().filter(|it| !it.is_empty()).map(|it| section(words(it))))
-                    .chain(code)
-                    .chain([json!({"type": "context", "elements": [words(&footer)]})])
-                    .collect();
+            let code = commands
+                .iter()
+                .map(|it| section(json!({"type": "mrkdwn", "text": format!("```{it}```")})));
+            let blocks: Vec<Value> = ([&title, &message]
+                .into_iter()
+                .filter(|it| !it.is_empty())
+                .map(|it| section(words(it))))
+            .chain(code)
+            .chain([json!({"type": "context", "elements": [words(&footer)]})])
+            .collect();
             let whole: Vec<&str> = [&title, &message]
                 .into_iter()
                 .chain(&commands)
@@ -107,11 +130,14 @@ fn body(record: &Record, notice: &Notice, format: Format, id: &str, context: &st
         Format::Teams => {
             // Unlike a TextBlock, a TextRun is not read as Markdown.
             let run = |text: &str, key: &str, style: &str| json!({"type": "RichTextBlock", "inlines": [{"type": "TextRun", "text": text, (key): style}]});
-            let body: Vec<Value> = [run(&title, "weight", "Bolder"), run(&message, "size", "Default")]
-                .into_iter()
-                .chain(commands.iter().map(|it| run(it, "fontType", "Monospace")))
-                .chain([run(&footer, "size", "Small")])
-                .collect();
+            let body: Vec<Value> = [
+                run(&title, "weight", "Bolder"),
+                run(&message, "size", "Default"),
+            ]
+            .into_iter()
+            .chain(commands.iter().map(|it| run(it, "fontType", "Monospace")))
+            .chain([run(&footer, "size", "Small")])
+            .collect();
             let card = json!({"type": "AdaptiveCard", "version": "1.2", "body": body});
             json!({"type": "message", "attachments": [{"contentType": "application/vnd.microsoft.card.adaptive", "content": card}]})
         }
@@ -119,18 +145,44 @@ fn body(record: &Record, notice: &Notice, format: Format, id: &str, context: &st
 }
 
 pub fn endpoint(record: &Record, notification: &Notification) -> Endpoint {
-    let value = |name: &str| Some(if name == "name" { &record.name } else { &record.namespace }.clone());
+    let value = |name: &str| {
+        Some(
+            if name == "name" {
+                &record.name
+            } else {
+                &record.namespace
+            }
+            .clone(),
+        )
+    };
     Endpoint {
-        url: notification.url.as_ref().map(|it| variables::expand(it, value)),
+        url: notification
+            .url
+            .as_ref()
+            .map(|it| variables::expand(it, value)),
         ..notification.endpoint()
     }
 }
 
 impl Letter {
-    pub fn new(record: &Record, notice: &Notice, notification: &Notification, context: &str) -> Self {
-        let id = format!("{}-{}", plain(record.uid.get(..8).unwrap_or("0")), notice.number);
+    pub fn new(
+        record: &Record,
+        notice: &Notice,
+        notification: &Notification,
+        context: &str,
+    ) -> Self {
+        let id = format!(
+            "{}-{}",
+            plain(record.uid.get(..8).unwrap_or("0")),
+            notice.number
+        );
         let body = body(record, notice, notification.format, &id, context);
-        Self { id, namespace: record.namespace.clone(), endpoint: endpoint(record, notification), body }
+        Self {
+            id,
+            namespace: record.namespace.clone(),
+            endpoint: endpoint(record, notification),
+            body,
+        }
     }
 
     pub async fn send(&self, cluster: &Cluster) -> Result<(), Undelivered> {
@@ -148,8 +200,14 @@ impl Letter {
             .unwrap_or_else(|_| Err(format!("no answer within {TIMEOUT:?}")))
         {
             Ok((200..300, _)) => Ok(()),
-            Ok((status, why)) => Err(Undelivered { why, for_good: matches!(status, 400 | 413 | 422) }),
-            Err(why) => Err(Undelivered { why, for_good: false }),
+            Ok((status, why)) => Err(Undelivered {
+                why,
+                for_good: matches!(status, 400 | 413 | 422),
+            }),
+            Err(why) => Err(Undelivered {
+                why,
+                for_good: false,
+            }),
         }
     }
 }

@@ -22,24 +22,52 @@ fn value(data: &Value) -> Result<Option<f64>, String> {
         ("scalar", _) => &data["result"],
         ("vector", []) => return Ok(None),
         ("vector", [one]) => &one["value"],
-        ("vector", all) => return Err(format!("gave {} series; aggregate them into one", all.len())),
+        ("vector", all) => {
+            return Err(format!(
+                "gave {} series; aggregate them into one",
+                all.len()
+            ));
+        }
         (other, _) => return Err(format!("gave a {other:?} result; it must give one value")),
     };
-    let number: f64 = text(&sample[1]).parse().map_err(|_| "gave a sample that is no number")?;
+    let number: f64 = text(&sample[1])
+        .parse()
+        .map_err(|_| "gave a sample that is no number")?;
     Ok(Some(number).filter(|it| !it.is_nan()))
 }
 
-async fn ask(cluster: &Cluster, target: &Target, query: &str, time: &str) -> Result<Option<f64>, String> {
+async fn ask(
+    cluster: &Cluster,
+    target: &Target,
+    query: &str,
+    time: &str,
+) -> Result<Option<f64>, String> {
     let form = form_urlencoded::Serializer::new(String::new())
         .extend_pairs([("query", query), ("time", time)])
         .finish();
     let (mut url, content_type) = (target.url.clone(), "application/x-www-form-urlencoded");
-    url.set_path(&format!("{}/api/v1/query", url.path().trim_end_matches('/')));
+    url.set_path(&format!(
+        "{}/api/v1/query",
+        url.path().trim_end_matches('/')
+    ));
     let request = if form.len() > LONGEST_GET {
-        Request { method: Method::POST, url: Some(url), content_type, body: form.into_bytes() }
+        Request {
+            method: Method::POST,
+            url: Some(url),
+            content_type,
+            body: form.into_bytes(),
+        }
     } else {
-        url.set_query(Some(&url.query().map_or(form.clone(), |theirs| format!("{theirs}&{form}"))));
-        Request { method: Method::GET, url: Some(url), content_type, body: Vec::new() }
+        url.set_query(Some(
+            &url.query()
+                .map_or(form.clone(), |theirs| format!("{theirs}&{form}")),
+        ));
+        Request {
+            method: Method::GET,
+            url: Some(url),
+            content_type,
+            body: Vec::new(),
+        }
     };
     let reply = send(cluster, target, request).await?;
     let body: Value = serde_json::from_slice(&reply.body).unwrap_or_default();
@@ -47,7 +75,10 @@ async fn ask(cluster: &Cluster, target: &Target, query: &str, time: &str) -> Res
         "success" if reply.status == 200 => {
             value(&body["data"]).map_err(|why| format!("the query {}", quote(target, &why)))
         }
-        "error" => Err(format!("Prometheus refuses the query: {}", quote(target, text(&body["error"])))),
+        "error" => Err(format!(
+            "Prometheus refuses the query: {}",
+            quote(target, text(&body["error"]))
+        )),
         _ => Err(reply.summary(target)),
     }
 }
@@ -78,11 +109,20 @@ mod tests {
         let vector = |samples: &[&str]| json!({"resultType": "vector", "result": samples.iter().map(|it| json!({"value": [1, it]})).collect::<Value>()});
         assert_eq!(value(&vector(&["0.5"])), Ok(Some(0.5)));
         assert_eq!(value(&vector(&["+Inf"])), Ok(Some(f64::INFINITY)));
-        assert_eq!(value(&json!({"resultType": "scalar", "result": [1, "2"]})), Ok(Some(2.0)));
-        assert_eq!([value(&vector(&[])), value(&vector(&["NaN"]))], [Ok(None), Ok(None)]);
-        for data in
-            [vector(&["1", "2"]), vector(&["x"]), json!({"resultType": "matrix", "result": []}), json!(null)]
-        {
+        assert_eq!(
+            value(&json!({"resultType": "scalar", "result": [1, "2"]})),
+            Ok(Some(2.0))
+        );
+        assert_eq!(
+            [value(&vector(&[])), value(&vector(&["NaN"]))],
+            [Ok(None), Ok(None)]
+        );
+        for data in [
+            vector(&["1", "2"]),
+            vector(&["x"]),
+            json!({"resultType": "matrix", "result": []}),
+            json!(null),
+        ] {
             assert!(value(&data).is_err(), "{data}");
         }
     }

@@ -29,25 +29,42 @@ async fn read_secret(
     namespace: &str,
     name: &str,
 ) -> Result<BTreeMap<String, String>, String> {
-    let secret =
-        cluster.get(namespace, &Query::named(Kind::SECRET, name)).await.map_err(|it| it.to_string())?;
+    let secret = cluster
+        .get(namespace, &Query::named(Kind::SECRET, name))
+        .await
+        .map_err(|it| it.to_string())?;
     let secret = secret.ok_or(format!("secret/{name} does not exist"))?;
     // Or whoever can write a record could have any Secret sent to them.
     if secret.label(marks::USE) != Some("true") {
-        return Err(format!("secret/{name} may be used only with the label {}=true", marks::USE));
+        return Err(format!(
+            "secret/{name} may be used only with the label {}=true",
+            marks::USE
+        ));
     }
     let decoded = |(key, value): (&String, &serde_json::Value)| {
-        Some((key.clone(), String::from_utf8(STANDARD.decode(text(value)).ok()?).ok()?.trim().to_owned()))
+        Some((
+            key.clone(),
+            String::from_utf8(STANDARD.decode(text(value)).ok()?)
+                .ok()?
+                .trim()
+                .to_owned(),
+        ))
     };
     Ok(entries(&secret["data"]).filter_map(decoded).collect())
 }
 
 fn parse(url: &str) -> Option<Url> {
-    Url::parse(url).ok().filter(|it| ["http", "https"].contains(&it.scheme()) && it.has_host())
+    Url::parse(url)
+        .ok()
+        .filter(|it| ["http", "https"].contains(&it.scheme()) && it.has_host())
 }
 
 impl Target {
-    pub async fn of(cluster: &Cluster, namespace: &str, endpoint: &Endpoint) -> Result<Self, String> {
+    pub async fn of(
+        cluster: &Cluster,
+        namespace: &str,
+        endpoint: &Endpoint,
+    ) -> Result<Self, String> {
         Self::new(cluster, namespace, endpoint, false).await
     }
 
@@ -79,38 +96,56 @@ impl Target {
             .as_ref()
             .map(|it| parse(it).ok_or(format!("{it:?} is not an http or https URL")))
             .transpose()?;
-        let given = cluster.outbound.prometheus.clone().filter(|_| is_prometheus);
+        let given = cluster
+            .outbound
+            .prometheus
+            .clone()
+            .filter(|_| is_prometheus);
         let by_flag = given.is_some();
         let (title, url) = match (given, stated, kept) {
             (None, Some(url), Some(kept)) if !outbound::is_under(&url, &kept) => {
-                return Err(format!("{secret} has a url, and its credentials go nowhere else"));
+                return Err(format!(
+                    "{secret} has a url, and its credentials go nowhere else"
+                ));
             }
             (Some(url), ..) | (None, Some(url), _) => (url.origin().ascii_serialization(), url),
             (None, None, Some(url)) => (format!("the url in {secret}"), url),
             (None, None, None) => return Err(format!("{secret} has no key named url")),
         };
         if !by_flag && !cluster.outbound.allows(&url) {
-            return Err(format!("{title} is not on this driver's list; add it with --allow-url"));
+            return Err(format!(
+                "{title} is not on this driver's list; add it with --allow-url"
+            ));
         }
 
-        let basic = data
-            .get("username")
-            .map(|user| STANDARD.encode(format!("{user}:{}", data.get("password").map_or("", |it| it))));
+        let basic = data.get("username").map(|user| {
+            STANDARD.encode(format!(
+                "{user}:{}",
+                data.get("password").map_or("", |it| it)
+            ))
+        });
         let authorization = data
             .get("token")
             .map(|it| format!("Bearer {it}"))
             .or(basic.as_ref().map(|it| format!("Basic {it}")));
-        let of_secret: Vec<(&str, &String)> =
-            (data.iter().filter_map(|(key, value)| Some((key.strip_prefix("header.")?, value))))
-                .chain(authorization.iter().map(|it| (AUTHORIZATION.as_str(), it)))
-                .collect();
+        let of_secret: Vec<(&str, &String)> = (data
+            .iter()
+            .filter_map(|(key, value)| Some((key.strip_prefix("header.")?, value))))
+        .chain(authorization.iter().map(|it| (AUTHORIZATION.as_str(), it)))
+        .collect();
         let mut headers = HeaderMap::new();
-        for (name, value) in
-            endpoint.headers.iter().map(|(name, value)| (&**name, value)).chain(of_secret.iter().copied())
+        for (name, value) in endpoint
+            .headers
+            .iter()
+            .map(|(name, value)| (&**name, value))
+            .chain(of_secret.iter().copied())
         {
-            let header = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
-            let (name, value) =
-                header.ok_or(format!("the header {name:?} has characters that a header cannot have"))?;
+            let header = HeaderName::try_from(name)
+                .ok()
+                .zip(HeaderValue::try_from(value).ok());
+            let (name, value) = header.ok_or(format!(
+                "the header {name:?} has characters that a header cannot have"
+            ))?;
             headers.insert(name, value);
         }
         let authority = data.get("ca.crt").map(|it| it.clone().into_bytes());
@@ -127,17 +162,31 @@ impl Target {
         let mut secrets: Vec<String> = data.into_values().chain(basic).collect();
         if endpoint.url.is_none() && !by_flag {
             secrets.extend(
-                [url.path(), url.query().unwrap_or_default(), url.host_str().unwrap_or_default()]
-                    .map(str::to_owned),
+                [
+                    url.path(),
+                    url.query().unwrap_or_default(),
+                    url.host_str().unwrap_or_default(),
+                ]
+                .map(str::to_owned),
             );
         }
         secrets.retain(|it| it.len() > 3);
         secrets.sort_by_key(|it| std::cmp::Reverse(it.len()));
-        Ok(Self { url, title, headers, authority, is_prometheus, proxied, secrets })
+        Ok(Self {
+            url,
+            title,
+            headers,
+            authority,
+            is_prometheus,
+            proxied,
+            secrets,
+        })
     }
 
     /// For what the other side said, which may repeat what it was sent.
     pub fn redact(&self, text: &str) -> String {
-        self.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret, "[secret]"))
+        self.secrets.iter().fold(text.to_owned(), |text, secret| {
+            text.replace(secret, "[secret]")
+        })
     }
 }

@@ -12,7 +12,7 @@ use crate::{
     api::{Record, Span},
     cluster::{Cluster, Connection, Fault, store},
     driver::Driver,
-    engine::requests::{self, Wish},
+    engine::requests::{self, Command},
     manifest::{Document, Files},
     preflight,
 };
@@ -58,7 +58,11 @@ pub async fn merge(
     document: &Document,
 ) -> Result<(Option<Record>, Record), Failure> {
     let namespace = document.namespace.as_deref().unwrap_or(&cluster.namespace);
-    if let Some(flag) = connection.namespace.as_ref().filter(|flag| *flag != namespace) {
+    if let Some(flag) = connection
+        .namespace
+        .as_ref()
+        .filter(|flag| *flag != namespace)
+    {
         return Err(Failure::usage(format!(
             "{}: the Rollout is in namespace {namespace:?}, but -n says {flag:?}",
             document.origin
@@ -67,14 +71,26 @@ pub async fn merge(
     let old = store::load(cluster, namespace, &document.name).await?;
     let mut new = match &old {
         Some(old) => old.clone(),
-        None => cluster.home_for(Record::new(namespace, &document.name, document.spec.clone())).await?,
+        None => {
+            cluster
+                .home_for(Record::new(
+                    namespace,
+                    &document.name,
+                    document.spec.clone(),
+                ))
+                .await?
+        }
     };
-    new.resource.iter_mut().for_each(|it| it.flaw = None);
+    new.resource.iter_mut().for_each(|it| it.invalid = None);
     if new.status.requests.delete.is_some() {
         let failure = Failure::error(format!("Rollout {:?} is being deleted", new.name));
-        return Err(failure.hint(format!("`kubectl rollouts delete {}` finishes that.", new.name)));
+        return Err(failure.hint(format!(
+            "`kubectl rollouts delete {}` finishes that.",
+            new.name
+        )));
     }
-    (new.spec, new.labels, new.status.one_off) = (document.spec.clone(), document.labels.clone(), false);
+    (new.spec, new.labels, new.status.one_off) =
+        (document.spec.clone(), document.labels.clone(), false);
     Ok((old, new))
 }
 
@@ -87,7 +103,8 @@ impl Apply {
         for document in &documents {
             let (_, new) = merge(&cluster, connection, document).await?;
             if let Some(twin) = checked.iter().find(|it| {
-                it.namespace == new.namespace && it.spec.workload_ref.is_same(&new.spec.workload_ref)
+                it.namespace == new.namespace
+                    && it.spec.workload_ref.is_same(&new.spec.workload_ref)
             }) {
                 return Err(Failure::usage(format!(
                     "{}: Rollout {:?} has the same workload",
@@ -105,16 +122,23 @@ impl Apply {
         for document in &documents {
             let (record, deed) = save(&cluster, connection, document).await?;
             output::print(&format!("rollout/{} {deed}", record.name))?;
-            follow::run(target::session_for(&driver, record), self.timeout, async |follower| {
-                // A turn would begin the release of a change that is held, and then leave it.
-                let seen = follower.look().await?;
-                let is_pending = seen.record.status.release.is_none()
-                    && requests::subject(&seen.record, seen.workload()).is_some();
-                match Aim::Held.verdict(&seen, Motion::Moving).filter(|_| is_pending) {
-                    Some(verdict) => verdict,
-                    None => follower.until(&Aim::Held).await,
-                }
-            })
+            follow::run(
+                target::session_for(&driver, record),
+                self.timeout,
+                async |follower| {
+                    // A turn would begin the release of a change that is held, and then leave it.
+                    let seen = follower.look().await?;
+                    let is_pending = seen.record.status.release.is_none()
+                        && requests::subject(&seen.record, seen.workload()).is_some();
+                    match Aim::Held
+                        .verdict(&seen, Motion::Moving)
+                        .filter(|_| is_pending)
+                    {
+                        Some(verdict) => verdict,
+                        None => follower.until(&Aim::Held).await,
+                    }
+                },
+            )
             .await?;
         }
         Ok(())
@@ -132,12 +156,24 @@ async fn save(
             return Ok((new, "unchanged"));
         }
         match store::save(cluster, old.as_ref(), &new).await {
-            Ok(saved) => return Ok((saved, if old.is_some() { "configured" } else { "created" })),
+            Ok(saved) => {
+                return Ok((
+                    saved,
+                    if old.is_some() {
+                        "configured"
+                    } else {
+                        "created"
+                    },
+                ));
+            }
             Err(error) if matches!(error.fault, Fault::Conflict | Fault::Exists) => {}
             Err(error) => return Err(error.into()),
         }
     }
-    Err(Failure::error(format!("Rollout {:?} keeps changing, so it was not stored", document.name)))
+    Err(Failure::error(format!(
+        "Rollout {:?} keeps changing, so it was not stored",
+        document.name
+    )))
 }
 
 /// Roll back what is in flight, give the workload back and forget the Rollout
@@ -165,13 +201,21 @@ impl Delete {
                     .stable_revision
                     .as_ref()),
             )?;
-            follower.session.ask(&Wish::Delete, self.drive.reason.as_deref()).await?;
+            follower
+                .session
+                .ask(&Command::Delete, self.drive.reason.as_deref())
+                .await?;
             if self.drive.no_wait {
                 return Ok(());
             }
             follower.until(&Aim::Gone).await?;
             output::print(&format!("rollout/{} deleted", seen.record.name))
         };
-        follow::run(self.name.session(connection).await?, self.drive.timeout, work).await
+        follow::run(
+            self.name.session(connection).await?,
+            self.drive.timeout,
+            work,
+        )
+        .await
     }
 }

@@ -23,7 +23,7 @@ use crate::{
     api::check_name,
     cluster::{Api, Connection, store},
     model::{Kind, Query, json::text},
-    view::text::clean,
+    text::clean,
 };
 
 const PROGRAM: &str = "kubectl-rollouts";
@@ -91,9 +91,13 @@ impl Completion {
 /// Prints the candidates if a script is the caller, and tells whether it was. It never reports a
 /// failure, which would land in the middle of the line being typed.
 pub fn answer() -> bool {
-    let shell = env::var(VARIABLE).ok().and_then(|name| Shell::from_str(&name, false).ok());
+    let shell = env::var(VARIABLE)
+        .ok()
+        .and_then(|name| Shell::from_str(&name, false).ok());
     let mut words: Vec<_> = env::args_os().skip(1).collect();
-    let Some(shell) = shell.filter(|_| words.len() > 1 && words[0] == "--") else { return false };
+    let Some(shell) = shell.filter(|_| words.len() > 1 && words[0] == "--") else {
+        return false;
+    };
     words.remove(0);
     let mut command = with_names(Cli::command(), &connection(&words));
     // Bash splits `--flag=value` in three, and clap would take the `=` for the value. The cursor is given
@@ -106,7 +110,9 @@ pub fn answer() -> bool {
     }
     let (folder, out) = (env::current_dir().ok(), &mut io::stdout());
     match shell.completer() {
-        Some(completer) => completer.write_complete(&mut command, words, folder.as_deref(), out).ok(),
+        Some(completer) => completer
+            .write_complete(&mut command, words, folder.as_deref(), out)
+            .ok(),
         None => answer_kubectl(&mut command, words, folder.as_deref(), out).ok(),
     };
     true
@@ -127,7 +133,10 @@ fn answer_kubectl(
     let last = words.len() - 1;
     let typed = words[last].to_string_lossy().into_owned();
     // kubectl's scripts put `--flag=` back by themselves.
-    let flag = typed.split_inclusive('=').next().filter(|it| it.starts_with('-') && it.ends_with('='));
+    let flag = typed
+        .split_inclusive('=')
+        .next()
+        .filter(|it| it.starts_with('-') && it.ends_with('='));
     let mut directive = NO_FILES;
     for candidate in engine::complete(command, words, last, folder).unwrap_or_default() {
         let value = candidate.get_value().to_string_lossy();
@@ -167,15 +176,29 @@ fn connection(words: &[OsString]) -> Connection {
         let word = word.to_string_lossy();
         let names = |arg: &&Arg| match word.strip_prefix("--") {
             Some(long) => long.split('=').next() == arg.get_long(),
-            None => arg.get_short().is_some_and(|short| word.starts_with(&format!("-{short}"))),
+            None => arg
+                .get_short()
+                .is_some_and(|short| word.starts_with(&format!("-{short}"))),
         };
-        let Some(arg) = flags.get_arguments().find(names) else { continue };
+        let Some(arg) = flags.get_arguments().find(names) else {
+            continue;
+        };
         let bare = !word.contains('=') && (word.starts_with("--") || word.len() == 2);
-        let length = if bare && !arg.is_require_equals_set() { 2 } else { 1 };
+        let length = if bare && !arg.is_require_equals_set() {
+            2
+        } else {
+            1
+        };
         kept.extend(joined.iter().skip(index).take(length).cloned());
     }
-    let matches = flags.args_override_self(true).ignore_errors(true).try_get_matches_from(kept);
-    matches.ok().and_then(|it| Connection::from_arg_matches(&it).ok()).unwrap_or_default()
+    let matches = flags
+        .args_override_self(true)
+        .ignore_errors(true)
+        .try_get_matches_from(kept);
+    matches
+        .ok()
+        .and_then(|it| Connection::from_arg_matches(&it).ok())
+        .unwrap_or_default()
 }
 
 #[derive(Clone, Copy)]
@@ -202,7 +225,9 @@ fn with_names(command: Command, connection: &Connection) -> Command {
             names.complete(&connection, &typed.to_string_lossy())
         }))
     };
-    command.mut_args(attach).mut_subcommands(|it| with_names(it, connection))
+    command
+        .mut_args(attach)
+        .mut_subcommands(|it| with_names(it, connection))
 }
 
 impl Names {
@@ -211,57 +236,94 @@ impl Names {
             return Vec::new();
         }
         let (names, prefix) = match (self, typed.split_once('/')) {
-            (Self::Rollouts | Self::Workloads(_), Some((kind, _))) => match format!("{kind}/x").parse() {
-                Ok(Target::Workload(it)) => (Self::Workloads(Some(Kind::of(&it))), format!("{kind}/")),
-                Ok(Target::Rollout(_)) => (Self::Rollouts, format!("{kind}/")),
-                Err(_) => return Vec::new(),
-            },
+            (Self::Rollouts | Self::Workloads(_), Some((kind, _))) => {
+                match format!("{kind}/x").parse() {
+                    Ok(Target::Workload(it)) => {
+                        (Self::Workloads(Some(Kind::of(&it))), format!("{kind}/"))
+                    }
+                    Ok(Target::Rollout(_)) => (Self::Rollouts, format!("{kind}/")),
+                    Err(_) => return Vec::new(),
+                }
+            }
             _ => (self, String::new()),
         };
         // A credential plugin blocks its thread, so only another thread can give up on it.
         let (sender, receiver) = mpsc::channel();
         let connection = connection.clone();
         let look_up = move || {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().ok()?;
-            sender.send(runtime.block_on(names.look_up(connection))?).ok()
+            let runtime = tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build()
+                .ok()?;
+            sender
+                .send(runtime.block_on(names.look_up(connection))?)
+                .ok()
         };
         thread::Builder::new().spawn(look_up).ok();
         let found = receiver.recv_timeout(PATIENCE).unwrap_or_default();
         let found = found.iter().map(|name| clean(&format!("{prefix}{name}")));
-        found.filter(|it| it.starts_with(typed)).map(CompletionCandidate::new).collect()
+        found
+            .filter(|it| it.starts_with(typed))
+            .map(CompletionCandidate::new)
+            .collect()
     }
 
     async fn look_up(self, mut connection: Connection) -> Option<Vec<String>> {
         let mut names: Vec<String> = match self {
             Self::Contexts => {
-                return Some(connection.load().ok()?.ok()?.contexts.into_iter().map(|it| it.name).collect());
+                return Some(
+                    connection
+                        .load()
+                        .ok()?
+                        .ok()?
+                        .contexts
+                        .into_iter()
+                        .map(|it| it.name)
+                        .collect(),
+                );
             }
             Self::Namespaces => {
                 // It is the word being typed, and may not be valid yet.
                 connection.namespace = None;
                 let cluster = connection.open(false).await.ok()?;
-                let list =
-                    cluster.call(http::Method::GET, "/api/v1/namespaces", None, String::new).await.ok()?;
-                list["items"].as_array()?.iter().map(|it| text(&it["metadata"]["name"]).to_owned()).collect()
+                let list = cluster
+                    .call(http::Method::GET, "/api/v1/namespaces", None, String::new)
+                    .await
+                    .ok()?;
+                list["items"]
+                    .as_array()?
+                    .iter()
+                    .map(|it| text(&it["metadata"]["name"]).to_owned())
+                    .collect()
             }
             Self::Rollouts => {
                 let cluster = connection.open(false).await.ok()?;
                 let (records, _) = store::list(&cluster, &cluster.namespace, None).await.ok()?;
-                records.iter().map(|it| store::name_of(it).to_owned()).collect()
+                records
+                    .iter()
+                    .map(|it| store::name_of(it).to_owned())
+                    .collect()
             }
             Self::Workloads(wanted) => {
                 let cluster = connection.open(false).await.ok()?;
-                let usual =
-                    [("deploy/", Kind::DEPLOYMENT), ("sts/", Kind::STATEFUL_SET), ("ds/", Kind::DAEMON_SET)];
+                let usual = [
+                    ("deploy/", Kind::DEPLOYMENT),
+                    ("sts/", Kind::STATEFUL_SET),
+                    ("ds/", Kind::DAEMON_SET),
+                ];
                 let names = async |(prefix, kind): (&str, Kind)| {
                     let all = cluster
                         .read(&cluster.namespace, &Query::labelled(kind, ""))
                         .await
                         .unwrap_or_default();
-                    all.iter().map(|it| format!("{prefix}{}", it.name())).collect::<Vec<_>>()
+                    all.iter()
+                        .map(|it| format!("{prefix}{}", it.name()))
+                        .collect::<Vec<_>>()
                 };
                 let kinds = wanted.map_or(usual.to_vec(), |kind| vec![("", kind)]);
-                futures::future::join_all(kinds.into_iter().map(&names)).await.concat()
+                futures::future::join_all(kinds.into_iter().map(&names))
+                    .await
+                    .concat()
             }
         };
         // These go on a command line.

@@ -10,15 +10,22 @@ use super::{
 use crate::{
     api::{Outcome, Pace, Release, Revision, Span, Stage, Status},
     cluster::Connection,
-    driver::{Driver, Seen, protocol::AskError},
-    engine::requests::{self, Refusal, Wish},
+    driver::{Driver, protocol::AskError},
+    engine::{
+        Seen,
+        requests::{self, Command, Refusal},
+    },
     model::json::text,
 };
 
 const PASSED_ALREADY: &str = "That gate was passed already.";
 
 pub fn aim(seen: &Seen, revision: &Revision, until: Until) -> Aim {
-    Aim::Release { revision: revision.clone(), since: seen.record.status.releases_ended(), until }
+    Aim::Release {
+        revision: revision.clone(),
+        since: seen.record.status.releases_ended(),
+        until,
+    }
 }
 
 fn subject(seen: &Seen) -> Option<&Revision> {
@@ -36,22 +43,34 @@ fn has_got(seen: &Seen, revision: &Revision, far_enough: impl Fn(&Release) -> bo
 fn rolled_back_to<'a>(status: &'a Status, stable: &Revision) -> Option<&'a Revision> {
     let last = match &status.release {
         Some(it) => (&it.revision, &it.from, it.ending.as_ref()?.outcome),
-        None => status.history.last().map(|it| (&it.revision, &it.from, it.outcome))?,
+        None => status
+            .history
+            .last()
+            .map(|it| (&it.revision, &it.from, it.outcome))?,
     };
     (last.1 == stable && last.2 == Outcome::RolledBack).then_some(last.0)
 }
 
 impl Follower {
     /// Records a request, then drives to the next manual gate or the end.
-    pub async fn request(&mut self, wish: Wish, revision: &Revision, drive: &Drive) -> Result<(), Failure> {
+    pub async fn request(
+        &mut self,
+        command: Command,
+        revision: &Revision,
+        drive: &Drive,
+    ) -> Result<(), Failure> {
         let aim = aim(self.seen()?, revision, Until::Gate);
-        self.session.ask(&wish, drive.reason.as_deref()).await?;
+        self.session.ask(&command, drive.reason.as_deref()).await?;
         self.pursue(&aim, drive).await
     }
 
     /// Drives towards the aim, unless `--no-wait` leaves that to others.
     async fn pursue(&mut self, aim: &Aim, drive: &Drive) -> Result<(), Failure> {
-        if drive.no_wait { Ok(()) } else { self.until(aim).await }
+        if drive.no_wait {
+            Ok(())
+        } else {
+            self.until(aim).await
+        }
     }
 }
 
@@ -79,9 +98,11 @@ pub struct Promote {
 
 impl Promote {
     pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
-        follow::run(self.name.session(connection).await?, self.drive.timeout, async |follower| {
-            self.promote(follower).await
-        })
+        follow::run(
+            self.name.session(connection).await?,
+            self.drive.timeout,
+            async |follower| self.promote(follower).await,
+        )
         .await
     }
 
@@ -94,21 +115,34 @@ impl Promote {
                 record.steps().len()
             )));
         }
-        let Some(revision) = subject(&seen) else { return self.at_rest(&seen) };
+        let Some(revision) = subject(&seen) else {
+            return self.at_rest(&seen);
+        };
         self.drive.check(Some(revision))?;
         follower.preflight(&seen).await?;
         if self.full {
             return follower.release(revision, Pace::Full, &self.drive).await;
         }
-        let release = record.status.advancing().filter(|it| it.revision == *revision);
+        let release = record
+            .status
+            .advancing()
+            .filter(|it| it.revision == *revision);
         let gate = release
             .and_then(|it| it.gate.as_ref())
             .filter(|_| step.is_none_or(|step| release.is_some_and(|it| it.step == step)));
-        let is_past = |it: &Release| it.stage > Stage::Steps || step.is_some_and(|step| step < it.step);
+        let is_past =
+            |it: &Release| it.stage > Stage::Steps || step.is_some_and(|step| step < it.step);
         let next_gate = aim(&seen, revision, Until::Gate);
         if let Some(gate) = gate {
-            let wish = Wish::Approve { revision: revision.clone(), visit: gate.visit };
-            match follower.session.ask(&wish, self.drive.reason.as_deref()).await {
+            let command = Command::Approve {
+                revision: revision.clone(),
+                visit: gate.visit,
+            };
+            match follower
+                .session
+                .ask(&command, self.drive.reason.as_deref())
+                .await
+            {
                 // Someone else was quicker, which to a script that names its step is as good.
                 Err(AskError::Refused(Refusal::GateGone))
                     if step.is_some() && has_got(follower.seen()?, revision, is_past) =>
@@ -124,24 +158,35 @@ impl Promote {
             return follower.pursue(&next_gate, &self.drive).await;
         }
         if !self.drive.no_wait {
-            follower.until(&aim(&seen, revision, Until::AnyGate)).await?;
+            follower
+                .until(&aim(&seen, revision, Until::AnyGate))
+                .await?;
             if follower.session.is_gone() || follower.seen()?.record.status.release.is_none() {
                 return Ok(());
             }
         }
-        let gate = step.map_or_else(|| "a gate".to_owned(), |step| format!("the gate of step {step}"));
-        Err(Failure::error(format!("the release had not reached {gate}, so nothing was approved")))
+        let gate = step.map_or_else(
+            || "a gate".to_owned(),
+            |step| format!("the gate of step {step}"),
+        );
+        Err(Failure::error(format!(
+            "the release had not reached {gate}, so nothing was approved"
+        )))
     }
 
     fn at_rest(&self, seen: &Seen) -> Result<(), Failure> {
         let status = &seen.record.status;
-        if let Some((release, ending)) =
-            status.release.as_ref().and_then(|it| Some((it, it.ending.as_ref()?)))
+        if let Some((release, ending)) = status
+            .release
+            .as_ref()
+            .and_then(|it| Some((it, it.ending.as_ref()?)))
         {
             return verdict::ended(&release.revision, ending.outcome, &ending.cause.message);
         }
-        if let Some(revision) =
-            seen.workload().map(|it| it.revision()).filter(|it| status.rejected.contains(it))
+        if let Some(revision) = seen
+            .workload()
+            .map(|it| it.revision())
+            .filter(|it| status.rejected.contains(it))
         {
             return Err(verdict::rejected(&seen.record.name, revision));
         }
@@ -175,9 +220,11 @@ pub struct Rollback {
 
 impl Rollback {
     pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
-        follow::run(self.name.session(connection).await?, self.drive.timeout, async |follower| {
-            self.roll_back(follower).await
-        })
+        follow::run(
+            self.name.session(connection).await?,
+            self.drive.timeout,
+            async |follower| self.roll_back(follower).await,
+        )
         .await
     }
 
@@ -189,14 +236,16 @@ impl Rollback {
         }
         let status = &seen.record.status;
         if requests::is_recalling(status) {
-            self.drive.check(status.history.last().map(|it| &it.revision))?;
+            self.drive
+                .check(status.history.last().map(|it| &it.revision))?;
             if self.drive.no_wait {
                 return Ok(());
             }
             let recalled = subject(&seen).cloned().unwrap_or_default();
             return follower.until(&aim(&seen, &recalled, Until::Done)).await;
         }
-        let Some(revision) = subject(&seen).or(status.release.as_ref().map(|it| &it.revision)) else {
+        let Some(revision) = subject(&seen).or(status.release.as_ref().map(|it| &it.revision))
+        else {
             say(&format!(
                 "No release is in flight. `kubectl rollouts undo {}` goes back to an earlier revision.",
                 seen.record.name
@@ -206,13 +255,22 @@ impl Rollback {
         self.drive.check(Some(revision))?;
         follower
             .session
-            .ask(&Wish::Rollback { revision: revision.clone() }, self.drive.reason.as_deref())
+            .ask(
+                &Command::Rollback {
+                    revision: revision.clone(),
+                },
+                self.drive.reason.as_deref(),
+            )
             .await?;
         follower
             .until(&aim(
                 &seen,
                 revision,
-                if self.drive.no_wait { Until::Withdrawn } else { Until::RolledBack },
+                if self.drive.no_wait {
+                    Until::Withdrawn
+                } else {
+                    Until::RolledBack
+                },
             ))
             .await
     }
@@ -256,27 +314,40 @@ impl Wait {
         let Some(record) = record? else {
             // A Rollout that `start` made is gone once its release is over.
             let workload = self.name.read_workload(&cluster).await?;
-            let last = workload.as_ref().and_then(target::last_release).unwrap_or_default();
+            let last = workload
+                .as_ref()
+                .and_then(target::last_release)
+                .unwrap_or_default();
             let (revision, outcome) = (
                 Revision(text(&last["revision"]).to_owned()),
                 serde_json::from_value(last["outcome"].clone()),
             );
             let current = workload.is_some_and(|it| last["template"] == it.revision().0);
             return match outcome {
-                Ok(outcome) if current && self.revision.as_ref().is_none_or(|it| *it == revision.0) => {
+                Ok(outcome)
+                    if current && self.revision.as_ref().is_none_or(|it| *it == revision.0) =>
+                {
                     verdict::ended(&revision, outcome, text(&last["message"]))
                 }
                 _ => Err(self.name.missing(&cluster).await),
             };
         };
         let session = target::session_for(&Driver::new(cluster, &user), record);
-        follow::run(session, self.timeout, async |follower| self.wait(follower).await).await
+        follow::run(session, self.timeout, async |follower| {
+            self.wait(follower).await
+        })
+        .await
     }
 
     async fn wait(&self, follower: &mut Follower) -> Result<(), Failure> {
         let seen = follower.look().await?;
         let status = &seen.record.status;
-        if let Some((_, why)) = seen.snapshot.unreadable.first().filter(|_| seen.workload().is_none()) {
+        if let Some((_, why)) = seen
+            .snapshot
+            .unreadable
+            .first()
+            .filter(|_| seen.workload().is_none())
+        {
             return Err(Failure::error(why));
         }
         let live = seen
@@ -286,15 +357,28 @@ impl Wait {
             .cloned()
             .unwrap_or_default();
         let revision = self.revision.clone().map_or_else(|| live.clone(), Revision);
-        if revision != live && status.release.as_ref().is_none_or(|it| it.revision != revision) {
+        if revision != live
+            && status
+                .release
+                .as_ref()
+                .is_none_or(|it| it.revision != revision)
+        {
             let past = status.history.iter().rfind(|it| it.revision == revision);
-            let unknown =
-                || Err(Failure::new(Exit::Superseded, format!("the revision is {live}, not {revision}")));
-            return past.map_or_else(unknown, |past| verdict::ended(&revision, past.outcome, &past.message));
+            let unknown = || {
+                Err(Failure::new(
+                    Exit::Superseded,
+                    format!("the revision is {live}, not {revision}"),
+                ))
+            };
+            return past.map_or_else(unknown, |past| {
+                verdict::ended(&revision, past.outcome, &past.message)
+            });
         }
         if subject(&seen).is_some() {
             follower.preflight(&seen).await?;
-        } else if let Some(lost) = rolled_back_to(status, &revision).filter(|_| self.revision.is_none()) {
+        } else if let Some(lost) =
+            rolled_back_to(status, &revision).filter(|_| self.revision.is_none())
+        {
             say(&format!(
                 "warning: {lost} was rolled back before this command began, and the template is {revision} again; \
                  `--revision {lost}` exits 3"
@@ -326,14 +410,30 @@ impl Pause {
     pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
         let work = async |follower: &mut Follower| {
             let seen = follower.look().await?;
-            self.drive.check(subject(&seen).or(seen.workload().map(|it| it.revision())))?;
-            follower.session.ask(&Wish::Pause, self.drive.reason.as_deref()).await?;
-            if seen.record.status.release.is_some_and(|it| it.stage >= Stage::Commit) {
-                say("This release is past its commit point and will finish. The next one will not start.");
+            self.drive
+                .check(subject(&seen).or(seen.workload().map(|it| it.revision())))?;
+            follower
+                .session
+                .ask(&Command::Pause, self.drive.reason.as_deref())
+                .await?;
+            if seen
+                .record
+                .status
+                .release
+                .is_some_and(|it| it.stage >= Stage::Commit)
+            {
+                say(
+                    "This release is past its commit point and will finish. The next one will not start.",
+                );
             }
             follower.pursue(&Aim::Quiet, &self.drive).await
         };
-        follow::run(self.name.session(connection).await?, self.drive.timeout, work).await
+        follow::run(
+            self.name.session(connection).await?,
+            self.drive.timeout,
+            work,
+        )
+        .await
     }
 }
 
@@ -364,11 +464,21 @@ impl Continue {
                 );
             }
             if subject(&seen).is_none() && seen.record.status.release.is_none() {
-                return Ok(follower.session.ask(&Wish::Continue, self.drive.reason.as_deref()).await?);
+                return Ok(follower
+                    .session
+                    .ask(&Command::Continue, self.drive.reason.as_deref())
+                    .await?);
             }
             follower.preflight(&seen).await?;
-            follower.request(Wish::Continue, &revision, &self.drive).await
+            follower
+                .request(Command::Continue, &revision, &self.drive)
+                .await
         };
-        follow::run(self.name.session(connection).await?, self.drive.timeout, work).await
+        follow::run(
+            self.name.session(connection).await?,
+            self.drive.timeout,
+            work,
+        )
+        .await
     }
 }

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{failure::Failure, signals, watch};
 use crate::{
-    cluster::{Connection, store::Home},
+    cluster::{Connection, store::Backend},
     controller::{self, Level, log, server::Server},
     driver::{
         Workers,
@@ -40,7 +40,7 @@ impl Controller {
         let mut connection = connection.clone();
         connection.outbound.restricted = true;
         let mut cluster = connection.open(false).await?;
-        cluster.homes = &[Home::Resource];
+        cluster.backends = &[Backend::Resource];
         if !cluster.serves(Kind::ROLLOUT).await? {
             let failure = Failure::error(
                 "the controller reads only Rollout resources, and the cluster has no such CRD",
@@ -51,7 +51,11 @@ impl Controller {
             Some(address) => Some(listen(address).await?),
             None => None,
         };
-        let namespace = if self.all_namespaces { "".into() } else { cluster.namespace.clone() };
+        let namespace = if self.all_namespaces {
+            "".into()
+        } else {
+            cluster.namespace.clone()
+        };
         let driver = watch::driver(cluster, "controller").with_workers(Workers::new(self.workers));
         let facts = json!({
             "version": env!("CARGO_PKG_VERSION"), "driver": driver.me().name, "workers": self.workers,
@@ -59,7 +63,12 @@ impl Controller {
         });
         log(Level::Info, "starting", facts);
         let vet = watch::vet(driver.cluster.clone());
-        controller::run(Fleet::all(driver, &namespace, None, Drives::All, vet), server, stop).await;
+        controller::run(
+            Fleet::all(driver, &namespace, None, Drives::All, vet),
+            server,
+            stop,
+        )
+        .await;
         Ok(())
     }
 }
@@ -74,9 +83,9 @@ async fn listen(address: &str) -> Result<Server, Failure> {
         false => Server::listen(address).await,
     };
     bound.map_err(|error| match error.kind() {
-        std::io::ErrorKind::InvalidInput => {
-            Failure::usage(format!("--listen {address:?} is not an address such as :8080"))
-        }
+        std::io::ErrorKind::InvalidInput => Failure::usage(format!(
+            "--listen {address:?} is not an address such as :8080"
+        )),
         _ => Failure::error(format!("cannot listen on {address}: {error}")),
     })
 }

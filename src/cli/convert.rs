@@ -32,20 +32,26 @@ pub struct Convert {
 impl Convert {
     pub fn run(self) -> Result<(), Failure> {
         if self.files.is_empty() {
-            return Err(Failure::usage("name a file with -f").hint("kubectl rollouts convert -f canary.yaml"));
+            return Err(Failure::usage("name a file with -f")
+                .hint("kubectl rollouts convert -f canary.yaml"));
         }
         let converted = self.files.convert()?;
         if let Some(losses) = converted.losses().filter(|_| !self.lossy) {
             let failure = Failure::usage("not everything can be carried over");
             let failure = losses.to_string().lines().fold(failure, Failure::hint);
-            return Err(failure.hint("With --lossy, manual gates and a comment take the place of these."));
+            return Err(
+                failure.hint("With --lossy, manual gates and a comment take the place of these.")
+            );
         }
         if !self.only.is_empty() {
             return output::print(&converted.render_only(&self.only).map_err(Failure::usage)?);
         }
         remark(&converted);
         let lossy = if self.lossy { " --lossy" } else { "" };
-        output::print(&converted.render(&format!("kubectl rollouts convert{lossy} {}", self.files.flags())))
+        output::print(&converted.render(&format!(
+            "kubectl rollouts convert{lossy} {}",
+            self.files.flags()
+        )))
     }
 }
 
@@ -57,9 +63,14 @@ fn remark(converted: &Converted) {
             clip(&converted.unused.join(", "))
         ));
     }
-    converted.notes().for_each(|note| say(&format!("note: {note}")));
+    converted
+        .notes()
+        .for_each(|note| say(&format!("note: {note}")));
     if let Some(losses) = converted.losses() {
         say("warning: manual gates stand in for what is not carried over");
-        losses.to_string().lines().for_each(|line| say(&format!("  {line}")));
+        losses
+            .to_string()
+            .lines()
+            .for_each(|line| say(&format!("  {line}")));
     }
 }

@@ -14,7 +14,7 @@ use crate::{
     cluster::{Api, Connection, Fault, store},
     doctor::{self, Finding, Problem, Report, Settings},
     driver::Driver,
-    engine::counted,
+    text::counted,
 };
 
 /// Mending one thing can uncover another, and a write can meet a conflict.
@@ -59,10 +59,21 @@ pub struct Doctor {
 impl Doctor {
     pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
         let cluster = connection.open(true).await?;
-        let user = if self.fix { cluster.user().await } else { String::new() };
+        let user = if self.fix {
+            cluster.user().await
+        } else {
+            String::new()
+        };
         let driver = Driver::new(cluster.clone(), &user);
-        let namespace = if self.all_namespaces { "" } else { &cluster.namespace };
-        let settings = Settings { settle: self.settle, act: driver.act(None) };
+        let namespace = if self.all_namespaces {
+            ""
+        } else {
+            &cluster.namespace
+        };
+        let settings = Settings {
+            settle: self.settle,
+            act: driver.act(None),
+        };
 
         let mut report = doctor::examine(&cluster, namespace, &settings).await?;
         let mut fixed = report.findings.clone();
@@ -79,7 +90,10 @@ impl Doctor {
                 break;
             } else {
                 // The endpoints controller could see pods lose the marker before a Service does.
-                let has_markers = report.findings.iter().any(|it| it.problem == Problem::Marker);
+                let has_markers = report
+                    .findings
+                    .iter()
+                    .any(|it| it.problem == Problem::Marker);
                 if std::mem::take(&mut torn_down) && has_markers {
                     say(&format!(
                         "Giving the network {} to settle before taking the markers off.",
@@ -93,17 +107,27 @@ impl Doctor {
         }
         fixed.retain(|old| old.fixable && !report.findings.iter().any(|new| is_same(old, new)));
         self.print(&report, &fixed)?;
-        failures.into_iter().next().map_or_else(|| verdict(report), Err)
+        failures
+            .into_iter()
+            .next()
+            .map_or_else(|| verdict(report), Err)
     }
 
     /// A Rollout that is stuck must not keep the others from being mended, so that failure is handed back.
-    async fn tear_down(&self, driver: &Driver, mut record: Record) -> Result<Option<Failure>, Failure> {
+    async fn tear_down(
+        &self,
+        driver: &Driver,
+        mut record: Record,
+    ) -> Result<Option<Failure>, Failure> {
         let is_made_up = doctor::is_made_up(&record);
         let what = match is_made_up {
             true => "marks that name no Rollout".to_owned(),
             false => format!("what is left of Rollout {:?}", record.name),
         };
-        say(&format!("Taking down {what} in namespace {:?}.", record.namespace));
+        say(&format!(
+            "Taking down {what} in namespace {:?}.",
+            record.namespace
+        ));
         if record.uid.is_empty() {
             record = match store::save(&driver.cluster, None, &record).await {
                 Ok(saved) => saved,
@@ -119,28 +143,50 @@ impl Doctor {
             follower.until(&Aim::Gone).await
         };
         match follow::run(session, self.timeout, work).await {
-            Err(failure) if matches!(failure.exit, Exit::TimedOut | Exit::NeedsPerson) => Ok(Some(failure)),
+            Err(failure) if matches!(failure.exit, Exit::TimedOut | Exit::NeedsPerson) => {
+                Ok(Some(failure))
+            }
             outcome => outcome.map(|()| None),
         }
     }
 
     fn print(&self, report: &Report, fixed: &[Finding]) -> Result<(), Failure> {
         if self.output.is_some() {
-            let unreadable: Vec<String> = report.unreadable.iter().map(ToString::to_string).collect();
+            let unreadable: Vec<String> =
+                report.unreadable.iter().map(ToString::to_string).collect();
             let all = json!({"items": report.findings, "fixed": fixed, "unreadable": unreadable});
             return output::print(&output::json(&all)?);
         }
         let line = |it: &Finding, fix: &str| {
-            let (problem, rollout) = (format!("{:?}", it.problem), it.rollout.as_deref().unwrap_or("-"));
+            let (problem, rollout) = (
+                format!("{:?}", it.problem),
+                it.rollout.as_deref().unwrap_or("-"),
+            );
             row![it.namespace, it.object, problem, rollout, fix, it.message]
         };
-        let mut rows = vec![row!["NAMESPACE", "OBJECT", "PROBLEM", "ROLLOUT", "FIX", "MESSAGE"]];
+        let mut rows = vec![row![
+            "NAMESPACE",
+            "OBJECT",
+            "PROBLEM",
+            "ROLLOUT",
+            "FIX",
+            "MESSAGE"
+        ]];
         rows.extend(fixed.iter().map(|it| line(it, "done")));
-        rows.extend(report.findings.iter().map(|it| line(it, if it.fixable { "--fix" } else { "by hand" })));
+        rows.extend(
+            report
+                .findings
+                .iter()
+                .map(|it| line(it, if it.fixable { "--fix" } else { "by hand" })),
+        );
         if !self.all_namespaces {
             rows.iter_mut().for_each(|row| drop(row.remove(0)));
         }
-        if rows.len() > 1 { output::print(&output::table(&rows)) } else { Ok(()) }
+        if rows.len() > 1 {
+            output::print(&output::table(&rows))
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -151,7 +197,8 @@ fn is_same(a: &Finding, b: &Finding) -> bool {
 async fn move_over(driver: &Driver, report: &Report) -> Result<(), Failure> {
     for stored in &report.moves {
         match store::move_over(&driver.cluster, stored).await {
-            Err(store::StoreError::Api(error)) if matches!(error.fault, Fault::Conflict | Fault::Exists) => {}
+            Err(store::StoreError::Api(error))
+                if matches!(error.fault, Fault::Conflict | Fault::Exists) => {}
             moved => moved?,
         }
     }
@@ -179,10 +226,15 @@ fn verdict(report: Report) -> Result<(), Failure> {
             say("Nothing is left behind.");
             return Ok(());
         }
-        count => Failure::new(Exit::NeedsPerson, format!("found {}", counted(count, "problem"))),
+        count => Failure::new(
+            Exit::NeedsPerson,
+            format!("found {}", counted(count, "problem")),
+        ),
     };
-    Err(match report.findings.iter().filter(|it| it.fixable).count() {
-        0 => failure,
-        count => failure.hint(format!("The same command with --fix mends {count}.")),
-    })
+    Err(
+        match report.findings.iter().filter(|it| it.fixable).count() {
+            0 => failure,
+            count => failure.hint(format!("The same command with --fix mends {count}.")),
+        },
+    )
 }

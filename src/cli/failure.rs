@@ -31,7 +31,11 @@ pub struct Failure {
 
 impl Failure {
     pub fn new(exit: Exit, message: impl Into<String>) -> Self {
-        Self { exit, message: message.into(), hints: Vec::new() }
+        Self {
+            exit,
+            message: message.into(),
+            hints: Vec::new(),
+        }
     }
 
     pub fn error(message: impl Into<String>) -> Self {
@@ -81,7 +85,9 @@ impl From<AskError> for Failure {
     fn from(error: AskError) -> Self {
         match error {
             AskError::Store(error) => error.into(),
-            AskError::Refused(Refusal::Stopped(_)) => Self::new(Exit::NeedsPerson, error.to_string()),
+            AskError::Refused(Refusal::Stopped(_)) => {
+                Self::new(Exit::NeedsPerson, error.to_string())
+            }
             other => Self::error(other.to_string()),
         }
     }
@@ -89,7 +95,11 @@ impl From<AskError> for Failure {
 
 impl From<ConnectError> for Failure {
     fn from(error: ConnectError) -> Self {
-        let exit = if matches!(error, ConnectError::Namespace(_)) { Exit::Usage } else { Exit::Error };
+        let exit = if matches!(error, ConnectError::Namespace(_)) {
+            Exit::Usage
+        } else {
+            Exit::Error
+        };
         Self::new(exit, error.to_string())
     }
 }
@@ -98,6 +108,10 @@ impl From<manifest::Invalid> for Failure {
     fn from(invalid: manifest::Invalid) -> Self {
         let text = invalid.to_string();
         let mut lines = text.lines().map(str::to_owned);
-        Self { exit: Exit::Usage, message: lines.next().unwrap_or_default(), hints: lines.collect() }
+        Self {
+            exit: Exit::Usage,
+            message: lines.next().unwrap_or_default(),
+            hints: lines.collect(),
+        }
     }
 }

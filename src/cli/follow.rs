@@ -13,9 +13,10 @@ use super::{
 use crate::{
     api::{Phase, Reason, Revision, Span},
     cluster::{Api, Fault, store::StoreError},
-    driver::{Seen, Session, protocol::Turn},
-    preflight,
-    view::{View, text},
+    driver::{Session, protocol::Turn},
+    engine::Seen,
+    preflight, text,
+    view::View,
 };
 
 /// Time enough for a credential plugin to be asked again.
@@ -66,8 +67,14 @@ pub async fn run(
     timeout: Option<Span>,
     work: impl AsyncFnOnce(&mut Follower) -> Result<(), Failure>,
 ) -> Result<(), Failure> {
-    let printed = session.seen().map_or(0, |seen| seen.record.status.last_event());
-    let mut follower = Follower { session, printed, said: String::new() };
+    let printed = session
+        .seen()
+        .map_or(0, |seen| seen.record.status.last_event());
+    let mut follower = Follower {
+        session,
+        printed,
+        said: String::new(),
+    };
     let mut stop = pin!(signals::stop());
     let timeout = timeout.filter(|it| !it.0.is_zero());
     let expiry = async {
@@ -82,10 +89,15 @@ pub async fn run(
         () = expiry => Err(Failure::new(Exit::TimedOut, format!("timed out after {}; nothing was rolled back", timeout.unwrap_or_default()))),
     };
     // If this fails, the Lease expires by itself.
-    tokio::time::timeout(LEAVE_PATIENCE, follower.session.leave()).await.ok();
+    tokio::time::timeout(LEAVE_PATIENCE, follower.session.leave())
+        .await
+        .ok();
     follower.print_events();
     let farewell = follower.farewell();
-    if outcome.as_ref().is_err_and(|it| matches!(it.exit, Exit::RolledBack | Exit::NeedsPerson)) {
+    if outcome
+        .as_ref()
+        .is_err_and(|it| matches!(it.exit, Exit::RolledBack | Exit::NeedsPerson))
+    {
         follower.print_log();
     }
     match outcome {
@@ -127,8 +139,14 @@ pub fn farewell(view: &View) -> Vec<String> {
         Phase::Paused | Phase::Stalled => "continue",
         _ => "wait",
     };
-    let mut lines = vec![format!("{live} {driver}"), format!("Go on:      kubectl rollouts {onward} {name}")];
-    if !matches!(view.phase, Phase::RollingBack | Phase::Terminating | Phase::Disabling) {
+    let mut lines = vec![
+        format!("{live} {driver}"),
+        format!("Go on:      kubectl rollouts {onward} {name}"),
+    ];
+    if !matches!(
+        view.phase,
+        Phase::RollingBack | Phase::Terminating | Phase::Disabling
+    ) {
         lines.push(format!("Roll back:  kubectl rollouts rollback {name}"));
     }
     lines.push(format!("Watch:      kubectl rollouts watch {name}"));
@@ -137,7 +155,9 @@ pub fn farewell(view: &View) -> Vec<String> {
 
 impl Follower {
     pub fn seen(&self) -> Result<&Seen, Failure> {
-        self.session.seen().ok_or_else(|| Failure::error("the Rollout is gone"))
+        self.session
+            .seen()
+            .ok_or_else(|| Failure::error("the Rollout is gone"))
     }
 
     /// Reads everything live.
@@ -153,7 +173,9 @@ impl Follower {
         if seen.record.status.release.is_some() {
             return Ok(());
         }
-        super::plan::require(&preflight::run(&self.session.driver.cluster, &seen.record, None).await?)
+        super::plan::require(
+            &preflight::run(&self.session.driver.cluster, &seen.record, None).await?,
+        )
     }
 
     pub async fn until(&mut self, aim: &Aim) -> Result<(), Failure> {
@@ -174,11 +196,17 @@ impl Follower {
             if motion == Motion::Waiting {
                 self.print_wait();
             }
-            let verdict = aim.verdict(self.seen()?, motion).filter(|_| !self.session.is_outdated());
+            let verdict = aim
+                .verdict(self.seen()?, motion)
+                .filter(|_| !self.session.is_outdated());
             let Some(verdict) = verdict else { continue };
             // A wait may have been read off the watches, which can be behind.
             if motion != Motion::Waiting
-                || !self.session.look().await.is_ok_and(|found| found && self.judge(aim).is_none())
+                || !self
+                    .session
+                    .look()
+                    .await
+                    .is_ok_and(|found| found && self.judge(aim).is_none())
             {
                 return verdict;
             }
@@ -194,7 +222,10 @@ impl Follower {
         let patience = match &error {
             StoreError::Api(error) if error.fault == Fault::Unauthorized => LOGIN_PATIENCE,
             StoreError::Api(error)
-                if !matches!(error.fault, Fault::Forbidden | Fault::Refused | Fault::NotFound) =>
+                if !matches!(
+                    error.fault,
+                    Fault::Forbidden | Fault::Refused | Fault::NotFound
+                ) =>
             {
                 self.seen()?.record.spec.progress_deadline.0
             }
@@ -209,7 +240,10 @@ impl Follower {
 
     fn say_once(&mut self, line: String) {
         if line != self.said {
-            say(&format!("{}  {line}", text::clock(self.session.driver.cluster.now().wall)));
+            say(&format!(
+                "{}  {line}",
+                text::clock(self.session.driver.cluster.now().wall)
+            ));
             self.said = line;
         }
     }
@@ -219,7 +253,9 @@ impl Follower {
     }
 
     fn print_events(&mut self) {
-        let Some(seen) = self.session.seen() else { return };
+        let Some(seen) = self.session.seen() else {
+            return;
+        };
         for event in &seen.record.status.events {
             if event.serial > self.printed {
                 say(&format!(
@@ -234,8 +270,14 @@ impl Follower {
     }
 
     fn print_log(&self) {
-        let Some(status) = self.session.seen().map(|seen| &seen.record.status) else { return };
-        let log = status.release.as_ref().map(|it| &it.log).or(status.history.last().map(|it| &it.log));
+        let Some(status) = self.session.seen().map(|seen| &seen.record.status) else {
+            return;
+        };
+        let log = status
+            .release
+            .as_ref()
+            .map(|it| &it.log)
+            .or(status.history.last().map(|it| &it.log));
         if let Some(log) = log.filter(|it| !it.is_empty()) {
             say("The failing pod's log ends:");
             log.iter().for_each(|line| say(&format!("  | {line}")));
@@ -243,10 +285,14 @@ impl Follower {
     }
 
     fn print_wait(&mut self) {
-        let Some(status) = self.session.seen().map(|seen| &seen.record.status) else { return };
+        let Some(status) = self.session.seen().map(|seen| &seen.record.status) else {
+            return;
+        };
         let logged = status.events.iter().any(|it| it.message == status.message);
-        let at_rest =
-            matches!(status.reason, Reason::Held | Reason::Completed | Reason::RolledBack | Reason::Unknown);
+        let at_rest = matches!(
+            status.reason,
+            Reason::Held | Reason::Completed | Reason::RolledBack | Reason::Unknown
+        );
         if !logged && !at_rest && !status.message.is_empty() {
             self.say_once(status.message.clone());
         }
@@ -255,7 +301,13 @@ impl Follower {
     fn farewell(&self) -> Vec<String> {
         let driver = &self.session.driver;
         let seen = self.session.seen().filter(|_| !self.session.is_gone());
-        seen.map(|seen| farewell(&View::new(seen, Some(driver.me()), driver.cluster.now().wall)))
-            .unwrap_or_default()
+        seen.map(|seen| {
+            farewell(&View::new(
+                seen,
+                Some(driver.me()),
+                driver.cluster.now().wall,
+            ))
+        })
+        .unwrap_or_default()
     }
 }

@@ -54,19 +54,31 @@ impl Install {
             (None, true) => OWN_NAMESPACE.to_owned(),
             (None, false) => connection.default_namespace(),
         };
-        check_name(&namespace, 63).map_err(|why| Failure::usage(format!("invalid namespace: {why}")))?;
+        check_name(&namespace, 63)
+            .map_err(|why| Failure::usage(format!("invalid namespace: {why}")))?;
         if self.with.contains(&Extra::Nodes) && !self.all_namespaces {
-            let why = if self.role_only { "has no place in a Role" } else { "needs -A" };
-            return Err(Failure::usage(format!("Nodes are in no namespace, so `--with nodes` {why}")));
+            let why = if self.role_only {
+                "has no place in a Role"
+            } else {
+                "needs -A"
+            };
+            return Err(Failure::usage(format!(
+                "Nodes are in no namespace, so `--with nodes` {why}"
+            )));
         }
         if self.role_only {
             return output::print(&rights::role("rollouts", named, &rights::all(&self.with)));
         }
-        let place = Place { namespace: &namespace, all_namespaces: self.all_namespaces };
+        let place = Place {
+            namespace: &namespace,
+            all_namespaces: self.all_namespaces,
+        };
         let mut objects = vec![install::crd::definition()];
         objects.extend(install::aggregated_roles());
         if !self.crd_only {
-            objects.extend((self.all_namespaces && named.is_none()).then(|| install::namespace(&namespace)));
+            objects.extend(
+                (self.all_namespaces && named.is_none()).then(|| install::namespace(&namespace)),
+            );
             objects.extend(install::rbac(&place, &self.with));
         }
         let flags: Vec<String> = self
@@ -75,9 +87,23 @@ impl Install {
             .into_iter()
             .chain(connection.outbound.flags())
             .collect();
-        objects.extend(self.image.map(|image| install::deployment(&place, &image, &flags)));
-        objects.extend(self.guard.then(|| install::guard(&place)).into_iter().flatten());
-        let documents = objects.iter().map(|it| Ok(format!("{}\n", output::yaml(it)?.trim_end())));
-        output::print(&documents.collect::<Result<Vec<_>, Failure>>()?.join("---\n"))
+        objects.extend(
+            self.image
+                .map(|image| install::deployment(&place, &image, &flags)),
+        );
+        objects.extend(
+            self.guard
+                .then(|| install::guard(&place))
+                .into_iter()
+                .flatten(),
+        );
+        let documents = objects
+            .iter()
+            .map(|it| Ok(format!("{}\n", output::yaml(it)?.trim_end())));
+        output::print(
+            &documents
+                .collect::<Result<Vec<_>, Failure>>()?
+                .join("---\n"),
+        )
     }
 }

@@ -34,25 +34,39 @@ impl Lint {
             return output::print(&output::json(&manifest::schema())?);
         }
         if self.files.is_empty() {
-            return Err(Failure::usage("name a file with -f").hint("kubectl rollouts lint -f rollout.yaml"));
+            return Err(
+                Failure::usage("name a file with -f").hint("kubectl rollouts lint -f rollout.yaml")
+            );
         }
         let input = self.files.read()?;
         if !input.others.is_empty() {
-            let titles: Vec<_> = input.others.iter().take(MOST_NAMED).map(Other::title).collect();
+            let titles: Vec<_> = input
+                .others
+                .iter()
+                .take(MOST_NAMED)
+                .map(Other::title)
+                .collect();
             let rest = match input.others.len() - titles.len() {
                 0 => String::new(),
                 more => format!(" and {more} more"),
             };
-            say(&format!("Passing over other kinds, which are for kubectl: {}{rest}", titles.join(", ")));
+            say(&format!(
+                "Passing over other kinds, which are for kubectl: {}{rest}",
+                titles.join(", ")
+            ));
         }
         for other in &input.others {
-            let Some(rollout) = input.rollouts.iter().find(|it| holds(it, other)) else { continue };
+            let Some(rollout) = input.rollouts.iter().find(|it| holds(it, other)) else {
+                continue;
+            };
             for field in hold::stated_in(&rollout.spec, &other.value) {
                 let (origin, title, name) = (&other.origin, other.title(), &rollout.name);
                 say(&format!(
                     "warning: {origin}: {title} states {field}, by which Rollout {name:?} holds it"
                 ));
-                say("  Remove that line: applying it can lift the hold, or make Helm fail with a conflict.");
+                say(
+                    "  Remove that line: applying it can lift the hold, or make Helm fail with a conflict.",
+                );
             }
         }
         let valid = |it: &Document| format!("{}: rollout/{} is valid\n", it.origin, it.name);
@@ -63,7 +77,10 @@ impl Lint {
 /// A namespace that is left out is chosen when the file is applied, so it may be the same one.
 fn holds(rollout: &Document, other: &Other) -> bool {
     let workload = &rollout.spec.workload_ref;
-    let namespaces = rollout.namespace.as_deref().zip(other.text("/metadata/namespace"));
+    let namespaces = rollout
+        .namespace
+        .as_deref()
+        .zip(other.text("/metadata/namespace"));
     !rollout.spec.disabled
         && other.text("/apiVersion") == Some(workload.api_version())
         && other.text("/kind") == Some(&workload.kind)

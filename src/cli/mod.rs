@@ -33,7 +33,12 @@ use crate::cluster::Connection;
 
 /// Release a new version in batches, with nothing installed in the cluster
 #[derive(Parser)]
-#[command(name = "kubectl-rollouts", bin_name = "kubectl rollouts", version, max_term_width = 110)]
+#[command(
+    name = "kubectl-rollouts",
+    bin_name = "kubectl rollouts",
+    version,
+    max_term_width = 110
+)]
 #[command(after_help = "\
 Examples:
   kubectl rollouts start deploy/web --image app=web:1.9   One release, with no YAML
@@ -112,18 +117,27 @@ pub fn main() -> ExitCode {
     if completion::answer() {
         return ExitCode::SUCCESS;
     }
-    let Cli { command, connection } = match Cli::try_parse() {
+    let Cli {
+        command,
+        connection,
+    } = match Cli::try_parse() {
         Ok(cli) => cli,
         // The parser would suggest `restart`, which begins a release.
         Err(error)
-            if error.get(ContextKind::InvalidSubcommand) == Some(&ContextValue::String("resume".into())) =>
+            if error.get(ContextKind::InvalidSubcommand)
+                == Some(&ContextValue::String("resume".into())) =>
         {
             let hint = "`continue` ends a pause, and `promote` passes a gate.";
-            return Failure::usage("there is no command `resume`").hint(hint).report();
+            return Failure::usage("there is no command `resume`")
+                .hint(hint)
+                .report();
         }
         Err(error) => error.exit(),
     };
-    let outcome = match tokio::runtime::Builder::new_current_thread().enable_all().build() {
+    let outcome = match tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+    {
         Ok(runtime) => {
             let outcome = tokio::task::LocalSet::new().block_on(&runtime, command.run(&connection));
             // A name lookup or a credential plugin that hangs must not keep the process alive.

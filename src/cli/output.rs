@@ -5,7 +5,7 @@ use std::io::{ErrorKind, Write};
 use serde::Serialize;
 
 use super::failure::Failure;
-use crate::view::text::clean;
+use crate::text::clean;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -35,21 +35,28 @@ pub fn print(text: &str) -> Result<(), Failure> {
 }
 
 pub fn json(value: &impl Serialize) -> Result<String, Failure> {
-    serde_json::to_string_pretty(value).map_err(|error| Failure::error(format!("cannot write JSON: {error}")))
+    serde_json::to_string_pretty(value)
+        .map_err(|error| Failure::error(format!("cannot write JSON: {error}")))
 }
 
 pub fn yaml(value: &impl Serialize) -> Result<String, Failure> {
-    serde_saphyr::to_string(value).map_err(|error| Failure::error(format!("cannot write YAML: {error}")))
+    serde_saphyr::to_string(value)
+        .map_err(|error| Failure::error(format!("cannot write YAML: {error}")))
 }
 
 /// Columns three spaces apart, as kubectl prints them.
 pub fn table(rows: &[Vec<String>]) -> String {
     let width = |cell: &str| ratatui::text::Span::raw(cell).width();
-    let rows: Vec<Vec<String>> =
-        rows.iter().map(|row| row.iter().map(|cell| clean(cell)).collect()).collect();
+    let rows: Vec<Vec<String>> = rows
+        .iter()
+        .map(|row| row.iter().map(|cell| clean(cell)).collect())
+        .collect();
     let columns = rows.iter().map(Vec::len).max().unwrap_or_default();
     let widest = |column| {
-        rows.iter().filter_map(|row| row.get(column).map(|it: &String| width(it))).max().unwrap_or_default()
+        rows.iter()
+            .filter_map(|row| row.get(column).map(|it: &String| width(it)))
+            .max()
+            .unwrap_or_default()
     };
     let widths: Vec<usize> = (0..columns).map(widest).collect();
     let line = |row: &Vec<String>| {

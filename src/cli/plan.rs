@@ -15,27 +15,32 @@ use crate::{
     api::{Check, Judgement, Pause, Span, Split, Style, When},
     checks,
     cluster::{Api, Cluster, Connection},
-    driver::Seen,
     engine::{
+        Seen,
         checks::{
             judge,
             probe::{self, Facts},
         },
-        counted, movers,
-        network::{Network, is_a_deploy_tools},
+        movers,
+        network::Network,
     },
     manifest::Files,
     model::{
         Change, Kind,
         json::{count, entries, put},
+        marks::is_deploy_tool_key,
     },
     preflight::{self, Finding, Report, quota},
-    view::{Batch, View, text::clean},
+    text::{clean, counted},
+    view::{Batch, View},
 };
 
 impl From<Finding> for Failure {
     fn from(finding: Finding) -> Self {
-        finding.advice.into_iter().fold(Self::error(finding.message), Self::hint)
+        finding
+            .advice
+            .into_iter()
+            .fold(Self::error(finding.message), Self::hint)
     }
 }
 
@@ -43,12 +48,19 @@ impl From<Finding> for Failure {
 pub fn require(report: &Report) -> Result<(), Failure> {
     let mut refusals = report.refusals.iter().cloned();
     if let Some(first) = refusals.next() {
-        let others = refusals.flat_map(|it| [format!("Also: {}", it.message)].into_iter().chain(it.advice));
+        let others = refusals.flat_map(|it| {
+            [format!("Also: {}", it.message)]
+                .into_iter()
+                .chain(it.advice)
+        });
         return Err(others.fold(first.into(), Failure::hint));
     }
     for warning in &report.warnings {
         say(&format!("warning: {}", warning.message));
-        warning.advice.iter().for_each(|line| say(&format!("  {line}")));
+        warning
+            .advice
+            .iter()
+            .for_each(|line| say(&format!("  {line}")));
     }
     Ok(())
 }
@@ -119,7 +131,7 @@ struct Trial {
 
 async fn try_checks(cluster: &Cluster, seen: &Seen, view: &View) -> Vec<Trial> {
     let (record, mover) = (&seen.record, movers::mover(&seen.record, &seen.snapshot));
-    let facts = Facts::new(record, None, mover.census());
+    let facts = Facts::new(record, None, mover.inventory());
     let trial = async |check: &Check| {
         let answer = match probe::of(check, &facts, "").filter(|_| check.prometheus.is_some()) {
             Some(probe) => Some(checks::take(cluster, &record.namespace, &probe).await),
@@ -149,7 +161,11 @@ impl Plan {
         let documents = match &self.name {
             Some(_) if self.files.is_empty() => Vec::new(),
             None if !self.files.is_empty() && !has_flags => apply::documents(&self.files)?,
-            _ => return Err(Failure::usage("give either a NAME, with start's flags if you like, or -f")),
+            _ => {
+                return Err(Failure::usage(
+                    "give either a NAME, with start's flags if you like, or -f",
+                ));
+            }
         };
         let cluster = connection.open(true).await?;
         let mut reports = Vec::new();
@@ -163,8 +179,10 @@ impl Plan {
             }
             Some(name) => {
                 let workload = start::require_workload(&cluster, name).await?;
-                let (template, record) =
-                    (self.flags.template(&workload)?, self.flags.record(&cluster, name, &workload).await?);
+                let (template, record) = (
+                    self.flags.template(&workload)?,
+                    self.flags.record(&cluster, name, &workload).await?,
+                );
                 reports.push(preflight::run(&cluster, &record, Some(&template)).await?);
             }
             None => {}
@@ -173,12 +191,22 @@ impl Plan {
         let mut previews = Vec::new();
         for report in reports.iter().filter(|it| it.seen.workload().is_some()) {
             let view = View::new(&report.seen, None, now);
-            previews.push(preview(report, &view, try_checks(&cluster, &report.seen, &view).await)?);
+            previews.push(preview(
+                report,
+                &view,
+                try_checks(&cluster, &report.seen, &view).await,
+            )?);
         }
         match self.output {
-            Some(Format::Json) => output::print(&output::json(&serde_json::json!({"items": previews}))?)?,
-            Some(Format::Yaml) => output::print(&output::yaml(&serde_json::json!({"items": previews}))?)?,
-            None => previews.iter().try_for_each(|it| output::print(&describe(it)))?,
+            Some(Format::Json) => {
+                output::print(&output::json(&serde_json::json!({"items": previews}))?)?
+            }
+            Some(Format::Yaml) => {
+                output::print(&output::yaml(&serde_json::json!({"items": previews}))?)?
+            }
+            None => previews
+                .iter()
+                .try_for_each(|it| output::print(&describe(it)))?,
         }
         reports.iter().try_for_each(require)
     }
@@ -187,14 +215,16 @@ impl Plan {
 fn preview(report: &Report, view: &View, checks: Vec<Trial>) -> Result<Preview, Failure> {
     let Seen { record, snapshot } = &report.seen;
     let mover = movers::mover(record, snapshot);
-    let census = mover.census();
-    let network = Network::new(record, snapshot, census);
+    let inventory = mover.inventory();
+    let network = Network::new(record, snapshot, inventory);
     let steps = record.steps();
 
     let mut route_diffs = Vec::new();
     let mut before = routes(network.as_ref(), &Split::NONE)?;
-    for split in
-        steps.iter().map(|step| step.split(mover.batch_size(step), census.desired)).chain([Split::ALL])
+    for split in steps
+        .iter()
+        .map(|step| step.split(mover.batch_size(step), inventory.desired))
+        .chain([Split::ALL])
     {
         let after = routes(network.as_ref(), &split)?;
         let diff = |((_, old), (title, new)): (&(String, String), &(String, String))| {
@@ -208,48 +238,81 @@ fn preview(report: &Report, view: &View, checks: Vec<Trial>) -> Result<Preview, 
         before = after;
     }
 
-    let timed = |step: &crate::api::Step| if let Pause::For(span) = step.pause { Some(span.0) } else { None };
-    let (style, switched) = (record.style(), network.as_ref().is_some_and(Network::is_a_switch));
+    let timed = |step: &crate::api::Step| {
+        if let Pause::For(span) = step.pause {
+            Some(span.0)
+        } else {
+            None
+        }
+    };
+    let (style, switched) = (
+        record.style(),
+        network.as_ref().is_some_and(Network::is_a_switch),
+    );
     // Once for the canary's first endpoints, once for the Service, and once for the restored routes.
-    let settles = if switched || style == Style::InPlace { 1 } else { 3 };
-    let settle = network.as_ref().map(|it| it.traffic.settle.0).unwrap_or_default();
+    let settles = if switched || style == Style::InPlace {
+        1
+    } else {
+        3
+    };
+    let settle = network
+        .as_ref()
+        .map(|it| it.traffic.settle.0)
+        .unwrap_or_default();
     let settling = settle * settles;
     let mut sizes: Vec<u32> = view.batches.iter().map(|it| it.pods).collect();
     sizes.dedup();
-    let min_ready = census.workload.map_or(0, |it| count(&it["spec"]["minReadySeconds"]));
+    let min_ready = inventory
+        .workload
+        .map_or(0, |it| count(&it["spec"]["minReadySeconds"]));
     let by_partition = ![Kind::DEPLOYMENT, Kind::DAEMON_SET].contains(&Kind::of(record.workload()));
     // A partition is lowered a pod at a time, and a primary has to become ready after its canary.
     let waves = if by_partition {
-        census.desired as usize
+        inventory.desired as usize
     } else {
         sizes.len() + usize::from(style == Style::Primary)
     };
     let readying = Span::seconds(u64::from(min_ready) * waves as u64).0;
     let measuring = |step: usize| {
-        let running = record.spec.checks.iter().filter(|it| it.when == When::During && it.from_step <= step);
-        running.map(|it| settle + it.window().0).max().unwrap_or_default()
+        let running = record
+            .spec
+            .checks
+            .iter()
+            .filter(|it| it.when == When::During && it.from_step <= step);
+        running
+            .map(|it| settle + it.window().0)
+            .max()
+            .unwrap_or_default()
     };
-    let promoting = census.serving.filter(|_| style == Style::Primary).map_or(0, quota::surge);
+    let promoting = inventory
+        .serving
+        .filter(|_| style == Style::Primary)
+        .map_or(0, quota::surge);
     let messages = |findings: &[Finding]| findings.iter().map(|it| clean(&it.message)).collect();
     Ok(Preview {
         name: record.name.clone(),
         namespace: record.namespace.clone(),
         workload: view.workload.clone(),
-        replicas: census.desired,
+        replicas: inventory.desired,
         style,
         routed: network.is_some() && !switched,
         switched,
         batches: view.batches.clone(),
         route_diffs,
-        peak_extra_pods: quota::extra_pods(record, census).saturating_add(promoting),
+        peak_extra_pods: quota::extra_pods(record, inventory).saturating_add(promoting),
         least_duration: Span(
             steps.iter().filter_map(timed).sum::<std::time::Duration>()
                 + settling
                 + readying
-                + (1..=steps.len()).map(measuring).sum::<std::time::Duration>()
+                + (1..=steps.len())
+                    .map(measuring)
+                    .sum::<std::time::Duration>()
                 + record.spec.keep_stable.0,
         ),
-        approvals: steps.iter().filter(|step| step.pause == Pause::Manual).count(),
+        approvals: steps
+            .iter()
+            .filter(|step| step.pause == Pause::Manual)
+            .count(),
         checks,
         refusals: messages(&report.refusals),
         warnings: messages(&report.warnings),
@@ -260,19 +323,34 @@ fn preview(report: &Report, view: &View, checks: Vec<Trial>) -> Result<Preview, 
 fn routes(network: Option<&Network>, split: &Split) -> Result<Vec<(String, String)>, Failure> {
     let mut all = Vec::new();
     for router in network.iter().flat_map(|it| &it.routers) {
-        let (mut route, write) =
-            (router.written().map(|it| Value::clone(it)).unwrap_or_default(), router.preview(split));
+        let (mut route, write) = (
+            router
+                .written()
+                .map(|it| Value::clone(it))
+                .unwrap_or_default(),
+            router.preview(split),
+        );
         match write.as_ref().map(|it| &it.change) {
-            Some(Change::Patch(change) | Change::Create(change)) => json_patch::merge(&mut route, change),
+            Some(Change::Patch(change) | Change::Create(change)) => {
+                json_patch::merge(&mut route, change)
+            }
             _ if router.borrowed().is_none() && split.is_none() => route = Value::Null,
             _ => {}
         }
         let annotations =
-            entries(&route["metadata"]["annotations"]).filter(|(key, _)| !is_a_deploy_tools(key));
+            entries(&route["metadata"]["annotations"]).filter(|(key, _)| !is_deploy_tool_key(key));
         let annotations: Value = annotations.map(|(key, it)| (key, it.clone())).collect();
         let mut shown = route["spec"].clone();
-        put(&mut shown, &["(annotations)"], Some(annotations).filter(|it| entries(it).next().is_some()));
-        let text = if shown.is_null() { String::new() } else { output::yaml(&shown)? + "\n" };
+        put(
+            &mut shown,
+            &["(annotations)"],
+            Some(annotations).filter(|it| entries(it).next().is_some()),
+        );
+        let text = if shown.is_null() {
+            String::new()
+        } else {
+            output::yaml(&shown)? + "\n"
+        };
         all.push((write.map_or_else(|| router.title(), |it| it.title()), text));
     }
     Ok(all)
@@ -285,7 +363,8 @@ fn describe(preview: &Preview) -> String {
             batch.pods,
             match batch.step {
                 None => 0,
-                Some(_) if preview.style == Style::InPlace => preview.replicas.saturating_sub(batch.pods),
+                Some(_) if preview.style == Style::InPlace =>
+                    preview.replicas.saturating_sub(batch.pods),
                 Some(_) => preview.replicas,
             },
             batch.traffic(),
@@ -303,15 +382,23 @@ fn describe(preview: &Preview) -> String {
         preview.namespace,
         preview.name,
         preview.workload,
-        table(&[header].into_iter().chain(preview.batches.iter().map(line)).collect::<Vec<_>>()),
+        table(
+            &[header]
+                .into_iter()
+                .chain(preview.batches.iter().map(line))
+                .collect::<Vec<_>>()
+        ),
         preview.peak_extra_pods,
         preview.least_duration,
         counted(preview.approvals, "approval"),
     );
     if !preview.checks.is_empty() {
         let line = |it: &Trial| {
-            let detail =
-                if it.result == Some(Judgement::Pass) && it.value.is_some() { "" } else { &it.message };
+            let detail = if it.result == Some(Judgement::Pass) && it.value.is_some() {
+                ""
+            } else {
+                &it.message
+            };
             row![
                 it.name,
                 format!("{:?}", it.when),
@@ -323,10 +410,19 @@ fn describe(preview: &Preview) -> String {
         let header = row!["CHECK", "WHEN", "LIMIT", "STABLE NOW", ""];
         text += &format!(
             "\n{}\n",
-            table(&[header].into_iter().chain(preview.checks.iter().map(line)).collect::<Vec<_>>())
+            table(
+                &[header]
+                    .into_iter()
+                    .chain(preview.checks.iter().map(line))
+                    .collect::<Vec<_>>()
+            )
         );
     }
-    for (batch, diff) in preview.batches.iter().zip(&preview.route_diffs).filter(|(_, diff)| !diff.is_empty())
+    for (batch, diff) in preview
+        .batches
+        .iter()
+        .zip(&preview.route_diffs)
+        .filter(|(_, diff)| !diff.is_empty())
     {
         let title = batch.step.map_or_else(
             || "At the finish, before the routes are restored".to_owned(),

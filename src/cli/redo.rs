@@ -16,10 +16,10 @@ use super::{
 use crate::{
     api::{Pace, Revision},
     cluster::{Api, Connection, Fault},
-    driver::Seen,
     engine::{
+        Seen,
         movers::{self, Hold},
-        requests::Wish,
+        requests::Command,
     },
     model::{Object, json, template},
 };
@@ -29,7 +29,9 @@ const MOST_ATTEMPTS: usize = 20;
 pub fn workload(seen: &Seen) -> Result<&Object, Failure> {
     let unreadable = seen.snapshot.unreadable.first().map(|(_, why)| why.clone());
     seen.workload().ok_or_else(|| {
-        Failure::error(unreadable.unwrap_or_else(|| format!("{} does not exist", seen.record.workload())))
+        Failure::error(
+            unreadable.unwrap_or_else(|| format!("{} does not exist", seen.record.workload())),
+        )
     })
 }
 
@@ -48,7 +50,7 @@ impl Follower {
                     record.name
                 )));
             }
-            if movers::mover(record, &seen.snapshot).census().hold == Hold::Absent
+            if movers::mover(record, &seen.snapshot).inventory().hold == Hold::Absent
                 || record.status.stable_revision.is_none()
             {
                 self.until(&Aim::Held).await?;
@@ -57,9 +59,16 @@ impl Follower {
             let Some(write) = template::replace(workload, &make(&seen)?) else {
                 return Ok(workload.revision().clone());
             };
-            match self.session.driver.cluster.write(&record.namespace, &write).await {
+            match self
+                .session
+                .driver
+                .cluster
+                .write(&record.namespace, &write)
+                .await
+            {
                 Ok(written) => {
-                    self.session.prime(Seen::new(seen.record, seen.snapshot.with([written])));
+                    self.session
+                        .prime(Seen::new(seen.record, seen.snapshot.with([written])));
                     // The new template may name other config, which is part of its revision.
                     return Ok(self::workload(&self.look().await?)?.revision().clone());
                 }
@@ -67,19 +76,37 @@ impl Follower {
                 Err(error) => return Err(error.into()),
             }
         }
-        Err(Failure::error("the workload keeps changing, so its template was not written"))
+        Err(Failure::error(
+            "the workload keeps changing, so its template was not written",
+        ))
     }
 
-    pub async fn release(&mut self, revision: &Revision, pace: Pace, drive: &Drive) -> Result<(), Failure> {
-        self.request(Wish::Release { revision: revision.clone(), pace }, revision, drive).await
+    pub async fn release(
+        &mut self,
+        revision: &Revision,
+        pace: Pace,
+        drive: &Drive,
+    ) -> Result<(), Failure> {
+        self.request(
+            Command::Release {
+                revision: revision.clone(),
+                pace,
+            },
+            revision,
+            drive,
+        )
+        .await
     }
 }
 
 fn require_rest(seen: &Seen) -> Result<(), Failure> {
     let name = &seen.record.name;
     match seen.record.status.advancing() {
-        Some(release) => Err(Failure::error(format!("a release of {} is in flight", release.revision))
-            .hint(format!("`kubectl rollouts rollback {name}` ends it."))),
+        Some(release) => Err(Failure::error(format!(
+            "a release of {} is in flight",
+            release.revision
+        ))
+        .hint(format!("`kubectl rollouts rollback {name}` ends it."))),
         None => Ok(()),
     }
 }
@@ -87,9 +114,18 @@ fn require_rest(seen: &Seen) -> Result<(), Failure> {
 fn template_of(seen: &Seen, revision: &Revision) -> Result<Value, Failure> {
     let mover = movers::mover(&seen.record, &seen.snapshot);
     mover.template(revision).ok_or_else(|| {
-        let known: Vec<String> = mover.past_revisions().iter().map(ToString::to_string).collect();
-        Failure::error(format!("the cluster has no template of revision {revision}"))
-            .hint(format!("It has {}. For any other, apply its manifest.", known.join(", ")))
+        let known: Vec<String> = mover
+            .past_revisions()
+            .iter()
+            .map(ToString::to_string)
+            .collect();
+        Failure::error(format!(
+            "the cluster has no template of revision {revision}"
+        ))
+        .hint(format!(
+            "It has {}. For any other, apply its manifest.",
+            known.join(", ")
+        ))
     })
 }
 
@@ -111,9 +147,11 @@ pub struct Undo {
 
 impl Undo {
     pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
-        follow::run(self.name.session(connection).await?, self.drive.timeout, async |follower| {
-            self.undo(follower).await
-        })
+        follow::run(
+            self.name.session(connection).await?,
+            self.drive.timeout,
+            async |follower| self.undo(follower).await,
+        )
         .await
     }
 
@@ -123,18 +161,22 @@ impl Undo {
         require_rest(&seen)?;
         self.drive.check(status.stable_revision.as_ref())?;
         let past = movers::mover(&seen.record, &seen.snapshot).past_revisions();
-        let earlier = past
-            .into_iter()
-            .find(|it| Some(it) != status.stable_revision.as_ref() && !status.rejected.contains(it));
+        let earlier = past.into_iter().find(|it| {
+            Some(it) != status.stable_revision.as_ref() && !status.rejected.contains(it)
+        });
         let Some(revision) = self.to_revision.clone().map(Revision).or(earlier) else {
-            let failure =
-                Failure::error(format!("{} has no earlier revision to go back to", seen.record.workload()));
+            let failure = Failure::error(format!(
+                "{} has no earlier revision to go back to",
+                seen.record.workload()
+            ));
             return Err(failure.hint("Kubernetes keeps as many as spec.revisionHistoryLimit says."));
         };
         let template = template_of(&seen, &revision)?;
         follower.preflight(&seen).await?;
         let revision = follower.set_template(|_| Ok(template.clone())).await?;
-        follower.release(&revision, Pace::NoPauses, &self.drive).await
+        follower
+            .release(&revision, Pace::NoPauses, &self.drive)
+            .await
     }
 }
 
@@ -154,9 +196,11 @@ pub struct Retry {
 
 impl Retry {
     pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
-        follow::run(self.name.session(connection).await?, self.drive.timeout, async |follower| {
-            self.retry(follower).await
-        })
+        follow::run(
+            self.name.session(connection).await?,
+            self.drive.timeout,
+            async |follower| self.retry(follower).await,
+        )
         .await
     }
 
@@ -165,13 +209,18 @@ impl Retry {
         require_rest(&seen)?;
         // The rejection is on record only once the rollback is over.
         if let Some(release) = &seen.record.status.release {
-            follower.until(&aim(&seen, &release.revision, Until::RolledBack)).await?;
+            follower
+                .until(&aim(&seen, &release.revision, Until::RolledBack))
+                .await?;
             seen = follower.look().await?;
         }
         let (status, live) = (&seen.record.status, workload(&seen)?.revision());
         let held = Some(live).filter(|it| status.rejected.contains(it));
         let Some(revision) = held.or(status.rejected.last()) else {
-            return Err(Failure::error(format!("{} has no revision that was rolled back", seen.record.name)));
+            return Err(Failure::error(format!(
+                "{} has no revision that was rolled back",
+                seen.record.name
+            )));
         };
         self.drive.check(Some(revision))?;
         if held.is_none() && Some(live) != status.stable_revision.as_ref() {
@@ -202,21 +251,35 @@ pub struct Restart {
 
 impl Restart {
     pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
-        follow::run(self.name.session(connection).await?, self.drive.timeout, async |follower| {
-            self.restart(follower).await
-        })
+        follow::run(
+            self.name.session(connection).await?,
+            self.drive.timeout,
+            async |follower| self.restart(follower).await,
+        )
         .await
     }
 
     async fn restart(&self, follower: &mut Follower) -> Result<(), Failure> {
         let seen = follower.look().await?;
         require_rest(&seen)?;
-        self.drive.check(seen.record.status.stable_revision.as_ref())?;
-        let now = follower.session.driver.cluster.now().wall.to_rfc3339_opts(SecondsFormat::Millis, true);
+        self.drive
+            .check(seen.record.status.stable_revision.as_ref())?;
+        let now = follower
+            .session
+            .driver
+            .cluster
+            .now()
+            .wall
+            .to_rfc3339_opts(SecondsFormat::Millis, true);
         let restarted = |seen: &Seen| {
             let workload = workload(seen)?;
             // With a new annotation, a rejected template would pass for a new revision.
-            if seen.record.status.stable_revision.as_ref().is_some_and(|stable| stable != workload.revision())
+            if seen
+                .record
+                .status
+                .stable_revision
+                .as_ref()
+                .is_some_and(|stable| stable != workload.revision())
             {
                 return Err(Failure::error(format!(
                     "{workload} has a held change, {}, which a restart would release",
@@ -226,7 +289,11 @@ impl Restart {
             let mut template = workload.template().clone();
             json::set(
                 &mut template,
-                &["metadata", "annotations", "kubectl.kubernetes.io/restartedAt"],
+                &[
+                    "metadata",
+                    "annotations",
+                    "kubectl.kubernetes.io/restartedAt",
+                ],
                 &*now,
             );
             Ok(template)

@@ -10,7 +10,8 @@ use super::{
 use crate::{
     api::{Pause, Time},
     cluster::{Api, Connection},
-    view::{self, Batch, BatchState, View, survey, text},
+    text,
+    view::{self, Batch, BatchState, View, survey},
 };
 
 fn or_dash(value: Option<impl ToString>) -> String {
@@ -22,7 +23,10 @@ fn percent(weight: Option<u8>) -> String {
 }
 
 fn driver(view: &View, now: Time) -> String {
-    match (&view.driver, view.lost_driver.as_ref().and_then(|it| it.last_seen)) {
+    match (
+        &view.driver,
+        view.lost_driver.as_ref().and_then(|it| it.last_seen),
+    ) {
         (Some(driver), _) => driver.name.clone(),
         (None, Some(seen)) if view.unattended => format!("UNATTENDED {}", text::between(seen, now)),
         _ if view.unattended => "UNATTENDED".to_owned(),
@@ -69,26 +73,47 @@ pub fn pause(batch: &Batch) -> String {
 
 fn describe(view: &View, now: Time, wide: bool) -> String {
     let revision = |revision: &Option<_>, images: &str, pods: view::Replicas| {
-        format!("{} ({images}), {}/{} ready", or_dash(revision.as_ref()), pods.ready, pods.desired)
+        format!(
+            "{} ({images}), {}/{} ready",
+            or_dash(revision.as_ref()),
+            pods.ready,
+            pods.desired
+        )
     };
     let mut facts = vec![
-        row!["Rollout:", format!("{}/{} ({}, {})", view.namespace, view.name, view.workload, view.style)],
+        row![
+            "Rollout:",
+            format!(
+                "{}/{} ({}, {})",
+                view.namespace, view.name, view.workload, view.style
+            )
+        ],
         row!["Phase:", view.phase],
         row!["Why:", view.message],
     ];
     if view.stable_revision.is_some() {
         facts.push(row![
             "Stable:",
-            revision(&view.stable_revision, &view.stable_images, view.stable_replicas)
+            revision(
+                &view.stable_revision,
+                &view.stable_images,
+                view.stable_replicas
+            )
         ]);
     }
     if view.revision.is_some() && view.revision != view.stable_revision {
-        facts.push(row!["New:", revision(&view.revision, &view.images, view.replicas)]);
+        facts.push(row![
+            "New:",
+            revision(&view.revision, &view.images, view.replicas)
+        ]);
     }
     if let Some(release) = &view.release {
         facts.push(row![
             "Started:",
-            release.started.tell(&format!("started it {} ago", text::between(release.started.at, now)))
+            release.started.tell(&format!(
+                "started it {} ago",
+                text::between(release.started.at, now)
+            ))
         ]);
     }
     if view.driver.is_some() || view.unattended {
@@ -103,25 +128,53 @@ fn describe(view: &View, now: Time, wide: bool) -> String {
             BatchState::Current => "current",
             BatchState::Ahead => "",
         };
-        row![batch.label(), batch.pods, batch.traffic(), pause(batch), state]
+        row![
+            batch.label(),
+            batch.pods,
+            batch.traffic(),
+            pause(batch),
+            state
+        ]
     };
     let mut section = |header: Vec<String>, rows: Vec<Vec<String>>| {
         if !rows.is_empty() {
             sections.push(table(&[vec![header], rows].concat()));
         }
     };
-    let share = if view.desired_weight.is_some() { "WEIGHT" } else { "SHARE" };
-    section(row!["STEP", "PODS", share, "PAUSE", ""], view.batches.iter().map(batch).collect());
+    let share = if view.desired_weight.is_some() {
+        "WEIGHT"
+    } else {
+        "SHARE"
+    };
+    section(
+        row!["STEP", "PODS", share, "PAUSE", ""],
+        view.batches.iter().map(batch).collect(),
+    );
     let routes = view.routes.iter().map(|it| {
-        row![it.name, it.label(), percent(it.weight), percent(Some(it.desired_weight)), it.message]
+        row![
+            it.name,
+            it.label(),
+            percent(it.weight),
+            percent(Some(it.desired_weight)),
+            it.message
+        ]
     });
-    section(row!["ROUTE", "RULE", "LIVE", "WANTED", "STATE"], routes.collect());
+    section(
+        row!["ROUTE", "RULE", "LIVE", "WANTED", "STATE"],
+        routes.collect(),
+    );
     let check = |it: &view::Check| {
-        let measured = it.measured_at.map(|at| format!("{} ago", text::between(at, now)));
+        let measured = it
+            .measured_at
+            .map(|at| format!("{} ago", text::between(at, now)));
         let result = or_dash(it.result.map(|it| format!("{it:?}")));
         let value = or_dash(it.value.map(|_| it.outcome()));
         // A passing value says it all.
-        let detail = if it.passing && it.value.is_some() { "" } else { &it.message };
+        let detail = if it.passing && it.value.is_some() {
+            ""
+        } else {
+            &it.message
+        };
         row![
             it.name,
             result,
@@ -134,18 +187,28 @@ fn describe(view: &View, now: Time, wide: bool) -> String {
             detail
         ]
     };
-    let header =
-        row!["CHECK", "RESULT", "CANARY", "STABLE", "LIMIT", "TREND", "FAILED", "MEASURED", "DETAIL"];
+    let header = row![
+        "CHECK", "RESULT", "CANARY", "STABLE", "LIMIT", "TREND", "FAILED", "MEASURED", "DETAIL"
+    ];
     section(header, view.checks.iter().map(check).collect());
-    section(row!["LOG OF THE FAILING POD"], view.failure_log.iter().map(|it| row![it]).collect());
+    section(
+        row!["LOG OF THE FAILING POD"],
+        view.failure_log.iter().map(|it| row![it]).collect(),
+    );
     if wide {
         section(
             row!["POD", "NODE", "RESTARTS", "STATE"],
-            view.pods.iter().map(|it| row![it.name, it.node, it.restarts, it.state]).collect(),
+            view.pods
+                .iter()
+                .map(|it| row![it.name, it.node, it.restarts, it.state])
+                .collect(),
         );
         section(
             row!["TIME", "REASON", "EVENT"],
-            view.events.iter().map(|it| row![text::clock(it.at), it.reason, it.message]).collect(),
+            view.events
+                .iter()
+                .map(|it| row![text::clock(it.at), it.reason, it.message])
+                .collect(),
         );
     }
     sections.join("\n\n")
@@ -172,30 +235,59 @@ pub struct List {
 impl List {
     pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
         let cluster = connection.open(true).await?;
-        let namespace = if self.all_namespaces { "" } else { &cluster.namespace };
+        let namespace = if self.all_namespaces {
+            ""
+        } else {
+            &cluster.namespace
+        };
         let found = survey::all(&cluster, namespace, self.selector.as_deref()).await?;
         let now = cluster.now().wall;
-        let views: Vec<View> = found.iter().flatten().map(|seen| View::new(seen, None, now)).collect();
+        let views: Vec<View> = found
+            .iter()
+            .flatten()
+            .map(|seen| View::new(seen, None, now))
+            .collect();
         match self.output {
             Some(Format::Json) => output::print(&output::json(&json!({"items": views}))?)?,
             Some(Format::Yaml) => output::print(&output::yaml(&json!({"items": views}))?)?,
             _ if found.is_empty() && self.all_namespaces => output::say("No Rollouts found."),
-            _ if found.is_empty() => output::say(&format!("No Rollouts found in namespace {namespace:?}.")),
-            Some(Format::Name) => {
-                output::print(&views.iter().map(|it| format!("rollout/{}\n", it.name)).collect::<String>())?
+            _ if found.is_empty() => {
+                output::say(&format!("No Rollouts found in namespace {namespace:?}."))
             }
+            Some(Format::Name) => output::print(
+                &views
+                    .iter()
+                    .map(|it| format!("rollout/{}\n", it.name))
+                    .collect::<String>(),
+            )?,
             _ => output::print(&self.table(&views, now))?,
         }
-        let mut errors = found.iter().filter_map(|it| it.as_ref().err()).map(ToString::to_string);
-        errors.next().map_or(Ok(()), |first| Err(errors.fold(Failure::error(first), Failure::hint)))
+        let mut errors = found
+            .iter()
+            .filter_map(|it| it.as_ref().err())
+            .map(ToString::to_string);
+        errors.next().map_or(Ok(()), |first| {
+            Err(errors.fold(Failure::error(first), Failure::hint))
+        })
     }
 
     fn table(&self, views: &[View], now: Time) -> String {
         let line = |it: &View| {
-            let step = or_dash(it.release.as_ref().map(|_| format!("{}/{}", it.step, it.steps)));
-            let pods = if it.release.is_some() { it.replicas } else { it.stable_replicas };
+            let step = or_dash(
+                it.release
+                    .as_ref()
+                    .map(|_| format!("{}/{}", it.step, it.steps)),
+            );
+            let pods = if it.release.is_some() {
+                it.replicas
+            } else {
+                it.stable_replicas
+            };
             let ready = format!("{}/{}", pods.ready, pods.desired);
-            let weight = percent(it.weight.filter(|weight| it.release.is_some() || *weight > 0));
+            let weight = percent(
+                it.weight
+                    .filter(|weight| it.release.is_some() || *weight > 0),
+            );
             row![
                 it.namespace,
                 it.name,
@@ -223,7 +315,11 @@ impl List {
             "IMAGES",
             "WHY"
         ];
-        let columns = usize::from(!self.all_namespaces)..if self.output.is_some() { header.len() } else { 7 };
+        let columns = usize::from(!self.all_namespaces)..if self.output.is_some() {
+            header.len()
+        } else {
+            7
+        };
         table(
             &[header]
                 .into_iter()
@@ -254,10 +350,21 @@ impl History {
         let record = self.name.record(&cluster).await?;
         let past: Vec<_> = record.status.history.iter().map(view::clean_past).collect();
         let line = |it: &crate::api::PastRelease| {
-            let started = it.started.at.with_timezone(&chrono::Local).format("%Y-%m-%d %H:%M");
+            let started = it
+                .started
+                .at
+                .with_timezone(&chrono::Local)
+                .format("%Y-%m-%d %H:%M");
             let took = text::between(it.started.at, it.ended);
-            let failure = Some(&it.message).filter(|_| it.outcome != crate::api::Outcome::Completed);
-            let why: Vec<&str> = it.started.why.iter().chain(failure).map(String::as_str).collect();
+            let failure =
+                Some(&it.message).filter(|_| it.outcome != crate::api::Outcome::Completed);
+            let why: Vec<&str> = it
+                .started
+                .why
+                .iter()
+                .chain(failure)
+                .map(String::as_str)
+                .collect();
             let mut row = row![
                 it.number,
                 it.revision,
@@ -273,7 +380,9 @@ impl History {
             }
             row
         };
-        let mut header = row!["RELEASE", "REVISION", "IMAGES", "STARTED", "TOOK", "BY", "OUTCOME", "WHY"];
+        let mut header = row![
+            "RELEASE", "REVISION", "IMAGES", "STARTED", "TOOK", "BY", "OUTCOME", "WHY"
+        ];
         if self.output.is_some() {
             header.splice(7..7, row!["FROM", "STEP", "APPROVERS"]);
         }
@@ -284,12 +393,18 @@ impl History {
                 output::say(&format!("No release of {} has ended yet.", record.name));
                 Ok(())
             }
-            Some(Format::Name) => {
-                output::print(&past.iter().map(|it| format!("{}\n", it.revision)).collect::<String>())
-            }
-            _ => {
-                output::print(&table(&[header].into_iter().chain(past.iter().map(line)).collect::<Vec<_>>()))
-            }
+            Some(Format::Name) => output::print(
+                &past
+                    .iter()
+                    .map(|it| format!("{}\n", it.revision))
+                    .collect::<String>(),
+            ),
+            _ => output::print(&table(
+                &[header]
+                    .into_iter()
+                    .chain(past.iter().map(line))
+                    .collect::<Vec<_>>(),
+            )),
         }
     }
 }

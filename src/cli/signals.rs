@@ -6,10 +6,19 @@ pub fn stop() -> impl Future<Output = ()> {
     use futures::{FutureExt, future};
     use tokio::signal::unix::{SignalKind, signal};
 
-    let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
-    let mut signals: Vec<_> = kinds.into_iter().filter_map(|kind| signal(kind).ok()).collect();
+    let kinds = [
+        SignalKind::interrupt(),
+        SignalKind::terminate(),
+        SignalKind::hangup(),
+    ];
+    let mut signals: Vec<_> = kinds
+        .into_iter()
+        .filter_map(|kind| signal(kind).ok())
+        .collect();
     async move {
-        let arrivals = signals.iter_mut().map(|it| it.recv().map(drop).boxed_local());
+        let arrivals = signals
+            .iter_mut()
+            .map(|it| it.recv().map(drop).boxed_local());
         future::select_all(arrivals.chain([future::pending().boxed_local()])).await;
     }
 }

@@ -1,5 +1,6 @@
 //! One release with no YAML.
 
+use clap::builder::{EnumValueParser, TypedValueParser};
 use std::str::FromStr;
 
 use serde_json::Value;
@@ -16,7 +17,7 @@ use crate::{
     api::{Pace, Pause, Percent, Record, Span, Spec, Step, Style, Traffic, check_name},
     cluster::{Api, Cluster, Connection, store},
     driver::Driver,
-    engine::{movers, requests::Wish, routers},
+    engine::{movers, requests::Command, routers},
     model::{Kind, Object, json::*, template},
     preflight::{self, discover},
 };
@@ -32,12 +33,18 @@ impl FromStr for Image {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (container, image) =
-            text.split_once('=').map_or((None, text), |(name, image)| (Some(name.to_owned()), image));
+        let (container, image) = text
+            .split_once('=')
+            .map_or((None, text), |(name, image)| (Some(name.to_owned()), image));
         if image.is_empty() || !image.chars().all(|it| it.is_ascii_graphic()) {
-            return Err(format!("{image:?} is not an image; write CONTAINER=IMAGE, such as app=web:1.9"));
+            return Err(format!(
+                "{image:?} is not an image; write CONTAINER=IMAGE, such as app=web:1.9"
+            ));
         }
-        Ok(Self { container, image: image.to_owned() })
+        Ok(Self {
+            container,
+            image: image.to_owned(),
+        })
     }
 }
 
@@ -45,7 +52,11 @@ impl FromStr for Image {
 fn route(text: &str) -> Result<(Kind, String), String> {
     let (written, name) = text.split_once('/').unwrap_or(("httproute", text));
     let resource = written.split('.').next().unwrap_or_default().to_lowercase();
-    let short = [("ing", Kind::INGRESS), ("vs", Kind::VIRTUAL_SERVICE), ("dr", Kind::DESTINATION_RULE)];
+    let short = [
+        ("ing", Kind::INGRESS),
+        ("vs", Kind::VIRTUAL_SERVICE),
+        ("dr", Kind::DESTINATION_RULE),
+    ];
     let is_it = |kind: &Kind| {
         kind.name.eq_ignore_ascii_case(&resource)
             || kind.plural == resource
@@ -74,7 +85,7 @@ pub struct Flags {
     #[arg(long, value_name = "DURATION")]
     settle: Option<Span>,
     /// How new pods take the place of old ones
-    #[arg(long, ignore_case = true)]
+    #[arg(long, ignore_case = true, value_parser = EnumValueParser::<StyleFlag>::new().map(Style::from))]
     style: Option<Style>,
     /// The Service in front of the workload; the default is the one that selects its pods
     #[arg(long, value_name = "NAME", value_parser = |name: &str| check_name(name, 63).map(|()| name.to_owned()))]
@@ -106,10 +117,16 @@ impl Flags {
             .collect();
         let known = || format!("Its containers are {}.", names.join(", "));
         for Image { container, image } in &self.images {
-            let wanted = match (container.as_deref(), items(&workload.template()["spec"]["containers"])) {
+            let wanted = match (
+                container.as_deref(),
+                items(&workload.template()["spec"]["containers"]),
+            ) {
                 (Some(name), _) if name == "*" || names.contains(&name) => name,
                 (Some(name), _) => {
-                    return Err(Failure::usage(format!("{workload} has no container {name:?}")).hint(known()));
+                    return Err(
+                        Failure::usage(format!("{workload} has no container {name:?}"))
+                            .hint(known()),
+                    );
                 }
                 (None, [only]) => text(&only["name"]),
                 (None, _) => {
@@ -120,9 +137,13 @@ impl Flags {
                 }
             };
             for list in lists {
-                let containers = template.get_mut("spec").and_then(|it| it.get_mut(list)?.as_array_mut());
-                for container in
-                    containers.into_iter().flatten().filter(|it| wanted == "*" || it["name"] == wanted)
+                let containers = template
+                    .get_mut("spec")
+                    .and_then(|it| it.get_mut(list)?.as_array_mut());
+                for container in containers
+                    .into_iter()
+                    .flatten()
+                    .filter(|it| wanted == "*" || it["name"] == wanted)
                 {
                     set(container, &["image"], &**image);
                 }
@@ -152,23 +173,42 @@ impl Flags {
             return Ok(record);
         }
         check_name(workload.name(), 63).map_err(|why| {
-            Failure::usage(format!("cannot name a Rollout after the workload: {why}")).hint("Use `apply -f`.")
+            Failure::usage(format!("cannot name a Rollout after the workload: {why}"))
+                .hint("Use `apply -f`.")
         })?;
         let step = |weight: Percent| Step {
             weight: Some(weight),
             pause: self.pause.unwrap_or_default(),
             ..Step::default()
         };
-        let weights = self.steps.clone().unwrap_or_else(|| vec![Percent::share(1, 10), Percent::share(1, 2)]);
+        let weights = self
+            .steps
+            .clone()
+            .unwrap_or_else(|| vec![Percent::share(1, 10), Percent::share(1, 2)]);
         // All new pods start at once, and the one step has no traffic.
-        let full_size = self.style.is_some_and(|it| it.is_full_size(&target.workload()));
-        let weights = if full_size && self.steps.is_none() { vec![Percent::ZERO] } else { weights };
+        let full_size = self
+            .style
+            .is_some_and(|it| it.is_full_size(&target.workload()));
+        let weights = if full_size && self.steps.is_none() {
+            vec![Percent::ZERO]
+        } else {
+            weights
+        };
         let mut spec = Spec::new(target.workload(), weights.into_iter().map(step).collect());
         spec.style = self.style;
         let switches = matches!(spec.style(), Style::BlueGreen | Style::Primary);
-        let found =
-            discover::traffic(cluster, workload, self.service.as_deref(), &self.routes, switches).await?;
-        found.warnings.iter().for_each(|it| say(&format!("warning: {it}")));
+        let found = discover::traffic(
+            cluster,
+            workload,
+            self.service.as_deref(),
+            &self.routes,
+            switches,
+        )
+        .await?;
+        found
+            .warnings
+            .iter()
+            .for_each(|it| say(&format!("warning: {it}")));
         spec.traffic = found.traffic;
         if let (Some(Traffic { settle, .. }), Some(wanted)) = (&mut spec.traffic, self.settle) {
             *settle = wanted;
@@ -203,7 +243,11 @@ pub struct Start {
 
 pub async fn require_workload(cluster: &Cluster, target: &Target) -> Result<Object, Failure> {
     let missing = || {
-        Failure::error(format!("{} does not exist in namespace {:?}", target.workload(), cluster.namespace))
+        Failure::error(format!(
+            "{} does not exist in namespace {:?}",
+            target.workload(),
+            cluster.namespace
+        ))
     };
     target.read_workload(cluster).await?.ok_or_else(missing)
 }
@@ -211,11 +255,19 @@ pub async fn require_workload(cluster: &Cluster, target: &Target) -> Result<Obje
 impl Start {
     pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
         let cluster = connection.open(true).await?;
-        let (user, workload) = tokio::join!(cluster.user(), require_workload(&cluster, &self.workload));
+        let (user, workload) =
+            tokio::join!(cluster.user(), require_workload(&cluster, &self.workload));
         let workload = workload?;
         let template = self.flags.template(&workload)?;
-        let mut record = self.flags.record(&cluster, &self.workload, &workload).await?;
-        let config = cluster.gather(&record.namespace, |_| movers::config_needs(&record, &template)).await?;
+        let mut record = self
+            .flags
+            .record(&cluster, &self.workload, &workload)
+            .await?;
+        let config = cluster
+            .gather(&record.namespace, |_| {
+                movers::config_needs(&record, &template)
+            })
+            .await?;
         let revision = movers::revision(&record, &config, &template);
         self.drive.check(Some(&revision))?;
         let is_new = record.uid.is_empty();
@@ -227,14 +279,22 @@ impl Start {
             if report.running.as_ref() == Ok(&revision)
                 && template::revision(&template) == *workload.revision()
             {
-                say(&format!("{workload} already runs {}.", template::images(&template)));
+                say(&format!(
+                    "{workload} already runs {}.",
+                    template::images(&template)
+                ));
                 return Ok(());
             }
             plan::require(&report)?;
-            report.running.map_err(|cause| Failure::error(cause.message))?;
+            report
+                .running
+                .map_err(|cause| Failure::error(cause.message))?;
         }
         if is_new {
-            method(&record).into_iter().chain([describe(&record)]).for_each(|line| say(&line));
+            method(&record)
+                .into_iter()
+                .chain([describe(&record)])
+                .for_each(|line| say(&line));
             record = store::save(&cluster, None, &record).await?;
         }
         let work = async |follower: &mut Follower| match follower
@@ -243,12 +303,17 @@ impl Start {
         {
             Ok(revision) => follower.release(&revision, Pace::Staged, &self.drive).await,
             Err(failure) if is_new => {
-                follower.session.ask(&Wish::Delete, None).await?;
+                follower.session.ask(&Command::Delete, None).await?;
                 follower.until(&Aim::Gone).await.and(Err(failure))
             }
             Err(failure) => Err(failure),
         };
-        follow::run(target::session_for(&Driver::new(cluster, &user), record), self.drive.timeout, work).await
+        follow::run(
+            target::session_for(&Driver::new(cluster, &user), record),
+            self.drive.timeout,
+            work,
+        )
+        .await
     }
 }
 
@@ -259,20 +324,53 @@ fn method(record: &Record) -> Option<String> {
         Style::Canary => return None,
         Style::InPlace => format!("Replacing the pods of {workload} in batches."),
         Style::BlueGreen => format!("Starting a full set of new pods beside those of {workload}."),
-        Style::Primary => format!("Serving from {workload}-primary, a copy, with {workload} as the canary."),
+        Style::Primary => {
+            format!("Serving from {workload}-primary, a copy, with {workload} as the canary.")
+        }
     })
 }
 
 fn describe(record: &Record) -> String {
     match record.traffic().filter(|it| it.has_router()) {
         Some(traffic) => {
-            let routes: Vec<String> =
-                routers::listed(traffic).iter().map(|(kind, name)| kind.title(name)).collect();
-            format!("Shifting the traffic of service/{} on {}.", traffic.service, routes.join(", "))
+            let routes: Vec<String> = routers::listed(traffic)
+                .iter()
+                .map(|(kind, name)| kind.title(name))
+                .collect();
+            format!(
+                "Shifting the traffic of service/{} on {}.",
+                traffic.service,
+                routes.join(", ")
+            )
         }
         None if record.network().is_some() => {
             "No route leads to the workload, so its Service will be switched at the end.".to_owned()
         }
         None => "No route leads to the workload, so traffic will follow pod counts.".to_owned(),
+    }
+}
+
+/// [`Style`] as a flag, which keeps the argument parser out of the lower layers.
+#[derive(Clone, Copy, clap::ValueEnum)]
+#[value(rename_all = "verbatim")]
+enum StyleFlag {
+    /// New pods run beside a full set of old ones until all traffic has moved
+    Canary,
+    /// Pods are replaced in batches, without doubling them
+    InPlace,
+    /// A full set of new pods gets no traffic, until one switch gives it all
+    BlueGreen,
+    /// A copy of the workload serves, and the workload itself is the canary. Config is released too
+    Primary,
+}
+
+impl From<StyleFlag> for Style {
+    fn from(flag: StyleFlag) -> Self {
+        match flag {
+            StyleFlag::Canary => Self::Canary,
+            StyleFlag::InPlace => Self::InPlace,
+            StyleFlag::BlueGreen => Self::BlueGreen,
+            StyleFlag::Primary => Self::Primary,
+        }
     }
 }

@@ -6,7 +6,8 @@ use super::failure::Failure;
 use crate::{
     api::{KRUISE_GROUP, Record, WorkloadRef, check_name},
     cluster::{Api, Cluster, Connection, store},
-    driver::{Driver, Seen, Session},
+    driver::{Driver, Session},
+    engine::Seen,
     model::{Kind, Object, Query, Snapshot, json::text, marks},
 };
 
@@ -33,24 +34,30 @@ impl FromStr for Target {
             version.starts_with('v') && version[1..].starts_with(|it: char| it.is_ascii_digit())
         });
         let (version, of_kruise) = (versioned.map(|it| it.0), qualifier.ends_with(KRUISE_GROUP));
-        Ok(Self::Workload(match (short.to_lowercase().as_str(), of_kruise) {
-            ("rollout" | "rollouts", _) => return Ok(Self::Rollout(name.to_owned())),
-            ("clone" | "cloneset" | "clonesets", _) => kruise("CloneSet", version.unwrap_or("v1alpha1")),
-            ("asts", _) | ("sts" | "statefulset" | "statefulsets", true) => {
-                kruise("StatefulSet", version.unwrap_or("v1beta1"))
-            }
-            ("ads", _) | ("ds" | "daemonset" | "daemonsets", true) => {
-                kruise("DaemonSet", version.unwrap_or("v1alpha1"))
-            }
-            ("deploy" | "deployment" | "deployments", _) => WorkloadRef::deployment(name),
-            ("sts" | "statefulset" | "statefulsets", _) => WorkloadRef::new("StatefulSet", name),
-            ("ds" | "daemonset" | "daemonsets", _) => WorkloadRef::new("DaemonSet", name),
-            _ => {
-                return Err(format!(
-                    "{kind:?} is not a kind to name here: use deploy, sts, ds, cloneset, asts or ads, or the name of a Rollout"
-                ));
-            }
-        }))
+        Ok(Self::Workload(
+            match (short.to_lowercase().as_str(), of_kruise) {
+                ("rollout" | "rollouts", _) => return Ok(Self::Rollout(name.to_owned())),
+                ("clone" | "cloneset" | "clonesets", _) => {
+                    kruise("CloneSet", version.unwrap_or("v1alpha1"))
+                }
+                ("asts", _) | ("sts" | "statefulset" | "statefulsets", true) => {
+                    kruise("StatefulSet", version.unwrap_or("v1beta1"))
+                }
+                ("ads", _) | ("ds" | "daemonset" | "daemonsets", true) => {
+                    kruise("DaemonSet", version.unwrap_or("v1alpha1"))
+                }
+                ("deploy" | "deployment" | "deployments", _) => WorkloadRef::deployment(name),
+                ("sts" | "statefulset" | "statefulsets", _) => {
+                    WorkloadRef::new("StatefulSet", name)
+                }
+                ("ds" | "daemonset" | "daemonsets", _) => WorkloadRef::new("DaemonSet", name),
+                _ => {
+                    return Err(format!(
+                        "{kind:?} is not a kind to name here: use deploy, sts, ds, cloneset, asts or ads, or the name of a Rollout"
+                    ));
+                }
+            },
+        ))
     }
 }
 
@@ -74,7 +81,10 @@ impl Target {
 
     pub async fn read_workload(&self, cluster: &Cluster) -> Result<Option<Object>, Failure> {
         Ok(cluster
-            .get(&cluster.namespace, &Query::named(Kind::of(&self.workload()), &self.workload().name))
+            .get(
+                &cluster.namespace,
+                &Query::named(Kind::of(&self.workload()), &self.workload().name),
+            )
             .await?)
     }
 
@@ -87,7 +97,10 @@ impl Target {
                     .iter()
                     .filter_map(|it| store::decode(it).ok())
                     .filter(|it| it.workload().is_same(workload));
-                match (records.max_by_key(|it| it.status.stable_revision.is_some()), denied) {
+                match (
+                    records.max_by_key(|it| it.status.stable_revision.is_some()),
+                    denied,
+                ) {
                     (None, Some(denied)) => Err(denied.into()),
                     (found, _) => Ok(found),
                 }
@@ -116,7 +129,8 @@ impl Target {
                 text(&last["outcome"]),
                 text(&last["message"])
             )),
-            None => failure.hint("`kubectl rollouts list` shows the Rollouts; `start` or `apply` makes one."),
+            None => failure
+                .hint("`kubectl rollouts list` shows the Rollouts; `start` or `apply` makes one."),
         }
     }
 
@@ -130,7 +144,10 @@ impl Target {
 
 pub fn session_for(driver: &Driver, record: Record) -> Session {
     let mut session = Session::new(driver, &record.namespace, &record.name, true);
-    session.prime(Seen { record, snapshot: Snapshot::default() });
+    session.prime(Seen {
+        record,
+        snapshot: Snapshot::default(),
+    });
     session
 }
 

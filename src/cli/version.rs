@@ -30,7 +30,8 @@ enum Format {
 impl Version {
     pub fn run(self) -> Result<(), Failure> {
         let platform = platform();
-        let data = json!({"version": VERSION, "platform": platform, "rolloutApiVersion": API_VERSION});
+        let data =
+            json!({"version": VERSION, "platform": platform, "rolloutApiVersion": API_VERSION});
         output::print(&match self.output {
             Some(Format::Json) => output::json(&data)?,
             Some(Format::Yaml) => output::yaml(&data)?,

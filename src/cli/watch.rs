@@ -24,11 +24,10 @@ use crate::{
         Driver,
         fleet::{Drives, Fleet, Key, Rights, Vet},
     },
-    preflight, tui,
-    view::{
-        board::{Board, Row},
-        text::{clean, clock},
-    },
+    preflight,
+    text::{clean, clock},
+    tui,
+    view::board::{Board, Row},
 };
 
 /// If giving up the Lease takes longer, it is left to expire.
@@ -77,20 +76,27 @@ impl Watch {
         let mut connection = connection.clone();
         connection.outbound.restricted = self.drive && self.name.is_none();
         let dumb = std::env::var_os("TERM").is_some_and(|it| it == "dumb");
-        let on_screen = self.output.is_none() && stdin().is_terminal() && stdout().is_terminal() && !dumb;
+        let on_screen =
+            self.output.is_none() && stdin().is_terminal() && stdout().is_terminal() && !dumb;
         let mut cluster = connection.open(true).await?;
         if on_screen {
             // A login has had its chance to ask. Renewals must keep off the screen.
-            let hint =
-                "The dashboard needs a credential plugin that remembers its login. `-o text` does not.";
-            cluster = connection.open(false).await.map_err(|error| Failure::from(error).hint(hint))?;
+            let hint = "The dashboard needs a credential plugin that remembers its login. `-o text` does not.";
+            cluster = connection
+                .open(false)
+                .await
+                .map_err(|error| Failure::from(error).hint(hint))?;
         }
         let mut fleet = self.fleet(cluster).await?;
         let stop = signals::stop();
         let (board, outcome) = if on_screen {
             let place = self.place(&fleet.driver);
             let (board, outcome) = tui::run(&mut fleet, place, stop).await;
-            (board, outcome.map_err(|error| Failure::error(format!("cannot use the terminal: {error}"))))
+            (
+                board,
+                outcome
+                    .map_err(|error| Failure::error(format!("cannot use the terminal: {error}"))),
+            )
         } else {
             let mut board = Board::default();
             let outcome = tokio::select! {
@@ -99,9 +105,18 @@ impl Watch {
             };
             (board, outcome)
         };
-        tokio::time::timeout(LEAVE_PATIENCE, fleet.leave()).await.ok();
-        for row in board.rows.values().filter(|row| !row.gone && (row.ours || self.name.is_some())) {
-            row.view.iter().flat_map(follow::farewell).for_each(|line| say(&line));
+        tokio::time::timeout(LEAVE_PATIENCE, fleet.leave())
+            .await
+            .ok();
+        for row in board
+            .rows
+            .values()
+            .filter(|row| !row.gone && (row.ours || self.name.is_some()))
+        {
+            row.view
+                .iter()
+                .flat_map(follow::farewell)
+                .for_each(|line| say(&line));
         }
         outcome
     }
@@ -118,16 +133,33 @@ impl Watch {
             let (user, record) = tokio::join!(cluster.user(), target.record(&cluster));
             return Ok(Fleet::one(driver(cluster, &user), record?, drives, vet));
         }
-        let namespace = if self.all_namespaces { "".into() } else { cluster.namespace.clone() };
+        let namespace = if self.all_namespaces {
+            "".into()
+        } else {
+            cluster.namespace.clone()
+        };
         let user = cluster.user().await;
-        let mut fleet = Fleet::all(driver(cluster, &user), &namespace, self.selector.as_deref(), drives, vet);
+        let mut fleet = Fleet::all(
+            driver(cluster, &user),
+            &namespace,
+            self.selector.as_deref(),
+            drives,
+            vet,
+        );
         fleet.first_list().await?;
         Ok(fleet)
     }
 
     fn place(&self, driver: &Driver) -> tui::Place {
-        let namespace = if self.all_namespaces { "all namespaces" } else { &driver.cluster.namespace };
-        let scope = [Some(namespace), self.selector.as_deref()].into_iter().flatten().collect::<Vec<_>>();
+        let namespace = if self.all_namespaces {
+            "all namespaces"
+        } else {
+            &driver.cluster.namespace
+        };
+        let scope = [Some(namespace), self.selector.as_deref()]
+            .into_iter()
+            .flatten()
+            .collect::<Vec<_>>();
         tui::Place {
             context: driver.cluster.context.to_string(),
             user: driver.user.to_string(),
@@ -154,8 +186,14 @@ pub fn vet(cluster: Cluster) -> Vet {
         let cluster = cluster.clone();
         let rights = async move {
             // Where the question goes unanswered, the writes themselves will tell.
-            let missing = preflight::missing_rights(&cluster, &record).await.unwrap_or_default();
-            if missing.is_empty() { Rights::Enough } else { Rights::Lacking(preflight::denial(&missing)) }
+            let missing = preflight::missing_rights(&cluster, &record)
+                .await
+                .unwrap_or_default();
+            if missing.is_empty() {
+                Rights::Enough
+            } else {
+                Rights::Lacking(preflight::denial(&missing))
+            }
         };
         rights.boxed_local()
     })
@@ -170,9 +208,16 @@ async fn print(fleet: &mut Fleet, board: &mut Board, as_json: bool) -> Result<()
             let lines = match board.rows.get(&key) {
                 Some(row) if row.gone => continue,
                 // Without its pods and routes, a release would show as empty.
-                Some(row) if row.in_flight() && !row.whole => continue,
-                Some(row) => printed.entry(key.clone()).or_default().news(&key, row, as_json, now),
-                None => printed.remove(&key).map(|_| farewell(&key, as_json, now)).into_iter().collect(),
+                Some(row) if row.in_flight() && !row.fully_read => continue,
+                Some(row) => printed
+                    .entry(key.clone())
+                    .or_default()
+                    .news(&key, row, as_json, now),
+                None => printed
+                    .remove(&key)
+                    .map(|_| farewell(&key, as_json, now))
+                    .into_iter()
+                    .collect(),
             };
             for line in lines {
                 if !emit(&line)? {
@@ -181,9 +226,16 @@ async fn print(fleet: &mut Fleet, board: &mut Board, as_json: bool) -> Result<()
             }
         }
         let warnings = warnings(board);
-        warnings.iter().filter(|it| !warned.contains(*it)).for_each(|it| say(it));
+        warnings
+            .iter()
+            .filter(|it| !warned.contains(*it))
+            .for_each(|it| say(it));
         warned = warnings;
-        if let Some((key, _)) = board.rows.iter().find(|(_, row)| row.gone && fleet.is_one()) {
+        if let Some((key, _)) = board
+            .rows
+            .iter()
+            .find(|(_, row)| row.gone && fleet.is_one())
+        {
             return emit(&farewell(key, as_json, fleet.driver.cluster.now().wall)).map(drop);
         }
         let due = pin!(fleet.due());
@@ -196,9 +248,17 @@ async fn print(fleet: &mut Fleet, board: &mut Board, as_json: bool) -> Result<()
 }
 
 fn warnings(board: &Board) -> Vec<String> {
-    let mut all: Vec<String> = board.stale.iter().map(|(_, why)| format!("STALE: {why}")).collect();
+    let mut all: Vec<String> = board
+        .stale
+        .iter()
+        .map(|(_, why)| format!("STALE: {why}"))
+        .collect();
     for (key, row) in &board.rows {
-        all.extend(row.stale.iter().map(|(_, why)| format!("{key}: STALE: {why}")));
+        all.extend(
+            row.stale
+                .iter()
+                .map(|(_, why)| format!("{key}: STALE: {why}")),
+        );
         all.extend(row.view.as_ref().err().map(|why| format!("{key}: {why}")));
         if let Rights::Lacking(what) = &row.rights {
             all.push(format!("{key}: not driving: {what}"));
@@ -224,7 +284,9 @@ struct Printed {
 
 impl Printed {
     fn news(&mut self, key: &Key, row: &Row, as_json: bool, now: Time) -> Vec<String> {
-        let Ok(view) = &row.view else { return Vec::new() };
+        let Ok(view) = &row.view else {
+            return Vec::new();
+        };
         let mut lines = Vec::new();
         let state = if as_json {
             let mut fields = json!(view);
@@ -232,7 +294,10 @@ impl Printed {
             crate::model::json::remove(&mut fields, &["driver", "lastSeen"]);
             fields.to_string()
         } else {
-            let fresh = view.events.iter().filter(|it| self.serial.is_some_and(|last| it.serial > last));
+            let fresh = view
+                .events
+                .iter()
+                .filter(|it| self.serial.is_some_and(|last| it.serial > last));
             let told = fresh.filter(|it| it.message != view.bare_message());
             lines.extend(told.map(|it| format!("{}  {key}  {}", clock(it.at), it.message)));
             let progress = view.release.as_ref().map(|_| {
@@ -242,7 +307,12 @@ impl Printed {
                     view.step, view.steps, pods.ready, pods.updated
                 )
             });
-            format!("{}{}  {}", view.phase, progress.unwrap_or_default(), view.message)
+            format!(
+                "{}{}  {}",
+                view.phase,
+                progress.unwrap_or_default(),
+                view.message
+            )
         };
         if state != self.state {
             lines.push(if as_json {
@@ -251,7 +321,10 @@ impl Printed {
                 format!("{}  {key}  {state}", clock(now))
             });
         }
-        *self = Self { state, serial: Some(view.events.last().map_or(0, |it| it.serial)) };
+        *self = Self {
+            state,
+            serial: Some(view.events.last().map_or(0, |it| it.serial)),
+        };
         lines
     }
 }

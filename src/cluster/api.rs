@@ -1,9 +1,6 @@
 //! The API server, as the driver protocol sees it.
 
-use crate::{
-    engine::Now,
-    model::{Object, Query, Snapshot, Write},
-};
+use crate::model::{Now, Object, Query, Snapshot, Write};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
@@ -30,11 +27,15 @@ pub struct ApiError {
 }
 
 /// All that the driver protocol needs of the world, so that it also runs on virtual time.
+#[allow(
+    async_fn_in_trait,
+    reason = "everything runs on one thread, so no future need be Send"
+)]
 pub trait Api {
     fn now(&self) -> Now;
 
     /// Where records are looked for.
-    fn homes(&self) -> &[super::store::Home];
+    fn backends(&self) -> &[super::store::Backend];
 
     /// Reads live, never from a cache. An empty namespace means all of them. Absent is not an error.
     async fn read(&self, namespace: &str, query: &Query) -> Result<Vec<Object>, ApiError>;
@@ -66,14 +67,16 @@ pub trait Api {
     /// may pass by itself beside it.
     async fn snapshot(&self, namespace: &str, queries: &[Query]) -> (Snapshot, Option<ApiError>) {
         let replies =
-            futures::future::join_all(queries.iter().map(|query| self.read(namespace, query))).await;
+            futures::future::join_all(queries.iter().map(|query| self.read(namespace, query)))
+                .await;
         let (mut objects, mut unreadable, mut passing) = (Vec::new(), Vec::new(), None);
         for (query, reply) in queries.iter().zip(replies) {
             match reply {
                 Ok(found) => objects.extend(found),
                 Err(error) => {
                     unreadable.push((query.clone(), error.to_string()));
-                    passing = passing.or(Some(error).filter(|error| error.fault != Fault::Forbidden));
+                    passing =
+                        passing.or(Some(error).filter(|error| error.fault != Fault::Forbidden));
                 }
             }
         }

@@ -84,8 +84,13 @@ impl State {
     /// With no `objects`, the watch is broken.
     fn start_over(&mut self, objects: Option<BTreeMap<Place, Object>>, error: Option<ApiError>) {
         let (current, serial) = (objects.is_some(), self.serial.wrapping_add(1));
-        *self =
-            Self { objects: objects.unwrap_or_default(), current, error, serial, recent: VecDeque::new() };
+        *self = Self {
+            objects: objects.unwrap_or_default(),
+            current,
+            error,
+            serial,
+            recent: VecDeque::new(),
+        };
     }
 }
 
@@ -100,7 +105,9 @@ impl Feed {
     /// None until the first list has arrived, and while the watch is broken.
     pub fn objects(&self) -> Option<Vec<Object>> {
         let state = self.state.borrow();
-        state.current.then(|| state.objects.values().cloned().collect())
+        state
+            .current
+            .then(|| state.objects.values().cloned().collect())
     }
 
     pub fn is_current(&self) -> bool {
@@ -108,13 +115,21 @@ impl Feed {
     }
 
     pub fn get(&self, namespace: &str, name: &str) -> Option<Object> {
-        self.state.borrow().objects.get(&(namespace.to_owned(), name.to_owned())).cloned()
+        self.state
+            .borrow()
+            .objects
+            .get(&(namespace.to_owned(), name.to_owned()))
+            .cloned()
     }
 
     /// Since the last call. It catches up too.
     pub fn changes(&mut self) -> Changes {
         let state = self.state.borrow_and_update();
-        match self.taken.replace(state.serial).map(|taken| state.serial.wrapping_sub(taken)) {
+        match self
+            .taken
+            .replace(state.serial)
+            .map(|taken| state.serial.wrapping_sub(taken))
+        {
             Some(missed) if missed <= state.recent.len() => {
                 Changes::At(state.recent.iter().take(missed).cloned().collect())
             }
@@ -145,12 +160,19 @@ impl Feed {
 
 impl Cache {
     pub fn new(cluster: Cluster) -> Self {
-        Self { cluster, watches: RefCell::default() }
+        Self {
+            cluster,
+            watches: RefCell::default(),
+        }
     }
 
     /// An empty namespace means all of them.
     pub fn feed(&self, namespace: &str, query: &Query) -> Feed {
-        self.open(Subject { namespace: namespace.to_owned(), query: query.clone(), in_outline: false })
+        self.open(Subject {
+            namespace: namespace.to_owned(),
+            query: query.clone(),
+            in_outline: false,
+        })
     }
 
     /// Every workload of a kind, each cut down to what a row of a list shows.
@@ -164,16 +186,23 @@ impl Cache {
 
     fn open(&self, key: Subject) -> Feed {
         let mut watches = self.watches.borrow_mut();
-        let watch = watches.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let (sender, state) = watch::channel(State::default());
-            let task =
-                tokio::task::spawn_local(run(self.cluster.clone(), key.clone(), sender)).abort_handle();
-            let watch = Rc::new(Watch { state, task });
-            watches.retain(|_, it| it.strong_count() > 0);
-            watches.insert(key, Rc::downgrade(&watch));
-            watch
-        });
-        Feed { state: watch.state.clone(), taken: None, _watch: watch }
+        let watch = watches
+            .get(&key)
+            .and_then(Weak::upgrade)
+            .unwrap_or_else(|| {
+                let (sender, state) = watch::channel(State::default());
+                let task = tokio::task::spawn_local(run(self.cluster.clone(), key.clone(), sender))
+                    .abort_handle();
+                let watch = Rc::new(Watch { state, task });
+                watches.retain(|_, it| it.strong_count() > 0);
+                watches.insert(key, Rc::downgrade(&watch));
+                watch
+            });
+        Feed {
+            state: watch.state.clone(),
+            taken: None,
+            _watch: watch,
+        }
     }
 }
 
@@ -189,7 +218,11 @@ async fn run(cluster: Cluster, subject: Subject, state: watch::Sender<State>) {
             Some(error) => cluster.is_absence(error, subject.query.kind).await,
             None => false,
         };
-        let fault = if absent { Some(Fault::NotFound) } else { error.as_ref().map(|it| it.fault) };
+        let fault = if absent {
+            Some(Fault::NotFound)
+        } else {
+            error.as_ref().map(|it| it.fault)
+        };
         state.send_modify(|state| match fault {
             Some(Fault::NotFound) => state.start_over(Some(BTreeMap::new()), None),
             // The server has forgotten our place in the stream, which is routine.
@@ -203,16 +236,33 @@ async fn run(cluster: Cluster, subject: Subject, state: watch::Sender<State>) {
 }
 
 /// Follows the watch until it fails.
-async fn follow(cluster: &Cluster, subject: &Subject, state: &watch::Sender<State>) -> Option<ApiError> {
-    let Subject { namespace, query, in_outline } = subject;
+async fn follow(
+    cluster: &Cluster,
+    subject: &Subject,
+    state: &watch::Sender<State>,
+) -> Option<ApiError> {
+    let Subject {
+        namespace,
+        query,
+        in_outline,
+    } = subject;
     let kind = query.kind;
-    let served = match cluster.find_older(kind).and_then(|_| cluster.resolve(kind)).await {
+    let served = match cluster
+        .find_older(kind)
+        .and_then(|_| cluster.resolve(kind))
+        .await
+    {
         Ok(served) => served,
         Err(error) => return Some(error),
     };
     let resource = ApiResource {
         group: kind.group().to_owned(),
-        version: served.api_version.rsplit('/').next().unwrap_or_default().to_owned(),
+        version: served
+            .api_version
+            .rsplit('/')
+            .next()
+            .unwrap_or_default()
+            .to_owned(),
         api_version: served.api_version.to_owned(),
         kind: kind.name.to_owned(),
         plural: served.plural.to_owned(),
@@ -221,7 +271,9 @@ async fn follow(cluster: &Cluster, subject: &Subject, state: &watch::Sender<Stat
         true => kube::Api::all_with(cluster.client.clone(), &resource),
         false => kube::Api::namespaced_with(cluster.client.clone(), namespace, &resource),
     };
-    let config = watcher::Config::default().timeout(WATCH_SECONDS).page_size(100);
+    let config = watcher::Config::default()
+        .timeout(WATCH_SECONDS)
+        .page_size(100);
     let config = match &query.scope {
         Scope::Name(name) => config.fields(&format!("metadata.name={name}")),
         Scope::Labels(selector) => config.labels(selector),
@@ -231,7 +283,9 @@ async fn follow(cluster: &Cluster, subject: &Subject, state: &watch::Sender<Stat
             true => serde_json::from_str(&json).map(|it| projection::outline(kind, it)),
             false => cluster.pool.parse(kind, json.as_bytes()),
         };
-        object.ok().map(|it| ((it.namespace().to_owned(), it.name().to_owned()), it))
+        object
+            .ok()
+            .map(|it| ((it.namespace().to_owned(), it.name().to_owned()), it))
     };
     let mut events = std::pin::pin!(watcher::watcher(api, config));
     let mut listed = BTreeMap::new();
@@ -259,5 +313,9 @@ async fn follow(cluster: &Cluster, subject: &Subject, state: &watch::Sender<Stat
             Err(watcher::Error::NoResourceVersion) => return None,
         }
     };
-    Some(ApiError::new(format!("watch {}", client::describe(namespace, query)), &cluster.server, &error))
+    Some(ApiError::new(
+        format!("watch {}", client::describe(namespace, query)),
+        &cluster.server,
+        &error,
+    ))
 }

@@ -12,11 +12,8 @@ use http::{Method, Request, header};
 use kube::core::Status;
 use serde_json::{Value, json, value::RawValue};
 
-use super::{Api, ApiError, Fault, pool::Pool, projection::project, store::Home};
-use crate::{
-    engine::Now,
-    model::{Change, Kind, Object, Query, Scope, Write, json::*, marks},
-};
+use super::{Api, ApiError, Fault, pool::Pool, projection::project, store::Backend};
+use crate::model::{Change, Kind, Now, Object, Query, Scope, Write, json::*, marks};
 
 const PAGE: &str = "250";
 const LOG_LIMITS: &str = "tailLines=500&limitBytes=524288";
@@ -32,7 +29,7 @@ pub struct Cluster {
     pub outbound: Rc<super::outbound::Outbound>,
     /// We run in one of its pods, and can reach its Services.
     pub is_inside: bool,
-    pub homes: &'static [Home],
+    pub backends: &'static [Backend],
     pub(super) pool: Rc<Pool>,
     timeout: Duration,
     started: Instant,
@@ -46,7 +43,11 @@ fn encode(text: &str) -> String {
 }
 
 fn collection(kind: Kind, namespace: &str) -> String {
-    let root = if kind.group().is_empty() { "api" } else { "apis" };
+    let root = if kind.group().is_empty() {
+        "api"
+    } else {
+        "apis"
+    };
     let scope = if namespace.is_empty() || !kind.is_namespaced() {
         String::new()
     } else {
@@ -91,7 +92,7 @@ impl Cluster {
             timeout,
             outbound: Rc::default(),
             is_inside: false,
-            homes: &Home::BOTH,
+            backends: &Backend::BOTH,
             started: Instant::now(),
             pool: Rc::default(),
             skew: Rc::default(),
@@ -107,12 +108,25 @@ impl Cluster {
         body: Option<&Value>,
         attempt: impl Fn() -> String,
     ) -> Result<Vec<u8>, ApiError> {
-        let content_type =
-            if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
-        let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, content_type);
-        let request = request.body(body.map(|it| it.to_string().into_bytes()).unwrap_or_default().into());
+        let content_type = if method == Method::PATCH {
+            "application/merge-patch+json"
+        } else {
+            "application/json"
+        };
+        let request = Request::builder()
+            .method(method)
+            .uri(path)
+            .header(header::CONTENT_TYPE, content_type);
+        let request = request.body(
+            body.map(|it| it.to_string().into_bytes())
+                .unwrap_or_default()
+                .into(),
+        );
         let exchange = async {
-            let reply = self.client.send(request.map_err(kube::Error::HttpError)?).await?;
+            let reply = self
+                .client
+                .send(request.map_err(kube::Error::HttpError)?)
+                .await?;
             self.set_clock(reply.headers());
             let code = reply.status();
             let body = Vec::from(reply.into_body().collect_bytes().await?);
@@ -120,14 +134,23 @@ impl Cluster {
                 return Ok(body);
             }
             let status: Status = serde_json::from_slice(&body).unwrap_or_default();
-            Err(kube::Error::Api(Box::new(Status { code: code.as_u16(), ..status })))
+            Err(kube::Error::Api(Box::new(Status {
+                code: code.as_u16(),
+                ..status
+            })))
         };
         match tokio::time::timeout(self.timeout, exchange).await {
             Ok(reply) => reply.map_err(|error| ApiError::new(attempt(), &self.server, &error)),
             Err(_) => {
-                let cause =
-                    format!("the API server at {} did not answer within {:?}", self.server, self.timeout);
-                Err(ApiError { fault: Fault::Unknown, attempt: attempt(), cause })
+                let cause = format!(
+                    "the API server at {} did not answer within {:?}",
+                    self.server, self.timeout
+                );
+                Err(ApiError {
+                    fault: Fault::Unknown,
+                    attempt: attempt(),
+                    cause,
+                })
             }
         }
     }
@@ -145,15 +168,24 @@ impl Cluster {
 
     fn garbled(&self, attempt: String) -> ApiError {
         let cause = format!("{} does not answer as a Kubernetes API server", self.server);
-        ApiError { fault: Fault::Unknown, attempt, cause }
+        ApiError {
+            fault: Fault::Unknown,
+            attempt,
+            cause,
+        }
     }
 
     fn set_clock(&self, headers: &http::HeaderMap) {
-        let date =
-            headers.get(header::DATE).and_then(|it| DateTime::parse_from_rfc2822(it.to_str().ok()?).ok());
+        let date = headers
+            .get(header::DATE)
+            .and_then(|it| DateTime::parse_from_rfc2822(it.to_str().ok()?).ok());
         if let Some(skew) = date.map(|date| date.with_timezone(&Utc) - Utc::now()) {
             // The header counts whole seconds.
-            self.skew.set(if skew.abs() > TimeDelta::seconds(2) { skew } else { TimeDelta::zero() });
+            self.skew.set(if skew.abs() > TimeDelta::seconds(2) {
+                skew
+            } else {
+                TimeDelta::zero()
+            });
         }
     }
 
@@ -168,9 +200,16 @@ impl Cluster {
                 String::new,
             )
             .await;
-        let known =
-            reply.ok().and_then(|it| it["status"]["userInfo"]["username"].as_str().map(str::to_owned));
-        let local = || ["USER", "USERNAME"].into_iter().find_map(|name| std::env::var(name).ok());
+        let known = reply.ok().and_then(|it| {
+            it["status"]["userInfo"]["username"]
+                .as_str()
+                .map(str::to_owned)
+        });
+        let local = || {
+            ["USER", "USERNAME"]
+                .into_iter()
+                .find_map(|name| std::env::var(name).ok())
+        };
         crate::api::clip(&known.or_else(local).unwrap_or_else(|| "someone".to_owned()))
     }
 
@@ -188,7 +227,11 @@ impl Cluster {
             encode(pod),
             encode(container)
         );
-        let log = self.send(Method::GET, &path, None, || format!("read the log of pod/{pod}")).await?;
+        let log = self
+            .send(Method::GET, &path, None, || {
+                format!("read the log of pod/{pod}")
+            })
+            .await?;
         Ok(String::from_utf8_lossy(&log).into_owned())
     }
 
@@ -203,12 +246,24 @@ impl Cluster {
     }
 
     async fn discover(&self, kind: Kind) -> Result<Option<Kind>, ApiError> {
-        let path = format!("/{}/{}", if kind.group().is_empty() { "api" } else { "apis" }, kind.api_version);
-        let found =
-            match self.call(Method::GET, &path, None, || format!("discover {}", kind.api_version)).await {
-                Err(error) if error.fault == Fault::NotFound => return Ok(None),
-                found => found?,
-            };
+        let path = format!(
+            "/{}/{}",
+            if kind.group().is_empty() {
+                "api"
+            } else {
+                "apis"
+            },
+            kind.api_version
+        );
+        let found = match self
+            .call(Method::GET, &path, None, || {
+                format!("discover {}", kind.api_version)
+            })
+            .await
+        {
+            Err(error) if error.fault == Fault::NotFound => return Ok(None),
+            found => found?,
+        };
         let resource = items(&found["resources"])
             .iter()
             .find(|it| it["kind"] == kind.name && !text(&it["name"]).contains('/'));
@@ -217,8 +272,12 @@ impl Cluster {
 
     /// Fills in the plural of a custom kind. One that is not served is NotFound, and is asked for again next time.
     pub async fn resolve(&self, kind: Kind) -> Result<Kind, ApiError> {
-        let known =
-            self.resolved.borrow().get(&kind).copied().or(Some(kind).filter(|it| !it.plural.is_empty()));
+        let known = self
+            .resolved
+            .borrow()
+            .get(&kind)
+            .copied()
+            .or(Some(kind).filter(|it| !it.plural.is_empty()));
         if let Some(known) = known {
             return Ok(known);
         }
@@ -235,7 +294,9 @@ impl Cluster {
     /// After a NotFound: whether the cluster serves the kind in an older version only, which is used from now on.
     /// Asking only then saves every other command a round trip.
     pub(super) async fn find_older(&self, kind: Kind) -> Result<bool, ApiError> {
-        if kind.older_versions().next().is_none() || self.resolved.borrow().get(&kind) == Some(&kind) {
+        if kind.older_versions().next().is_none()
+            || self.resolved.borrow().get(&kind) == Some(&kind)
+        {
             return Ok(false);
         }
         for version in [kind].into_iter().chain(kind.older_versions()) {
@@ -256,7 +317,10 @@ impl Cluster {
     }
 
     /// Where a new record goes.
-    pub async fn home_for(&self, record: crate::api::Record) -> Result<crate::api::Record, ApiError> {
+    pub async fn home_for(
+        &self,
+        record: crate::api::Record,
+    ) -> Result<crate::api::Record, ApiError> {
         Ok(crate::api::Record {
             resource: self.serves(Kind::ROLLOUT).await?.then(Default::default),
             ..record
@@ -268,7 +332,12 @@ impl Cluster {
         self.request(namespace, write, "&dryRun=All").await
     }
 
-    async fn request(&self, namespace: &str, write: &Write, parameters: &str) -> Result<Object, ApiError> {
+    async fn request(
+        &self,
+        namespace: &str,
+        write: &Write,
+        parameters: &str,
+    ) -> Result<Object, ApiError> {
         let (collection, manager) = (
             collection(self.resolve(write.kind).await?, namespace),
             format!("?fieldManager={}{parameters}", marks::FIELD_MANAGER),
@@ -278,21 +347,34 @@ impl Cluster {
         let (verb, method, path, body) = match &write.change {
             Change::Create(object) => ("create", Method::POST, collection + &manager, object),
             Change::Patch(patch) => ("update", Method::PATCH, path + &manager, patch),
-            Change::Status(object) => {
-                ("update the status of", Method::PUT, path + "/status" + &manager, object)
-            }
-            Change::Delete { uid, resource_version } => {
+            Change::Status(object) => (
+                "update the status of",
+                Method::PUT,
+                path + "/status" + &manager,
+                object,
+            ),
+            Change::Delete {
+                uid,
+                resource_version,
+            } => {
                 options = json!({"propagationPolicy": "Background", "preconditions": {"uid": uid, "resourceVersion": resource_version}});
                 ("delete", Method::DELETE, path, &options)
             }
-            Change::Evict { uid, resource_version } => {
-                let delete = json!({"preconditions": {"uid": uid, "resourceVersion": resource_version}});
+            Change::Evict {
+                uid,
+                resource_version,
+            } => {
+                let delete =
+                    json!({"preconditions": {"uid": uid, "resourceVersion": resource_version}});
                 options = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": write.name}, "deleteOptions": delete});
                 ("evict", Method::POST, path + "/eviction", &options)
             }
         };
         let attempt = || format!("{verb} {} in namespace {namespace:?}", write.title());
-        Ok(project(write.kind, self.call(method, &path, Some(body), attempt).await?))
+        Ok(project(
+            write.kind,
+            self.call(method, &path, Some(body), attempt).await?,
+        ))
     }
 
     async fn fetch(&self, namespace: &str, query: &Query) -> Result<Vec<Object>, ApiError> {
@@ -302,7 +384,10 @@ impl Cluster {
                 self.list(
                     namespace,
                     query,
-                    &format!("{collection}?limit={PAGE}&labelSelector={}", encode(selector)),
+                    &format!(
+                        "{collection}?limit={PAGE}&labelSelector={}",
+                        encode(selector)
+                    ),
                 )
                 .await
             }
@@ -310,12 +395,21 @@ impl Cluster {
                 let path = format!("{collection}/{}", encode(name));
                 let attempt = || format!("read {}", describe(namespace, query));
                 let reply = self.send(Method::GET, &path, None, attempt).await?;
-                Ok(vec![self.pool.parse(query.kind, &reply).map_err(|_| self.garbled(attempt()))?])
+                Ok(vec![
+                    self.pool
+                        .parse(query.kind, &reply)
+                        .map_err(|_| self.garbled(attempt()))?,
+                ])
             }
         }
     }
 
-    async fn list(&self, namespace: &str, query: &Query, base: &str) -> Result<Vec<Object>, ApiError> {
+    async fn list(
+        &self,
+        namespace: &str,
+        query: &Query,
+        base: &str,
+    ) -> Result<Vec<Object>, ApiError> {
         let (mut objects, mut path) = (Vec::new(), base.to_owned());
         loop {
             let attempt = || format!("list {}", describe(namespace, query));
@@ -337,18 +431,23 @@ impl Cluster {
 }
 
 impl Api for Cluster {
-    fn homes(&self) -> &[Home] {
-        self.homes
+    fn backends(&self) -> &[Backend] {
+        self.backends
     }
 
     fn now(&self) -> Now {
         let wall = Utc::now();
-        Now { wall: wall.checked_add_signed(self.skew.get()).unwrap_or(wall), tick: self.started.elapsed() }
+        Now {
+            wall: wall.checked_add_signed(self.skew.get()).unwrap_or(wall),
+            tick: self.started.elapsed(),
+        }
     }
 
     async fn read(&self, namespace: &str, query: &Query) -> Result<Vec<Object>, ApiError> {
         let mut found = self.fetch(namespace, query).await;
-        if found.as_ref().is_err_and(|it| it.fault == Fault::NotFound) && self.find_older(query.kind).await? {
+        if found.as_ref().is_err_and(|it| it.fault == Fault::NotFound)
+            && self.find_older(query.kind).await?
+        {
             found = self.fetch(namespace, query).await;
         }
         match found {

@@ -46,7 +46,12 @@ pub struct Connection {
     #[arg(long, global = true, hide_short_help = true)]
     password: Option<String>,
     /// The user to impersonate
-    #[arg(long = "as", global = true, hide_short_help = true, value_name = "USER")]
+    #[arg(
+        long = "as",
+        global = true,
+        hide_short_help = true,
+        value_name = "USER"
+    )]
     impersonate: Option<String>,
     /// The UID to impersonate
     #[arg(long, global = true, hide_short_help = true, value_name = "UID")]
@@ -86,12 +91,18 @@ pub struct Connection {
 
 /// kubectl reads a bare number as seconds.
 fn seconds_or_span(text: &str) -> Result<Span, String> {
-    if text.bytes().all(|it| it.is_ascii_digit()) { format!("{text}s").parse() } else { text.parse() }
+    if text.bytes().all(|it| it.is_ascii_digit()) {
+        format!("{text}s").parse()
+    } else {
+        text.parse()
+    }
 }
 
 #[derive(Debug, thiserror::Error)]
 pub enum ConnectError {
-    #[error("no kubeconfig found at {0}; point KUBECONFIG or --kubeconfig at the file that kubectl uses")]
+    #[error(
+        "no kubeconfig found at {0}; point KUBECONFIG or --kubeconfig at the file that kubectl uses"
+    )]
     NoKubeconfig(String),
     #[error("cannot read the kubeconfig {0}: {1}")]
     Unreadable(String, String),
@@ -113,7 +124,10 @@ impl Connection {
         let (mut config, context) = match self.load()? {
             Ok(file) => self.configure(file).await?,
             Err(_) if self.server.is_some() => self.configure(Kubeconfig::default()).await?,
-            Err(missing) => (kube::Config::incluster().map_err(|_| missing)?, INSIDE.to_owned()),
+            Err(missing) => (
+                kube::Config::incluster().map_err(|_| missing)?,
+                INSIDE.to_owned(),
+            ),
         };
         if let Some(exec) = config.auth_info.exec.as_mut().filter(|_| !interactive) {
             exec.interactive_mode = Some(ExecInteractiveMode::Never);
@@ -124,13 +138,21 @@ impl Connection {
             .filter(|it| !it.is_empty())
             .unwrap_or_else(|| config.default_namespace.clone());
         check_name(&namespace, 63).map_err(ConnectError::Namespace)?;
-        let timeout =
-            self.request_timeout.map(|it| it.0).filter(|it| !it.is_zero()).unwrap_or(DEFAULT_TIMEOUT);
-        let server = config.cluster_url.to_string().trim_end_matches('/').to_owned();
+        let timeout = self
+            .request_timeout
+            .map(|it| it.0)
+            .filter(|it| !it.is_zero())
+            .unwrap_or(DEFAULT_TIMEOUT);
+        let server = config
+            .cluster_url
+            .to_string()
+            .trim_end_matches('/')
+            .to_owned();
         let client = transport::client(config, timeout)
             .map_err(|error| ConnectError::Client(context.clone(), root_cause(&*error)))?;
         let mut cluster = Cluster::new(client, server, context, namespace, timeout);
-        (cluster.is_inside, cluster.outbound) = (*cluster.context == *INSIDE, self.outbound.clone().into());
+        (cluster.is_inside, cluster.outbound) =
+            (*cluster.context == *INSIDE, self.outbound.clone().into());
         Ok(cluster)
     }
 
@@ -138,9 +160,15 @@ impl Connection {
     pub fn default_namespace(&self) -> String {
         let of_context = self.load().ok().and_then(Result::ok).and_then(|file| {
             let name = self.context.clone().or(file.current_context)?;
-            file.contexts.into_iter().find(|it| it.name == name)?.context?.namespace
+            file.contexts
+                .into_iter()
+                .find(|it| it.name == name)?
+                .context?
+                .namespace
         });
-        of_context.filter(|it| !it.is_empty()).unwrap_or_else(|| "default".to_owned())
+        of_context
+            .filter(|it| !it.is_empty())
+            .unwrap_or_else(|| "default".to_owned())
     }
 
     /// The inner error means that there is no file at all. As kubectl does, this passes over the
@@ -153,21 +181,38 @@ impl Connection {
             }
             (Some(path), _) => vec![path.clone()],
             (None, Some(list)) => std::env::split_paths(&list).collect(),
-            (None, None) => vec![std::env::home_dir().unwrap_or_default().join(".kube").join("config")],
+            (None, None) => vec![
+                std::env::home_dir()
+                    .unwrap_or_default()
+                    .join(".kube")
+                    .join("config"),
+            ],
         };
         let mut merged: Option<Kubeconfig> = None;
         for path in paths.iter().filter(|path| path.exists()) {
-            let unreadable =
-                |error| ConnectError::Unreadable(path.display().to_string(), first_line(&root_cause(&error)));
+            let unreadable = |error| {
+                ConnectError::Unreadable(
+                    path.display().to_string(),
+                    first_line(&root_cause(&error)),
+                )
+            };
             let file = Kubeconfig::read_from(path).map_err(unreadable)?;
             merged = Some(merged.unwrap_or_default().merge(file).map_err(unreadable)?);
         }
-        let places = paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(" or ");
+        let places = paths
+            .iter()
+            .map(|path| path.display().to_string())
+            .collect::<Vec<_>>()
+            .join(" or ");
         Ok(merged.ok_or(ConnectError::NoKubeconfig(places)))
     }
 
     async fn configure(&self, file: Kubeconfig) -> Result<(kube::Config, String), ConnectError> {
-        let name = self.context.clone().or(file.current_context).filter(|it| !it.is_empty());
+        let name = self
+            .context
+            .clone()
+            .or(file.current_context)
+            .filter(|it| !it.is_empty());
         let context = match &name {
             Some(name) => {
                 let found = file.contexts.into_iter().find(|it| it.name == *name);
@@ -179,7 +224,11 @@ impl Connection {
             None => return Err(ConnectError::NoContext),
         };
         let cluster_name = self.cluster.as_ref().unwrap_or(&context.cluster);
-        let endpoint = match file.clusters.into_iter().find(|it| it.name == *cluster_name) {
+        let endpoint = match file
+            .clusters
+            .into_iter()
+            .find(|it| it.name == *cluster_name)
+        {
             Some(found) => found.cluster.unwrap_or_default(),
             None if self.server.is_some() && self.cluster.is_none() => Endpoint::default(),
             None => return Err(ConnectError::Missing("cluster", cluster_name.clone())),
@@ -194,8 +243,17 @@ impl Connection {
         let user = user.and_then(|it| it.auth_info).unwrap_or_default();
 
         // A flag can point elsewhere than the context does, and the dashboard must not hide that.
-        let title = self.server.clone().or(self.cluster.clone()).or(name).unwrap_or_default();
-        let context = Context { cluster: MERGED.into(), user: Some(MERGED.into()), ..context };
+        let title = self
+            .server
+            .clone()
+            .or(self.cluster.clone())
+            .or(name)
+            .unwrap_or_default();
+        let context = Context {
+            cluster: MERGED.into(),
+            user: Some(MERGED.into()),
+            ..context
+        };
         let merged = Kubeconfig {
             clusters: vec![NamedCluster {
                 name: MERGED.into(),
@@ -215,22 +273,30 @@ impl Connection {
             current_context: Some(MERGED.into()),
             ..Kubeconfig::default()
         };
-        let config = kube::Config::from_custom_kubeconfig(merged, &KubeConfigOptions::default()).await;
-        Ok((config.map_err(|error| ConnectError::Client(title.clone(), error.to_string()))?, title))
+        let config =
+            kube::Config::from_custom_kubeconfig(merged, &KubeConfigOptions::default()).await;
+        Ok((
+            config.map_err(|error| ConnectError::Client(title.clone(), error.to_string()))?,
+            title,
+        ))
     }
 
     fn endpoint(&self, mut endpoint: Endpoint) -> Endpoint {
         if let Some(server) = &self.server {
-            endpoint.server =
-                Some(if server.contains("://") { server.clone() } else { format!("https://{server}") });
+            endpoint.server = Some(if server.contains("://") {
+                server.clone()
+            } else {
+                format!("https://{server}")
+            });
         }
         if self.certificate_authority.is_some() || self.insecure_skip_tls_verify == Some(true) {
             endpoint.certificate_authority = self.certificate_authority.clone();
             endpoint.certificate_authority_data = None;
             endpoint.insecure_skip_tls_verify = None;
         }
-        endpoint.insecure_skip_tls_verify =
-            self.insecure_skip_tls_verify.or(endpoint.insecure_skip_tls_verify);
+        endpoint.insecure_skip_tls_verify = self
+            .insecure_skip_tls_verify
+            .or(endpoint.insecure_skip_tls_verify);
         endpoint.tls_server_name = self.tls_server_name.clone().or(endpoint.tls_server_name);
         endpoint
     }
@@ -243,7 +309,8 @@ impl Connection {
             user.password = self.password.clone().map(Into::into);
         }
         if self.client_certificate.is_some() {
-            (user.client_certificate, user.client_certificate_data) = (self.client_certificate.clone(), None);
+            (user.client_certificate, user.client_certificate_data) =
+                (self.client_certificate.clone(), None);
         }
         if self.client_key.is_some() {
             (user.client_key, user.client_key_data) = (self.client_key.clone(), None);

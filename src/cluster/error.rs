@@ -33,14 +33,23 @@ impl ApiError {
                     )
                 }
             },
-            other if is_auth(other) => {
-                (Fault::Unauthorized, format!("cannot get credentials: {}", root_cause(other)))
-            }
-            other => {
-                (Fault::Unknown, format!("cannot reach the API server at {server}: {}", root_cause(other)))
-            }
+            other if is_auth(other) => (
+                Fault::Unauthorized,
+                format!("cannot get credentials: {}", root_cause(other)),
+            ),
+            other => (
+                Fault::Unknown,
+                format!(
+                    "cannot reach the API server at {server}: {}",
+                    root_cause(other)
+                ),
+            ),
         };
-        Self { fault, attempt, cause }
+        Self {
+            fault,
+            attempt,
+            cause,
+        }
     }
 }
 
@@ -55,5 +64,8 @@ fn is_auth(error: &kube::Error) -> bool {
 }
 
 pub fn root_cause(error: &(dyn Error + 'static)) -> String {
-    causes(error).last().map(ToString::to_string).unwrap_or_default()
+    causes(error)
+        .last()
+        .map(ToString::to_string)
+        .unwrap_or_default()
 }

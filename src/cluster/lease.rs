@@ -13,8 +13,7 @@ use serde_json::json;
 use super::{Api, ApiError, Fault};
 use crate::{
     api::{Driver, Time},
-    engine::Tick,
-    model::{Change, Kind, Object, Query, Write, marks},
+    model::{Change, Kind, Object, Query, Tick, Write, marks},
 };
 
 pub const DURATION: Duration = Duration::from_secs(15);
@@ -58,12 +57,26 @@ struct Held {
 
 impl Leases {
     pub fn new(me: Driver) -> Self {
-        Self { me, held: Mutex::default() }
+        Self {
+            me,
+            held: Mutex::default(),
+        }
     }
 
     /// Makes or renews the Lease if that is due, and says when it will be again.
-    pub async fn keep(&self, api: &impl Api, namespace: &str, rollout: &str) -> Result<Tick, ApiError> {
-        let slot = self.held.lock().await.entry(namespace.to_owned()).or_default().clone();
+    pub async fn keep(
+        &self,
+        api: &impl Api,
+        namespace: &str,
+        rollout: &str,
+    ) -> Result<Tick, ApiError> {
+        let slot = self
+            .held
+            .lock()
+            .await
+            .entry(namespace.to_owned())
+            .or_default()
+            .clone();
         let mut held = slot.lock().await;
         held.rollouts.insert(rollout.to_owned());
         let now = api.now();
@@ -80,8 +93,15 @@ impl Leases {
         });
         let create = Write::create(Kind::LEASE, &self.me.lease, lease.clone());
         // Nobody else renews this Lease, so the patch needs no precondition.
-        let renew = Write { change: Change::Patch(lease), ..create.clone() };
-        let (first, second) = if held.due.is_some() { (renew, create) } else { (create, renew) };
+        let renew = Write {
+            change: Change::Patch(lease),
+            ..create.clone()
+        };
+        let (first, second) = if held.due.is_some() {
+            (renew, create)
+        } else {
+            (create, renew)
+        };
         let stored = match api.write(namespace, &first).await {
             Err(error) if matches!(error.fault, Fault::NotFound | Fault::Exists) => {
                 api.write(namespace, &second).await?
@@ -95,8 +115,16 @@ impl Leases {
     /// Deletes the Lease once nothing in its namespace needs it. If that fails, it only expires.
     ///
     /// The `successor`'s is spared however it looks: two whose clocks differ would collect each other's for ever.
-    pub async fn release(&self, api: &impl Api, namespace: &str, rollout: &str, successor: Option<&Driver>) {
-        let Some(slot) = self.held.lock().await.get(namespace).cloned() else { return };
+    pub async fn release(
+        &self,
+        api: &impl Api,
+        namespace: &str,
+        rollout: &str,
+        successor: Option<&Driver>,
+    ) {
+        let Some(slot) = self.held.lock().await.get(namespace).cloned() else {
+            return;
+        };
         let mut held = slot.lock().await;
         if !(held.rollouts.remove(rollout) && held.rollouts.is_empty()) {
             return;
@@ -109,9 +137,17 @@ impl Leases {
         let (removed, found) = futures::future::join(remove, api.read(namespace, &all)).await;
         let spent = |lease: &&Object| match lease.name() {
             name if name == self.me.lease => removed.is_none(),
-            name => successor.is_none_or(|it| it.lease != name) && is_spent(lease, DURATION, api.now().wall),
+            name => {
+                successor.is_none_or(|it| it.lease != name)
+                    && is_spent(lease, DURATION, api.now().wall)
+            }
         };
-        for write in found.iter().flatten().filter(spent).filter_map(Write::delete) {
+        for write in found
+            .iter()
+            .flatten()
+            .filter(spent)
+            .filter_map(Write::delete)
+        {
             api.write(namespace, &write).await.ok();
         }
         let mut all = self.held.lock().await;

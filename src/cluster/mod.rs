@@ -9,7 +9,7 @@ pub mod lease;
 pub mod outbound;
 mod packed;
 mod pool;
-mod projection;
+pub mod projection;
 pub mod store;
 mod transport;
 

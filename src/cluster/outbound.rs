@@ -28,30 +28,49 @@ enum Allowance {
 }
 
 fn url(text: &str) -> Result<Url, String> {
-    let parsed = Url::parse(text).ok().filter(|it| ["http", "https"].contains(&it.scheme()) && it.has_host());
+    let parsed = Url::parse(text)
+        .ok()
+        .filter(|it| ["http", "https"].contains(&it.scheme()) && it.has_host());
     parsed.ok_or_else(|| "it is not an http or https URL".to_owned())
 }
 
 fn allowance(text: &str) -> Result<Allowance, String> {
-    if text == "*" { Ok(Allowance::Any) } else { url(text).map(Allowance::Under) }
+    if text == "*" {
+        Ok(Allowance::Any)
+    } else {
+        url(text).map(Allowance::Under)
+    }
 }
 
 /// A server may decode these into a way out of the path that was allowed.
 fn has_hidden_steps(url: &Url) -> bool {
     let path = url.path().to_lowercase();
-    ["%2f", "%2e", "%5c", "%25", "..;"].iter().any(|it| path.contains(it))
+    ["%2f", "%2e", "%5c", "%25", "..;"]
+        .iter()
+        .any(|it| path.contains(it))
 }
 
 /// The same scheme, host and port, and a path below by whole segments. The host may begin with `*.`.
 pub fn is_under(url: &Url, prefix: &Url) -> bool {
-    let (host, wanted) = (url.host_str().unwrap_or_default(), prefix.host_str().unwrap_or_default());
+    let (host, wanted) = (
+        url.host_str().unwrap_or_default(),
+        prefix.host_str().unwrap_or_default(),
+    );
     let same_host = host == wanted
-        || wanted.strip_prefix('*').is_some_and(|it| it.starts_with('.') && host.ends_with(it));
+        || wanted
+            .strip_prefix('*')
+            .is_some_and(|it| it.starts_with('.') && host.ends_with(it));
     let root = prefix.path().trim_end_matches('/');
-    let below = url.path().strip_prefix(root).is_some_and(|it| it.is_empty() || it.starts_with('/'));
+    let below = url
+        .path()
+        .strip_prefix(root)
+        .is_some_and(|it| it.is_empty() || it.starts_with('/'));
     let same_origin = same_host
-        && (url.scheme(), url.port_or_known_default()) == (prefix.scheme(), prefix.port_or_known_default());
-    same_origin && below && (root.is_empty() || url.path() == prefix.path() || !has_hidden_steps(url))
+        && (url.scheme(), url.port_or_known_default())
+            == (prefix.scheme(), prefix.port_or_known_default());
+    same_origin
+        && below
+        && (root.is_empty() || url.path() == prefix.path() || !has_hidden_steps(url))
 }
 
 impl Outbound {
@@ -61,7 +80,11 @@ impl Outbound {
             Allowance::Any => "--allow-url=*".to_owned(),
             Allowance::Under(url) => format!("--allow-url={url}"),
         });
-        allowed.chain(self.prometheus.iter().map(|it| format!("--prometheus={it}")))
+        allowed.chain(
+            self.prometheus
+                .iter()
+                .map(|it| format!("--prometheus={it}")),
+        )
     }
 
     pub fn allows(&self, url: &Url) -> bool {
@@ -76,8 +99,11 @@ impl Outbound {
 /// The name and the namespace, if the host is a Service's.
 pub fn service_of(url: &Url) -> Option<(&str, &str)> {
     let host = url.host_str()?.trim_end_matches('.');
-    let (name, namespace) =
-        host.strip_suffix(".cluster.local").unwrap_or(host).strip_suffix(".svc")?.split_once('.')?;
+    let (name, namespace) = host
+        .strip_suffix(".cluster.local")
+        .unwrap_or(host)
+        .strip_suffix(".svc")?
+        .split_once('.')?;
     [name, namespace]
         .iter()
         .all(|it| !it.contains('.') && check_name(it, 63).is_ok())
@@ -92,8 +118,9 @@ impl Cluster {
         mut request: http::Request<Vec<u8>>,
         longest: usize,
     ) -> Result<(u16, Vec<u8>), String> {
-        let (name, namespace) =
-            service_of(url).filter(|_| !has_hidden_steps(url)).ok_or("its path has escapes in it")?;
+        let (name, namespace) = service_of(url)
+            .filter(|_| !has_hidden_steps(url))
+            .ok_or("its path has escapes in it")?;
         let (scheme, port) = (url.scheme(), url.port_or_known_default().unwrap_or(80));
         let query = url.query().map(|it| format!("?{it}")).unwrap_or_default();
         let path = format!(
@@ -101,16 +128,27 @@ impl Cluster {
             url.path()
         );
         *request.uri_mut() = path.parse().map_err(|_| "its URL is not valid")?;
-        let reply = self.client.send(request.map(Into::into)).await.map_err(|it| root_cause(&it))?;
+        let reply = self
+            .client
+            .send(request.map(Into::into))
+            .await
+            .map_err(|it| root_cause(&it))?;
         let (status, mut stream, mut body) = (reply.status(), reply.into_body(), Vec::new());
         while body.len() <= longest
             && let Some(frame) = stream.frame().await
         {
-            body.extend(frame.map_err(|it| root_cause(&it))?.into_data().unwrap_or_default());
+            body.extend(
+                frame
+                    .map_err(|it| root_cause(&it))?
+                    .into_data()
+                    .unwrap_or_default(),
+            );
         }
         // The API server's own refusal is no answer of the Service's.
         match serde_json::from_slice::<Value>(&body) {
-            Ok(it) if !status.is_success() && it["kind"] == "Status" => Err(text(&it["message"]).to_owned()),
+            Ok(it) if !status.is_success() && it["kind"] == "Status" => {
+                Err(text(&it["message"]).to_owned())
+            }
             _ => Ok((status.as_u16(), body)),
         }
     }

@@ -21,9 +21,14 @@ impl<'de> Deserialize<'de> for Packed {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         // Not a `RawValue`, which fails on an event whose object comes before its type.
         let value = Value::deserialize(deserializer)?;
-        let resource_version = value["metadata"]["resourceVersion"].as_str().map(str::to_owned);
+        let resource_version = value["metadata"]["resourceVersion"]
+            .as_str()
+            .map(str::to_owned);
         Ok(Self {
-            metadata: ObjectMeta { resource_version, ..ObjectMeta::default() },
+            metadata: ObjectMeta {
+                resource_version,
+                ..ObjectMeta::default()
+            },
             json: value.to_string(),
         })
     }

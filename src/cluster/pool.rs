@@ -30,7 +30,11 @@ pub struct Pool(RefCell<HashMap<String, WeakObject>>);
 impl Pool {
     /// The projection of an object. A version that someone still holds is not parsed again.
     pub fn parse(&self, kind: Kind, json: &[u8]) -> serde_json::Result<Object> {
-        let Ok(Head { api_version, metadata }) = serde_json::from_slice(json) else {
+        let Ok(Head {
+            api_version,
+            metadata,
+        }) = serde_json::from_slice(json)
+        else {
             return Ok(project(kind, serde_json::from_slice(json)?));
         };
         let api_version = api_version.as_deref().unwrap_or(kind.api_version);
@@ -86,10 +90,17 @@ mod tests {
     fn an_object_that_is_served_in_another_version_is_not_shared() {
         let pool = Pool::default();
         let read = |version: &str| {
-            let route = json!({"apiVersion": version, "metadata": {"uid": "1", "resourceVersion": "7"}});
-            pool.parse(Kind::HTTP_ROUTE, route.to_string().as_bytes()).unwrap()
+            let route =
+                json!({"apiVersion": version, "metadata": {"uid": "1", "resourceVersion": "7"}});
+            pool.parse(Kind::HTTP_ROUTE, route.to_string().as_bytes())
+                .unwrap()
         };
-        assert_eq!(["v1", "v1beta1"].map(read).map(|it| it["apiVersion"].clone()), ["v1", "v1beta1"]);
+        assert_eq!(
+            ["v1", "v1beta1"]
+                .map(read)
+                .map(|it| it["apiVersion"].clone()),
+            ["v1", "v1beta1"]
+        );
     }
 
     #[test]

@@ -6,8 +6,13 @@ use super::store;
 use crate::model::{Kind, Object, Pod, json::*, marks, slice, template};
 
 /// We never change their fields, so who owns those is of no interest.
-const NOT_BORROWED: [Kind; 5] =
-    [Kind::CONTROLLER_REVISION, Kind::SECRET, Kind::REPLICA_SET, Kind::CONFIG_MAP, Kind::LEASE];
+const NOT_BORROWED: [Kind; 5] = [
+    Kind::CONTROLLER_REVISION,
+    Kind::SECRET,
+    Kind::REPLICA_SET,
+    Kind::CONFIG_MAP,
+    Kind::LEASE,
+];
 
 pub fn project(kind: Kind, mut value: Value) -> Object {
     if kind == Kind::POD {
@@ -27,13 +32,25 @@ pub fn project(kind: Kind, mut value: Value) -> Object {
 /// Enough of a workload to tell its revision, its hold and its size. No write may be built on it.
 pub fn outline(kind: Kind, mut value: Value) -> Object {
     let whole = remove(&mut value, &["spec", "template"]).unwrap_or_default();
-    let images = items(&whole["spec"]["containers"]).iter().map(|it| pick(it, &["image"]));
-    set(&mut value, &["spec", "template", "spec", "containers"], images.collect::<Value>());
+    let images = items(&whole["spec"]["containers"])
+        .iter()
+        .map(|it| pick(it, &["image"]));
+    set(
+        &mut value,
+        &["spec", "template", "spec", "containers"],
+        images.collect::<Value>(),
+    );
     let annotations = remove(&mut value, &["metadata", "annotations"]).unwrap_or_default();
     for (fields, path) in [
         (&annotations, &["metadata", "annotations"][..]),
-        (&whole["metadata"]["labels"], &["spec", "template", "metadata", "labels"]),
-        (&whole["spec"]["nodeSelector"], &["spec", "template", "spec", "nodeSelector"]),
+        (
+            &whole["metadata"]["labels"],
+            &["spec", "template", "metadata", "labels"],
+        ),
+        (
+            &whole["spec"]["nodeSelector"],
+            &["spec", "template", "spec", "nodeSelector"],
+        ),
     ] {
         for (key, ours) in entries(fields).filter(|(key, _)| key.starts_with(marks::PREFIX)) {
             set(&mut value, &[path, &[key]].concat(), ours.clone());
@@ -66,14 +83,23 @@ mod tests {
                 "spec": {"containers": [container], "nodeSelector": {(marks::PARKED): "true"}},
             }},
         });
-        let (slim, whole) = (outline(Kind::DEPLOYMENT, whole.clone()), project(Kind::DEPLOYMENT, whole));
+        let (slim, whole) = (
+            outline(Kind::DEPLOYMENT, whole.clone()),
+            project(Kind::DEPLOYMENT, whole),
+        );
         assert_eq!(slim.revision(), whole.revision());
         assert_eq!(template::images(slim.template()), "web:2");
         assert_eq!(
-            (slim.annotation(marks::STRATEGY), slim.template_label(marks::RELEASE)),
+            (
+                slim.annotation(marks::STRATEGY),
+                slim.template_label(marks::RELEASE)
+            ),
             (Some("{}"), Some("abc"))
         );
-        assert_eq!(slim.template()["spec"]["nodeSelector"], whole.template()["spec"]["nodeSelector"]);
+        assert_eq!(
+            slim.template()["spec"]["nodeSelector"],
+            whole.template()["spec"]["nodeSelector"]
+        );
         assert!(slim["spec"]["paused"] == true && !Value::to_string(&slim).contains("BULK"));
     }
 }

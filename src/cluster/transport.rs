@@ -35,7 +35,8 @@ const SILENCE: Duration = Duration::from_secs(5);
 /// The server closes a connection after each 401, and passes over the other requests on it.
 const MOST_CONNECTIONS_TRIED: usize = 16;
 
-type Connector = BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<tokio::net::TcpStream>>, BoxError>;
+type Connector =
+    BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<tokio::net::TcpStream>>, BoxError>;
 type Pool = Client<Connector, Full<Bytes>>;
 
 struct Transport {
@@ -70,25 +71,35 @@ fn connector(config: &kube::Config) -> Result<Connector, BoxError> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
-    let mut tls = HttpsConnectorBuilder::new().with_tls_config(config.rustls_client_config()?).https_only();
+    let mut tls = HttpsConnectorBuilder::new()
+        .with_tls_config(config.rustls_client_config()?)
+        .https_only();
     if let Some(name) = config.tls_server_name.clone() {
         tls = tls.with_server_name_resolver(FixedServerNameResolver::new(name.try_into()?));
     }
     let https = tls.enable_all_versions().wrap_connector(tcp);
     Ok(Connector::new(service_fn(move |uri| {
         let connecting = tokio::time::timeout(CONNECT_TIMEOUT, https.clone().oneshot(uri));
-        async { connecting.await.map_err(|_| io::Error::from(io::ErrorKind::TimedOut))? }
+        async {
+            connecting
+                .await
+                .map_err(|_| io::Error::from(io::ErrorKind::TimedOut))?
+        }
     })))
 }
 
 impl Transport {
     fn new(connector: Connector, timeout: Duration) -> Self {
         let mut builder = Client::builder(TokioExecutor::new());
-        builder.timer(TokioTimer::new()).pool_timer(TokioTimer::new());
+        builder
+            .timer(TokioTimer::new())
+            .pool_timer(TokioTimer::new());
         let http1 = Arc::new(builder.build(connector.clone()));
         // Told so beforehand, a pool lets the first requests share one handshake.
         builder.http2_only(true).pool_idle_timeout(None);
-        builder.http2_keep_alive_interval(SILENCE).http2_keep_alive_timeout(timeout.max(SILENCE));
+        builder
+            .http2_keep_alive_interval(SILENCE)
+            .http2_keep_alive_timeout(timeout.max(SILENCE));
         let is_http1 = Arc::new(AtomicBool::new(false));
         let found = is_http1.clone();
         let connector = Connector::new(connector.map_result(move |stream| match stream {
@@ -98,7 +109,13 @@ impl Transport {
             }
             stream => stream,
         }));
-        Self { builder, connector, lanes: Mutex::default(), is_http1, http1 }
+        Self {
+            builder,
+            connector,
+            lanes: Mutex::default(),
+            is_http1,
+            http1,
+        }
     }
 
     fn lane(&self) -> Arc<Pool> {
@@ -106,8 +123,15 @@ impl Transport {
             return self.http1.clone();
         }
         let mut lanes = self.lanes.lock().unwrap_or_else(PoisonError::into_inner);
-        let free = lanes.iter().find(|lane| Arc::strong_count(lane) <= STREAMS_A_CONNECTION).cloned();
-        free.unwrap_or_else(|| lanes.push_mut(Arc::new(self.builder.build(self.connector.clone()))).clone())
+        let free = lanes
+            .iter()
+            .find(|lane| Arc::strong_count(lane) <= STREAMS_A_CONNECTION)
+            .cloned();
+        free.unwrap_or_else(|| {
+            lanes
+                .push_mut(Arc::new(self.builder.build(self.connector.clone())))
+                .clone()
+        })
     }
 
     async fn send(
@@ -129,7 +153,8 @@ impl Transport {
                 }
                 Err(error) => error,
             };
-            let falls_back = self.is_http1.load(Ordering::Relaxed) && !Arc::ptr_eq(&lane, &self.http1);
+            let falls_back =
+                self.is_http1.load(Ordering::Relaxed) && !Arc::ptr_eq(&lane, &self.http1);
             let is_unsent = was_passed_over(&error) || (error.is_connect() && falls_back);
             if !is_unsent || tried == MOST_CONNECTIONS_TRIED {
                 return Err(error.into());
@@ -142,8 +167,10 @@ impl Transport {
 /// Whether the server has said that it did nothing with the request (RFC 9113, section 8.7).
 fn was_passed_over(error: &(dyn Error + 'static)) -> bool {
     let cause = super::error::causes(error).find_map(|it| it.downcast_ref::<h2::Error>());
-    cause.filter(|it| it.is_remote()).is_some_and(|it| match it.reason() {
-        Some(h2::Reason::NO_ERROR) => it.is_go_away(),
-        reason => reason == Some(h2::Reason::REFUSED_STREAM),
-    })
+    cause
+        .filter(|it| it.is_remote())
+        .is_some_and(|it| match it.reason() {
+            Some(h2::Reason::NO_ERROR) => it.is_go_away(),
+            reason => reason == Some(h2::Reason::REFUSED_STREAM),
+        })
 }

@@ -21,16 +21,25 @@ impl Default for Outcomes {
     fn default() -> Self {
         use Outcome::*;
         let outcomes = Self(Family::default());
-        [Completed, RolledBack, Superseded, Cancelled, Bypassed, WorkloadGone]
-            .into_iter()
-            .for_each(|it| outcomes.raise(it, 0));
+        [
+            Completed,
+            RolledBack,
+            Superseded,
+            Cancelled,
+            Bypassed,
+            WorkloadGone,
+        ]
+        .into_iter()
+        .for_each(|it| outcomes.raise(it, 0));
         outcomes
     }
 }
 
 impl Outcomes {
     fn raise(&self, outcome: Outcome, by: u64) {
-        self.0.get_or_create(&vec![("outcome", outcome.to_string())]).inc_by(by);
+        self.0
+            .get_or_create(&vec![("outcome", outcome.to_string())])
+            .inc_by(by);
     }
 
     pub fn add(&self, outcome: Outcome) {
@@ -40,7 +49,11 @@ impl Outcomes {
 
 pub fn render(fleet: &Fleet, outcomes: &Outcomes) -> String {
     let mut registry = Registry::with_prefix("rollouts");
-    registry.register("releases", "Releases that ended under this replica", outcomes.0.clone());
+    registry.register(
+        "releases",
+        "Releases that ended under this replica",
+        outcomes.0.clone(),
+    );
     let mut family = |name: &str, help: &str| {
         let family = Family::<Labels, Gauge>::default();
         registry.register(name, help, family.clone());
@@ -48,20 +61,36 @@ pub fn render(fleet: &Fleet, outcomes: &Outcomes) -> String {
     };
     let phases = family("phase", "1 for each Rollout, with its phase and the reason");
     let steps = family("step", "The step of each release in flight");
-    let weights = family("weight", "The canary's weight in each release in flight, in percent");
+    let weights = family(
+        "weight",
+        "The canary's weight in each release in flight, in percent",
+    );
     let (mut in_flight, mut queued, mut damaged) = (0, 0, 0);
     for (key, member) in &fleet.members {
-        let Some(status) = member.seen().filter(|_| member.damage.is_none()).map(|it| &it.record.status)
+        let Some(status) = member
+            .seen()
+            .filter(|_| member.damage.is_none())
+            .map(|it| &it.record.status)
         else {
             damaged += 1;
             continue;
         };
-        let labels = vec![("namespace", key.namespace.clone()), ("name", key.name.clone())];
-        let state = [("phase", status.phase.to_string()), ("reason", status.reason.to_string())];
+        let labels = vec![
+            ("namespace", key.namespace.clone()),
+            ("name", key.name.clone()),
+        ];
+        let state = [
+            ("phase", status.phase.to_string()),
+            ("reason", status.reason.to_string()),
+        ];
         phases.get_or_create(&[&labels[..], &state].concat()).set(1);
         if let Some(release) = &status.release {
-            steps.get_or_create(&labels).set(i64::try_from(release.step).unwrap_or(i64::MAX));
-            weights.get_or_create(&labels).set(release.routed.weight.get().into());
+            steps
+                .get_or_create(&labels)
+                .set(i64::try_from(release.step).unwrap_or(i64::MAX));
+            weights
+                .get_or_create(&labels)
+                .set(release.routed.weight.get().into());
         }
         let is_ours = status.driver.as_ref() == Some(fleet.driver.me());
         in_flight += usize::from(is_ours && status.release.is_some());
@@ -69,7 +98,11 @@ pub fn render(fleet: &Fleet, outcomes: &Outcomes) -> String {
     }
     for (name, help, count) in [
         ("in_flight", "Releases that this replica drives", in_flight),
-        ("queued", "Releases that wait for one of this replica's workers", queued),
+        (
+            "queued",
+            "Releases that wait for one of this replica's workers",
+            queued,
+        ),
         (
             "workers",
             "The most releases that this replica starts at once",

@@ -38,7 +38,10 @@ struct Controller {
 }
 
 fn trouble_of(member: &Member) -> Option<String> {
-    member.damage.clone().or_else(|| member.report.as_ref()?.trouble.clone())
+    member
+        .damage
+        .clone()
+        .or_else(|| member.report.as_ref()?.trouble.clone())
 }
 
 impl Controller {
@@ -55,7 +58,11 @@ impl Controller {
         }
         self.trouble = trouble;
         if self.is_ready() && !self.was_ready {
-            log(Level::Info, "ready", json!({"rollouts": self.fleet.members.len()}));
+            log(
+                Level::Info,
+                "ready",
+                json!({"rollouts": self.fleet.members.len()}),
+            );
         }
         self.was_ready = self.is_ready();
     }
@@ -66,14 +73,28 @@ impl Controller {
 
     /// Each replica logs and counts only what happened while it drove.
     fn tell(&mut self, key: &Key) {
-        let Some(member) = self.fleet.members.get(key) else { return };
-        let (told, trouble) = (self.told.entry(key.clone()).or_default(), trouble_of(member));
+        let Some(member) = self.fleet.members.get(key) else {
+            return;
+        };
+        let (told, trouble) = (
+            self.told.entry(key.clone()).or_default(),
+            trouble_of(member),
+        );
         if let Some(trouble) = trouble.as_ref().filter(|_| trouble != told.trouble) {
-            log(Level::Error, trouble, json!({"namespace": key.namespace, "rollout": key.name}));
+            log(
+                Level::Error,
+                trouble,
+                json!({"namespace": key.namespace, "rollout": key.name}),
+            );
         }
         told.trouble = trouble;
-        let Some(Record { uid, status, .. }) = member.seen().map(|it| &it.record) else { return };
-        let (last, is_ours) = (status.last_event(), status.driver.as_ref() == Some(self.fleet.driver.me()));
+        let Some(Record { uid, status, .. }) = member.seen().map(|it| &it.record) else {
+            return;
+        };
+        let (last, is_ours) = (
+            status.last_event(),
+            status.driver.as_ref() == Some(self.fleet.driver.me()),
+        );
         if told.uid != *uid {
             *told = Told {
                 uid: uid.clone(),
@@ -85,16 +106,27 @@ impl Controller {
         }
         if is_ours || told.was_ours {
             for event in status.events.iter().filter(|it| it.serial > told.event) {
-                let level = if event.reason.is_warning() { Level::Warn } else { Level::Info };
+                let level = if event.reason.is_warning() {
+                    Level::Warn
+                } else {
+                    Level::Info
+                };
                 let revision = status.release.as_ref().map(|it| &it.revision);
                 let fields = json!({"namespace": key.namespace, "rollout": key.name, "reason": event.reason, "phase": status.phase, "revision": revision});
                 log(level, &event.message, fields);
             }
-            let ended = status.history.iter().filter(|it| it.number > told.releases).map(|it| it.outcome);
+            let ended = status
+                .history
+                .iter()
+                .filter(|it| it.number > told.releases)
+                .map(|it| it.outcome);
             ended.for_each(|outcome: Outcome| self.outcomes.add(outcome));
         }
-        (told.event, told.releases, told.was_ours) =
-            (last.max(told.event), status.releases_ended().max(told.releases), is_ours);
+        (told.event, told.releases, told.was_ours) = (
+            last.max(told.event),
+            status.releases_ended().max(told.releases),
+            is_ours,
+        );
     }
 
     /// Answered from the loop, so that a loop that is stuck fails its probes.
@@ -137,8 +169,10 @@ pub async fn run(fleet: Fleet, mut server: Option<Server>, stop: impl Future<Out
     drop(server);
     match tokio::time::timeout(LEAVE_PATIENCE, controller.fleet.leave()).await {
         Ok(()) => log(Level::Info, "stopped", json!({})),
-        Err(_) => {
-            log(Level::Warn, "stopped before every release was given up; their Leases will expire", json!({}))
-        }
+        Err(_) => log(
+            Level::Warn,
+            "stopped before every release was given up; their Leases will expire",
+            json!({}),
+        ),
     }
 }

@@ -38,10 +38,17 @@ pub struct Server {
 impl Server {
     pub async fn listen(address: &str) -> std::io::Result<Self> {
         let listener = TcpListener::bind(address).await?;
-        let (address, (sender, questions), mut accepting) =
-            (listener.local_addr()?, mpsc::unbounded_channel(), JoinSet::new());
+        let (address, (sender, questions), mut accepting) = (
+            listener.local_addr()?,
+            mpsc::unbounded_channel(),
+            JoinSet::new(),
+        );
         accepting.spawn_local(accept(listener, sender));
-        Ok(Self { address, questions, _accepting: accepting })
+        Ok(Self {
+            address,
+            questions,
+            _accepting: accepting,
+        })
     }
 
     pub async fn next(&mut self) -> Question {
@@ -65,8 +72,9 @@ async fn accept(listener: TcpListener, questions: mpsc::UnboundedSender<Question
         }
         let questions = questions.clone();
         let service = service_fn(move |request| respond(request, questions.clone()));
-        let exchange =
-            http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
+        let exchange = http1::Builder::new()
+            .keep_alive(false)
+            .serve_connection(TokioIo::new(stream), service);
         connections.spawn_local(tokio::time::timeout(LONGEST_EXCHANGE, exchange));
     }
 }
@@ -94,6 +102,8 @@ async fn respond<B>(
     };
     match answer.await.unwrap_or(Err("stopping\n")) {
         Ok(text) => Response::builder().header(CONTENT_TYPE, format).body(text),
-        Err(why) => Response::builder().status(StatusCode::SERVICE_UNAVAILABLE).body(why.to_owned()),
+        Err(why) => Response::builder()
+            .status(StatusCode::SERVICE_UNAVAILABLE)
+            .body(why.to_owned()),
     }
 }

@@ -80,21 +80,33 @@ pub struct Report {
 }
 
 /// An empty namespace means all of them.
-pub async fn examine(cluster: &Cluster, namespace: &str, settings: &Settings) -> Result<Report, ApiError> {
+pub async fn examine(
+    cluster: &Cluster,
+    namespace: &str,
+    settings: &Settings,
+) -> Result<Report, ApiError> {
     let (sites, unreadable) = site::read(cluster, namespace).await?;
-    let mut report = Report { unreadable, ..Report::default() };
-    let (now, has_crd) = (cluster.now().wall, cluster.serves(crate::model::Kind::ROLLOUT).await?);
+    let mut report = Report {
+        unreadable,
+        ..Report::default()
+    };
+    let (now, has_crd) = (
+        cluster.now().wall,
+        cluster.serves(crate::model::Kind::ROLLOUT).await?,
+    );
     for site in &sites {
         let all = remains::gather(site);
         for remains in all.iter().filter(|it| !site.accounts_for(&it.name)) {
             let rebuilt = rebuild::record(site, remains, settings);
-            report.findings.extend(remains.findings(site).into_iter().map(|mut finding| {
-                if let Err(why) = &rebuilt {
-                    finding.fixable = false;
-                    finding.message = format!("{}; {why}", finding.message);
-                }
-                finding
-            }));
+            report
+                .findings
+                .extend(remains.findings(site).into_iter().map(|mut finding| {
+                    if let Err(why) = &rebuilt {
+                        finding.fixable = false;
+                        finding.message = format!("{}; {why}", finding.message);
+                    }
+                    finding
+                }));
             report.teardowns.extend(rebuilt);
         }
         loose::examine(site, &all, now, &mut report);

@@ -8,8 +8,8 @@ use super::{
 };
 use crate::{
     api::{
-        Act, Binding, Cause, Custom, Ending, Op, Operation, Outcome, Reason, Record, Release, Revision, Span,
-        Spec, Stage, Traffic, WorkloadRef,
+        Act, Binding, Cause, Custom, Ending, Op, Operation, Outcome, Reason, Record, Release,
+        Revision, Span, Spec, Stage, Traffic, WorkloadRef,
     },
     cluster::store,
     engine::{
@@ -29,19 +29,35 @@ pub struct Settings {
 }
 
 pub fn is_rebuilt(record: &Record) -> bool {
-    record.status.requests.delete.as_ref().is_some_and(|act| act.why.as_deref() == Some(WHY))
+    record
+        .status
+        .requests
+        .delete
+        .as_ref()
+        .is_some_and(|act| act.why.as_deref() == Some(WHY))
 }
 
 /// The error says why these remains must be left alone for now.
 pub fn record(site: &Site, remains: &Remains, settings: &Settings) -> Result<Record, String> {
-    refuse(site, remains).or_else(|| beyond_repair(site, remains)).map_or(Ok(()), Err)?;
+    refuse(site, remains)
+        .or_else(|| beyond_repair(site, remains))
+        .map_or(Ok(()), Err)?;
     let set = remains.sets.first().copied();
     let workload_ref = match remains.workload {
-        Some(it) => WorkloadRef { api_version: None, kind: it.kind().name.into(), name: it.name().into() },
-        None => WorkloadRef::deployment(set.and_then(remains::workload_name).unwrap_or(&remains.name)),
+        Some(it) => WorkloadRef {
+            api_version: None,
+            kind: it.kind().name.into(),
+            name: it.name().into(),
+        },
+        None => WorkloadRef::deployment(
+            set.and_then(remains::workload_name)
+                .unwrap_or(&remains.name),
+        ),
     };
-    let spec =
-        Spec { traffic: traffic(site, remains, settings.settle), ..Spec::new(workload_ref, Vec::new()) };
+    let spec = Spec {
+        traffic: traffic(site, remains, settings.settle),
+        ..Spec::new(workload_ref, Vec::new())
+    };
     let workload = remains.workload.filter(|it| remains.may_touch(it));
     let binding = match workload {
         Some(workload) => movers::binding(&spec, workload),
@@ -58,7 +74,10 @@ pub fn record(site: &Site, remains: &Remains, settings: &Settings) -> Result<Rec
         },
     };
     let mut record = Record::new(&site.namespace, &remains.name, spec);
-    let act = Act { why: Some(WHY.to_owned()), ..settings.act.clone() };
+    let act = Act {
+        why: Some(WHY.to_owned()),
+        ..settings.act.clone()
+    };
     record.status.binding = Some(binding);
     // The lost record's last driver may still have a write on its way.
     record.status.epoch = 1;
@@ -76,19 +95,35 @@ pub fn record(site: &Site, remains: &Remains, settings: &Settings) -> Result<Rec
 
 fn refuse(site: &Site, remains: &Remains) -> Option<String> {
     // A canary Service's owners tell which routers matter. Without one, any might.
-    let owners = remains.canary_service.map(|it| items(&it["metadata"]["ownerReferences"]));
+    let owners = remains
+        .canary_service
+        .map(|it| items(&it["metadata"]["ownerReferences"]));
     let matters = |kind: Kind| {
-        owners.map_or(ROUTES.contains(&kind), |all| all.iter().any(|it| it["kind"] == kind.name))
+        owners.map_or(ROUTES.contains(&kind), |all| {
+            all.iter().any(|it| it["kind"] == kind.name)
+        })
     };
-    if remains.service.is_some() && site.snapshot.unreadable.iter().any(|(query, _)| matters(query.kind)) {
+    if remains.service.is_some()
+        && site
+            .snapshot
+            .unreadable
+            .iter()
+            .any(|(query, _)| matters(query.kind))
+    {
         return Some("it is not safe to mend without reading the routes".to_owned());
     }
     site.sound_records().find_map(|other| {
         let name = &other.name;
-        let shares = remains.workload.is_some_and(|it| movers::is_workload_of(it, other))
-            || other.traffic().is_some_and(|it| Some(&it.service) == remains.service.as_ref());
+        let shares = remains
+            .workload
+            .is_some_and(|it| movers::is_workload_of(it, other))
+            || other
+                .traffic()
+                .is_some_and(|it| Some(&it.service) == remains.service.as_ref());
         if *name == remains.name {
-            Some(format!("a later Rollout has the name, so run `kubectl rollouts delete {name}` first"))
+            Some(format!(
+                "a later Rollout has the name, so run `kubectl rollouts delete {name}` first"
+            ))
         } else {
             (shares && other.status.release.is_some())
                 .then(|| format!("it can be mended once the release of Rollout {name:?} has ended"))
@@ -98,7 +133,10 @@ fn refuse(site: &Site, remains: &Remains) -> Option<String> {
 
 /// Remains whose marks do not say enough to rebuild the record from.
 fn beyond_repair(site: &Site, remains: &Remains) -> Option<String> {
-    let again = format!("apply the Rollout again, then run `kubectl rollouts delete {}`", remains.name);
+    let again = format!(
+        "apply the Rollout again, then run `kubectl rollouts delete {}`",
+        remains.name
+    );
     let workload = remains.workload.filter(|it| remains.may_touch(it));
     if remains.primary.is_some() || workload.is_some_and(|it| it.label(marks::SIZE).is_some()) {
         return Some(again);
@@ -106,7 +144,7 @@ fn beyond_repair(site: &Site, remains: &Remains) -> Option<String> {
     let unsure = match workload {
         Some(it) if it.kind() == Kind::DEPLOYMENT => is_midway_in_place(site, it),
         Some(it) => {
-            let settled = it.is_observed() && it.tally().updated == it.tally().all;
+            let settled = it.is_observed() && it.pod_counts().updated == it.pod_counts().all;
             it.kind().group() != "apps" || !settled || remains.service.is_some()
         }
         // The Service leads to the pods of a kind that is not read here.
@@ -115,9 +153,12 @@ fn beyond_repair(site: &Site, remains: &Remains) -> Option<String> {
             .and_then(|it| remains::marker(&it["spec"]["selector"]))
             .is_some_and(|marker| {
                 let of_a_set = |pod: &Object| {
-                    site.snapshot.all(Kind::REPLICA_SET).any(|it| pod.controller() == Some(it.uid()))
+                    site.snapshot
+                        .all(Kind::REPLICA_SET)
+                        .any(|it| pod.controller() == Some(it.uid()))
                 };
-                site.live(Kind::POD).any(|pod| pod.label(marks::STABLE) == Some(marker) && !of_a_set(pod))
+                site.live(Kind::POD)
+                    .any(|pod| pod.label(marks::STABLE) == Some(marker) && !of_a_set(pod))
             }),
     };
     unsure.then(|| format!("give the workload the template of its stable pods, {again}"))
@@ -126,7 +167,8 @@ fn beyond_repair(site: &Site, remains: &Remains) -> Option<String> {
 /// A canary is handed over at full size. One that is owned and smaller has not passed its gates.
 fn is_midway_in_place(site: &Site, workload: &Object) -> bool {
     let active = || {
-        site.live(Kind::REPLICA_SET).filter(|it| it.controller() == Some(workload.uid()) && it.replicas() > 0)
+        site.live(Kind::REPLICA_SET)
+            .filter(|it| it.controller() == Some(workload.uid()) && it.replicas() > 0)
     };
     let newest = active().max_by_key(|set| deployment::created(set));
     active().count() > 1
@@ -140,14 +182,23 @@ fn traffic(site: &Site, remains: &Remains, settle: Span) -> Option<Traffic> {
     let service = remains.service.as_ref()?;
     // A route that was restored a moment ago has no mark, but its gateway still needs time.
     let involved = |route: &&Object| {
-        remains.has_changed(route) || remains.canary_service.is_some_and(|it| remains::is_owner(route, it))
+        remains.has_changed(route)
+            || remains
+                .canary_service
+                .is_some_and(|it| remains::is_owner(route, it))
     };
     let canary_service = (remains.canary_service.map(|it| it.name().to_owned()))
         .or_else(|| site.routes().find_map(|route| remains.noted_canary(route)));
-    let mut traffic = Traffic { canary_service, settle, ..Traffic::new(service) };
+    let mut traffic = Traffic {
+        canary_service,
+        settle,
+        ..Traffic::new(service)
+    };
     for route in site.routes().filter(involved) {
-        let (kind, name) =
-            (route.kind(), ingress::original_of(route).unwrap_or_else(|| route.name().to_owned()));
+        let (kind, name) = (
+            route.kind(),
+            ingress::original_of(route).unwrap_or_else(|| route.name().to_owned()),
+        );
         if !ROUTES.contains(&kind) || routers::custom::has_patched(route, service) {
             // Restoring takes only the note on the object, so the lost patch is not needed.
             let patch = vec![Operation {
@@ -157,14 +208,24 @@ fn traffic(site: &Site, remains: &Remains, settle: Span) -> Option<Traffic> {
                 value: Some(kind.name.into()),
             }];
             let (api_version, kind) = (kind.api_version.into(), kind.name.into());
-            traffic.custom.push(Custom { api_version, kind, name, patch, ready_condition: None });
+            traffic.custom.push(Custom {
+                api_version,
+                kind,
+                name,
+                patch,
+                ready_condition: None,
+            });
         } else if !routers::listed(&traffic).contains(&(kind, &name)) {
             routers::add(&mut traffic, kind, &name);
         }
     }
     // The driver leaves the Services alone unless some route is named. It need not exist.
     if !traffic.has_router() {
-        let kind = if traffic.istio.is_some() { Kind::VIRTUAL_SERVICE } else { Kind::HTTP_ROUTE };
+        let kind = if traffic.istio.is_some() {
+            Kind::VIRTUAL_SERVICE
+        } else {
+            Kind::HTTP_ROUTE
+        };
         routers::add(&mut traffic, kind, &remains.name);
     }
     traffic.isolation_label = isolation_label(site, remains);
@@ -173,11 +234,16 @@ fn traffic(site: &Site, remains: &Remains, settle: Span) -> Option<Traffic> {
 
 /// The label of the Service's selector that the canary goes without.
 fn isolation_label(site: &Site, remains: &Remains) -> Option<String> {
-    let service = remains.user_service(site).filter(|it| it.annotation(marks::NARROWED_BY).is_none())?;
-    let canary: &Value = (remains.canary_service.map(|it| &it["spec"]["selector"]))
-        .or(remains.sets.first().map(|set| &set.template()["metadata"]["labels"]))?;
+    let service = remains
+        .user_service(site)
+        .filter(|it| it.annotation(marks::NARROWED_BY).is_none())?;
+    let canary: &Value = (remains.canary_service.map(|it| &it["spec"]["selector"])).or(remains
+        .sets
+        .first()
+        .map(|set| &set.template()["metadata"]["labels"]))?;
     let mut keys = entries(&service["spec"]["selector"]).map(|(key, _)| key);
-    keys.find(|key| !key.starts_with(marks::PREFIX) && canary[key].is_null()).cloned()
+    keys.find(|key| !key.starts_with(marks::PREFIX) && canary[key].is_null())
+        .cloned()
 }
 
 /// The stable revision of a Deployment, and the release that was in flight.
@@ -188,21 +254,40 @@ fn of_deployment(
     workload: &Object,
     act: &Act,
 ) -> (Option<Revision>, Option<Release>) {
-    let owned = site.live(Kind::REPLICA_SET).filter(|set| set.controller() == Some(workload.uid()));
+    let owned = site
+        .live(Kind::REPLICA_SET)
+        .filter(|set| set.controller() == Some(workload.uid()));
     let mut active: Vec<&Object> = owned.filter(|set| set.replicas() > 0).collect();
     active.sort_by_key(|set| deployment::created(set));
-    let canary = remains.sets.first().copied().filter(|set| set.replicas() > 0);
+    let canary = remains
+        .sets
+        .first()
+        .copied()
+        .filter(|set| set.replicas() > 0);
     let hash = (canary.and_then(|set| set.template_label(marks::POD_TEMPLATE_HASH)))
         .or_else(|| remains::marker(&remains.user_service(site)?["spec"]["selector"]))
         .or(remains::template_marker(workload));
-    let handed_over = active.iter().copied().find(|set| set.template_label(marks::POD_TEMPLATE_HASH) == hash);
+    let handed_over = active
+        .iter()
+        .copied()
+        .find(|set| set.template_label(marks::POD_TEMPLATE_HASH) == hash);
     let oldest = active.first().map(|set| set.revision().clone());
 
     // With a stable revision the driver holds the workload, and at the end resumes it. That must not
     // happen to one that its owner has paused, or that is rolling by itself.
-    let running = movers::mover(record, &site.snapshot).census().running.clone().ok();
-    let stable = match (workload.label(marks::HELD_BY).is_some(), deployment::is_paused(workload)) {
-        (true, true) => handed_over.map(|set| set.revision().clone()).or(running).or(oldest.clone()),
+    let running = movers::mover(record, &site.snapshot)
+        .inventory()
+        .running
+        .clone()
+        .ok();
+    let stable = match (
+        workload.label(marks::HELD_BY).is_some(),
+        deployment::is_paused(workload),
+    ) {
+        (true, true) => handed_over
+            .map(|set| set.revision().clone())
+            .or(running)
+            .or(oldest.clone()),
         (_, false) if remains::template_marker(workload).is_some() => running,
         _ => None,
     };
@@ -216,7 +301,11 @@ fn of_deployment(
             revision: source
                 .label(marks::REVISION)
                 .map_or(source.revision().clone(), |it| Revision(it.into())),
-            from: stable.clone().filter(|_| !forward).or(oldest).unwrap_or_default(),
+            from: stable
+                .clone()
+                .filter(|_| !forward)
+                .or(oldest)
+                .unwrap_or_default(),
             images: template::images(source.template()),
             hash: hash.to_owned(),
             started: act.clone(),

@@ -12,9 +12,15 @@ pub fn examine(site: &Site, now: Time, has_crd: bool, report: &mut Report) {
     for (stored, record) in &site.records {
         let name = store::name_of(stored);
         let mut add = |problem, object, message: String| {
-            let (rollout, fixable) =
-                (Some(name.to_owned()), matches!(problem, Problem::UnfinishedFix | Problem::InConfigMap));
-            report.findings.push(Finding { rollout, fixable, ..Finding::new(problem, object, message) });
+            let (rollout, fixable) = (
+                Some(name.to_owned()),
+                matches!(problem, Problem::UnfinishedFix | Problem::InConfigMap),
+            );
+            report.findings.push(Finding {
+                rollout,
+                fixable,
+                ..Finding::new(problem, object, message)
+            });
         };
         let record = match record {
             Ok(record) => record,
@@ -32,12 +38,17 @@ pub fn examine(site: &Site, now: Time, has_crd: bool, report: &mut Report) {
             }
         };
         if is_rebuilt(record) {
-            add(Problem::UnfinishedFix, stored, "is from a `doctor --fix` that has not finished".to_owned());
+            add(
+                Problem::UnfinishedFix,
+                stored,
+                "is from a `doctor --fix` that has not finished".to_owned(),
+            );
             report.teardowns.push(record.clone());
             continue;
         }
         let (status, command) = (&record.status, format!("{name} -n {}", site.namespace));
-        let rests = status.release.is_none() && !record.is_leaving() && is_undriven(site, record, now);
+        let rests =
+            status.release.is_none() && !record.is_leaving() && is_undriven(site, record, now);
         if has_crd && stored.kind() == Kind::CONFIG_MAP && rests {
             add(
                 Problem::InConfigMap,
@@ -54,8 +65,10 @@ pub fn examine(site: &Site, now: Time, has_crd: bool, report: &mut Report) {
                 Phase::WaitingForApproval | Phase::Paused | Phase::Stalled => "watch",
                 _ => "wait",
             };
-            let message =
-                format!("is {} and nobody drives it; run `kubectl rollouts {verb} {command}`", status.phase);
+            let message = format!(
+                "is {} and nobody drives it; run `kubectl rollouts {verb} {command}`",
+                status.phase
+            );
             add(Problem::Unattended, stored, message);
         }
         let workload = site
@@ -63,7 +76,7 @@ pub fn examine(site: &Site, now: Time, has_crd: bool, report: &mut Report) {
             .find(&movers::workload_query(record))
             .filter(|it| it.kind() == Kind::of(record.workload()));
         let mover = movers::mover(record, &site.snapshot);
-        let lifted = mover.census().workload.is_some() && mover.census().hold == Hold::Absent;
+        let lifted = mover.inventory().workload.is_some() && mover.inventory().hold == Hold::Absent;
         if let Some(workload) =
             workload.filter(|_| lifted && status.stable_revision.is_some() && !record.is_leaving())
         {

@@ -34,7 +34,9 @@ pub struct Remains<'a> {
 
 /// The value of either of our labels in a selector or a set of labels.
 pub fn marker(labels: &Value) -> Option<&str> {
-    labels[marks::STABLE].as_str().or(labels[marks::RELEASE].as_str())
+    labels[marks::STABLE]
+        .as_str()
+        .or(labels[marks::RELEASE].as_str())
 }
 
 pub fn template_marker(object: &Object) -> Option<&str> {
@@ -42,11 +44,15 @@ pub fn template_marker(object: &Object) -> Option<&str> {
 }
 
 pub fn backends(route: &Object) -> impl Iterator<Item = &Value> {
-    items(&route["spec"]["rules"]).iter().flat_map(|rule| items(&rule["backendRefs"]))
+    items(&route["spec"]["rules"])
+        .iter()
+        .flat_map(|rule| items(&rule["backendRefs"]))
 }
 
 pub fn is_owner(route: &Object, canary: &Object) -> bool {
-    items(&canary["metadata"]["ownerReferences"]).iter().any(|it| it["uid"] == route.uid())
+    items(&canary["metadata"]["ownerReferences"])
+        .iter()
+        .any(|it| it["uid"] == route.uid())
 }
 
 fn is_narrowed(service: &Object) -> bool {
@@ -68,16 +74,27 @@ fn leads_to(service: &Object, workload: &Object) -> bool {
 
 /// From its name, since the collector drops an ownerRef whose owner is gone.
 pub fn workload_name(set: &Object) -> Option<&str> {
-    set.name().strip_suffix(set.template_label(marks::POD_TEMPLATE_HASH)?)?.strip_suffix('-')
+    set.name()
+        .strip_suffix(set.template_label(marks::POD_TEMPLATE_HASH)?)?
+        .strip_suffix('-')
 }
 
 /// The remains of every Rollout, also of those that have a record.
 pub fn gather(site: &Site) -> Vec<Remains<'_>> {
     let services = || site.live(Kind::SERVICE);
-    let made = site.live(Kind::REPLICA_SET).filter(|it| it.controller().is_none()).chain(services());
+    let made = site
+        .live(Kind::REPLICA_SET)
+        .filter(|it| it.controller().is_none())
+        .chain(services());
     let names: BTreeSet<&str> = (site.workloads().filter_map(|it| it.label(marks::HELD_BY)))
-        .chain(made.chain(site.workloads()).filter_map(|it| it.label(marks::ROLLOUT)))
-        .chain(site.live(Kind::INGRESS).filter_map(|it| it.label(marks::ROLLOUT)))
+        .chain(
+            made.chain(site.workloads())
+                .filter_map(|it| it.label(marks::ROLLOUT)),
+        )
+        .chain(
+            site.live(Kind::INGRESS)
+                .filter_map(|it| it.label(marks::ROLLOUT)),
+        )
         .chain(services().filter_map(|it| it.annotation(marks::NARROWED_BY)))
         .collect();
     let mut all: Vec<Remains> = names.into_iter().map(|name| named(site, name)).collect();
@@ -89,19 +106,37 @@ pub fn gather(site: &Site) -> Vec<Remains<'_>> {
         ..Remains::default()
     };
     for workload in site.workloads().filter(|it| template_marker(it).is_some()) {
-        let known = all.iter().any(|it| it.workload.is_some_and(|it| it.uid() == workload.uid()))
-            || site.sound_records().any(|it| movers::is_workload_of(workload, it));
+        let known = all
+            .iter()
+            .any(|it| it.workload.is_some_and(|it| it.uid() == workload.uid()))
+            || site
+                .sound_records()
+                .any(|it| movers::is_workload_of(workload, it));
         if !known {
             let service = marked_service(site, workload);
-            all.push(Remains { workload: Some(workload), service, ..nameless(workload.to_string()) });
+            all.push(Remains {
+                workload: Some(workload),
+                service,
+                ..nameless(workload.to_string())
+            });
         }
     }
     let noted = site.routes().flat_map(notes).map(|(service, _)| service);
-    for service in noted.chain(services().filter(|it| is_narrowed(it)).map(|it| it.name().to_owned())) {
+    for service in noted.chain(
+        services()
+            .filter(|it| is_narrowed(it))
+            .map(|it| it.name().to_owned()),
+    ) {
         let known = all.iter().any(|it| it.service.as_ref() == Some(&service))
-            || site.sound_records().filter_map(Record::traffic).any(|it| it.service == service);
+            || site
+                .sound_records()
+                .filter_map(Record::traffic)
+                .any(|it| it.service == service);
         if !known {
-            all.push(Remains { service: Some(service.clone()), ..nameless(Kind::SERVICE.title(&service)) });
+            all.push(Remains {
+                service: Some(service.clone()),
+                ..nameless(Kind::SERVICE.title(&service))
+            });
         }
     }
     all
@@ -116,22 +151,35 @@ fn named<'a>(site: &'a Site, name: &str) -> Remains<'a> {
     let ours = |it: &&Object| it.label(marks::ROLLOUT) == Some(name) && it.controller().is_none();
     let mut sets: Vec<&Object> = site.live(Kind::REPLICA_SET).filter(ours).collect();
     sets.sort_by_key(|set| std::cmp::Reverse(set.replicas()));
-    let (canary_service, primary) = (site.live(Kind::SERVICE).find(ours), site.workloads().find(ours));
-    let narrowed = site.live(Kind::SERVICE).find(|it| it.annotation(marks::NARROWED_BY) == Some(name));
+    let (canary_service, primary) = (
+        site.live(Kind::SERVICE).find(ours),
+        site.workloads().find(ours),
+    );
+    let narrowed = site
+        .live(Kind::SERVICE)
+        .find(|it| it.annotation(marks::NARROWED_BY) == Some(name));
 
-    let of_sets = sets
-        .first()
-        .and_then(|set| site.live(Kind::DEPLOYMENT).find(|it| Some(it.name()) == workload_name(set)));
-    let held = || site.workloads().find(|it| it.label(marks::HELD_BY) == Some(name));
+    let of_sets = sets.first().and_then(|set| {
+        site.live(Kind::DEPLOYMENT)
+            .find(|it| Some(it.name()) == workload_name(set))
+    });
+    let held = || {
+        site.workloads()
+            .find(|it| it.label(marks::HELD_BY) == Some(name))
+    };
     let behind = || {
         let service = narrowed.or(canary_service)?;
-        site.workloads().find(|it| template_marker(it).is_some() && leads_to(service, it))
+        site.workloads()
+            .find(|it| template_marker(it).is_some() && leads_to(service, it))
     };
     let workload = of_sets.or_else(held).or_else(behind);
 
     let noted = || {
         let canary = canary_service?.name();
-        site.routes().flat_map(notes).find(|(_, noted)| noted == canary).map(|(service, _)| service)
+        site.routes()
+            .flat_map(notes)
+            .find(|(_, noted)| noted == canary)
+            .map(|(service, _)| service)
     };
     let copied = || Some(notes(site.live(Kind::INGRESS).find(ours)?).pop()?.0);
     let service = (narrowed.map(|it| it.name().to_owned()))
@@ -139,12 +187,24 @@ fn named<'a>(site: &'a Site, name: &str) -> Remains<'a> {
         .or_else(noted)
         .or_else(|| marked_service(site, workload?))
         .or_else(|| Some(original_of(site, canary_service?)));
-    Remains { name: name.to_owned(), nameless: false, workload, sets, canary_service, primary, service }
+    Remains {
+        name: name.to_owned(),
+        nameless: false,
+        workload,
+        sets,
+        canary_service,
+        primary,
+        service,
+    }
 }
 
 /// A Service of this workload that we have changed, or split a route for, without signing it.
 fn marked_service(site: &Site, workload: &Object) -> Option<String> {
-    let noted: Vec<String> = site.routes().flat_map(notes).map(|(service, _)| service).collect();
+    let noted: Vec<String> = site
+        .routes()
+        .flat_map(notes)
+        .map(|(service, _)| service)
+        .collect();
     site.live(Kind::SERVICE)
         .filter(|it| it.annotation(marks::NARROWED_BY).is_none() && leads_to(it, workload))
         .find(|it| is_narrowed(it) || noted.iter().any(|name| name == it.name()))
@@ -155,16 +215,25 @@ fn marked_service(site: &Site, workload: &Object) -> Option<String> {
 fn original_of(site: &Site, canary: &Object) -> String {
     let by_default = canary.name().strip_suffix("-canary");
     let alike = |service: &&Object| {
-        entries(&canary["spec"]["selector"])
-            .all(|(key, value)| key.starts_with(marks::PREFIX) || service["spec"]["selector"][key] == *value)
+        entries(&canary["spec"]["selector"]).all(|(key, value)| {
+            key.starts_with(marks::PREFIX) || service["spec"]["selector"][key] == *value
+        })
     };
-    let routed = |service: &Object| site.routes().flat_map(backends).any(|it| it["name"] == service.name());
+    let routed = |service: &Object| {
+        site.routes()
+            .flat_map(backends)
+            .any(|it| it["name"] == service.name())
+    };
     let found = site
         .live(Kind::SERVICE)
         .filter(|it| it.label(marks::ROLLOUT).is_none())
         .filter(alike)
         .max_by_key(|it| (Some(it.name()) == by_default, routed(it)));
-    found.map(Object::name).or(by_default).unwrap_or("unknown").to_owned()
+    found
+        .map(Object::name)
+        .or(by_default)
+        .unwrap_or("unknown")
+        .to_owned()
 }
 
 impl Remains<'_> {
@@ -174,44 +243,71 @@ impl Remains<'_> {
 
     /// The canary Service that a route's note names.
     pub fn noted_canary(&self, route: &Object) -> Option<String> {
-        notes(route).into_iter().find(|(service, _)| Some(service) == self.service.as_ref()).map(|it| it.1)
+        notes(route)
+            .into_iter()
+            .find(|(service, _)| Some(service) == self.service.as_ref())
+            .map(|it| it.1)
     }
 
     pub fn has_changed(&self, route: &Object) -> bool {
-        let feeds =
-            |canary: &Object| backends(route).any(|it| it["name"] == canary.name() && it["weight"] != 0);
+        let feeds = |canary: &Object| {
+            backends(route).any(|it| it["name"] == canary.name() && it["weight"] != 0)
+        };
         let has_subsets = |canary: &Object| is_owner(route, canary) && has_our_subsets(route);
         self.noted_canary(route).is_some()
-            || self.canary_service.is_some_and(|it| feeds(it) || has_subsets(it))
+            || self
+                .canary_service
+                .is_some_and(|it| feeds(it) || has_subsets(it))
     }
 
     /// False if another Rollout has taken the workload since.
     pub fn may_touch(&self, workload: &Object) -> bool {
-        workload.label(marks::HELD_BY).is_none_or(|holder| holder == self.name)
+        workload
+            .label(marks::HELD_BY)
+            .is_none_or(|holder| holder == self.name)
     }
 
     pub fn findings(&self, site: &Site) -> Vec<Finding> {
         let mut found = Vec::new();
         let mut add = |problem, object: &Object, message: &str| {
             let rollout = (!self.nameless).then(|| self.name.clone());
-            found.push(Finding { rollout, ..Finding::new(problem, object, message) });
+            found.push(Finding {
+                rollout,
+                ..Finding::new(problem, object, message)
+            });
         };
         if let Some(workload) = self.workload.filter(|it| self.may_touch(it)) {
             if workload.label(marks::HELD_BY).is_some() {
                 add(Problem::Hold, workload, "is held by a Rollout that is gone");
             }
             if template_marker(workload).is_some() {
-                add(Problem::Marker, workload, "has our marker in its pod template");
+                add(
+                    Problem::Marker,
+                    workload,
+                    "has our marker in its pod template",
+                );
             }
         }
         if let Some(service) = self.user_service(site).filter(|it| is_narrowed(it)) {
-            add(Problem::NarrowedService, service, "is narrowed to the pods of one revision");
+            add(
+                Problem::NarrowedService,
+                service,
+                "is narrowed to the pods of one revision",
+            );
         }
         for route in site.routes().filter(|it| self.has_changed(it)) {
-            add(Problem::RouteChanged, route, "still has the weights or the note of a release");
+            add(
+                Problem::RouteChanged,
+                route,
+                "still has the weights or the note of a release",
+            );
         }
         if let Some(primary) = self.primary {
-            add(Problem::Primary, primary, "is the primary of a Rollout that is gone");
+            add(
+                Problem::Primary,
+                primary,
+                "is the primary of a Rollout that is gone",
+            );
         }
         for set in &self.sets {
             add(
@@ -237,7 +333,8 @@ pub async fn unfinished(
     record: &Record,
     workload: &Object,
 ) -> Result<Option<String>, ApiError> {
-    if record.status.binding.is_some() || matches!(record.style(), Style::InPlace | Style::Primary) {
+    if record.status.binding.is_some() || matches!(record.style(), Style::InPlace | Style::Primary)
+    {
         return Ok(None);
     }
     let ours = marks::made_by(&record.name);
@@ -245,7 +342,8 @@ pub async fn unfinished(
     let (made, passing) = cluster.snapshot(&record.namespace, &queries).await;
     passing.map_or(Ok(()), Err)?;
     let running = made.all(Kind::REPLICA_SET).filter(|it| it.replicas() > 0);
-    let marked = workload.label(marks::HELD_BY) == Some(&record.name) && template_marker(workload).is_some();
+    let marked =
+        workload.label(marks::HELD_BY) == Some(&record.name) && template_marker(workload).is_some();
     Ok(running
         .chain(made.all(Kind::SERVICE))
         .chain(marked.then_some(workload))

@@ -37,42 +37,74 @@ impl Site {
     }
 
     pub fn routes(&self) -> impl Iterator<Item = &Object> {
-        ROUTES.into_iter().flat_map(|kind| self.live(kind)).chain(&self.custom)
+        ROUTES
+            .into_iter()
+            .flat_map(|kind| self.live(kind))
+            .chain(&self.custom)
     }
 
     pub fn live(&self, kind: Kind) -> impl Iterator<Item = &Object> {
-        self.snapshot.all(kind).filter(move |it| it.kind() == kind && !it.is_terminating())
+        self.snapshot
+            .all(kind)
+            .filter(move |it| it.kind() == kind && !it.is_terminating())
     }
 
     pub fn sound_records(&self) -> impl Iterator<Item = &Record> {
-        self.records.iter().filter_map(|(_, record)| record.as_ref().ok())
+        self.records
+            .iter()
+            .filter_map(|(_, record)| record.as_ref().ok())
     }
 
     /// Whether marks in this name are a record's business. A damaged one may be repaired, so it counts.
     pub fn accounts_for(&self, name: &str) -> bool {
         self.records.iter().any(|(object, record)| {
-            store::name_of(object) == name && record.as_ref().map_or(true, |it| it.status.binding.is_some())
+            store::name_of(object) == name
+                && record
+                    .as_ref()
+                    .map_or(true, |it| it.status.binding.is_some())
         })
     }
 }
 
 fn custom_routers(site: &Site) -> Vec<Query> {
-    let services = site.live(Kind::SERVICE).filter(|it| it.label(marks::ROLLOUT).is_some());
+    let services = site
+        .live(Kind::SERVICE)
+        .filter(|it| it.label(marks::ROLLOUT).is_some());
     let owners = services.flat_map(|it| items(&it["metadata"]["ownerReferences"]));
-    let queries = owners
-        .map(|it| Query::named(Kind::custom(text(&it["apiVersion"]), text(&it["kind"])), text(&it["name"])));
-    queries.filter(|it| !WORKLOADS.iter().chain(&ROUTES).any(|known| known.is(it.kind))).collect()
+    let queries = owners.map(|it| {
+        Query::named(
+            Kind::custom(text(&it["apiVersion"]), text(&it["kind"])),
+            text(&it["name"]),
+        )
+    });
+    queries
+        .filter(|it| {
+            !WORKLOADS
+                .iter()
+                .chain(&ROUTES)
+                .any(|known| known.is(it.kind))
+        })
+        .collect()
 }
 
 /// Routes, Leases and custom kinds are often denied, and are then listed beside the sites. Any other failure is an error.
-pub async fn read(cluster: &Cluster, namespace: &str) -> Result<(Vec<Site>, Vec<ApiError>), ApiError> {
-    let whole = WORKLOADS.into_iter().chain(ROUTES).chain([Kind::REPLICA_SET, Kind::SERVICE]);
+pub async fn read(
+    cluster: &Cluster,
+    namespace: &str,
+) -> Result<(Vec<Site>, Vec<ApiError>), ApiError> {
+    let whole = WORKLOADS
+        .into_iter()
+        .chain(ROUTES)
+        .chain([Kind::REPLICA_SET, Kind::SERVICE]);
     let mut queries: Vec<Query> = whole.map(|kind| Query::labelled(kind, "")).collect();
-    queries.extend([Query::labelled(Kind::POD, marks::STABLE), Query::labelled(Kind::LEASE, marks::DRIVER)]);
+    queries.extend([
+        Query::labelled(Kind::POD, marks::STABLE),
+        Query::labelled(Kind::LEASE, marks::DRIVER),
+    ]);
 
     // Records are read before and after, or a release that begins or ends meanwhile would look lost.
     let records = async || {
-        let queries = store::Home::BOTH.map(|it| it.query_all(None));
+        let queries = store::Backend::BOTH.map(|it| it.query_all(None));
         Ok::<_, ApiError>(
             futures::future::try_join_all(queries.iter().map(|it| cluster.read(namespace, it)))
                 .await?
@@ -80,14 +112,16 @@ pub async fn read(cluster: &Cluster, namespace: &str) -> Result<(Vec<Site>, Vec<
         )
     };
     let before = records().await?;
-    let replies = futures::future::join_all(queries.iter().map(|it| cluster.read(namespace, it))).await;
+    let replies =
+        futures::future::join_all(queries.iter().map(|it| cluster.read(namespace, it))).await;
     let mut objects = records().await?;
     objects.extend(before);
 
     let mut denied = Vec::new();
     for (query, reply) in queries.into_iter().zip(replies) {
-        let optional =
-            query.kind == Kind::LEASE || ROUTES.contains(&query.kind) || Kind::KRUISE.contains(&query.kind);
+        let optional = query.kind == Kind::LEASE
+            || ROUTES.contains(&query.kind)
+            || Kind::KRUISE.contains(&query.kind);
         match reply {
             Ok(found) => objects.extend(found),
             Err(error) if error.fault == Fault::Forbidden && optional => {
@@ -100,21 +134,38 @@ pub async fn read(cluster: &Cluster, namespace: &str) -> Result<(Vec<Site>, Vec<
     }
     let mut by_namespace: BTreeMap<String, Vec<Object>> = BTreeMap::new();
     for object in objects {
-        by_namespace.entry(object.namespace().to_owned()).or_default().push(object);
+        by_namespace
+            .entry(object.namespace().to_owned())
+            .or_default()
+            .push(object);
     }
     let site = |(namespace, objects)| {
         let mut snapshot = Snapshot::new(objects);
-        snapshot.unreadable =
-            denied.iter().map(|(query, error)| (query.clone(), error.to_string())).collect();
-        let stored = snapshot.all(Kind::CONFIG_MAP).chain(snapshot.all(Kind::ROLLOUT));
+        snapshot.unreadable = denied
+            .iter()
+            .map(|(query, error)| (query.clone(), error.to_string()))
+            .collect();
+        let stored = snapshot
+            .all(Kind::CONFIG_MAP)
+            .chain(snapshot.all(Kind::ROLLOUT));
         let records = stored.map(|it| (it.clone(), store::decode(it))).collect();
-        Site { namespace, snapshot, custom: Vec::new(), records }
+        Site {
+            namespace,
+            snapshot,
+            custom: Vec::new(),
+            records,
+        }
     };
     let mut sites: Vec<Site> = by_namespace.into_iter().map(site).collect();
     for site in &mut sites {
-        let (found, passing) = cluster.snapshot(&site.namespace, &custom_routers(site)).await;
+        let (found, passing) = cluster
+            .snapshot(&site.namespace, &custom_routers(site))
+            .await;
         passing.map_or(Ok(()), Err)?;
-        site.custom = custom_routers(site).iter().filter_map(|it| found.find(it).cloned()).collect();
+        site.custom = custom_routers(site)
+            .iter()
+            .filter_map(|it| found.find(it).cloned())
+            .collect();
         site.snapshot.unreadable.extend(found.unreadable);
     }
     Ok((sites, denied.into_iter().map(|(_, error)| error).collect()))

@@ -76,8 +76,13 @@ impl Errands {
 
     fn post(&mut self, cluster: &Cluster, protocol: &Protocol, is_driver: bool) {
         self.alarm.take().inspect(AbortHandle::abort);
-        let record = protocol.seen.as_ref().map(|it| &it.record).filter(|it| !it.status.notices.is_empty());
-        let Some(record) = record.filter(|it| protocol.drives && (is_driver || it.status.driver.is_none()))
+        let record = protocol
+            .seen
+            .as_ref()
+            .map(|it| &it.record)
+            .filter(|it| !it.status.notices.is_empty());
+        let Some(record) =
+            record.filter(|it| protocol.drives && (is_driver || it.status.driver.is_none()))
         else {
             return;
         };
@@ -85,15 +90,27 @@ impl Errands {
         for notification in &record.spec.notifications {
             let receiver = notices::receiver(notification);
             let is_owed = |it: &&crate::api::Notice| {
-                it.owed.contains(&receiver) && !protocol.delivered.contains(&(it.number, receiver.clone()))
+                it.owed.contains(&receiver)
+                    && !protocol.delivered.contains(&(it.number, receiver.clone()))
             };
             let lane = self.lanes.entry(receiver.clone()).or_default();
-            let Some(notice) = record.status.notices.iter().find(is_owed).filter(|_| !lane.busy) else {
+            let Some(notice) = record
+                .status
+                .notices
+                .iter()
+                .find(is_owed)
+                .filter(|_| !lane.busy)
+            else {
                 continue;
             };
             if !is_driver && notice.number > protocol.noticed {
-                let age = (cluster.now().wall - notice.at).abs().to_std().unwrap_or_default();
-                lane.not_before = lane.not_before.max(COURTESY.checked_sub(age).map(|it| now + it));
+                let age = (cluster.now().wall - notice.at)
+                    .abs()
+                    .to_std()
+                    .unwrap_or_default();
+                lane.not_before = lane
+                    .not_before
+                    .max(COURTESY.checked_sub(age).map(|it| now + it));
             }
             if let Some(due) = lane.not_before.filter(|it| *it > now) {
                 next = Some(next.map_or(due, |it| it.min(due)));
@@ -103,7 +120,11 @@ impl Errands {
             let (cluster, number) = (cluster.clone(), notice.number);
             let letter = Letter::new(record, notice, notification, &cluster.context);
             self.tasks.spawn_local(async move {
-                Done::Notice { number, receiver, outcome: letter.send(&cluster).await }
+                Done::Notice {
+                    number,
+                    receiver,
+                    outcome: letter.send(&cluster).await,
+                }
             });
         }
         self.alarm = next.map(|due| {
@@ -131,7 +152,8 @@ impl Errands {
 
     pub fn collect(&mut self, cluster: &Cluster, protocol: &mut Protocol) {
         while let Some(done) = self.tasks.try_join_next() {
-            done.into_iter().for_each(|it| self.hand_in(it, cluster, protocol));
+            done.into_iter()
+                .for_each(|it| self.hand_in(it, cluster, protocol));
         }
     }
 
@@ -139,12 +161,20 @@ impl Errands {
         let (number, receiver, outcome) = match done {
             Done::Probe(id, answer) => return protocol.answer(&id, answer, cluster.now()),
             Done::Alarm => return,
-            Done::Notice { number, receiver, outcome } => (number, receiver, outcome),
+            Done::Notice {
+                number,
+                receiver,
+                outcome,
+            } => (number, receiver, outcome),
         };
         let lane = self.lanes.entry(receiver.clone()).or_default();
         if let Err(Undelivered { why, for_good }) = &outcome {
             if lane.failures == 0 || *for_good {
-                let fate = if *for_good { "was refused" } else { "will be sent again" };
+                let fate = if *for_good {
+                    "was refused"
+                } else {
+                    "will be sent again"
+                };
                 protocol.mention(
                     Reason::NotificationFailed,
                     &format!("a notification {fate}: {why}"),

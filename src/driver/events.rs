@@ -11,7 +11,11 @@ use crate::{
 /// One Event for each entry that `new` adds to the log. Its name is the entry's, so none comes twice.
 pub fn added(old: &Record, new: &Record) -> Vec<Write> {
     let last = old.status.last_event();
-    let bound = if new.status.binding.is_some() { new } else { old };
+    let bound = if new.status.binding.is_some() {
+        new
+    } else {
+        old
+    };
     let workload = bound.workload();
     let event = |entry: &crate::api::Event| {
         let at = entry.at.to_rfc3339_opts(SecondsFormat::Secs, true);
@@ -33,9 +37,19 @@ pub fn added(old: &Record, new: &Record) -> Vec<Write> {
         });
         Write::create(
             Kind::EVENT,
-            &format!("{}.{}.{}", new.name, new.uid.get(..8).unwrap_or("0"), entry.serial),
+            &format!(
+                "{}.{}.{}",
+                new.name,
+                new.uid.get(..8).unwrap_or("0"),
+                entry.serial
+            ),
             event,
         )
     };
-    new.status.events.iter().filter(|it| it.serial > last).map(event).collect()
+    new.status
+        .events
+        .iter()
+        .filter(|it| it.serial > last)
+        .map(event)
+        .collect()
 }

@@ -17,11 +17,11 @@ use futures::{
 use listing::{is_due, is_vouched_for, list};
 use tokio::task::JoinSet;
 
-use super::{Driver, Handle, Report, Seen, Session, protocol::AskError};
+use super::{Driver, Handle, Report, Session, protocol::AskError};
 use crate::{
     api::{Record, Style},
     cluster::ApiError,
-    engine::requests::Wish,
+    engine::{Seen, requests::Command},
     model::Snapshot,
 };
 
@@ -36,7 +36,10 @@ pub struct Key {
 
 impl Key {
     pub fn new(namespace: &str, name: &str) -> Self {
-        Self { namespace: namespace.to_owned(), name: name.to_owned() }
+        Self {
+            namespace: namespace.to_owned(),
+            name: name.to_owned(),
+        }
     }
 }
 
@@ -91,12 +94,18 @@ pub struct Member {
 
 impl Member {
     pub fn seen(&self) -> Option<&Rc<Seen>> {
-        self.report.as_ref().and_then(|it| it.seen.as_ref()).or(self.listed.as_ref())
+        self.report
+            .as_ref()
+            .and_then(|it| it.seen.as_ref())
+            .or(self.listed.as_ref())
     }
 
     /// Whether it is to be driven from here, once the caller's rights are known.
     pub fn is_ours(&self, drives: Drives) -> bool {
-        let held = || self.seen().is_some_and(|seen| is_vouched_for(seen, self.driving));
+        let held = || {
+            self.seen()
+                .is_some_and(|seen| is_vouched_for(seen, self.driving))
+        };
         !matches!(self.rights, Rights::Lacking(_))
             && match drives {
                 Drives::Nothing => false,
@@ -124,17 +133,41 @@ pub struct Fleet {
 
 impl Fleet {
     /// Every Rollout in a namespace, or in all for an empty one.
-    pub fn all(driver: Driver, namespace: &str, selector: Option<&str>, drives: Drives, vet: Vet) -> Self {
+    pub fn all(
+        driver: Driver,
+        namespace: &str,
+        selector: Option<&str>,
+        drives: Drives,
+        vet: Vet,
+    ) -> Self {
         let feeds = Feeds::new(&driver, namespace, selector);
-        Self { feeds: Some(feeds), ..Self::empty(driver, drives, vet) }
+        Self {
+            feeds: Some(feeds),
+            ..Self::empty(driver, drives, vet)
+        }
     }
 
     /// One Rollout, which counts as chosen.
     pub fn one(driver: Driver, record: Record, drives: Drives, vet: Vet) -> Self {
         let key = Key::new(&record.namespace, &record.name);
-        let listed = Some(Rc::new(Seen { record, snapshot: Snapshot::default() }));
-        let members = [(key.clone(), Member { listed, chosen: true, ..Member::default() })].into();
-        Self { members, selected: Some(key), ..Self::empty(driver, drives, vet) }
+        let listed = Some(Rc::new(Seen {
+            record,
+            snapshot: Snapshot::default(),
+        }));
+        let members = [(
+            key.clone(),
+            Member {
+                listed,
+                chosen: true,
+                ..Member::default()
+            },
+        )]
+        .into();
+        Self {
+            members,
+            selected: Some(key),
+            ..Self::empty(driver, drives, vet)
+        }
     }
 
     fn empty(driver: Driver, drives: Drives, vet: Vet) -> Self {
@@ -186,11 +219,11 @@ impl Fleet {
     pub fn ask(
         &mut self,
         key: &Key,
-        wish: Wish,
+        command: Command,
         why: Option<String>,
     ) -> LocalBoxFuture<'static, Result<(), AskError>> {
         match self.choose(key) {
-            Some(handle) => handle.ask(wish, why).boxed_local(),
+            Some(handle) => handle.ask(command, why).boxed_local(),
             None => future::ready(Err(AskError::Gone)).boxed_local(),
         }
     }
@@ -203,7 +236,10 @@ impl Fleet {
     }
 
     fn choose(&mut self, key: &Key) -> Option<&Handle> {
-        let member = self.members.get_mut(key).filter(|_| self.drives != Drives::Nothing)?;
+        let member = self
+            .members
+            .get_mut(key)
+            .filter(|_| self.drives != Drives::Nothing)?;
         (member.chosen, member.driving) = (true, true);
         self.changed.push(key.clone());
         let handle = attend(&self.driver, key, member);
@@ -214,8 +250,17 @@ impl Fleet {
     /// Returns when a refresh is due. It is safe to cancel.
     pub async fn due(&mut self) {
         let mut news: Vec<LocalBoxFuture<()>> = vec![future::pending().boxed_local()];
-        news.extend(self.feeds.iter_mut().flat_map(Feeds::all).map(|feed| feed.changed().boxed_local()));
-        for handle in self.members.values().filter_map(|member| member.handle.as_ref()) {
+        news.extend(
+            self.feeds
+                .iter_mut()
+                .flat_map(Feeds::all)
+                .map(|feed| feed.changed().boxed_local()),
+        );
+        for handle in self
+            .members
+            .values()
+            .filter_map(|member| member.handle.as_ref())
+        {
             // A clone, so that the report is still new to `refresh`.
             let mut reports = handle.reports.clone();
             news.push(Box::pin(async move {
@@ -239,13 +284,16 @@ impl Fleet {
     pub fn refresh(&mut self) -> Vec<Key> {
         while self.leaving.try_join_next().is_some() {}
         self.relist();
-        let is_opening =
-            |it: &&Member| it.handle.is_some() && it.report.as_ref().is_none_or(|it| it.is_hurrying);
+        let is_opening = |it: &&Member| {
+            it.handle.is_some() && it.report.as_ref().is_none_or(|it| it.is_hurrying)
+        };
         let mut opening = self.members.values().filter(is_opening).count();
         for (key, member) in &mut self.members {
             opening -= usize::from(is_opening(&&*member));
-            if let Some(handle) =
-                member.handle.as_mut().filter(|it| it.reports.has_changed().unwrap_or(false))
+            if let Some(handle) = member
+                .handle
+                .as_mut()
+                .filter(|it| it.reports.has_changed().unwrap_or(false))
             {
                 member.report = Some(handle.reports.borrow_and_update().clone());
                 self.changed.push(key.clone());
@@ -255,7 +303,10 @@ impl Fleet {
             let selected = self.selected.as_ref() == Some(key);
             // Either may be ahead of the other, and news of work must not go with the handle.
             let known = [member.seen(), member.listed.as_ref()];
-            let in_flight = known.iter().flatten().any(|it| it.record.status.release.is_some());
+            let in_flight = known
+                .iter()
+                .flatten()
+                .any(|it| it.record.status.release.is_some());
             let has_work = || {
                 let reported = member.report.as_ref().and_then(|it| it.seen.as_ref());
                 let is_unguarded = known.iter().flatten().any(|it| it.record.is_unguarded());
@@ -264,7 +315,9 @@ impl Fleet {
                     || (self.drives == Drives::All && is_unguarded)
             };
             let busy = in_flight || (ours && has_work());
-            let tracks_config = member.seen().is_some_and(|it| it.record.style() == Style::Primary);
+            let tracks_config = member
+                .seen()
+                .is_some_and(|it| it.record.style() == Style::Primary);
             let wanted = (busy || selected || tracks_config) && member.damage.is_none();
             // A session cannot be told to stop driving, only to leave.
             if (!wanted || (member.driving && !ours))
@@ -292,7 +345,8 @@ impl Fleet {
                 && member.report.is_some()
             {
                 let key = key.clone();
-                self.vetting.spawn_local((self.vet)(seen.record.clone()).map(|rights| (key, rights)));
+                self.vetting
+                    .spawn_local((self.vet)(seen.record.clone()).map(|rights| (key, rights)));
                 member.rights = Rights::Asked;
             }
             let starts = ours && member.rights == Rights::Enough && !member.driving;
@@ -311,7 +365,9 @@ impl Fleet {
     /// Follows the shared watches. While one of them is broken, what was known stays.
     fn relist(&mut self) {
         let Some(feeds) = &mut self.feeds else { return };
-        let Some(touched) = feeds.touched(&self.members) else { return };
+        let Some(touched) = feeds.touched(&self.members) else {
+            return;
+        };
         let mut complete = true;
         for key in touched {
             let known = self.members.remove(&key);
@@ -342,7 +398,11 @@ impl Fleet {
 
     /// Gives up driving. Every release stays exactly where it is.
     pub async fn leave(mut self) {
-        for handle in self.members.into_values().filter_map(|member| member.handle) {
+        for handle in self
+            .members
+            .into_values()
+            .filter_map(|member| member.handle)
+        {
             self.leaving.spawn_local(handle.leave());
         }
         while self.leaving.join_next().await.is_some() {}

@@ -7,8 +7,8 @@ use tokio::{
     task::JoinHandle,
 };
 
-use super::{Seen, Session, protocol::AskError};
-use crate::engine::requests::Wish;
+use super::{Session, protocol::AskError};
+use crate::engine::{Seen, requests::Command};
 
 /// How long a key waits for the turn in progress. Cutting one short is safe, but costs a fence.
 const PATIENCE: Duration = Duration::from_millis(300);
@@ -26,8 +26,14 @@ pub struct Report {
 }
 
 enum Order {
-    Ask(Wish, Option<String>, oneshot::Sender<Result<(), AskError>>),
-    Drive { seize: bool },
+    Ask(
+        Command,
+        Option<String>,
+        oneshot::Sender<Result<(), AskError>>,
+    ),
+    Drive {
+        seize: bool,
+    },
 }
 
 /// Dropping it makes the session leave, but only [`Self::leave`] waits for that.
@@ -41,13 +47,21 @@ impl Handle {
     pub fn spawn(session: Session) -> Self {
         let (orders, inbox) = mpsc::unbounded_channel();
         let (outbox, reports) = watch::channel(report(&session));
-        Self { orders, reports, task: tokio::task::spawn_local(run(session, inbox, outbox)) }
+        Self {
+            orders,
+            reports,
+            task: tokio::task::spawn_local(run(session, inbox, outbox)),
+        }
     }
 
     /// Sends the request at once; the future only waits for the answer.
-    pub fn ask(&self, wish: Wish, why: Option<String>) -> impl Future<Output = Result<(), AskError>> + use<> {
+    pub fn ask(
+        &self,
+        command: Command,
+        why: Option<String>,
+    ) -> impl Future<Output = Result<(), AskError>> + use<> {
         let (reply, answer) = oneshot::channel();
-        self.orders.send(Order::Ask(wish, why, reply)).ok();
+        self.orders.send(Order::Ask(command, why, reply)).ok();
         async { answer.await.unwrap_or(Err(AskError::Gone)) }
     }
 
@@ -95,8 +109,8 @@ async fn run(
         }
         match order {
             None => {}
-            Some(Some(Order::Ask(wish, why, reply))) => {
-                drop(reply.send(session.ask(&wish, why.as_deref()).await))
+            Some(Some(Order::Ask(command, why, reply))) => {
+                drop(reply.send(session.ask(&command, why.as_deref()).await))
             }
             // The turn that follows will report. Before the first one there is only half a picture.
             Some(Some(Order::Drive { seize })) => {

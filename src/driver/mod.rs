@@ -15,7 +15,6 @@ use std::rc::Rc;
 
 use futures::future::LocalBoxFuture;
 pub use handle::{Handle, Report};
-pub use protocol::Seen;
 pub use session::Session;
 pub use workers::Workers;
 
@@ -43,8 +42,14 @@ type Preflight = fn(Cluster, api::Record) -> LocalBoxFuture<'static, Option<Stri
 impl Driver {
     pub fn new(cluster: Cluster, user: &str) -> Self {
         let host = gethostname::gethostname();
-        let name = format!("{user}@{}", host.to_string_lossy().split('.').next().unwrap_or_default());
-        let me = api::Driver { lease: format!("rollouts-{:016x}", fastrand::u64(..)), name };
+        let name = format!(
+            "{user}@{}",
+            host.to_string_lossy().split('.').next().unwrap_or_default()
+        );
+        let me = api::Driver {
+            lease: format!("rollouts-{:016x}", fastrand::u64(..)),
+            name,
+        };
         Self {
             cache: Rc::new(Cache::new(cluster.clone())),
             cluster,
@@ -56,11 +61,17 @@ impl Driver {
     }
 
     pub fn with_preflight(self, preflight: Preflight) -> Self {
-        Self { preflight: Some(preflight), ..self }
+        Self {
+            preflight: Some(preflight),
+            ..self
+        }
     }
 
     pub fn with_workers(self, workers: Workers) -> Self {
-        Self { workers: Some(workers), ..self }
+        Self {
+            workers: Some(workers),
+            ..self
+        }
     }
 
     pub fn me(&self) -> &api::Driver {
@@ -69,7 +80,14 @@ impl Driver {
 
     /// Something that the user does now.
     pub fn act(&self, why: Option<&str>) -> Act {
-        let why = why.map(str::trim).filter(|why| !why.is_empty()).map(|why| why.chars().take(200).collect());
-        Act { by: self.user.to_string(), at: self.cluster.now().wall, why }
+        let why = why
+            .map(str::trim)
+            .filter(|why| !why.is_empty())
+            .map(|why| why.chars().take(200).collect());
+        Act {
+            by: self.user.to_string(),
+            at: self.cluster.now().wall,
+            why,
+        }
     }
 }

@@ -13,7 +13,10 @@ pub struct Workers {
 
 impl Workers {
     pub fn new(count: u16) -> Self {
-        Self { count: count.into(), free: Arc::new(Semaphore::new(count.into())) }
+        Self {
+            count: count.into(),
+            free: Arc::new(Semaphore::new(count.into())),
+        }
     }
 
     pub fn busy(&self) -> usize {
@@ -55,14 +58,25 @@ impl Ticket {
     /// Takes a worker, or else a place in the queue.
     pub fn draw(&mut self, workers: &Workers) {
         if !self.snatch(workers) && matches!(self, Self::None) {
-            *self = Self::Queued(workers.free.clone().acquire_owned().map(Result::ok).boxed_local());
+            *self = Self::Queued(
+                workers
+                    .free
+                    .clone()
+                    .acquire_owned()
+                    .map(Result::ok)
+                    .boxed_local(),
+            );
         }
     }
 
     /// Returns when its turn has come. It is safe to cancel, and keeps its place.
     pub async fn called(&mut self) {
         match self {
-            Self::Queued(turn) => *self = turn.await.map_or(Self::None, |_permit| Self::Served { _permit }),
+            Self::Queued(turn) => {
+                *self = turn
+                    .await
+                    .map_or(Self::None, |_permit| Self::Served { _permit })
+            }
             _ => std::future::pending().await,
         }
     }

@@ -20,7 +20,9 @@ fn stamp(record: &Record) -> String {
 
 fn router_stamps(record: &Record, network: &Network) -> Vec<Write> {
     let routes = network.routers.iter().filter_map(|it| it.written());
-    routes.filter_map(|it| Write::label(it, marks::EPOCH, Some(&stamp(record)))).collect()
+    routes
+        .filter_map(|it| Write::label(it, marks::EPOCH, Some(&stamp(record))))
+        .collect()
 }
 
 /// Whether no late write can give the canary weight any more.
@@ -33,7 +35,11 @@ impl<'a> Pass<'a> {
         if self.status.binding.is_none() {
             return Vec::new();
         }
-        self.network.into_iter().flat_map(Network::writable).chain(self.mover.writable()).collect()
+        self.network
+            .into_iter()
+            .flat_map(Network::writable)
+            .chain(self.mover.writable())
+            .collect()
     }
 
     pub(super) fn fence(&mut self) -> Flow {
@@ -43,9 +49,17 @@ impl<'a> Pass<'a> {
         // Once the workload is given back, nobody would take a stamp off again.
         let network = self.network.filter(|_| self.status.binding.is_some());
         // If a late write has just given the canary weight, taking that back must be our next write.
-        write(network.into_iter().flat_map(|it| router_stamps(self.record, it)))?;
+        write(
+            network
+                .into_iter()
+                .flat_map(|it| router_stamps(self.record, it)),
+        )?;
         let stamp = stamp(self.record);
-        write(self.writable().into_iter().filter_map(|it| Write::label(it, marks::EPOCH, Some(&stamp))))?;
+        write(
+            self.writable()
+                .into_iter()
+                .filter_map(|it| Write::label(it, marks::EPOCH, Some(&stamp))),
+        )?;
         self.status.fenced = self.status.epoch;
         SAVE
     }
@@ -55,14 +69,27 @@ impl<'a> Pass<'a> {
         if let Change::Patch(patch) = &mut write.change
             && self.status.fenced != self.status.epoch
         {
-            json::set(patch, &["metadata", "labels", marks::EPOCH], stamp(self.record));
+            json::set(
+                patch,
+                &["metadata", "labels", marks::EPOCH],
+                stamp(self.record),
+            );
         }
         write
     }
 
     pub(super) fn unstamp(&self) -> Flow {
         let prefix = stamp_prefix(self.record);
-        let ours = |object: &&Object| object.label(marks::EPOCH).is_some_and(|it| it.starts_with(&prefix));
-        write(self.writable().into_iter().filter(ours).filter_map(|it| Write::label(it, marks::EPOCH, None)))
+        let ours = |object: &&Object| {
+            object
+                .label(marks::EPOCH)
+                .is_some_and(|it| it.starts_with(&prefix))
+        };
+        write(
+            self.writable()
+                .into_iter()
+                .filter(ours)
+                .filter_map(|it| Write::label(it, marks::EPOCH, None)),
+        )
     }
 }

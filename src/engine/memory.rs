@@ -8,18 +8,8 @@ use std::{
 
 use crate::{
     api::{Cause, Reason, Status, Time},
-    model::Write,
+    model::{Now, Tick, Write},
 };
-
-/// Time since some instant in this process's past. It never jumps.
-pub type Tick = Duration;
-
-#[derive(Clone, Copy, Debug)]
-pub struct Now {
-    /// For people. No decision rests on it.
-    pub wall: Time,
-    pub tick: Tick,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Timer {
@@ -77,11 +67,15 @@ fn fingerprint(state: impl Hash) -> u64 {
 impl Memory {
     pub fn landed(&mut self, write: &Write, now: Now) {
         self.refusals.remove(&write.title());
-        self.news.extend(write.news.clone().map(|news| (now.wall, news)));
+        self.news
+            .extend(write.event.clone().map(|news| (now.wall, news)));
     }
 
     pub fn refused(&mut self, write: &Write, reason: Reason, message: &str, now: Now) {
-        self.refusals.insert(write.title(), (Cause::new(reason, message), now.tick + RETRY_REFUSED));
+        self.refusals.insert(
+            write.title(),
+            (Cause::new(reason, message), now.tick + RETRY_REFUSED),
+        );
     }
 
     /// Moves the news into the log.
@@ -99,7 +93,10 @@ impl Memory {
     /// Whether the two differ at most in the deadline and in what is to be told, which no write waits for.
     pub fn has_timers_of(&self, other: &Self) -> bool {
         let bare = |memory: &Self| {
-            let mut memory = Self { progress: Progress::default(), ..memory.clone() };
+            let mut memory = Self {
+                progress: Progress::default(),
+                ..memory.clone()
+            };
             memory.stop(Timer::Message);
             memory
         };
@@ -107,7 +104,9 @@ impl Memory {
     }
 
     pub(super) fn refusal(&self, write: &Write, now: Tick) -> Option<&(Cause, Tick)> {
-        self.refusals.get(&write.title()).filter(|(_, retry)| *retry > now)
+        self.refusals
+            .get(&write.title())
+            .filter(|(_, retry)| *retry > now)
     }
 
     /// Since when this driver has seen `state` unchanged.
@@ -133,7 +132,11 @@ impl Memory {
     pub(super) fn track(&mut self, task: impl Hash, ready: u32) {
         let task = fingerprint(task);
         if task != self.progress.task || ready > self.progress.high {
-            self.progress = Progress { task, high: ready, ..Progress::default() };
+            self.progress = Progress {
+                task,
+                high: ready,
+                ..Progress::default()
+            };
         }
     }
 
@@ -143,7 +146,14 @@ impl Memory {
             self.halt_deadline(now);
         }
         let (_, since) = *self.progress.running.get_or_insert((awaited, now));
-        since + allowed.saturating_sub(self.progress.spent.get(&awaited).copied().unwrap_or_default())
+        since
+            + allowed.saturating_sub(
+                self.progress
+                    .spent
+                    .get(&awaited)
+                    .copied()
+                    .unwrap_or_default(),
+            )
     }
 
     pub(super) fn halt_deadline(&mut self, now: Tick) {
@@ -165,8 +175,17 @@ mod tests {
     #[test]
     fn time_without_a_verdict_is_not_held_against_the_pods() {
         let (mut memory, at) = (Memory::default(), Duration::from_secs);
-        assert_eq!(memory.run_deadline(Awaited::Verdict, at(600), at(0)), at(600));
-        assert_eq!(memory.run_deadline(Awaited::Cluster, at(600), at(590)), at(1190));
-        assert_eq!(memory.run_deadline(Awaited::Verdict, at(600), at(700)), at(710));
+        assert_eq!(
+            memory.run_deadline(Awaited::Verdict, at(600), at(0)),
+            at(600)
+        );
+        assert_eq!(
+            memory.run_deadline(Awaited::Cluster, at(600), at(590)),
+            at(1190)
+        );
+        assert_eq!(
+            memory.run_deadline(Awaited::Verdict, at(600), at(700)),
+            at(710)
+        );
     }
 }

@@ -23,17 +23,18 @@ mod pass;
 mod release;
 pub mod requests;
 pub mod routers;
+mod seen;
 pub mod standing;
 mod steps;
 mod traffic;
 
 pub use fence::are_routers_fenced;
-pub use flow::counted;
-pub use memory::{Memory, Now, Tick};
+pub use memory::Memory;
+pub use seen::Seen;
 
 use crate::{
     api::{Record, Status},
-    model::{Kind, Query, Snapshot, Write},
+    model::{Kind, Now, Query, Snapshot, Tick, Write},
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -53,15 +54,30 @@ pub enum Decision {
 
 impl Decision {
     pub fn is_resting(&self) -> bool {
-        matches!(self, Self::Save { resting: true, .. } | Self::Wait { resting: true, .. })
+        matches!(
+            self,
+            Self::Save { resting: true, .. } | Self::Wait { resting: true, .. }
+        )
     }
 }
 
 pub fn decide(record: &Record, snapshot: &Snapshot, memory: &mut Memory, now: Now) -> Decision {
     let mover = movers::mover(record, snapshot);
-    let network = network::Network::new(record, snapshot, mover.census());
-    let status = Status { observed_generation: record.generation(), ..record.status.clone() };
-    pass::Pass { record, snapshot, status, memory, now, mover: &*mover, network: network.as_ref() }.decide()
+    let network = network::Network::new(record, snapshot, mover.inventory());
+    let status = Status {
+        observed_generation: record.generation(),
+        ..record.status.clone()
+    };
+    pass::Pass {
+        record,
+        snapshot,
+        status,
+        memory,
+        now,
+        mover: &*mover,
+        network: network.as_ref(),
+    }
+    .decide()
 }
 
 /// What [`decide`] must be shown for this record. What `snapshot` has so far may call for more.
@@ -69,10 +85,18 @@ pub fn needs(record: &Record, snapshot: &Snapshot) -> Vec<Query> {
     let mut queries = movers::needs(record, snapshot);
     queries.extend(lifecycle::twin(record, snapshot));
     queries.extend(checks::job::needs(record));
-    queries.extend(record.traffic().map(|it| Query::named(Kind::SERVICE, &it.service)));
+    queries.extend(
+        record
+            .traffic()
+            .map(|it| Query::named(Kind::SERVICE, &it.service)),
+    );
     if let Some(traffic) = record.network() {
         let canary = traffic.canary_service();
-        let slices = format!("{} in ({},{canary})", network::SERVICE_NAME, traffic.service);
+        let slices = format!(
+            "{} in ({},{canary})",
+            network::SERVICE_NAME,
+            traffic.service
+        );
         queries.push(Query::named(Kind::SERVICE, &canary));
         queries.push(Query::labelled(Kind::ENDPOINT_SLICE, slices));
         queries.extend(routers::needs(traffic));

@@ -16,8 +16,13 @@ pub fn give_back(object: &Object) -> Option<Write> {
     if borrowed.is_empty() {
         return None;
     }
-    let others = all.iter().enumerate().filter(|(_, it)| !is_ours(it) && it["subresource"].is_null());
-    let heir = others.max_by_key(|(_, entry)| claim(entry)).map(|(at, _)| at);
+    let others = all
+        .iter()
+        .enumerate()
+        .filter(|(_, it)| !is_ours(it) && it["subresource"].is_null());
+    let heir = others
+        .max_by_key(|(_, entry)| claim(entry))
+        .map(|(at, _)| at);
 
     let mut entries = all.to_vec();
     match heir {
@@ -43,11 +48,21 @@ fn holding(object: &Object) -> Vec<&'static str> {
     let parking = object.label(marks::PARKING);
     let fields = [
         ("paused", true),
-        ("updateStrategy", object.annotation(marks::STRATEGY).is_some()),
+        (
+            "updateStrategy",
+            object.annotation(marks::STRATEGY).is_some(),
+        ),
         ("replicas", parking != Some(marks::SHARED)),
-        ("nodeSelector", parking.is_some_and(|it| it != marks::SHARED)),
+        (
+            "nodeSelector",
+            parking.is_some_and(|it| it != marks::SHARED),
+        ),
     ];
-    fields.into_iter().filter(|(_, held)| *held).map(|(field, _)| field).collect()
+    fields
+        .into_iter()
+        .filter(|(_, held)| *held)
+        .map(|(field, _)| field)
+        .collect()
 }
 
 /// Only an applier meets conflicts, so one that applies the whole spec comes before any other.
@@ -62,7 +77,11 @@ fn leaves(fields: &Value) -> usize {
 }
 
 /// Our fields as (ours to keep, borrowed).
-fn split(fields: &Value, parent: &str, holding: &[&str]) -> (Map<String, Value>, Map<String, Value>) {
+fn split(
+    fields: &Value,
+    parent: &str,
+    holding: &[&str],
+) -> (Map<String, Value>, Map<String, Value>) {
     let (mut kept, mut borrowed) = (Map::new(), Map::new());
     for (key, inner) in entries(fields) {
         let name = key.strip_prefix("f:").unwrap_or(key);
@@ -72,7 +91,11 @@ fn split(fields: &Value, parent: &str, holding: &[&str]) -> (Map<String, Value>,
         if ours {
             kept.insert(key.clone(), inner.clone());
         } else if entries(inner).next().is_none() {
-            let side = if matches!(name, "labels" | "annotations") { &mut kept } else { &mut borrowed };
+            let side = if matches!(name, "labels" | "annotations") {
+                &mut kept
+            } else {
+                &mut borrowed
+            };
             side.insert(key.clone(), inner.clone());
         } else {
             let halves = split(inner, name, holding);
@@ -109,8 +132,7 @@ mod tests {
 
     #[test]
     fn the_applier_gets_the_image_back_and_we_keep_the_hold() {
-        let container =
-            |fields| json!({"f:template": {"f:spec": {"f:containers": {"k:{\"name\":\"web\"}": fields}}}});
+        let container = |fields| json!({"f:template": {"f:spec": {"f:containers": {"k:{\"name\":\"web\"}": fields}}}});
         let mut ours = container(json!({"f:image": {}}));
         ours["f:paused"] = json!({});
         let entries = json!([
@@ -118,10 +140,18 @@ mod tests {
             {"manager": "helm", "operation": "Apply", "fieldsV1": {"f:spec": container(json!({"f:name": {}}))}},
             {"manager": "rollouts", "operation": "Update", "fieldsV1": {"f:spec": ours}},
         ]);
-        let object = Object::new(Kind::DEPLOYMENT, json!({"metadata": {"managedFields": entries}}));
-        let Change::Patch(patch) = give_back(&object).unwrap().change else { panic!("not a patch") };
+        let object = Object::new(
+            Kind::DEPLOYMENT,
+            json!({"metadata": {"managedFields": entries}}),
+        );
+        let Change::Patch(patch) = give_back(&object).unwrap().change else {
+            panic!("not a patch")
+        };
         let after = &patch["metadata"]["managedFields"];
-        assert_eq!(after[1]["fieldsV1"]["f:spec"], container(json!({"f:name": {}, "f:image": {}})));
+        assert_eq!(
+            after[1]["fieldsV1"]["f:spec"],
+            container(json!({"f:name": {}, "f:image": {}}))
+        );
         assert_eq!(after[2]["fieldsV1"], json!({"f:spec": {"f:paused": {}}}));
         assert_eq!(give_back(&Object::new(Kind::DEPLOYMENT, patch)), None);
     }

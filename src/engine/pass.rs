@@ -5,17 +5,19 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::{
-    Decision, Memory, Now, Tick,
+    Decision, Memory,
     checks::job,
     flow::*,
     memory::{Awaited, Timer},
-    movers::{Census, Mover},
+    movers::{Inventory, Mover},
     network::Network,
     ownership, routers, standing,
 };
 use crate::{
-    api::{Cause, Consequence, POD_HEALTH, Pace, Phase, Reason, Record, Release, Stage, Status, Style},
-    model::{Pod, Snapshot, Write, marks},
+    api::{
+        Cause, Consequence, POD_HEALTH, Pace, Phase, Reason, Record, Release, Stage, Status, Style,
+    },
+    model::{Now, Pod, Snapshot, Tick, Write, marks},
 };
 
 /// Most waits are over sooner than this, and are not worth a write to the record.
@@ -34,8 +36,8 @@ pub struct Pass<'a> {
 }
 
 impl<'a> Pass<'a> {
-    pub fn census(&self) -> &'a Census<'a> {
-        self.mover.census()
+    pub fn inventory(&self) -> &'a Inventory<'a> {
+        self.mover.inventory()
     }
 
     pub fn is(&self, style: Style) -> bool {
@@ -54,11 +56,11 @@ impl<'a> Pass<'a> {
     pub fn decide(mut self) -> Decision {
         self.watch_clocks();
         let news = self.memory.news.clone();
-        let act = self.act().break_value().unwrap_or(Act::Save);
+        let act = self.act().break_value().unwrap_or(Next::Save);
         let (act, retry) = self.unless_refused(act);
         let tidying = match act {
-            Act::Write(writes) => return Decision::Write(writes),
-            Act::Save if self.has_verdict() => Vec::new(),
+            Next::Write(writes) => return Decision::Write(writes),
+            Next::Save if self.has_verdict() => Vec::new(),
             _ => self.tidy(),
         };
         match act {
@@ -67,8 +69,8 @@ impl<'a> Pass<'a> {
                 self.memory.news = news;
                 Decision::Write(tidying)
             }
-            Act::Forget => Decision::Forget,
-            Act::Wait(cause, limit) => self.waiting(cause, limit, retry),
+            Next::Forget => Decision::Forget,
+            Next::Wait(cause, limit) => self.waiting(cause, limit, retry),
             _ => self.saved(),
         }
     }
@@ -89,76 +91,126 @@ impl<'a> Pass<'a> {
     }
 
     pub fn require_readable(&self) -> Flow {
-        stop_for(self.snapshot.unreadable.first().map(|(_, why)| Cause::new(Reason::Unreadable, why)))
+        stop_for(
+            self.snapshot
+                .unreadable
+                .first()
+                .map(|(_, why)| Cause::new(Reason::Unreadable, why)),
+        )
     }
 
     /// At rest no router carries anything of ours, and a record that is not bound has nothing to give back.
     /// What cannot be read there must keep neither the hold from being mended nor the Rollout from going.
     fn require_all_but_routers(&self) -> Flow {
-        let routers: Vec<_> = self.record.network().into_iter().flat_map(routers::needs).collect();
+        let routers: Vec<_> = self
+            .record
+            .network()
+            .into_iter()
+            .flat_map(routers::needs)
+            .collect();
         let harmless = match self.record.status.binding {
-            Some(_) => self.snapshot.unreadable.iter().all(|(query, _)| routers.contains(query)),
+            Some(_) => self
+                .snapshot
+                .unreadable
+                .iter()
+                .all(|(query, _)| routers.contains(query)),
             None => self.record.is_leaving(),
         };
-        if harmless { GO_ON } else { self.require_readable() }
+        if harmless {
+            GO_ON
+        } else {
+            self.require_readable()
+        }
     }
 
     /// Whether this pass has judged the release. No tidying may stand in the way of that: it could fail for ever.
     fn has_verdict(&self) -> bool {
-        let both = self.status.release.as_ref().zip(self.record.status.release.as_ref());
+        let both = self
+            .status
+            .release
+            .as_ref()
+            .zip(self.record.status.release.as_ref());
         both.is_some_and(|(new, old)| {
-            new.checks != old.checks || new.stall != old.stall || new.ending.is_some() != old.ending.is_some()
+            new.checks != old.checks
+                || new.stall != old.stall
+                || new.ending.is_some() != old.ending.is_some()
         })
     }
 
     /// These clocks must see every change, whichever stage ends the pass.
     fn watch_clocks(&mut self) {
-        let (census, tick) = (self.census(), self.now.tick);
+        let (inventory, tick) = (self.inventory(), self.now.tick);
         let task = self.status.release.as_ref().map(|it| {
             (
                 it.number,
                 it.stage as u8,
                 it.step,
-                it.exposed,
+                it.measured_step,
                 it.replicas,
                 it.ending.is_some(),
                 it.stall.is_some(),
             )
         });
         // Going back, and in a promotion, it is the other side that has to grow.
-        let going_back = self.status.release.as_ref().is_none_or(|it| it.ending.is_some());
-        let promoted = census
-            .serving
-            .filter(|_| self.status.release.as_ref().is_some_and(|it| it.stage == Stage::Commit));
-        let grown = if going_back { census.stable.ready() } else { census.canary.ready() };
-        self.memory.track(task, grown.saturating_add(promoted.map_or(0, |it| it.tally().updated)));
+        let going_back = self
+            .status
+            .release
+            .as_ref()
+            .is_none_or(|it| it.ending.is_some());
+        let promoted = inventory.serving.filter(|_| {
+            self.status
+                .release
+                .as_ref()
+                .is_some_and(|it| it.stage == Stage::Commit)
+        });
+        let grown = if going_back {
+            inventory.stable.ready()
+        } else {
+            inventory.canary.ready()
+        };
+        self.memory.track(
+            task,
+            grown.saturating_add(promoted.map_or(0, |it| it.pod_counts().updated)),
+        );
         let (release, checks) = (self.status.release.as_ref(), &self.record.spec.checks);
         let is_asked = |name: &str, it: &Release| {
             name == POD_HEALTH
-                || (it.is_judged() && it.pace < Pace::Full && checks.iter().any(|it| it.name == name))
+                || (it.is_judged()
+                    && it.pace < Pace::Full
+                    && checks.iter().any(|it| it.name == name))
         };
-        self.memory.tracks.retain(|name| release.is_some_and(|it| is_asked(name, it)));
+        self.memory
+            .tracks
+            .retain(|name| release.is_some_and(|it| is_asked(name, it)));
         if let Some(network) = self.network {
-            self.memory.since(Timer::Routes, network.routes_state(), tick);
-            self.memory.since(Timer::Shares, network.shares_state(), tick);
-            self.memory.since(Timer::Service, network.service_state(), tick);
+            self.memory
+                .since(Timer::Routes, network.routes_state(), tick);
+            self.memory
+                .since(Timer::Shares, network.shares_state(), tick);
+            self.memory
+                .since(Timer::Service, network.service_state(), tick);
             if let Some(subsets) = &network.subsets {
                 self.memory.since(Timer::Subsets, subsets.names(), tick);
             }
-            self.memory.since(Timer::CanaryEndpoints, network.canary_state(), tick);
+            self.memory
+                .since(Timer::CanaryEndpoints, network.canary_state(), tick);
         }
     }
 
     /// Drops writes that were just refused. If none is left, the pass waits to try again.
-    fn unless_refused(&self, act: Act) -> (Act, Option<Tick>) {
-        let Act::Write(mut writes) = act else { return (act, None) };
-        let refusal = writes.iter().find_map(|write| self.memory.refusal(write, self.now.tick));
+    fn unless_refused(&self, act: Next) -> (Next, Option<Tick>) {
+        let Next::Write(mut writes) = act else {
+            return (act, None);
+        };
+        let refusal = writes
+            .iter()
+            .find_map(|write| self.memory.refusal(write, self.now.tick));
         writes.retain(|write| self.memory.refusal(write, self.now.tick).is_none());
         match refusal {
             Some((cause, retry)) if writes.is_empty() => {
-                (Act::Wait(cause.clone(), Limit::Deadline), Some(*retry))
+                (Next::Wait(cause.clone(), Limit::Deadline), Some(*retry))
             }
-            _ => (Act::Write(writes), None),
+            _ => (Next::Write(writes), None),
         }
     }
 
@@ -167,23 +219,33 @@ impl<'a> Pass<'a> {
         if self.record.status.binding.is_none() {
             return Vec::new();
         }
-        let borrowed =
-            self.mover.borrowed().into_iter().chain(self.network.into_iter().flat_map(Network::borrowed));
+        let borrowed = self
+            .mover
+            .borrowed()
+            .into_iter()
+            .chain(self.network.into_iter().flat_map(Network::borrowed));
         let writes = borrowed
             .filter_map(ownership::give_back)
             .chain(self.label_batch())
             .chain(job::sweep(self.record, self.snapshot));
-        writes.filter(|write| self.memory.refusal(write, self.now.tick).is_none()).collect()
+        writes
+            .filter(|write| self.memory.refusal(write, self.now.tick).is_none())
+            .collect()
     }
 
     fn label_batch(&self) -> Vec<Write> {
         let Some(release) = self.record.status.advancing() else {
             return Vec::new();
         };
-        let batch = if release.stage == Stage::Steps { release.step.to_string() } else { "end".to_owned() };
+        let batch = if release.stage == Stage::Steps {
+            release.step.to_string()
+        } else {
+            "end".to_owned()
+        };
         let unlabelled = |pod: &&Pod| {
             !pod.is_terminating()
-                && (pod.label(marks::BATCH).is_none() || pod.label(marks::RELEASE) != Some(&release.hash))
+                && (pod.label(marks::BATCH).is_none()
+                    || pod.label(marks::RELEASE) != Some(&release.hash))
         };
         let label = |pod: &Pod| {
             Write::patch(
@@ -191,20 +253,33 @@ impl<'a> Pass<'a> {
                 json!({"metadata": {"labels": {(marks::RELEASE): release.hash, (marks::BATCH): batch}}}),
             )
         };
-        self.census().canary.pods.iter().filter(unlabelled).map(label).collect()
+        self.inventory()
+            .canary
+            .pods
+            .iter()
+            .filter(unlabelled)
+            .map(label)
+            .collect()
     }
 
     fn saved(mut self) -> Decision {
         self.memory.tell(&mut self.status);
-        self.status.phase = standing::phase(self.record, &self.status, self.census().revision());
-        Decision::Save { status: Box::new(self.status), resting: false }
+        self.status.phase = standing::phase(self.record, &self.status, self.inventory().revision());
+        Decision::Save {
+            status: Box::new(self.status),
+            resting: false,
+        }
     }
 
     fn waiting(mut self, mut cause: Cause, limit: Limit, retry: Option<Tick>) -> Decision {
         let (tick, allowed) = (self.now.tick, self.record.spec.progress_deadline);
         // Not knowing is no reason to roll back.
         let unsure = matches!(cause.reason, Reason::CheckNoData | Reason::CheckError);
-        let awaited = if unsure { Awaited::Verdict } else { Awaited::Cluster };
+        let awaited = if unsure {
+            Awaited::Verdict
+        } else {
+            Awaited::Cluster
+        };
         let mut until = match limit {
             Limit::Deadline => Some(self.memory.run_deadline(awaited, allowed.0, tick)),
             Limit::Until(until) => Some(until),
@@ -217,9 +292,16 @@ impl<'a> Pass<'a> {
         }
         let overdue = limit == Limit::Deadline && until.is_some_and(|until| until <= tick);
         if overdue {
-            let consequence = if unsure { Consequence::Pause } else { self.record.spec.on_failure().into() };
+            let consequence = if unsure {
+                Consequence::Pause
+            } else {
+                self.record.spec.on_failure().into()
+            };
             cause = match unsure {
-                true => Cause::new(cause.reason, format!("no verdict for {allowed}: {}", cause.message)),
+                true => Cause::new(
+                    cause.reason,
+                    format!("no verdict for {allowed}: {}", cause.message),
+                ),
                 false => Cause::new(
                     Reason::DeadlineExceeded,
                     format!("no progress for {allowed}: {}", cause.message),
@@ -237,22 +319,33 @@ impl<'a> Pass<'a> {
         (self.status.reason, self.status.message) = (cause.reason, cause.message.clone());
         self.status.phase = match overdue {
             true => Phase::Stalled,
-            false => standing::phase(self.record, &self.status, self.census().revision()),
+            false => standing::phase(self.record, &self.status, self.inventory().revision()),
         };
         let tell_at = self.memory.since(Timer::Message, &cause.message, tick) + WORTH_TELLING;
         let untold = self.status != *stored || !self.memory.news.is_empty();
         let urgent = changed || self.status.phase != stored.phase || until.is_none();
         if untold && (urgent || tell_at <= tick) {
             self.memory.tell(&mut self.status);
-            let logged = self.status.events.last().is_some_and(|last| last.message == cause.message);
+            let logged = self
+                .status
+                .events
+                .last()
+                .is_some_and(|last| last.message == cause.message);
             let is_news = cause.reason.is_warning() || cause.reason == Reason::Queued;
             if is_news && cause.reason != stored.reason && !logged {
                 self.status.log(self.now.wall, cause.reason, &cause.message);
             }
-            return Decision::Save { status: Box::new(self.status), resting };
+            return Decision::Save {
+                status: Box::new(self.status),
+                resting,
+            };
         }
         let checks = [self.memory.tracks.next_wake(tick), self.second_chance()];
-        let until = [until, retry, untold.then_some(tell_at)].into_iter().chain(checks).flatten().min();
+        let until = [until, retry, untold.then_some(tell_at)]
+            .into_iter()
+            .chain(checks)
+            .flatten()
+            .min();
         Decision::Wait { until, resting }
     }
 }

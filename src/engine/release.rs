@@ -2,14 +2,21 @@
 
 use super::{flow::*, pass::Pass};
 use crate::{
-    api::{Cause, Consequence, Ending, Outcome, Pace, PastRelease, Reason, Release, Request, Stage, Style},
+    api::{
+        Cause, Consequence, Ending, Outcome, Pace, PastRelease, Reason, Release, Request, Stage,
+        Style,
+    },
     model::{Object, config, template},
 };
 
 impl Release {
     /// Turns the release round. It is safe only while the old pods are all there.
     pub(super) fn turn_round(&mut self, outcome: Outcome, cause: Cause) {
-        self.ending = Some(Ending { outcome, cause, template_restored: false });
+        self.ending = Some(Ending {
+            outcome,
+            cause,
+            template_restored: false,
+        });
         self.gate = None;
         self.stall = None;
     }
@@ -28,33 +35,38 @@ impl Pass<'_> {
         self.put_hold_back()?;
         self.fence()?;
 
-        let census = self.census();
-        if release.stage == Stage::Commit && release.ending.is_none() && census.handed_over {
+        let inventory = self.inventory();
+        if release.stage == Stage::Commit && release.ending.is_none() && inventory.handed_over {
             release.stage = Stage::Retire;
             self.status.stable_revision = Some(release.revision.clone());
             return self.save(
                 Reason::HandedOver,
-                format!("{} is the stable revision now; cleaning up", release.revision),
+                format!(
+                    "{} is the stable revision now; cleaning up",
+                    release.revision
+                ),
             );
         }
         let outcome = release.ending.as_ref().map(|it| it.outcome);
-        match census.workload {
+        match inventory.workload {
             None if outcome != Some(Outcome::WorkloadGone) => {
                 self.take_back(release, Outcome::WorkloadGone, self.loss())?
             }
-            Some(workload) if census.bypassed && self.status.stable_revision.is_some() => {
+            Some(workload) if inventory.bypassed && self.status.stable_revision.is_some() => {
                 self.status.stable_revision = None;
                 let cause = self.bypass_cause(workload);
                 // A rollback still restores the template, and Kubernetes then rolls back by itself.
                 return match outcome {
-                    Some(Outcome::RolledBack | Outcome::Cancelled) => self.save(cause.reason, cause.message),
+                    Some(Outcome::RolledBack | Outcome::Cancelled) => {
+                        self.save(cause.reason, cause.message)
+                    }
                     _ => self.take_back(release, Outcome::Bypassed, cause),
                 };
             }
             _ => self.remove_intruders()?,
         }
         self.drop_stale_requests(Some(&release.revision));
-        match census.workload {
+        match inventory.workload {
             Some(workload) if outcome.is_none() => self.go_forward(release, workload),
             _ => self.go_back(release),
         }
@@ -62,7 +74,11 @@ impl Pass<'_> {
 
     fn heed_rollback(&mut self, release: &mut Release) -> Flow {
         if release.ending.is_none()
-            && let Some(request) = self.status.requests.rollback.take_if(|it| it.revision == release.revision)
+            && let Some(request) = self
+                .status
+                .requests
+                .rollback
+                .take_if(|it| it.revision == release.revision)
         {
             let cause = Cause::new(Reason::RollbackRequested, request.act.tell("rolled back"));
             return self.take_back(release, Outcome::RolledBack, cause);
@@ -70,14 +86,23 @@ impl Pass<'_> {
         GO_ON
     }
 
-    pub(super) fn take_back(&mut self, release: &mut Release, outcome: Outcome, cause: Cause) -> Flow {
+    pub(super) fn take_back(
+        &mut self,
+        release: &mut Release,
+        outcome: Outcome,
+        cause: Cause,
+    ) -> Flow {
         release.turn_round(outcome, cause.clone());
         self.save(cause.reason, cause.message)
     }
 
     /// For a wait that is overdue. It goes on if the release is past the point where that means anything.
     pub(super) fn fail(&mut self, cause: &Cause, consequence: Consequence) -> Flow {
-        let Some(mut release) = self.status.release.take_if(|it| it.is_judged() && it.stall.is_none()) else {
+        let Some(mut release) = self
+            .status
+            .release
+            .take_if(|it| it.is_judged() && it.stall.is_none())
+        else {
             return GO_ON;
         };
         let flow = self.condemn(&mut release, consequence, cause.clone());
@@ -86,7 +111,12 @@ impl Pass<'_> {
     }
 
     /// A release that has stalled can still be rolled back, but stays stalled for its first reason.
-    pub(super) fn condemn(&mut self, release: &mut Release, consequence: Consequence, cause: Cause) -> Flow {
+    pub(super) fn condemn(
+        &mut self,
+        release: &mut Release,
+        consequence: Consequence,
+        cause: Cause,
+    ) -> Flow {
         match consequence {
             Consequence::Rollback => self.take_back(release, Outcome::RolledBack, cause),
             Consequence::Pause if release.stall.is_none() => self.stall(release, cause),
@@ -104,7 +134,7 @@ impl Pass<'_> {
             return self.complete(release, workload);
         }
         self.heed_rollback(release)?;
-        let (record, census) = (self.record, self.census());
+        let (record, inventory) = (self.record, self.inventory());
         let template = workload.revision();
         if release.stage < Stage::Commit {
             if let Some(act) = &record.status.requests.delete {
@@ -120,7 +150,7 @@ impl Pass<'_> {
             }
         }
         // A primary's revision depends on the spec, which the stand-in for a flawed one may not have.
-        let template = if record.flaw().is_some() && self.is(Style::Primary) {
+        let template = if record.invalid_spec().is_some() && self.is(Style::Primary) {
             &release.revision.clone()
         } else {
             template
@@ -134,16 +164,26 @@ impl Pass<'_> {
             );
         }
         // While only this release's pods can serve, the next revision has to wait its turn.
-        let indispensable = census.stable.ready() == 0 && census.canary.ready() > 0 && !census.replaces;
+        let indispensable =
+            inventory.stable.ready() == 0 && inventory.canary.ready() > 0 && !inventory.replaces;
         if *template != release.revision
             && (release.stage < Stage::Commit || self.is(Style::Primary))
             && !indispensable
         {
             let message = format!("{template} takes over from {}", release.revision);
-            return self.take_back(release, Outcome::Superseded, Cause::new(Reason::Superseded, message));
+            return self.take_back(
+                release,
+                Outcome::Superseded,
+                Cause::new(Reason::Superseded, message),
+            );
         }
         self.note_frozen_edit(release)?;
-        if let Some(request) = self.status.requests.release.take_if(|it| it.revision == release.revision) {
+        if let Some(request) = self
+            .status
+            .requests
+            .release
+            .take_if(|it| it.revision == release.revision)
+        {
             release.pace = release.pace.max(request.pace);
             if request.pace != Pace::Full {
                 release.started = request.act;
@@ -155,7 +195,7 @@ impl Pass<'_> {
             return self.commit(release, workload);
         }
         // The stand-in for a flawed spec does not say what a failure is to do.
-        if record.flaw().is_none() {
+        if record.invalid_spec().is_none() {
             self.watch_pods(release)?;
         }
         self.monitor(release)?;
@@ -176,9 +216,11 @@ impl Pass<'_> {
     }
 
     fn go_back(&mut self, release: &mut Release) -> Flow {
-        let Some(ending) = &mut release.ending else { return GO_ON };
+        let Some(ending) = &mut release.ending else {
+            return GO_ON;
+        };
         // Early, so that a hold that is lifted during the clean-up ships nothing.
-        if let Some(workload) = self.census().workload
+        if let Some(workload) = self.inventory().workload
             && matches!(ending.outcome, Outcome::RolledBack | Outcome::Cancelled)
             && !ending.template_restored
         {
@@ -195,37 +237,56 @@ impl Pass<'_> {
             }
             return self.save(
                 Reason::ConfigNotRestored,
-                format!("only the template is restored; these stay as they are: {}", shared.join(", ")),
+                format!(
+                    "only the template is restored; these stay as they are: {}",
+                    shared.join(", ")
+                ),
             );
         }
         self.withdraw()?;
         let Ending { outcome, cause, .. } = ending.clone();
         // The template is back, but the config that came with the rejected one is not.
         if let Some(workload) = self
-            .census()
+            .inventory()
             .workload
             .filter(|it| outcome == Outcome::RolledBack && *it.revision() != release.from)
-            && self.mover.template(&release.from).is_some_and(|it| it == template::plain(workload.template()))
+            && self
+                .mover
+                .template(&release.from)
+                .is_some_and(|it| it == template::plain(workload.template()))
         {
             self.status.reject(workload.revision());
         }
         self.archive(release, outcome, &cause);
         let (revision, from) = (&release.revision, &release.from);
         match outcome {
-            Outcome::Bypassed | Outcome::WorkloadGone => {
-                self.save(cause.reason, format!("the release of {revision} is over: {}", cause.message))
-            }
-            _ => self.save(Reason::RolledBack, format!("{revision} is gone, and {from} has all traffic")),
+            Outcome::Bypassed | Outcome::WorkloadGone => self.save(
+                cause.reason,
+                format!("the release of {revision} is over: {}", cause.message),
+            ),
+            _ => self.save(
+                Reason::RolledBack,
+                format!("{revision} is gone, and {from} has all traffic"),
+            ),
         }
     }
 
     /// The old pods are going, so a rollback can only be a fast release of their revision.
     fn complete(&mut self, release: &mut Release, workload: &Object) -> Flow {
-        let asked = self.status.requests.rollback.clone().filter(|it| it.revision == release.revision);
+        let asked = self
+            .status
+            .requests
+            .rollback
+            .clone()
+            .filter(|it| it.revision == release.revision);
         let Some(request) = asked else {
-            let census = self.census();
+            let inventory = self.inventory();
             // Pods that have leaked to the next template are the next release's business.
-            let old = if census.stranded { 0 } else { census.others.len() };
+            let old = if inventory.cannot_revert_pods {
+                0
+            } else {
+                inventory.others.len()
+            };
             if !self.is(Style::Primary) {
                 // Some proxies use a pod for as long as it is ready, so the Service takes in none that is stopping.
                 self.mover.remove_intruders()?;
@@ -233,11 +294,15 @@ impl Pass<'_> {
             }
             self.retire()?;
             self.await_exit(old, "old")?;
-            if !census.stranded {
-                self.await_batch(&census.stable, census.desired)?;
+            if !inventory.cannot_revert_pods {
+                self.await_batch(&inventory.stable, inventory.desired)?;
             }
             let message = format!("{} ({}) is released", release.revision, release.images);
-            self.archive(release, Outcome::Completed, &Cause::new(Reason::Completed, &message));
+            self.archive(
+                release,
+                Outcome::Completed,
+                &Cause::new(Reason::Completed, &message),
+            );
             return self.save(Reason::Completed, message);
         };
         // A primary still has the old template and its config, and simply rolls back to them.
@@ -268,7 +333,10 @@ impl Pass<'_> {
         });
         self.save(
             cause.reason,
-            format!("{}; the old pods were gone, so {} is released again", cause.message, release.from),
+            format!(
+                "{}; the old pods were gone, so {} is released again",
+                cause.message, release.from
+            ),
         )
     }
 
@@ -279,9 +347,15 @@ impl Pass<'_> {
             Outcome::Completed => status.rejected.retain(|it| *it != release.revision),
             _ => {}
         }
-        status.requests.rollback.take_if(|it| it.revision == release.revision);
-        let mut approvers: Vec<String> =
-            release.passed.iter().filter_map(|it| Some(it.approval.as_ref()?.by.clone())).collect();
+        status
+            .requests
+            .rollback
+            .take_if(|it| it.revision == release.revision);
+        let mut approvers: Vec<String> = release
+            .passed
+            .iter()
+            .filter_map(|it| Some(it.approval.as_ref()?.by.clone()))
+            .collect();
         approvers.sort();
         approvers.dedup();
         status.archive(PastRelease {

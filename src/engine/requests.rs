@@ -7,7 +7,7 @@ use crate::{
 };
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Wish {
+pub enum Command {
     /// Passes this visit to a gate, and no other.
     Approve {
         revision: Revision,
@@ -35,7 +35,7 @@ pub enum Refusal {
     #[error("revision {0} is neither in flight nor waiting for release")]
     NotCurrent(Revision),
     #[error("{0}")]
-    Flawed(String),
+    InvalidSpec(String),
 }
 
 /// The revision that a command means: the one in flight, or else the change that awaits release.
@@ -52,28 +52,49 @@ pub fn subject<'a>(record: &'a Record, workload: Option<&'a Object>) -> Option<&
 
 /// Whether the old revision is on its way back after a late rollback. A second rollback must not undo that.
 pub fn is_recalling(status: &Status) -> bool {
-    let pace =
-        status.release.as_ref().map(|it| it.pace).or(status.requests.release.as_ref().map(|it| it.pace));
+    let pace = status.release.as_ref().map(|it| it.pace).or(status
+        .requests
+        .release
+        .as_ref()
+        .map(|it| it.pace));
     pace == Some(Pace::Recall)
 }
 
-pub fn grant(record: &mut Record, workload: Option<&Object>, wish: &Wish, act: &Act) -> Result<(), Refusal> {
+pub fn grant(
+    record: &mut Record,
+    workload: Option<&Object>,
+    command: &Command,
+    act: &Act,
+) -> Result<(), Refusal> {
     let request = |revision: &Revision, pace| {
         let generation = workload.map_or(0, Object::generation);
-        Some(Request { revision: revision.clone(), generation, pace, act: act.clone() })
+        Some(Request {
+            revision: revision.clone(),
+            generation,
+            pace,
+            act: act.clone(),
+        })
     };
     let current = subject(record, workload).cloned();
     let (paused, name) = (record.is_paused(), record.name.clone());
-    if let (Some(flaw), Wish::Approve { .. } | Wish::Release { .. } | Wish::Continue) = (record.flaw(), wish)
+    if let (Some(invalid), Command::Approve { .. } | Command::Release { .. } | Command::Continue) =
+        (record.invalid_spec(), command)
     {
-        return Err(Refusal::Flawed(flaw.message));
+        return Err(Refusal::InvalidSpec(invalid.message));
     }
     let status = &mut record.status;
-    let (reason, message) = match wish {
-        Wish::Approve { revision, visit } => {
-            let release =
-                status.release.as_mut().filter(|it| it.revision == *revision).ok_or(Refusal::GateGone)?;
-            let gate = release.gate.as_mut().filter(|it| it.visit == *visit).ok_or(Refusal::GateGone)?;
+    let (reason, message) = match command {
+        Command::Approve { revision, visit } => {
+            let release = status
+                .release
+                .as_mut()
+                .filter(|it| it.revision == *revision)
+                .ok_or(Refusal::GateGone)?;
+            let gate = release
+                .gate
+                .as_mut()
+                .filter(|it| it.visit == *visit)
+                .ok_or(Refusal::GateGone)?;
             if paused || release.stall.is_some() {
                 return Err(Refusal::Stopped(name));
             }
@@ -81,13 +102,17 @@ pub fn grant(record: &mut Record, workload: Option<&Object>, wish: &Wish, act: &
                 return Ok(());
             }
             gate.approval = Some(act.clone());
-            (Reason::Approved, act.tell(&format!("approved {revision} at step {}", release.step)))
+            (
+                Reason::Approved,
+                act.tell(&format!("approved {revision} at step {}", release.step)),
+            )
         }
-        Wish::Release { revision, pace } => {
+        Command::Release { revision, pace } => {
             if ![current.as_ref(), workload.map(Object::revision)].contains(&Some(revision)) {
                 return Err(Refusal::NotCurrent(revision.clone()));
             }
-            if *pace == Pace::Full && (paused || status.release.as_ref().is_some_and(|it| it.stall.is_some()))
+            if *pace == Pace::Full
+                && (paused || status.release.as_ref().is_some_and(|it| it.stall.is_some()))
             {
                 return Err(Refusal::Stopped(name));
             }
@@ -95,9 +120,11 @@ pub fn grant(record: &mut Record, workload: Option<&Object>, wish: &Wish, act: &
             status.requests.release = request(revision, *pace);
             (Reason::Started, String::new())
         }
-        Wish::Rollback { revision } => {
-            let ending =
-                status.release.as_ref().is_some_and(|it| it.revision == *revision && it.ending.is_some());
+        Command::Rollback { revision } => {
+            let ending = status
+                .release
+                .as_ref()
+                .is_some_and(|it| it.revision == *revision && it.ending.is_some());
             if ending || is_recalling(status) {
                 return Ok(());
             }
@@ -106,9 +133,16 @@ pub fn grant(record: &mut Record, workload: Option<&Object>, wish: &Wish, act: &
             }
             let message = act.tell("rolled back");
             // Turning it round here saves the driver a write before the one that moves traffic.
-            match status.release.as_mut().filter(|it| it.revision == *revision && it.stage < Stage::Commit) {
+            match status
+                .release
+                .as_mut()
+                .filter(|it| it.revision == *revision && it.stage < Stage::Commit)
+            {
                 Some(release) => {
-                    release.turn_round(Outcome::RolledBack, Cause::new(Reason::RollbackRequested, &message));
+                    release.turn_round(
+                        Outcome::RolledBack,
+                        Cause::new(Reason::RollbackRequested, &message),
+                    );
                     (Reason::RollbackRequested, message)
                 }
                 None => {
@@ -117,12 +151,12 @@ pub fn grant(record: &mut Record, workload: Option<&Object>, wish: &Wish, act: &
                 }
             }
         }
-        Wish::Pause if paused => return Ok(()),
-        Wish::Pause => {
+        Command::Pause if paused => return Ok(()),
+        Command::Pause => {
             status.requests.pause = Some(act.clone());
             (Reason::Paused, act.tell("paused"))
         }
-        Wish::Continue => {
+        Command::Continue => {
             let stall = status.release.as_mut().and_then(|release| {
                 release.resets = 0;
                 let stall = release.stall.take()?;
@@ -137,7 +171,7 @@ pub fn grant(record: &mut Record, workload: Option<&Object>, wish: &Wish, act: &
             record.spec.paused = false;
             (Reason::Continued, act.tell("continued"))
         }
-        Wish::Delete => {
+        Command::Delete => {
             status.requests.delete.get_or_insert_with(|| act.clone());
             (Reason::Deleted, String::new())
         }

@@ -7,6 +7,7 @@ use super::{converge::Goal, flow::*, memory::Timer, pass::Pass};
 use crate::{
     api::{Gate, Pace, Passed, Pause, Reason, Release, Span, Split, Stage, Step, When},
     model::json,
+    text::counted,
 };
 
 /// A digest of the first `count` steps.
@@ -22,37 +23,49 @@ pub fn digest(steps: &[Step], count: usize) -> String {
 fn relocate(steps: &[Step], passed: Option<&Step>, pods: u32, replicas: u32) -> usize {
     let within = |step: &Step| {
         passed.is_some_and(|it| {
-            let selects_more = step.selects() && (&step.matches, step.mirror) != (&it.matches, it.mirror);
+            let selects_more =
+                step.selects() && (&step.matches, step.mirror) != (&it.matches, it.mirror);
             step.pods(replicas) <= it.pods(replicas)
                 && step.weight(replicas) <= it.weight(replicas)
                 && !selects_more
         })
     };
-    let found = steps.iter().position(|step| step.pods(replicas) >= pods || !within(step));
+    let found = steps
+        .iter()
+        .position(|step| step.pods(replicas) >= pods || !within(step));
     found.map_or(steps.len(), |index| index + 1)
 }
 
 impl Pass<'_> {
     pub(super) fn advance(&mut self, release: &mut Release) -> Flow {
-        let (steps, census) = (self.record.steps(), self.census());
-        if let Some(flaw) = self.record.flaw() {
+        let (steps, inventory) = (self.record.steps(), self.inventory());
+        if let Some(invalid) = self.record.invalid_spec() {
             self.stop_pauses();
             self.keep_safe(release)?;
-            return Flow::Break(Act::Wait(flaw, Limit::Person));
+            return Flow::Break(Next::Wait(invalid, Limit::Person));
         }
         if release.stage == Stage::Steps {
             self.follow_plan_edit(release)?;
         }
-        if release.replicas != census.desired {
-            let before = std::mem::replace(&mut release.replicas, census.desired);
+        if release.replicas != inventory.desired {
+            let before = std::mem::replace(&mut release.replicas, inventory.desired);
             return self.save(
                 Reason::Scaled,
-                format!("the workload went from {before} to {}", counted(census.desired, "replica")),
+                format!(
+                    "the workload went from {before} to {}",
+                    counted(inventory.desired, "replica")
+                ),
             );
         }
-        if census.desired == 0 {
+        if inventory.desired == 0 {
             self.stop_pauses();
-            self.converge(release, &Goal { pods: 0, split: Split::NONE })?;
+            self.converge(
+                release,
+                &Goal {
+                    pods: 0,
+                    split: Split::NONE,
+                },
+            )?;
             return wait(
                 Reason::ScaledToZero,
                 "the release goes on when the workload is scaled up",
@@ -69,7 +82,10 @@ impl Pass<'_> {
         if release.stage == Stage::Finish {
             return self.finish(release);
         }
-        let step = release.step.checked_sub(1).and_then(|index| steps.get(index));
+        let step = release
+            .step
+            .checked_sub(1)
+            .and_then(|index| steps.get(index));
         let Some(step) = step.filter(|_| release.pace < Pace::Full) else {
             release.stage = Stage::Finish;
             release.gate = None;
@@ -77,7 +93,13 @@ impl Pass<'_> {
             return SAVE;
         };
         let pods = self.mover.batch_size(step);
-        self.converge(release, &Goal { pods, split: step.split(pods, census.desired) })?;
+        self.converge(
+            release,
+            &Goal {
+                pods,
+                split: step.split(pods, inventory.desired),
+            },
+        )?;
         self.before(release, When::BeforeTraffic)?;
         self.expose(release)?;
         if release.gate.is_none() {
@@ -89,18 +111,27 @@ impl Pass<'_> {
     }
 
     fn follow_plan_edit(&mut self, release: &mut Release) -> Flow {
-        let (steps, census) = (&self.record.steps(), self.census());
-        let in_range =
-            (release.step >= 1 && release.step <= steps.len()) || (steps.is_empty() && release.step == 0);
+        let (steps, inventory) = (&self.record.steps(), self.inventory());
+        let in_range = (release.step >= 1 && release.step <= steps.len())
+            || (steps.is_empty() && release.step == 0);
         if in_range && release.plan == digest(steps, release.step) {
             return GO_ON;
         }
         let passed = release.passed.last().map(|it| &it.plan);
-        release.step = relocate(steps, passed, census.canary.size.min(census.desired), census.desired);
+        release.step = relocate(
+            steps,
+            passed,
+            inventory.canary.size.min(inventory.desired),
+            inventory.desired,
+        );
         release.plan = digest(steps, release.step);
         release.gate = None;
-        (release.resets, release.exposed) = (0, 0);
-        let message = format!("the steps were edited; going on at step {} of {}", release.step, steps.len());
+        (release.resets, release.measured_step) = (0, 0);
+        let message = format!(
+            "the steps were edited; going on at step {} of {}",
+            release.step,
+            steps.len()
+        );
         self.save(Reason::PlanEdited, message)
     }
 
@@ -111,10 +142,16 @@ impl Pass<'_> {
         let advice = format!("`kubectl rollouts continue {}` goes on", self.record.name);
         match (&release.stall, &self.record.status.requests.pause) {
             (Some(stall), _) => wait(stall.reason, &stall.message, Limit::Person),
-            (None, Some(act)) => {
-                wait(Reason::Paused, format!("{}; {advice}", act.tell("paused")), Limit::Person)
-            }
-            (None, None) => wait(Reason::Paused, format!("spec.paused is set; {advice}"), Limit::Person),
+            (None, Some(act)) => wait(
+                Reason::Paused,
+                format!("{}; {advice}", act.tell("paused")),
+                Limit::Person,
+            ),
+            (None, None) => wait(
+                Reason::Paused,
+                format!("spec.paused is set; {advice}"),
+                Limit::Person,
+            ),
         }
     }
 
@@ -130,23 +167,36 @@ impl Pass<'_> {
         }
         let place = format!("step {} of {}", release.step, self.record.steps().len());
         let (reason, message) = match step.pause {
-            Pause::Manual => (Reason::WaitingForApproval, format!("{place} is ready and waits for approval")),
-            Pause::For(span) => (Reason::TimedPause, format!("{place} is ready and pauses for {span}")),
+            Pause::Manual => (
+                Reason::WaitingForApproval,
+                format!("{place} is ready and waits for approval"),
+            ),
+            Pause::For(span) => (
+                Reason::TimedPause,
+                format!("{place} is ready and pauses for {span}"),
+            ),
         };
         let Some(gate) = &mut release.gate else {
             self.status.visits = self.status.visits.saturating_add(1);
-            release.gate =
-                Some(Gate { visit: self.status.visits, since: self.now.wall, until: None, approval: None });
+            release.gate = Some(Gate {
+                visit: self.status.visits,
+                since: self.now.wall,
+                until: None,
+                approval: None,
+            });
             return self.save(reason, message);
         };
         if gate.approval.is_some() {
             return GO_ON;
         }
-        let Pause::For(span) = step.pause else { return wait(reason, message, Limit::Person) };
+        let Pause::For(span) = step.pause else {
+            return wait(reason, message, Limit::Person);
+        };
         let since = self.memory.since(Timer::Pause, gate.visit, self.now.tick);
         if since == self.now.tick {
-            gate.until =
-                TimeDelta::from_std(span.0).ok().and_then(|span| self.now.wall.checked_add_signed(span));
+            gate.until = TimeDelta::from_std(span.0)
+                .ok()
+                .and_then(|span| self.now.wall.checked_add_signed(span));
         }
         if since + span.0 > self.now.tick {
             wait(reason, message, Limit::Until(since + span.0))
@@ -160,7 +210,11 @@ impl Pass<'_> {
         let approval = release.gate.take().and_then(|gate| gate.approval);
         let passed = release.step;
         release.passed.retain(|it| it.step < passed);
-        release.passed.push(Passed { step: passed, plan: step.clone(), approval });
+        release.passed.push(Passed {
+            step: passed,
+            plan: step.clone(),
+            approval,
+        });
         release.resets = 0;
         let next = match steps.get(passed) {
             Some(next) => {
@@ -173,7 +227,10 @@ impl Pass<'_> {
                 release.replicas
             }
         };
-        self.save(Reason::StepPassed, format!("step {passed} passed; on to {}", counted(next, "new pod")))
+        self.save(
+            Reason::StepPassed,
+            format!("step {passed} passed; on to {}", counted(next, "new pod")),
+        )
     }
 
     fn finish(&mut self, release: &mut Release) -> Flow {
@@ -181,7 +238,13 @@ impl Pass<'_> {
             self.keep_safe(release)?;
             return held;
         }
-        self.converge(release, &Goal { pods: self.mover.full_size(), split: Split::ALL })?;
+        self.converge(
+            release,
+            &Goal {
+                pods: self.mover.full_size(),
+                split: Split::ALL,
+            },
+        )?;
         self.await_switch()?;
         self.expose(release)?;
         // After steps, only a failure counts here: stable has no traffic left to be compared with.
@@ -190,16 +253,22 @@ impl Pass<'_> {
             self.await_verdicts(release)?;
         }
         let keep = self.record.spec.keep_stable;
-        let until = self.memory.since(Timer::KeepStable, release.number, self.now.tick) + keep.0;
+        let until = self
+            .memory
+            .since(Timer::KeepStable, release.number, self.now.tick)
+            + keep.0;
         if until > self.now.tick && release.pace < Pace::Full {
             let message = format!("the old pods stay for {keep}, so that a rollback is instant");
             return wait(Reason::KeepingStable, message, Limit::Until(until));
         }
-        if self.census().stable.has_live() {
+        if self.inventory().stable.has_live() {
             self.before(release, When::BeforeEviction)?;
         }
         release.stage = Stage::Commit;
-        self.save(Reason::Committed, format!("committed to {}", release.revision))
+        self.save(
+            Reason::Committed,
+            format!("committed to {}", release.revision),
+        )
     }
 }
 
@@ -209,8 +278,10 @@ mod tests {
 
     #[test]
     fn an_edited_plan_skips_no_step_beyond_what_was_passed() {
-        let step =
-            |weight: &u8| Step { weight: Some(weight.to_string().parse().unwrap()), ..Step::default() };
+        let step = |weight: &u8| Step {
+            weight: Some(weight.to_string().parse().unwrap()),
+            ..Step::default()
+        };
         for (plan, passed, pods, expected) in [
             (&[5, 50][..], None, 10, 1),
             (&[20, 50], None, 10, 1),
@@ -220,7 +291,11 @@ mod tests {
             (&[], Some(10), 50, 0),
         ] {
             let steps: Vec<Step> = plan.iter().map(step).collect();
-            assert_eq!(relocate(&steps, passed.as_ref().map(step).as_ref(), pods, 100), expected, "{plan:?}");
+            assert_eq!(
+                relocate(&steps, passed.as_ref().map(step).as_ref(), pods, 100),
+                expected,
+                "{plan:?}"
+            );
         }
     }
 }

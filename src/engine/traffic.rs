@@ -5,13 +5,12 @@ use std::time::Duration;
 use super::{
     flow::*,
     memory::Timer,
-    movers::Side,
     network::Network,
     pass::Pass,
-    routers::{Reset, Verdict},
+    routers::{Acceptance, Reset},
 };
 use crate::{
-    api::{Cause, Percent, Reason, Release, Span, Split, Stage, Style},
+    api::{Cause, Percent, Reason, Release, Side, Span, Split, Stage, Style},
     model::{Kind, Write},
 };
 
@@ -20,13 +19,19 @@ const MOST_RESETS: u32 = 3;
 const LEAST_PATIENCE: Duration = Duration::from_secs(2);
 
 fn reason_for(reset: &Reset) -> Reason {
-    if reset.object.kind() == Kind::SERVICE { Reason::ServiceReset } else { Reason::RouteReset }
+    if reset.object.kind() == Kind::SERVICE {
+        Reason::ServiceReset
+    } else {
+        Reason::RouteReset
+    }
 }
 
 impl Pass<'_> {
     /// Waits until the state behind `timer` has stood for `settle`.
     pub(super) fn settle(&self, timer: Timer, purpose: &str) -> Flow {
-        let Some(network) = self.network else { return GO_ON };
+        let Some(network) = self.network else {
+            return GO_ON;
+        };
         let settle: Span = network.traffic.settle;
         let until = self.memory.started(timer).unwrap_or(self.now.tick) + settle.0;
         if until <= self.now.tick {
@@ -41,12 +46,19 @@ impl Pass<'_> {
 
     /// The first write of a rollback. It waits for nothing, and so carries its own stamp.
     pub(super) fn pull_traffic(&self) -> Flow {
-        let Some(network) = self.network else { return GO_ON };
+        let Some(network) = self.network else {
+            return GO_ON;
+        };
         let blind = !self.snapshot.could_read(Kind::ENDPOINT_SLICE);
         let switched = network.is_a_switch()
             && network.selects() == Some(Side::Canary)
-            && self.census().stable.ready() > 0;
-        let committed = self.record.status.release.as_ref().is_some_and(|it| it.stage >= Stage::Commit);
+            && self.inventory().stable.ready() > 0;
+        let committed = self
+            .record
+            .status
+            .release
+            .as_ref()
+            .is_some_and(|it| it.stage >= Stage::Commit);
         if switched && !committed {
             return write(
                 network
@@ -58,28 +70,41 @@ impl Pass<'_> {
         if !blind && !self.stable_can_take_over() {
             return GO_ON;
         }
-        let writes = network.render(&self.residual(network)).into_iter().map(|write| self.stamped(write));
+        let writes = network
+            .render(&self.residual(network))
+            .into_iter()
+            .map(|write| self.stamped(write));
         // A route that refuses must not hold up the rest; withdrawing comes back to it.
         write(writes.filter(|write| self.memory.refusal(write, self.now.tick).is_none()))
     }
 
     /// What must stay with the canary in a rollback. In place, stable is taken to carry twice its share of pods.
     pub(super) fn residual(&self, network: &Network) -> Split {
-        let census = self.census();
-        let depleted = self.is(Style::InPlace) && census.canary.size > census.desired / 2 && !census.stranded;
+        let inventory = self.inventory();
+        let depleted = self.is(Style::InPlace)
+            && inventory.canary.size > inventory.desired / 2
+            && !inventory.cannot_revert_pods;
         // The pods that go first may be the only ones behind the canary Service.
-        let going = if census.replaces { census.canary.size.saturating_sub(census.desired / 2) } else { 0 };
-        let emptied = network.canary_endpoints <= going || self.mover.empties_before(census.desired / 2);
+        let going = if inventory.replaces {
+            inventory.canary.size.saturating_sub(inventory.desired / 2)
+        } else {
+            0
+        };
+        let emptied =
+            network.canary_endpoints <= going || self.mover.empties_before(inventory.desired / 2);
         if !depleted || emptied || !network.is_isolated() {
             return Split::NONE;
         }
-        let uncovered = u64::from(census.desired).saturating_sub(2 * u64::from(census.stable.ready()));
-        Split::of(Percent::share(uncovered, census.desired.into()).min(network.live_weight()))
+        let uncovered =
+            u64::from(inventory.desired).saturating_sub(2 * u64::from(inventory.stable.ready()));
+        Split::of(Percent::share(uncovered, inventory.desired.into()).min(network.live_weight()))
     }
 
     /// With no router, the finish waits here for the Service to lead to the new pods.
     pub(super) fn await_switch(&self) -> Flow {
-        self.network.filter(|it| it.is_a_switch()).map_or(GO_ON, |network| self.await_new_endpoints(network))
+        self.network
+            .filter(|it| it.is_a_switch())
+            .map_or(GO_ON, |network| self.await_new_endpoints(network))
     }
 
     pub(super) fn await_new_endpoints(&self, network: &Network) -> Flow {
@@ -88,14 +113,19 @@ impl Pass<'_> {
         }
         wait(
             Reason::EndpointsPending,
-            format!("waiting for service/{} to lead to the new pods", network.traffic.service),
+            format!(
+                "waiting for service/{} to lead to the new pods",
+                network.traffic.service
+            ),
             Limit::Deadline,
         )
     }
 
     /// Gives the Service to the primary, before the workload is parked.
     pub(super) fn move_to_primary(&self) -> Flow {
-        let Some(network) = self.network.filter(|_| self.is(Style::Primary)) else { return GO_ON };
+        let Some(network) = self.network.filter(|_| self.is(Style::Primary)) else {
+            return GO_ON;
+        };
         write(network.create_service())?;
         stop_for(network.obstacle())?;
         if !network.leads_to_stable() {
@@ -110,9 +140,11 @@ impl Pass<'_> {
     }
 
     pub(super) fn move_from_primary(&self) -> Flow {
-        let Some(network) = self.network.filter(|_| self.is(Style::Primary)) else { return GO_ON };
+        let Some(network) = self.network.filter(|_| self.is(Style::Primary)) else {
+            return GO_ON;
+        };
         write(network.widen())?;
-        if self.census().stable.size == 0 {
+        if self.inventory().stable.size == 0 {
             GO_ON
         } else {
             self.settle(Timer::Service, "before the primary goes")
@@ -121,11 +153,17 @@ impl Pass<'_> {
 
     /// Undoes whatever fails requests, or sends the canary more than its share, right now.
     pub(super) fn mend_traffic(&mut self, release: &mut Release) -> Flow {
-        let Some(network) = self.network else { return GO_ON };
-        let canary = &self.census().canary;
+        let Some(network) = self.network else {
+            return GO_ON;
+        };
+        let canary = &self.inventory().canary;
         let serves = network.canary_endpoints > 0 && canary.size > 0;
-        if release.whole {
-            return if serves { GO_ON } else { write(network.render(&Split::NONE)) };
+        if release.replacing_all_pods {
+            return if serves {
+                GO_ON
+            } else {
+                write(network.render(&Split::NONE))
+            };
         }
         if network.is_a_switch() && release.routed == Split::ALL && serves {
             self.mover.admit(true)?;
@@ -136,7 +174,7 @@ impl Pass<'_> {
         }
         if !serves {
             write(network.render(&Split::NONE))?;
-            if !std::mem::take(&mut release.routed).is_none() && self.census().desired > 0 {
+            if !std::mem::take(&mut release.routed).is_none() && self.inventory().desired > 0 {
                 return self.save(
                     Reason::CanaryLost,
                     "the canary has no ready endpoints; stable has all traffic until it does",
@@ -144,7 +182,10 @@ impl Pass<'_> {
             }
         }
         let undone = canary.size > 0 && network.was_isolated() && !network.is_isolated();
-        let contested = release.stall.as_ref().is_some_and(|it| it.reason == Reason::RouteContested);
+        let contested = release
+            .stall
+            .as_ref()
+            .is_some_and(|it| it.reason == Reason::RouteContested);
         if let Some(reset) = (undone && !contested).then(|| network.reset()).flatten() {
             self.count_reset(release, &reset)?;
             self.narrow(network)?;
@@ -163,7 +204,9 @@ impl Pass<'_> {
 
     /// Leads the requests that no split claims to one side.
     pub(super) fn select(&self, network: &Network, side: Side) -> Flow {
-        let Some(subsets) = &network.subsets else { return write(network.select(side)) };
+        let Some(subsets) = &network.subsets else {
+            return write(network.select(side));
+        };
         write(subsets.define(Some(side)))?;
         let pins = subsets.pin(true);
         if subsets.has_loose_destination() && subsets.exist() {
@@ -174,12 +217,23 @@ impl Pass<'_> {
 
     /// During a rollback nothing is counted or given up, but whoever undid our selector is named.
     pub(super) fn narrow_again(&self, network: &Network) -> Flow {
-        let reset = network.selects().is_none().then(|| network.reset()).flatten();
+        let reset = network
+            .selects()
+            .is_none()
+            .then(|| network.reset())
+            .flatten();
         match (self.narrow(network), reset) {
-            (Flow::Break(Act::Write(writes)), Some(reset)) => {
-                let message = format!("{}; putting it back until the new pods are gone", reset.deed);
+            (Flow::Break(Next::Write(writes)), Some(reset)) => {
+                let message = format!(
+                    "{}; putting it back until the new pods are gone",
+                    reset.deed
+                );
                 let tell = |it: Write| {
-                    if it.kind == reset.object.kind() { it.telling(reason_for(&reset), &message) } else { it }
+                    if it.kind == reset.object.kind() {
+                        it.with_event(reason_for(&reset), &message)
+                    } else {
+                        it
+                    }
                 };
                 write(writes.into_iter().map(tell))
             }
@@ -208,7 +262,12 @@ impl Pass<'_> {
         write(network.aim_canary_service(Side::Canary))
     }
 
-    pub(super) fn route(&mut self, network: &Network, release: &mut Release, split: &Split) -> Flow {
+    pub(super) fn route(
+        &mut self,
+        network: &Network,
+        release: &mut Release,
+        split: &Split,
+    ) -> Flow {
         if split.weight < release.routed.weight && !self.stable_can_take_over() {
             return wait(
                 Reason::StableNotReady,
@@ -216,11 +275,17 @@ impl Pass<'_> {
                 Limit::Deadline,
             );
         }
-        for router in network.routers.iter().filter(|router| !split.is_none() && !router.feeds_canary()) {
+        for router in network
+            .routers
+            .iter()
+            .filter(|router| !split.is_none() && !router.feeds_canary())
+        {
             // A route that has none of a step's requests has nothing to lose.
             let lost = router.is_noted()
                 || (!release.routed.is_none()
-                    && [&release.routed, split].iter().all(|it| router.render(it).is_some()));
+                    && [&release.routed, split]
+                        .iter()
+                        .all(|it| router.render(it).is_some()));
             if let Some(reset) = lost.then(|| router.reset()).flatten() {
                 self.count_reset(release, &reset)?;
             }
@@ -230,13 +295,21 @@ impl Pass<'_> {
 
     /// A tool that keeps undoing our writes wins: fighting it would make traffic flap for ever.
     fn count_reset(&mut self, release: &mut Release, undone: &Reset) -> Flow {
-        let Reset { object, version, deed, remedy } = undone;
+        let Reset {
+            object,
+            version,
+            deed,
+            remedy,
+        } = undone;
         let reset = format!("{}/{version}", object.uid());
         if release.last_reset.split(' ').any(|seen| seen == reset) {
             return GO_ON;
         }
         // One sync resets several objects, and counts as often as it hit the same one.
-        let others = release.last_reset.split_whitespace().filter(|seen| !seen.starts_with(object.uid()));
+        let others = release
+            .last_reset
+            .split_whitespace()
+            .filter(|seen| !seen.starts_with(object.uid()));
         let mut seen: Vec<&str> = others.take(20).collect();
         if release.resets == 0 || release.last_reset.contains(object.uid()) {
             release.resets = release.resets.saturating_add(1);
@@ -259,18 +332,19 @@ impl Pass<'_> {
     pub(super) fn await_acceptance(&mut self, network: &Network, release: &mut Release) -> Flow {
         for router in &network.routers {
             let route = router.title();
-            match router.verdict() {
-                Verdict::Accepted { .. } | Verdict::Silent => {}
-                Verdict::Pending { gateway, .. } => {
+            match router.acceptance() {
+                Acceptance::Accepted { .. } | Acceptance::Silent => {}
+                Acceptance::Pending { gateway, .. } => {
                     return wait(
                         Reason::RoutePending,
                         format!("waiting for {gateway} to accept {route}"),
                         Limit::Deadline,
                     );
                 }
-                Verdict::Rejected { gateway, message } => {
+                Acceptance::Rejected { gateway, message } => {
                     let message = format!("{gateway} rejects {route}: {message}");
-                    let until = self.memory.started(Timer::Routes).unwrap_or(self.now.tick) + LEAST_PATIENCE;
+                    let until = self.memory.started(Timer::Routes).unwrap_or(self.now.tick)
+                        + LEAST_PATIENCE;
                     if until > self.now.tick {
                         return wait(Reason::RoutePending, message, Limit::Until(until));
                     }
@@ -284,8 +358,15 @@ impl Pass<'_> {
     /// Waits until every gateway that may be serving a route has seen it as it is now.
     pub(super) fn await_reports(&self, network: &Network) -> Flow {
         for router in &network.routers {
-            if let Verdict::Pending { gateway, serving: true } = router.verdict() {
-                let message = format!("waiting for {gateway} to see the last change to {}", router.title());
+            if let Acceptance::Pending {
+                gateway,
+                serving: true,
+            } = router.acceptance()
+            {
+                let message = format!(
+                    "waiting for {gateway} to see the last change to {}",
+                    router.title()
+                );
                 return wait(Reason::RoutePending, message, Limit::Deadline);
             }
         }

@@ -63,7 +63,11 @@ const RULES: [(&str, &str, &str); 12] = [
         "self.apiVersion.contains('.') && !self.apiVersion.startsWith('rbac.authorization.k8s.io/')",
         "a custom router may not patch core or RBAC kinds",
     ),
-    ("checks", "self.all(a, self.exists_one(b, a.name == b.name))", "each check needs a name of its own"),
+    (
+        "checks",
+        "self.all(a, self.exists_one(b, a.name == b.name))",
+        "each check needs a name of its own",
+    ),
     (
         "checks[]",
         "[has(self.prometheus), has(self.webhook), has(self.job)].filter(it, it).size() == 1",
@@ -74,15 +78,25 @@ const RULES: [(&str, &str, &str); 12] = [
         "has(self.min) || has(self.max) || has(self.vsStable)",
         "needs min, max or vsStable",
     ),
-    ("notifications[]", "has(self.url) || has(self.secretRef)", "needs a url or a secretRef"),
+    (
+        "notifications[]",
+        "has(self.url) || has(self.secretRef)",
+        "needs a url or a secretRef",
+    ),
 ];
 
 /// A JSON Schema in the dialect of CRDs. Defaults are left out, so that what is stored is what was written.
 fn structural(schema: &Value, path: &str) -> Value {
     let mut out = Map::new();
-    let choices =
-        || items(&schema["anyOf"]).iter().chain(items(&schema["oneOf"])).filter(|it| it["type"] != "null");
-    let words = choices().chain([schema]).flat_map(|it| items(&it["enum"]).iter().chain(it.get("const")));
+    let choices = || {
+        items(&schema["anyOf"])
+            .iter()
+            .chain(items(&schema["oneOf"]))
+            .filter(|it| it["type"] != "null")
+    };
+    let words = choices()
+        .chain([schema])
+        .flat_map(|it| items(&it["enum"]).iter().chain(it.get("const")));
     let words: Vec<&Value> = words.filter(|it| it.is_string()).collect();
     let types: Vec<&Value> = items(&schema["type"])
         .iter()
@@ -90,10 +104,16 @@ fn structural(schema: &Value, path: &str) -> Value {
         .filter(|it| it.is_string() && *it != "null")
         .collect();
     match (&types[..], choices().next()) {
-        _ if !words.is_empty() => {
-            out.extend([("type".into(), json!("string")), ("enum".into(), json!(words))])
+        _ if !words.is_empty() => out.extend([
+            ("type".into(), json!("string")),
+            ("enum".into(), json!(words)),
+        ]),
+        ([], Some(only)) => {
+            out = structural(only, path)
+                .as_object()
+                .cloned()
+                .unwrap_or_default()
         }
-        ([], Some(only)) => out = structural(only, path).as_object().cloned().unwrap_or_default(),
         ([], None) => drop(out.insert("x-kubernetes-preserve-unknown-fields".into(), true.into())),
         ([only], _) => drop(out.insert("type".into(), (*only).clone())),
         _ => drop(out.insert("x-kubernetes-int-or-string".into(), true.into())),
@@ -104,14 +124,28 @@ fn structural(schema: &Value, path: &str) -> Value {
             "items" => structural(value, &format!("{path}[]")),
             "additionalProperties" if value.is_object() => structural(value, "*"),
             "properties" => entries(value)
-                .map(|(name, it)| (name, structural(it, format!("{path}.{name}").trim_start_matches('.'))))
+                .map(|(name, it)| {
+                    (
+                        name,
+                        structural(it, format!("{path}.{name}").trim_start_matches('.')),
+                    )
+                })
                 .collect(),
             _ => continue,
         };
         out.insert(key.clone(), converted);
     }
-    let limit = if out.contains_key("items") { "maxItems" } else { "maxLength" };
-    out.extend(LONGEST.iter().filter(|(at, _)| *at == path).map(|(_, most)| (limit.to_owned(), json!(most))));
+    let limit = if out.contains_key("items") {
+        "maxItems"
+    } else {
+        "maxLength"
+    };
+    out.extend(
+        LONGEST
+            .iter()
+            .filter(|(at, _)| *at == path)
+            .map(|(_, most)| (limit.to_owned(), json!(most))),
+    );
     let rules: Vec<Value> = RULES
         .iter()
         .filter(|it| it.0 == path)
@@ -145,7 +179,13 @@ fn status() -> Value {
 
 pub fn definition() -> Value {
     let settings = SchemaSettings::draft07().with(|it| it.inline_subschemas = true);
-    let spec = structural(settings.into_generator().into_root_schema_for::<Spec>().as_value(), "");
+    let spec = structural(
+        settings
+            .into_generator()
+            .into_root_schema_for::<Spec>()
+            .as_value(),
+        "",
+    );
     let schema = json!({
         "type": "object", "description": "How kubectl-rollouts releases new versions of one workload.", "required": ["spec"],
         "properties": {
@@ -168,9 +208,9 @@ pub fn definition() -> Value {
         "name": "v1", "served": true, "storage": true, "subresources": {"status": {}}, "schema": {"openAPIV3Schema": schema},
         "additionalPrinterColumns": columns.map(|(name, kind, path, priority)| json!({"name": name, "type": kind, "jsonPath": path, "priority": priority})),
     });
-    let names =
-        json!({"kind": KIND, "plural": Kind::ROLLOUT.plural, "singular": "rollout", "shortNames": ["rlt"]});
-    let spec = json!({"group": GROUP, "scope": "Namespaced", "names": names, "versions": [version]});
+    let names = json!({"kind": KIND, "plural": Kind::ROLLOUT.plural, "singular": "rollout", "shortNames": ["rlt"]});
+    let spec =
+        json!({"group": GROUP, "scope": "Namespaced", "names": names, "versions": [version]});
     super::object(
         "apiextensions.k8s.io/v1",
         "CustomResourceDefinition",

@@ -34,7 +34,10 @@ pub fn guard(place: &Place) -> [Value; 2] {
     );
     let marker = |labels: &str| {
         let kept = |key| {
-            format!("(!oldObject.{labels}[?'{key}'].hasValue() || {})", keeps(&format!("{labels}[?'{key}']")))
+            format!(
+                "(!oldObject.{labels}[?'{key}'].hasValue() || {})",
+                keeps(&format!("{labels}[?'{key}']"))
+            )
         };
         [marks::STABLE, marks::RELEASE].map(kept).join(" && ")
     };
@@ -42,7 +45,11 @@ pub fn guard(place: &Place) -> [Value; 2] {
         format!("`kubectl rollouts {verb} ' + variables.rollout + ' -n ' + request.namespace + '`")
     };
     let refusal = |expression: String, message: String| json!({"expression": expression, "messageExpression": format!("'{message}'"), "reason": "Forbidden"});
-    let in_flight = format!("Apply it after {} or {}.", command("wait"), command("rollback"));
+    let in_flight = format!(
+        "Apply it after {} or {}.",
+        command("wait"),
+        command("rollback")
+    );
     let validations = [
         refusal(
             hold,
@@ -60,7 +67,10 @@ pub fn guard(place: &Place) -> [Value; 2] {
             ),
         ),
         refusal(
-            format!("request.kind.kind != 'Service' || ({})", marker("spec.?selector")),
+            format!(
+                "request.kind.kind != 'Service' || ({})",
+                marker("spec.?selector")
+            ),
             format!(
                 "this would drop the marker that keeps canary pods out of the Service during a release. {in_flight}"
             ),
@@ -83,12 +93,17 @@ pub fn guard(place: &Place) -> [Value; 2] {
     }});
     let mut binding = json!({"spec": {"policyName": name, "validationActions": ["Deny"]}});
     if !place.all_namespaces {
-        let selector =
-            json!({"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": place.namespace}}});
+        let selector = json!({"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": place.namespace}}});
         crate::model::json::set(&mut binding, &["spec", "matchResources"], selector);
     }
     [
         object(VERSION, "ValidatingAdmissionPolicy", &name, None, policy),
-        object(VERSION, "ValidatingAdmissionPolicyBinding", &name, None, binding),
+        object(
+            VERSION,
+            "ValidatingAdmissionPolicyBinding",
+            &name,
+            None,
+            binding,
+        ),
     ]
 }

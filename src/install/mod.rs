@@ -22,10 +22,21 @@ pub struct Place<'a> {
     pub all_namespaces: bool,
 }
 
-fn object(api_version: &str, kind: &str, name: &str, namespace: Option<&str>, mut rest: Value) -> Value {
+fn object(
+    api_version: &str,
+    kind: &str,
+    name: &str,
+    namespace: Option<&str>,
+    mut rest: Value,
+) -> Value {
     let mut metadata = json!({"name": name, "labels": {"app.kubernetes.io/name": NAME}});
-    namespace.iter().for_each(|it| set(&mut metadata, &["namespace"], *it));
-    json_patch::merge(&mut rest, &json!({"apiVersion": api_version, "kind": kind, "metadata": metadata}));
+    namespace
+        .iter()
+        .for_each(|it| set(&mut metadata, &["namespace"], *it));
+    json_patch::merge(
+        &mut rest,
+        &json!({"apiVersion": api_version, "kind": kind, "metadata": metadata}),
+    );
     rest
 }
 
@@ -39,7 +50,10 @@ fn rules(rights: &[Right]) -> Value {
 /// These join the built-in `view`, `edit` and `admin` roles. Approvals are kept in the status, so `edit` may write that.
 pub fn aggregated_roles() -> [Value; 2] {
     let role = |name: &str, into: &[&str], rules: Value| {
-        let labels: Value = into.iter().map(|it| (format!("{RBAC}/aggregate-to-{it}"), "true")).collect();
+        let labels: Value = into
+            .iter()
+            .map(|it| (format!("{RBAC}/aggregate-to-{it}"), "true"))
+            .collect();
         object(
             &format!("{RBAC}/v1"),
             "ClusterRole",
@@ -51,11 +65,28 @@ pub fn aggregated_roles() -> [Value; 2] {
     let rule = |resource: &str, verbs: &[&str]| json!({"apiGroups": [GROUP], "resources": [resource], "verbs": verbs});
     let write = rule(
         "rollouts",
-        &["get", "list", "watch", "create", "update", "patch", "delete", "deletecollection"],
+        &[
+            "get",
+            "list",
+            "watch",
+            "create",
+            "update",
+            "patch",
+            "delete",
+            "deletecollection",
+        ],
     );
     [
-        role("view", &["view", "edit", "admin"], json!([rule("rollouts", &["get", "list", "watch"])])),
-        role("edit", &["edit", "admin"], json!([write, rule("rollouts/status", &["update"])])),
+        role(
+            "view",
+            &["view", "edit", "admin"],
+            json!([rule("rollouts", &["get", "list", "watch"])]),
+        ),
+        role(
+            "edit",
+            &["edit", "admin"],
+            json!([write, rule("rollouts/status", &["update"])]),
+        ),
     ]
 }
 
@@ -71,15 +102,24 @@ pub fn namespace(name: &str) -> Value {
 
 /// The service account, its role and the binding.
 pub fn rbac(place: &Place, extras: &[Extra]) -> [Value; 3] {
-    let (kind, scope) =
-        if place.all_namespaces { ("ClusterRole", None) } else { ("Role", Some(place.namespace)) };
+    let (kind, scope) = if place.all_namespaces {
+        ("ClusterRole", None)
+    } else {
+        ("Role", Some(place.namespace))
+    };
     let (version, name) = (format!("{RBAC}/v1"), format!("{NAME}-controller"));
     let binding = json!({
         "roleRef": {"apiGroup": RBAC, "kind": kind, "name": name},
         "subjects": [{"kind": "ServiceAccount", "name": NAME, "namespace": place.namespace}],
     });
     [
-        object("v1", "ServiceAccount", NAME, Some(place.namespace), json!({})),
+        object(
+            "v1",
+            "ServiceAccount",
+            NAME,
+            Some(place.namespace),
+            json!({}),
+        ),
         object(
             &version,
             kind,
@@ -98,8 +138,13 @@ pub fn deployment(place: &Place, image: &str, flags: &[String]) -> Value {
     } else {
         format!("--namespace={}", place.namespace)
     };
-    let args = [&["controller".to_owned(), scope, format!("--listen=:{PORT}")], flags].concat();
-    let probe = |path: &str| json!({"httpGet": {"path": path, "port": "http"}, "timeoutSeconds": 5});
+    let args = [
+        &["controller".to_owned(), scope, format!("--listen=:{PORT}")],
+        flags,
+    ]
+    .concat();
+    let probe =
+        |path: &str| json!({"httpGet": {"path": path, "port": "http"}, "timeoutSeconds": 5});
     let container = json!({
         "name": "controller", "image": image, "args": args,
         "ports": [{"name": "http", "containerPort": PORT}],
@@ -115,5 +160,11 @@ pub fn deployment(place: &Place, image: &str, flags: &[String]) -> Value {
         "securityContext": {"runAsNonRoot": true, "runAsUser": 65532, "runAsGroup": 65532, "seccompProfile": {"type": "RuntimeDefault"}},
     });
     let spec = json!({"replicas": 2, "selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
-    object("apps/v1", "Deployment", NAME, Some(place.namespace), json!({"spec": spec}))
+    object(
+        "apps/v1",
+        "Deployment",
+        NAME,
+        Some(place.namespace),
+        json!({"spec": spec}),
+    )
 }

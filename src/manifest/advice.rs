@@ -11,20 +11,90 @@ use crate::api::{API_VERSION, KIND};
 
 /// Other tools' words, by where they turn up: the place, the word, our field for it and the advice.
 const DIALECTS: &[(&str, &str, &str, &str)] = &[
-    ("spec.steps[]", "setWeight", "weight", "Argo's `setWeight: 20` is `weight: 20%` here."),
-    ("spec.steps[]", "traffic", "weight", "Kruise's `traffic: 20%` is `weight: 20%` here."),
-    ("spec.steps[]", "setCanaryScale", "replicas", "Argo's `setCanaryScale` is `replicas` here."),
-    ("spec.steps[]", "duration", "pause", "Write a timed pause as `pause: 5m`."),
-    ("spec", "strategy", "steps", "`steps` and `style` go directly under `spec`, with no `strategy`."),
-    ("spec", "canary", "steps", "`steps` go directly under `spec`, with no `canary`."),
-    ("spec", "objectRef", "workloadRef", "`workloadRef` goes directly under `spec`, with no `objectRef`."),
-    ("spec", "targetRef", "workloadRef", "Flagger's `targetRef` is `workloadRef` here."),
-    ("spec", "template", "workloadRef", "The pod template stays in the workload that `workloadRef` names."),
-    ("spec", "trafficRouting", "traffic", "Write `traffic: {service: NAME, httpRoutes: [NAME]}`."),
-    ("spec", "trafficRoutings", "traffic", "Write `traffic: {service: NAME, httpRoutes: [NAME]}`."),
-    ("spec", "progressDeadlineSeconds", "progressDeadline", "Write a duration: `progressDeadline: 10m`."),
-    ("spec.traffic", "stableService", "service", "Argo's `stableService` is `service` here."),
-    ("spec.traffic", "gateway", "httpRoutes", "List the routes as `httpRoutes: [NAME]`."),
+    (
+        "spec.steps[]",
+        "setWeight",
+        "weight",
+        "Argo's `setWeight: 20` is `weight: 20%` here.",
+    ),
+    (
+        "spec.steps[]",
+        "traffic",
+        "weight",
+        "Kruise's `traffic: 20%` is `weight: 20%` here.",
+    ),
+    (
+        "spec.steps[]",
+        "setCanaryScale",
+        "replicas",
+        "Argo's `setCanaryScale` is `replicas` here.",
+    ),
+    (
+        "spec.steps[]",
+        "duration",
+        "pause",
+        "Write a timed pause as `pause: 5m`.",
+    ),
+    (
+        "spec",
+        "strategy",
+        "steps",
+        "`steps` and `style` go directly under `spec`, with no `strategy`.",
+    ),
+    (
+        "spec",
+        "canary",
+        "steps",
+        "`steps` go directly under `spec`, with no `canary`.",
+    ),
+    (
+        "spec",
+        "objectRef",
+        "workloadRef",
+        "`workloadRef` goes directly under `spec`, with no `objectRef`.",
+    ),
+    (
+        "spec",
+        "targetRef",
+        "workloadRef",
+        "Flagger's `targetRef` is `workloadRef` here.",
+    ),
+    (
+        "spec",
+        "template",
+        "workloadRef",
+        "The pod template stays in the workload that `workloadRef` names.",
+    ),
+    (
+        "spec",
+        "trafficRouting",
+        "traffic",
+        "Write `traffic: {service: NAME, httpRoutes: [NAME]}`.",
+    ),
+    (
+        "spec",
+        "trafficRoutings",
+        "traffic",
+        "Write `traffic: {service: NAME, httpRoutes: [NAME]}`.",
+    ),
+    (
+        "spec",
+        "progressDeadlineSeconds",
+        "progressDeadline",
+        "Write a duration: `progressDeadline: 10m`.",
+    ),
+    (
+        "spec.traffic",
+        "stableService",
+        "service",
+        "Argo's `stableService` is `service` here.",
+    ),
+    (
+        "spec.traffic",
+        "gateway",
+        "httpRoutes",
+        "List the routes as `httpRoutes: [NAME]`.",
+    ),
 ];
 
 /// For a field that does not exist, also the path of the one that was meant.
@@ -35,21 +105,39 @@ pub fn unknown(parent: &[Part], name: &str) -> (Problem, Option<Vec<Part>>) {
     if let Some((.., ours, advice)) = DIALECTS.iter().find(|it| (it.0, it.1) == (&here, name)) {
         return (problem.advise(*advice), beside(ours));
     }
-    let siblings: Vec<_> = FIELDS.iter().filter(|it| it.parent == here).map(|it| it.name.as_str()).collect();
+    let siblings: Vec<_> = FIELDS
+        .iter()
+        .filter(|it| it.parent == here)
+        .map(|it| it.name.as_str())
+        .collect();
     // Wrong indentation moves a field by one level, so prefer the home that is closest.
-    let home =
-        FIELDS.iter().filter(|it| it.name == name).min_by_key(|it| strsim::levenshtein(&it.parent, &here));
+    let home = FIELDS
+        .iter()
+        .filter(|it| it.name == name)
+        .min_by_key(|it| strsim::levenshtein(&it.parent, &here));
     match (nearest(name, &siblings), home) {
         (Some(near), Some(home)) => {
-            let advice = format!("Did you mean `{near}`? `{name}` belongs {}.", under(&home.parent));
+            let advice = format!(
+                "Did you mean `{near}`? `{name}` belongs {}.",
+                under(&home.parent)
+            );
             (problem.advise(advice), beside(near))
         }
-        (Some(near), None) => (problem.advise(format!("Did you mean `{near}`?")), beside(near)),
+        (Some(near), None) => (
+            problem.advise(format!("Did you mean `{near}`?")),
+            beside(near),
+        ),
         (None, Some(home)) => {
             let meant = field_path(format!("{}.{name}", home.parent).trim_start_matches('.'));
-            (problem.advise(format!("`{name}` belongs {}.", under(&home.parent))), Some(meant))
+            (
+                problem.advise(format!("`{name}` belongs {}.", under(&home.parent))),
+                Some(meant),
+            )
         }
-        (None, None) => (problem.advise(format!("The fields here are {}.", siblings.join(", "))), None),
+        (None, None) => (
+            problem.advise(format!("The fields here are {}.", siblings.join(", "))),
+            None,
+        ),
     }
 }
 
@@ -69,7 +157,13 @@ fn nearest<'a>(word: &str, choices: &[&'a str]) -> Option<&'a str> {
         let distance = strsim::damerau_levenshtein(&word, &plain(choice));
         (distance <= (choice.len() / 4).max(1)).then_some((distance, choice))
     };
-    choices.iter().copied().filter(|it| word.len() <= 2 * it.len()).filter_map(distance).min().map(|it| it.1)
+    choices
+        .iter()
+        .copied()
+        .filter(|it| word.len() <= 2 * it.len())
+        .filter_map(distance)
+        .min()
+        .map(|it| it.1)
 }
 
 pub fn missing(path: &[Part]) -> Problem {
@@ -123,15 +217,24 @@ pub fn wrong_value(path: &[Part], node: &Node, message: &str) -> Problem {
     let problem = Problem::new(format!("expected {expected}, found {found}"));
     let here = place(path);
     match (&node.content, expected) {
-        (Content::Map(_), _) if here == "spec.steps[].pause" => problem
-            .advise("Write `pause: manual` for `pause: {}`, and `pause: 5m` for `pause: {duration: 5m}`."),
-        (Content::Scalar(Value::Bool(_) | Value::Number(_)), "text") => problem
-            .advise("Put it in quotes: YAML reads numbers, and words such as yes and no, as other types."),
-        (Content::Scalar(_), "true or false") => problem.advise("Write true or false, with no quotes."),
-        (_, "a list") => problem.advise("Begin each item with `- `, or put the items in [brackets]."),
+        (Content::Map(_), _) if here == "spec.steps[].pause" => problem.advise(
+            "Write `pause: manual` for `pause: {}`, and `pause: 5m` for `pause: {duration: 5m}`.",
+        ),
+        (Content::Scalar(Value::Bool(_) | Value::Number(_)), "text") => problem.advise(
+            "Put it in quotes: YAML reads numbers, and words such as yes and no, as other types.",
+        ),
+        (Content::Scalar(_), "true or false") => {
+            problem.advise("Write true or false, with no quotes.")
+        }
+        (_, "a list") => {
+            problem.advise("Begin each item with `- `, or put the items in [brackets].")
+        }
         (_, "a map") if FIELDS.iter().any(|it| it.parent == here) => {
-            let names: Vec<_> =
-                FIELDS.iter().filter(|it| it.parent == here).map(|it| it.name.as_str()).collect();
+            let names: Vec<_> = FIELDS
+                .iter()
+                .filter(|it| it.parent == here)
+                .map(|it| it.name.as_str())
+                .collect();
             problem.advise(format!("Its fields are {}.", names.join(", ")))
         }
         _ => problem,

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::view::text::clean;
+use crate::text::clean;
 
 const MOST_SHOWN: usize = 50;
 /// Longer parts of a message quote a runaway key or value.
@@ -20,19 +20,31 @@ pub struct Problem {
 
 impl Problem {
     pub fn new(what: impl Into<String>) -> Self {
-        Self { what: what.into(), ..Self::default() }
+        Self {
+            what: what.into(),
+            ..Self::default()
+        }
     }
 
     pub fn at(self, line: u64) -> Self {
-        Self { line: Some(line), ..self }
+        Self {
+            line: Some(line),
+            ..self
+        }
     }
 
     pub fn field(self, field: impl Into<String>) -> Self {
-        Self { field: field.into(), ..self }
+        Self {
+            field: field.into(),
+            ..self
+        }
     }
 
     pub fn advise(self, advice: impl Into<String>) -> Self {
-        Self { advice: Some(advice.into()), ..self }
+        Self {
+            advice: Some(advice.into()),
+            ..self
+        }
     }
 }
 
@@ -44,10 +56,23 @@ impl fmt::Display for Invalid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut lines = Vec::new();
         for (file, problem) in self.0.iter().take(MOST_SHOWN) {
-            let place = problem.line.map_or(file.clone(), |line| format!("{file}:{line}"));
+            let place = problem
+                .line
+                .map_or(file.clone(), |line| format!("{file}:{line}"));
             let parts = [&place, &problem.field, &problem.what].map(|it| printable(it));
-            lines.push(parts.into_iter().filter(|it| !it.is_empty()).collect::<Vec<_>>().join(": "));
-            lines.extend(problem.advice.iter().map(|advice| format!("  {}", printable(advice))));
+            lines.push(
+                parts
+                    .into_iter()
+                    .filter(|it| !it.is_empty())
+                    .collect::<Vec<_>>()
+                    .join(": "),
+            );
+            lines.extend(
+                problem
+                    .advice
+                    .iter()
+                    .map(|advice| format!("  {}", printable(advice))),
+            );
         }
         if self.0.len() > MOST_SHOWN {
             lines.push(format!("and {} more", self.0.len() - MOST_SHOWN));

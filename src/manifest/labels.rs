@@ -3,7 +3,8 @@
 use super::schema::LONGEST_NAME;
 use crate::api::check_name;
 
-const RULE: &str = "use at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end";
+const RULE: &str =
+    "use at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end";
 
 pub fn check_label(key: &str, value: &str) -> Result<(), String> {
     let name = match key.split_once('/') {

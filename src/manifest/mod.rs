@@ -26,7 +26,7 @@ pub use invalid::Invalid;
 pub use schema::schema;
 pub use source::Files;
 
-use crate::{api::Spec, view::text::clean};
+use crate::{api::Spec, text::clean};
 
 /// A valid Rollout from a file.
 #[derive(Clone, Debug, PartialEq)]
@@ -51,12 +51,17 @@ impl Other {
     pub fn title(&self) -> String {
         let mut kind = self.text("/kind").unwrap_or_default().to_lowercase();
         // A peer's Rollout must not read as one of ours.
-        if let ("rollout", Some((group, _))) =
-            (kind.as_str(), self.text("/apiVersion").and_then(|it| it.split_once('/')))
-        {
+        if let ("rollout", Some((group, _))) = (
+            kind.as_str(),
+            self.text("/apiVersion").and_then(|it| it.split_once('/')),
+        ) {
             kind = format!("{kind}.{group}");
         }
-        let pointer = if self.is_a_peers() { " (`kubectl rollouts convert` translates it)" } else { "" };
+        let pointer = if self.is_a_peers() {
+            " (`kubectl rollouts convert` translates it)"
+        } else {
+            ""
+        };
         match self.text("/metadata/name") {
             Some(name) => clean(&format!("{kind}/{name}{pointer}")),
             None => clean(&format!("{kind}{pointer}")),
@@ -64,13 +69,17 @@ impl Other {
     }
 
     fn is_a_peers(&self) -> bool {
-        let [api_version, kind] = ["/apiVersion", "/kind"].map(|it| self.text(it).unwrap_or_default());
+        let [api_version, kind] =
+            ["/apiVersion", "/kind"].map(|it| self.text(it).unwrap_or_default());
         convert::Peer::of(api_version, kind).is_some()
     }
 
     /// The string at a JSON Pointer, unless it is empty.
     pub fn text(&self, pointer: &str) -> Option<&str> {
-        self.value.pointer(pointer)?.as_str().filter(|it| !it.is_empty())
+        self.value
+            .pointer(pointer)?
+            .as_str()
+            .filter(|it| !it.is_empty())
     }
 }
 

@@ -53,7 +53,9 @@ impl Node {
         let child = |value| Self::on_line(value, line);
         let content = match value {
             Value::Array(items) => Content::List(items.into_iter().map(child).collect()),
-            Value::Object(map) => Content::Map(map.into_iter().map(|(key, it)| (key, child(it))).collect()),
+            Value::Object(map) => {
+                Content::Map(map.into_iter().map(|(key, it)| (key, child(it))).collect())
+            }
             scalar => Content::Scalar(scalar),
         };
         Self { line, content }
@@ -62,7 +64,10 @@ impl Node {
     /// Of repeated keys the last one counts, as in kubectl.
     pub fn get(&self, key: &str) -> Option<&Node> {
         match &self.content {
-            Content::Map(entries) => entries.iter().rfind(|(name, _)| name == key).map(|(_, node)| node),
+            Content::Map(entries) => entries
+                .iter()
+                .rfind(|(name, _)| name == key)
+                .map(|(_, node)| node),
             _ => None,
         }
     }
@@ -101,9 +106,10 @@ impl Node {
         match &self.content {
             Content::Scalar(value) => value.clone(),
             Content::List(items) => items.iter().map(Self::to_value).collect(),
-            Content::Map(entries) => {
-                entries.iter().map(|(key, node)| (key.clone(), node.to_value())).collect()
-            }
+            Content::Map(entries) => entries
+                .iter()
+                .map(|(key, node)| (key.clone(), node.to_value()))
+                .collect(),
         }
     }
 
@@ -112,7 +118,9 @@ impl Node {
         match &mut self.content {
             Content::Scalar(_) => {}
             Content::List(items) => items.iter_mut().for_each(|node| node.move_down(lines)),
-            Content::Map(entries) => entries.iter_mut().for_each(|(_, node)| node.move_down(lines)),
+            Content::Map(entries) => entries
+                .iter_mut()
+                .for_each(|(_, node)| node.move_down(lines)),
         }
     }
 }
@@ -120,7 +128,10 @@ impl Node {
 impl<'de> Deserialize<'de> for Node {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let spanned = Spanned::<Content>::deserialize(deserializer)?;
-        Ok(Self { line: spanned.defined.line(), content: spanned.value })
+        Ok(Self {
+            line: spanned.defined.line(),
+            content: spanned.value,
+        })
     }
 }
 
@@ -147,7 +158,13 @@ impl<'de> de::Visitor<'de> for Visitor {
         f.write_str("a value that JSON can hold")
     }
 
-    visit_scalars!(visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
+    visit_scalars!(
+        visit_bool(bool),
+        visit_i64(i64),
+        visit_u64(u64),
+        visit_f64(f64),
+        visit_str(&str)
+    );
 
     fn visit_unit<E>(self) -> Result<Content, E> {
         Ok(Content::Scalar(Value::Null))
@@ -173,7 +190,13 @@ impl<'de> de::Visitor<'de> for Visitor {
                 Content::Scalar(other) => other.to_string(),
                 _ => return Err(de::Error::custom("a list or a map cannot be a key")),
             };
-            entries.push((name, Node { line: key.line, content: map.next_value()? }));
+            entries.push((
+                name,
+                Node {
+                    line: key.line,
+                    content: map.next_value()?,
+                },
+            ));
         }
         Ok(Content::Map(entries))
     }

@@ -20,21 +20,31 @@ const MOST_MISTAKES: usize = 20;
 pub const MOST_VALUES: usize = 10_000;
 
 pub fn read(node: &Node, origin: String) -> Result<Document, Vec<Problem>> {
-    let mut reader = Reader { root: node, problems: Vec::new() };
+    let mut reader = Reader {
+        root: node,
+        problems: Vec::new(),
+    };
     if node.size() > MOST_VALUES {
         let what = format!("this Rollout has more values than the limit of {MOST_VALUES}");
         return Err(vec![Problem::new(what).at(node.line)]);
     }
     reader.repeated_keys(node, &mut Vec::new());
     // With two documents run together, the fields on show may be a Secret's.
-    if !reader.problems.iter().any(|it| it.field == "kind" || it.field == "apiVersion") && reader.header() {
-        let document = reader.fields().map(|Manifest { metadata, spec, .. }| Document {
-            origin,
-            name: metadata.name,
-            namespace: metadata.namespace.filter(|it| !it.is_empty()),
-            labels: metadata.labels,
-            spec,
-        });
+    if !reader
+        .problems
+        .iter()
+        .any(|it| it.field == "kind" || it.field == "apiVersion")
+        && reader.header()
+    {
+        let document = reader
+            .fields()
+            .map(|Manifest { metadata, spec, .. }| Document {
+                origin,
+                name: metadata.name,
+                namespace: metadata.namespace.filter(|it| !it.is_empty()),
+                labels: metadata.labels,
+                spec,
+            });
         if let Some(document) = document {
             reader.rules(&document);
             if reader.problems.is_empty() {
@@ -53,7 +63,11 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     fn add(&mut self, path: &[Part], problem: Problem) {
-        self.problems.push(problem.at(self.root.nearest(path).line).field(field_name(path)));
+        self.problems.push(
+            problem
+                .at(self.root.nearest(path).line)
+                .field(field_name(path)),
+        );
     }
 
     fn repeated_keys(&mut self, node: &Node, path: &mut Vec<Part>) {
@@ -73,7 +87,8 @@ impl Reader<'_> {
                     if let Some(first) = lines.insert(key, child.line) {
                         let problem = Problem::new(format!("is already set on line {first}"));
                         let problem = problem.advise(advice::repeated(path));
-                        self.problems.push(problem.at(child.line).field(field_name(path)));
+                        self.problems
+                            .push(problem.at(child.line).field(field_name(path)));
                     }
                     self.repeated_keys(child, path);
                     path.pop();
@@ -88,11 +103,16 @@ impl Reader<'_> {
         let before = self.problems.len();
         for (key, wanted) in [("apiVersion", API_VERSION), ("kind", KIND)] {
             let what = match (self.root.get(key), self.root.text(key)) {
-                (_, Some(found)) if found != wanted => format!("{found:?} is not a Rollout's {key}"),
+                (_, Some(found)) if found != wanted => {
+                    format!("{found:?} is not a Rollout's {key}")
+                }
                 (Some(_), None) => "is empty or not text".to_owned(),
                 _ => continue,
             };
-            self.add(&field_path(key), Problem::new(what).advise(format!("Write `{key}: {wanted}`.")));
+            self.add(
+                &field_path(key),
+                Problem::new(what).advise(format!("Write `{key}: {wanted}`.")),
+            );
         }
         self.problems.len() == before
     }
@@ -148,10 +168,16 @@ impl Reader<'_> {
                 self.add(&path, Problem::new(what));
             }
         };
-        check(field_path("metadata.name"), check_name(&document.name, LONGEST_NAME));
+        check(
+            field_path("metadata.name"),
+            check_name(&document.name, LONGEST_NAME),
+        );
         check(
             field_path("metadata.namespace"),
-            document.namespace.as_deref().map_or(Ok(()), check_namespace),
+            document
+                .namespace
+                .as_deref()
+                .map_or(Ok(()), check_namespace),
         );
         for (key, value) in &document.labels {
             check(
@@ -168,8 +194,12 @@ impl Reader<'_> {
 /// Serde would fill a struct from a list, by position. Put something there that it refuses.
 fn spoil_lists(value: &mut Value, place: &str) {
     match value {
-        Value::Array(_) if FIELDS.iter().any(|it| it.parent == place) => *value = Value::Bool(false),
-        Value::Array(items) => items.iter_mut().for_each(|item| spoil_lists(item, &format!("{place}[]"))),
+        Value::Array(_) if FIELDS.iter().any(|it| it.parent == place) => {
+            *value = Value::Bool(false)
+        }
+        Value::Array(items) => items
+            .iter_mut()
+            .for_each(|item| spoil_lists(item, &format!("{place}[]"))),
         Value::Object(map) => {
             for (key, child) in map {
                 spoil_lists(child, format!("{place}.{key}").trim_start_matches('.'));
@@ -205,9 +235,13 @@ fn as_written(path: &[Part], cut: &[Vec<Part>]) -> Vec<Part> {
 fn remove(value: &mut Value, path: &[Part]) -> Option<Value> {
     match (path, value) {
         ([Part::Key(key)], Value::Object(map)) => map.remove(key),
-        ([Part::Index(index)], Value::Array(list)) => (*index < list.len()).then(|| list.remove(*index)),
+        ([Part::Index(index)], Value::Array(list)) => {
+            (*index < list.len()).then(|| list.remove(*index))
+        }
         ([Part::Key(key), rest @ ..], Value::Object(map)) => remove(map.get_mut(key)?, rest),
-        ([Part::Index(index), rest @ ..], Value::Array(list)) => remove(list.get_mut(*index)?, rest),
+        ([Part::Index(index), rest @ ..], Value::Array(list)) => {
+            remove(list.get_mut(*index)?, rest)
+        }
         _ => None,
     }
 }

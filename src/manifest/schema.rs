@@ -51,7 +51,10 @@ pub struct Metadata {
 
 /// The JSON Schema of a Rollout, in draft 7, which is the one that every editor reads.
 pub fn schema() -> Value {
-    SchemaSettings::draft07().into_generator().into_root_schema_for::<Manifest>().to_value()
+    SchemaSettings::draft07()
+        .into_generator()
+        .into_root_schema_for::<Manifest>()
+        .to_value()
 }
 
 /// A field that a Rollout may have.
@@ -65,19 +68,37 @@ pub struct Field {
 pub static FIELDS: LazyLock<Vec<Field>> = LazyLock::new(|| {
     let settings = SchemaSettings::draft07().with(|it| it.inline_subschemas = true);
     let mut fields = Vec::new();
-    collect(settings.into_generator().into_root_schema_for::<Manifest>().as_value(), "", &mut fields);
+    collect(
+        settings
+            .into_generator()
+            .into_root_schema_for::<Manifest>()
+            .as_value(),
+        "",
+        &mut fields,
+    );
     fields
 });
 
 fn collect(schema: &Value, parent: &str, fields: &mut Vec<Field>) {
     for (name, child) in schema["properties"].as_object().into_iter().flatten() {
-        fields.push(Field { parent: parent.to_owned(), name: name.clone() });
-        collect(child, format!("{parent}.{name}").trim_start_matches('.'), fields);
+        fields.push(Field {
+            parent: parent.to_owned(),
+            name: name.clone(),
+        });
+        collect(
+            child,
+            format!("{parent}.{name}").trim_start_matches('.'),
+            fields,
+        );
     }
     if let Some(item) = schema.get("items") {
         collect(item, &format!("{parent}[]"), fields);
     }
-    for choice in ["allOf", "anyOf", "oneOf"].iter().filter_map(|it| schema[it].as_array()).flatten() {
+    for choice in ["allOf", "anyOf", "oneOf"]
+        .iter()
+        .filter_map(|it| schema[it].as_array())
+        .flatten()
+    {
         collect(choice, parent, fields);
     }
 }
@@ -88,5 +109,9 @@ pub fn place(path: &[Part]) -> String {
         Part::Key(key) => format!(".{key}"),
         Part::Index(_) => "[]".to_owned(),
     };
-    path.iter().map(part).collect::<String>().trim_start_matches('.').to_owned()
+    path.iter()
+        .map(part)
+        .collect::<String>()
+        .trim_start_matches('.')
+        .to_owned()
 }

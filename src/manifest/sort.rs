@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     api::{API_VERSION, KIND},
-    view::text::clean,
+    text::clean,
 };
 
 #[derive(Default)]
@@ -28,7 +28,10 @@ pub struct Sorter {
 
 impl Sorter {
     pub fn for_conversion() -> Self {
-        Self { objects: Some(Vec::new()), ..Self::default() }
+        Self {
+            objects: Some(Vec::new()),
+            ..Self::default()
+        }
     }
 
     pub fn convert(self) -> Result<Converted, Invalid> {
@@ -54,10 +57,18 @@ impl Sorter {
                 0 => format!("the input has only {}", titles.join(", ")),
                 more => format!("the input has only {} and {more} more", titles.join(", ")),
             };
-            let advice = format!("A Rollout begins with `apiVersion: {API_VERSION}` and `kind: {KIND}`.");
-            self.report("", Problem::new(format!("no Rollout found: {found}")).advise(advice));
+            let advice =
+                format!("A Rollout begins with `apiVersion: {API_VERSION}` and `kind: {KIND}`.");
+            self.report(
+                "",
+                Problem::new(format!("no Rollout found: {found}")).advise(advice),
+            );
         }
-        if self.invalid.0.is_empty() { Ok(self.input) } else { Err(self.invalid) }
+        if self.invalid.0.is_empty() {
+            Ok(self.input)
+        } else {
+            Err(self.invalid)
+        }
     }
 
     fn report(&mut self, file: &str, problem: Problem) {
@@ -67,8 +78,14 @@ impl Sorter {
     fn document(&mut self, file: &str, node: &Node) {
         let origin = clean(&format!("{file}:{}", node.line));
         let (kind, items) = (node.text("kind"), node.get("items").map(|it| &it.content));
-        let peer = node.text("apiVersion").zip(kind).and_then(|(version, kind)| Peer::of(version, kind));
-        let object = || Object { file: file.to_owned(), node: node.clone() };
+        let peer = node
+            .text("apiVersion")
+            .zip(kind)
+            .and_then(|(version, kind)| Peer::of(version, kind));
+        let object = || Object {
+            file: file.to_owned(),
+            node: node.clone(),
+        };
         match (kind.and_then(|it| it.strip_suffix("List")), items) {
             _ if node.is_null() => {}
             (Some(kind), Some(Content::List(items))) => {
@@ -77,21 +94,27 @@ impl Sorter {
                 }
             }
             (Some(_), Some(Content::Scalar(Value::Null))) | (Some(""), None) => {}
-            (Some(""), Some(_)) => {
-                self.report(file, Problem::new("must be a list").at(node.line).field("items"))
-            }
+            (Some(""), Some(_)) => self.report(
+                file,
+                Problem::new("must be a list").at(node.line).field("items"),
+            ),
             _ if kind.is_some() && self.objects.is_some() => {
                 self.objects.get_or_insert_default().push(object())
             }
             _ if is_meant_as_ours(node) => match rollout::read(node, origin) {
                 Ok(document) => self.rollout(file, node.line, document),
-                Err(problems) => problems.into_iter().for_each(|problem| self.report(file, problem)),
+                Err(problems) => problems
+                    .into_iter()
+                    .for_each(|problem| self.report(file, problem)),
             },
             _ if peer == Some(Peer::Kruise) => match convert::kruise_rollout(&object()) {
                 Ok(document) => self.rollout(file, node.line, document),
                 Err(flaws) => self.invalid.0.extend(flaws),
             },
-            _ if kind.is_some() => self.input.others.push(Other { origin, value: node.to_value() }),
+            _ if kind.is_some() => self.input.others.push(Other {
+                origin,
+                value: node.to_value(),
+            }),
             _ => {
                 let problem = match node.content {
                     Content::List(_) => Problem::new("a bare list is not a Kubernetes object")
@@ -118,10 +141,15 @@ impl Sorter {
 /// The API server leaves `apiVersion` and `kind` off the items of a list such as DeploymentList.
 fn typed(item: &Node, api_version: Option<&str>, kind: &str) -> Node {
     let mut item = item.clone();
-    if let (None, false, Content::Map(entries)) =
-        (item.get("kind").map(|_| ()), kind.is_empty(), &mut item.content)
-    {
-        let node = |text: &str| Node { line: item.line, content: Content::Scalar(text.into()) };
+    if let (None, false, Content::Map(entries)) = (
+        item.get("kind").map(|_| ()),
+        kind.is_empty(),
+        &mut item.content,
+    ) {
+        let node = |text: &str| Node {
+            line: item.line,
+            content: Content::Scalar(text.into()),
+        };
         if !entries.iter().any(|(key, _)| key == "apiVersion") {
             entries.extend(api_version.map(|it| ("apiVersion".to_owned(), node(it))));
         }
@@ -147,7 +175,9 @@ fn is_meant_as_ours(node: &Node) -> bool {
     }));
     // A custom resource's group always has a dot, and no built-in kind has a name like ours.
     let not_custom = !group.contains('.');
-    let our_fields = node.get("spec").is_some_and(|it| it.get("workloadRef").and(it.get("steps")).is_some());
+    let our_fields = node
+        .get("spec")
+        .is_some_and(|it| it.get("workloadRef").and(it.get("steps")).is_some());
     match kind {
         Some(kind) => names_our_group || near(kind, KIND) && (not_custom || our_fields),
         None => names_our_group || our_fields,

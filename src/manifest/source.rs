@@ -32,7 +32,10 @@ pub struct Source {
 
 impl Source {
     fn at(path: &Path, text: Result<String, Problem>) -> Self {
-        Self { name: path.display().to_string(), text }
+        Self {
+            name: path.display().to_string(),
+            text,
+        }
     }
 
     fn file(path: &Path) -> Self {
@@ -55,34 +58,53 @@ impl Files {
     pub fn flags(&self) -> String {
         let flag = |path: &PathBuf| match path.display().to_string() {
             name if name == "-" => "-f FILE".to_owned(),
-            name if name.chars().all(|it| it.is_ascii_alphanumeric() || "/._-".contains(it)) => {
+            name if name
+                .chars()
+                .all(|it| it.is_ascii_alphanumeric() || "/._-".contains(it)) =>
+            {
                 format!("-f {name}")
             }
             name => format!("-f '{}'", name.replace('\'', r"'\''")),
         };
         let recursive = self.recursive.then(|| "-R".to_owned());
-        recursive.into_iter().chain(self.filename.iter().map(flag)).collect::<Vec<_>>().join(" ")
+        recursive
+            .into_iter()
+            .chain(self.filename.iter().map(flag))
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     pub(super) fn sources(&self) -> impl Iterator<Item = Source> {
-        self.filename.iter().flat_map(|path| -> Box<dyn Iterator<Item = Source>> {
-            if path.as_os_str() == "-" {
-                Box::new([Source { name: "<stdin>".to_owned(), text: read(io::stdin()) }].into_iter())
-            } else if path.is_dir() {
-                Box::new(self.folder(path))
-            } else {
-                Box::new([Source::file(path)].into_iter())
-            }
-        })
+        self.filename
+            .iter()
+            .flat_map(|path| -> Box<dyn Iterator<Item = Source>> {
+                if path.as_os_str() == "-" {
+                    Box::new(
+                        [Source {
+                            name: "<stdin>".to_owned(),
+                            text: read(io::stdin()),
+                        }]
+                        .into_iter(),
+                    )
+                } else if path.is_dir() {
+                    Box::new(self.folder(path))
+                } else {
+                    Box::new([Source::file(path)].into_iter())
+                }
+            })
     }
 
     /// Links to files are read. Links to folders are not followed, so a loop cannot form.
     fn folder(&self, folder: &Path) -> impl Iterator<Item = Source> {
         let depth = if self.recursive { usize::MAX } else { 1 };
-        let walk = WalkDir::new(folder).min_depth(1).max_depth(depth).sort_by_file_name();
+        let walk = WalkDir::new(folder)
+            .min_depth(1)
+            .max_depth(depth)
+            .sort_by_file_name();
         let wanted = |path: &Path| {
-            let known =
-                path.extension().is_some_and(|it| EXTENSIONS.iter().any(|e| it.eq_ignore_ascii_case(e)));
+            let known = path
+                .extension()
+                .is_some_and(|it| EXTENSIONS.iter().any(|e| it.eq_ignore_ascii_case(e)));
             // A named pipe would block for ever. A dangling link is kept, to be reported.
             known && (path.is_file() || !path.exists())
         };
@@ -91,7 +113,9 @@ impl Files {
             .filter_map(move |entry| match entry {
                 Ok(entry) => wanted(entry.path()).then(|| Source::file(entry.path())),
                 Err(error) => {
-                    let problem = error.io_error().map_or(Problem::new("cannot be read"), unreadable);
+                    let problem = error
+                        .io_error()
+                        .map_or(Problem::new("cannot be read"), unreadable);
                     Some(Source::at(error.path().unwrap_or(folder), Err(problem)))
                 }
             })
@@ -99,7 +123,14 @@ impl Files {
         let empty = sources.peek().is_none().then(|| {
             let problem = Problem::new("the folder has no .yaml, .yml or .json file");
             let deeper = "Add -R to read the folders inside it.";
-            Source::at(folder, Err(if self.recursive { problem } else { problem.advise(deeper) }))
+            Source::at(
+                folder,
+                Err(if self.recursive {
+                    problem
+                } else {
+                    problem.advise(deeper)
+                }),
+            )
         });
         sources.chain(empty)
     }
@@ -115,10 +146,15 @@ fn unreadable(error: &io::Error) -> Problem {
 /// Stops at the limit, so an endless stream is refused too.
 fn read(reader: impl Read) -> Result<String, Problem> {
     let mut bytes = Vec::new();
-    reader.take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(|error| unreadable(&error))?;
+    reader
+        .take(MOST_BYTES as u64 + 1)
+        .read_to_end(&mut bytes)
+        .map_err(|error| unreadable(&error))?;
     if bytes.len() > MOST_BYTES {
-        return Err(Problem::new(format!("is larger than the limit of {MOST_MIB} MiB"))
-            .advise("Split it, or pass only the Rollouts."));
+        return Err(
+            Problem::new(format!("is larger than the limit of {MOST_MIB} MiB"))
+                .advise("Split it, or pass only the Rollouts."),
+        );
     }
     decode(&bytes)
 }
@@ -155,6 +191,9 @@ mod tests {
 
     #[test]
     fn an_endless_stream_is_refused_at_the_limit() {
-        assert_eq!(read(io::repeat(b'#')).unwrap_err().what, "is larger than the limit of 16 MiB");
+        assert_eq!(
+            read(io::repeat(b'#')).unwrap_err().what,
+            "is larger than the limit of 16 MiB"
+        );
     }
 }

@@ -3,7 +3,9 @@
 use std::thread;
 
 use serde::de::IgnoredAny;
-use serde_saphyr::{DuplicateKeyPolicy, Error, NonFiniteFloatPolicy, Options, budget::BudgetBreach};
+use serde_saphyr::{
+    DuplicateKeyPolicy, Error, NonFiniteFloatPolicy, Options, budget::BudgetBreach,
+};
 
 use super::{invalid::Problem, node::Node};
 
@@ -21,9 +23,14 @@ const INVALID: &str = "invalid YAML";
 /// Empty documents are left out.
 pub fn parse(text: &str) -> Result<Vec<Node>, Problem> {
     thread::scope(|scope| {
-        let parser = thread::Builder::new().stack_size(STACK).spawn_scoped(scope, || parse_either(text));
-        let parser = parser.map_err(|error| Problem::new(format!("cannot start the parser: {error}")))?;
-        parser.join().unwrap_or_else(|_| Err(Problem::new("cannot be parsed")))
+        let parser = thread::Builder::new()
+            .stack_size(STACK)
+            .spawn_scoped(scope, || parse_either(text));
+        let parser =
+            parser.map_err(|error| Problem::new(format!("cannot start the parser: {error}")))?;
+        parser
+            .join()
+            .unwrap_or_else(|_| Err(Problem::new("cannot be parsed")))
     })
 }
 
@@ -66,11 +73,19 @@ fn parse_json(values: &[&str]) -> Result<Vec<Node>, Problem> {
         // Valid JSON has tabs only as white space, where YAML may refuse them.
         let parsed = parse_yaml(&value.replace('\t', " ")).or_else(|problem| {
             // YAML also refuses some characters and very long keys. Then do without the inner lines.
-            let json = problem.what.starts_with(INVALID).then(|| serde_json::from_str(value).ok());
+            let json = problem
+                .what
+                .starts_with(INVALID)
+                .then(|| serde_json::from_str(value).ok());
             let line = value.lines().take_while(|it| it.trim().is_empty()).count() as u64 + 1;
-            json.flatten().map(|it| vec![Node::on_line(it, line)]).ok_or(problem)
+            json.flatten()
+                .map(|it| vec![Node::on_line(it, line)])
+                .ok_or(problem)
         });
-        let moved = |problem: Problem| Problem { line: problem.line.map(|it| it + above), ..problem };
+        let moved = |problem: Problem| Problem {
+            line: problem.line.map(|it| it + above),
+            ..problem
+        };
         for mut node in parsed.map_err(moved)? {
             node.move_down(above);
             size += node.size();
@@ -88,7 +103,11 @@ fn parse_json(values: &[&str]) -> Result<Vec<Node>, Problem> {
 fn parse_yaml(text: &str) -> Result<Vec<Node>, Problem> {
     serde_saphyr::from_str_multiple_with_options(text, options()).map_err(|error| {
         let problem = explain(&error);
-        let Some(line) = error.location().map(|it| it.line()).filter(|line| *line > 0) else {
+        let Some(line) = error
+            .location()
+            .map(|it| it.line())
+            .filter(|line| *line > 0)
+        else {
             return problem;
         };
         match likely_cause(text, line as usize).filter(|_| problem.what.starts_with(INVALID)) {
@@ -100,8 +119,11 @@ fn parse_yaml(text: &str) -> Result<Vec<Node>, Problem> {
 
 /// What copying from a chart or a web page leaves behind. The parser often notices a line or two late.
 fn likely_cause(text: &str, line: usize) -> Option<&'static str> {
-    text.lines().take(line).skip(line.saturating_sub(3)).map(|it| it.trim_start_matches(' ')).find_map(
-        |line| {
+    text.lines()
+        .take(line)
+        .skip(line.saturating_sub(3))
+        .map(|it| it.trim_start_matches(' '))
+        .find_map(|line| {
             if line.contains("{{") {
                 Some("If this is a template, render it first: `helm template CHART`.")
             } else if line.contains('\u{a0}') {
@@ -113,8 +135,7 @@ fn likely_cause(text: &str, line: usize) -> Option<&'static str> {
             } else {
                 None
             }
-        },
-    )
+        })
 }
 
 /// As lenient as kubectl, since most documents in a stream are not ours to judge.
@@ -144,17 +165,28 @@ fn options() -> Options {
 }
 
 fn too_many_documents() -> Problem {
-    Problem::new(format!("has more documents than the limit of {MOST_DOCUMENTS}"))
+    Problem::new(format!(
+        "has more documents than the limit of {MOST_DOCUMENTS}"
+    ))
 }
 
 fn too_many_values() -> Problem {
-    Problem::new(format!("has more keys and values than the limit of {MOST_VALUES}"))
+    Problem::new(format!(
+        "has more keys and values than the limit of {MOST_VALUES}"
+    ))
 }
 
 fn explain(error: &Error) -> Problem {
-    let too_deep = || Problem::new(format!("is nested deeper than the limit of {MOST_DEPTH} levels"));
-    let repeats =
-        || Problem::new(format!("its aliases repeat more than the limit of {MOST_REPEATED} values"));
+    let too_deep = || {
+        Problem::new(format!(
+            "is nested deeper than the limit of {MOST_DEPTH} levels"
+        ))
+    };
+    let repeats = || {
+        Problem::new(format!(
+            "its aliases repeat more than the limit of {MOST_REPEATED} values"
+        ))
+    };
     let invalid = |reason: &str| Problem::new(format!("{INVALID}: {reason}"));
     match error {
         Error::AliasError { error, .. } | Error::WithSnippet { error, .. } => explain(error),
@@ -163,7 +195,9 @@ fn explain(error: &Error) -> Problem {
             BudgetBreach::Documents { .. } => too_many_documents(),
             BudgetBreach::Nodes { .. } | BudgetBreach::Events { .. } => too_many_values(),
             BudgetBreach::ScalarBytes { .. } | BudgetBreach::RecordedAnchorBytes { .. } => {
-                Problem::new(format!("its aliases expand to more than the limit of {MOST_TEXT_MIB} MiB"))
+                Problem::new(format!(
+                    "its aliases expand to more than the limit of {MOST_TEXT_MIB} MiB"
+                ))
             }
             _ => repeats(),
         },
@@ -176,16 +210,18 @@ fn explain(error: &Error) -> Problem {
         Error::ExternalMessage { msg, .. } if msg.contains("tab") => {
             invalid(msg).advise("Indent with spaces.")
         }
-        Error::ExternalMessage { msg, .. } => {
-            invalid(msg).advise("Check the indentation, quotes and brackets here and on the line above.")
-        }
+        Error::ExternalMessage { msg, .. } => invalid(msg)
+            .advise("Check the indentation, quotes and brackets here and on the line above."),
         Error::Message { msg, .. } => invalid(msg),
         Error::UnknownAnchor { .. } => invalid("an alias has no anchor before it in its document")
             .advise("Put a value that begins with * in quotes."),
-        Error::RecursiveReferencesRequireWeakTypes { .. } => invalid("an anchor contains an alias of itself"),
+        Error::RecursiveReferencesRequireWeakTypes { .. } => {
+            invalid("an anchor contains an alias of itself")
+        }
         Error::MergeValueNotMapOrSeqOfMaps { .. } => invalid("<< takes a map or a list of maps"),
         Error::TaggedScalarCannotDeserializeIntoString { .. } => {
-            invalid("this tag is not supported").advise("Remove the tag, and put the value in quotes.")
+            invalid("this tag is not supported")
+                .advise("Remove the tag, and put the value in quotes.")
         }
         Error::Eof { .. } => invalid("the file ends too early"),
         _ => invalid("this value cannot be read"),

@@ -10,7 +10,11 @@ use super::Kind;
 const IN_POD: [(&str, Kind, &str); 4] = [
     ("volumes/configMap", Kind::CONFIG_MAP, "name"),
     ("volumes/secret", Kind::SECRET, "secretName"),
-    ("volumes/projected/sources/configMap", Kind::CONFIG_MAP, "name"),
+    (
+        "volumes/projected/sources/configMap",
+        Kind::CONFIG_MAP,
+        "name",
+    ),
     ("volumes/projected/sources/secret", Kind::SECRET, "name"),
 ];
 const IN_CONTAINER: [(&str, Kind); 4] = [
@@ -25,7 +29,10 @@ fn walk(value: &mut Value, path: &str, visit: &mut dyn FnMut(&mut Value)) {
     match value {
         Value::Array(list) => list.iter_mut().for_each(|item| walk(item, path, visit)),
         _ if path.is_empty() => visit(value),
-        _ => value.get_mut(key).into_iter().for_each(|inner| walk(inner, rest, visit)),
+        _ => value
+            .get_mut(key)
+            .into_iter()
+            .for_each(|inner| walk(inner, rest, visit)),
     }
 }
 
@@ -39,13 +46,17 @@ pub fn visit(template: &mut Value, mut visit: impl FnMut(Kind, &mut String, bool
             }
         });
     };
-    let Some(spec) = template.get_mut("spec") else { return };
+    let Some(spec) = template.get_mut("spec") else {
+        return;
+    };
     for (path, kind, field) in IN_POD {
         at(spec, path, kind, field);
     }
     for list in ["containers", "initContainers"] {
         walk(spec, list, &mut |container| {
-            IN_CONTAINER.into_iter().for_each(|(path, kind)| at(container, path, kind, "name"))
+            IN_CONTAINER
+                .into_iter()
+                .for_each(|(path, kind)| at(container, path, kind, "name"))
         });
     }
 }
@@ -83,7 +94,15 @@ mod tests {
             .collect();
         assert_eq!(
             found,
-            ["configmap/a", "configmap/c", "configmap/f", "secret/b", "secret/d?", "secret/e", "secret/g"]
+            [
+                "configmap/a",
+                "configmap/c",
+                "configmap/f",
+                "secret/b",
+                "secret/d?",
+                "secret/e",
+                "secret/g"
+            ]
         );
     }
 }

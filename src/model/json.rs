@@ -8,7 +8,9 @@ pub fn text(value: &Value) -> &str {
 }
 
 pub fn count(value: &Value) -> u32 {
-    value.as_u64().map_or(0, |n| u32::try_from(n).unwrap_or(u32::MAX))
+    value
+        .as_u64()
+        .map_or(0, |n| u32::try_from(n).unwrap_or(u32::MAX))
 }
 
 pub fn items(value: &Value) -> &[Value] {
@@ -21,7 +23,9 @@ pub fn entries(value: &Value) -> impl Iterator<Item = (&String, &Value)> {
 
 /// A copy with only these fields.
 pub fn pick(value: &Value, keys: &[&str]) -> Value {
-    keys.iter().filter_map(|key| Some((*key, value.get(key)?.clone()))).collect()
+    keys.iter()
+        .filter_map(|key| Some((*key, value.get(key)?.clone())))
+        .collect()
 }
 
 /// The field at `path`, or null.
@@ -45,7 +49,11 @@ pub fn set(value: &mut Value, path: &[&str], new: impl Into<Value>) {
 
 pub fn remove(value: &mut Value, path: &[&str]) -> Option<Value> {
     let (last, parents) = path.split_last()?;
-    parents.iter().try_fold(value, |at, key| at.get_mut(key))?.as_object_mut()?.remove(*last)
+    parents
+        .iter()
+        .try_fold(value, |at, key| at.get_mut(key))?
+        .as_object_mut()?
+        .remove(*last)
 }
 
 /// Sets a field, or removes it for `None`.
@@ -72,7 +80,8 @@ pub fn has_all(live: &Value, written: &Value) -> bool {
     match (live, written) {
         (_, Value::Object(fields)) => fields.iter().all(|(key, it)| has_all(&live[key], it)),
         (Value::Array(live), Value::Array(written)) => {
-            live.len() == written.len() && live.iter().zip(written).all(|(live, it)| has_all(live, it))
+            live.len() == written.len()
+                && live.iter().zip(written).all(|(live, it)| has_all(live, it))
         }
         _ => live == written,
     }
@@ -83,16 +92,30 @@ pub fn merge_patch(old: &Value, new: &Value) -> Value {
     let (Value::Object(old), Value::Object(new)) = (old, new) else {
         return new.clone();
     };
-    let removed = old.keys().filter(|key| !new.contains_key(*key)).map(|key| (key.clone(), Value::Null));
-    let changed = new.iter().filter(|(key, value)| old.get(*key) != Some(value)).map(|(key, value)| {
-        (key.clone(), old.get(key).map_or_else(|| value.clone(), |old| merge_patch(old, value)))
-    });
+    let removed = old
+        .keys()
+        .filter(|key| !new.contains_key(*key))
+        .map(|key| (key.clone(), Value::Null));
+    let changed = new
+        .iter()
+        .filter(|(key, value)| old.get(*key) != Some(value))
+        .map(|(key, value)| {
+            (
+                key.clone(),
+                old.get(key)
+                    .map_or_else(|| value.clone(), |old| merge_patch(old, value)),
+            )
+        });
     Value::Object(removed.chain(changed).collect())
 }
 
 /// Eight hex digits. Stored revisions depend on this, and on maps being written in key order.
 pub fn digest(value: &Value) -> String {
-    Sha256::digest(value.to_string()).iter().take(4).map(|byte| format!("{byte:02x}")).collect()
+    Sha256::digest(value.to_string())
+        .iter()
+        .take(4)
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }
 
 #[cfg(test)]
@@ -105,7 +128,10 @@ mod tests {
     fn a_merge_patch_names_only_what_changed() {
         let old = json!({"a": {"keep": 1, "drop": 2, "list": [1, 2]}, "same": true});
         let new = json!({"a": {"keep": 1, "add": {"x": 1}, "list": [1]}, "same": true});
-        assert_eq!(merge_patch(&old, &new), json!({"a": {"drop": null, "add": {"x": 1}, "list": [1]}}));
+        assert_eq!(
+            merge_patch(&old, &new),
+            json!({"a": {"drop": null, "add": {"x": 1}, "list": [1]}})
+        );
     }
 
     #[test]

@@ -16,30 +16,45 @@ pub struct Kind {
 impl Kind {
     pub const CONFIG_MAP: Self = Self::new("v1", "ConfigMap", "configmaps");
     pub const DEPLOYMENT: Self = Self::new("apps/v1", "Deployment", "deployments");
-    pub const ENDPOINT_SLICE: Self = Self::new("discovery.k8s.io/v1", "EndpointSlice", "endpointslices");
+    pub const ENDPOINT_SLICE: Self =
+        Self::new("discovery.k8s.io/v1", "EndpointSlice", "endpointslices");
     pub const EVENT: Self = Self::new("v1", "Event", "events");
-    pub const HTTP_ROUTE: Self = Self::new("gateway.networking.k8s.io/v1", "HTTPRoute", "httproutes");
+    pub const HTTP_ROUTE: Self =
+        Self::new("gateway.networking.k8s.io/v1", "HTTPRoute", "httproutes");
     pub const LEASE: Self = Self::new("coordination.k8s.io/v1", "Lease", "leases");
     pub const POD: Self = Self::new("v1", "Pod", "pods");
     pub const REPLICA_SET: Self = Self::new("apps/v1", "ReplicaSet", "replicasets");
     pub const ROLLOUT: Self = Self::new(crate::api::API_VERSION, crate::api::KIND, "rollouts");
     pub const SERVICE: Self = Self::new("v1", "Service", "services");
 
-    pub const DESTINATION_RULE: Self =
-        Self::new("networking.istio.io/v1", "DestinationRule", "destinationrules");
-    pub const GRPC_ROUTE: Self = Self::new("gateway.networking.k8s.io/v1", "GRPCRoute", "grpcroutes");
+    pub const DESTINATION_RULE: Self = Self::new(
+        "networking.istio.io/v1",
+        "DestinationRule",
+        "destinationrules",
+    );
+    pub const GRPC_ROUTE: Self =
+        Self::new("gateway.networking.k8s.io/v1", "GRPCRoute", "grpcroutes");
     pub const INGRESS: Self = Self::new("networking.k8s.io/v1", "Ingress", "ingresses");
-    pub const INGRESS_CLASS: Self = Self::new("networking.k8s.io/v1", "IngressClass", "ingressclasses");
-    pub const VIRTUAL_SERVICE: Self =
-        Self::new("networking.istio.io/v1", "VirtualService", "virtualservices");
+    pub const INGRESS_CLASS: Self =
+        Self::new("networking.k8s.io/v1", "IngressClass", "ingressclasses");
+    pub const VIRTUAL_SERVICE: Self = Self::new(
+        "networking.istio.io/v1",
+        "VirtualService",
+        "virtualservices",
+    );
 
-    pub const AUTOSCALER: Self =
-        Self::new("autoscaling/v2", "HorizontalPodAutoscaler", "horizontalpodautoscalers");
-    pub const CONTROLLER_REVISION: Self = Self::new("apps/v1", "ControllerRevision", "controllerrevisions");
+    pub const AUTOSCALER: Self = Self::new(
+        "autoscaling/v2",
+        "HorizontalPodAutoscaler",
+        "horizontalpodautoscalers",
+    );
+    pub const CONTROLLER_REVISION: Self =
+        Self::new("apps/v1", "ControllerRevision", "controllerrevisions");
     pub const CRON_JOB: Self = Self::new("batch/v1", "CronJob", "cronjobs");
     pub const JOB: Self = Self::new("batch/v1", "Job", "jobs");
     pub const DAEMON_SET: Self = Self::new("apps/v1", "DaemonSet", "daemonsets");
-    pub const DISRUPTION_BUDGET: Self = Self::new("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets");
+    pub const DISRUPTION_BUDGET: Self =
+        Self::new("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets");
     pub const NODE: Self = Self::new("v1", "Node", "nodes");
     pub const SECRET: Self = Self::new("v1", "Secret", "secrets");
     pub const STATEFUL_SET: Self = Self::new("apps/v1", "StatefulSet", "statefulsets");
@@ -61,7 +76,11 @@ impl Kind {
             Some(Family::AdvancedDaemonSet) => "daemonsets",
             Some(Family::Custom) | None => "",
         };
-        Self::new(intern(workload.api_version()), intern(&workload.kind), plural)
+        Self::new(
+            intern(workload.api_version()),
+            intern(&workload.kind),
+            plural,
+        )
     }
 
     pub fn custom(api_version: &str, name: &str) -> Self {
@@ -71,15 +90,20 @@ impl Kind {
     /// Where else to look in a cluster that does not serve this version. The fields that we use are the same.
     pub fn older_versions(self) -> impl Iterator<Item = Self> {
         let versions: &[&str] = match self {
-            Self::HTTP_ROUTE | Self::GRPC_ROUTE => {
-                &["gateway.networking.k8s.io/v1beta1", "gateway.networking.k8s.io/v1alpha2"]
-            }
-            Self::VIRTUAL_SERVICE | Self::DESTINATION_RULE => {
-                &["networking.istio.io/v1beta1", "networking.istio.io/v1alpha3"]
-            }
+            Self::HTTP_ROUTE | Self::GRPC_ROUTE => &[
+                "gateway.networking.k8s.io/v1beta1",
+                "gateway.networking.k8s.io/v1alpha2",
+            ],
+            Self::VIRTUAL_SERVICE | Self::DESTINATION_RULE => &[
+                "networking.istio.io/v1beta1",
+                "networking.istio.io/v1alpha3",
+            ],
             _ => &[],
         };
-        versions.iter().map(move |api_version| Self { api_version, ..self })
+        versions.iter().map(move |api_version| Self {
+            api_version,
+            ..self
+        })
     }
 
     pub fn is_namespaced(self) -> bool {
@@ -93,15 +117,23 @@ impl Kind {
 
     /// In whichever version.
     pub fn is(self, other: Self) -> bool {
-        self.name == other.name && (self.api_version == other.api_version || self.group() == other.group())
+        self.name == other.name
+            && (self.api_version == other.api_version || self.group() == other.group())
     }
 
     pub fn with_plural(self, plural: &str) -> Self {
-        Self { plural: intern(plural), ..self }
+        Self {
+            plural: intern(plural),
+            ..self
+        }
     }
 
     pub const fn new(api_version: &'static str, name: &'static str, plural: &'static str) -> Self {
-        Self { name, api_version, plural }
+        Self {
+            name,
+            api_version,
+            plural,
+        }
     }
 
     pub fn group(self) -> &'static str {

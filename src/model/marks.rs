@@ -1,5 +1,7 @@
 //! Every label and annotation that we leave in a cluster. Releases in flight depend on these names.
 
+pub use crate::api::FINALIZER;
+
 /// Not `kubectl-…`: Flux takes over the fields of managers so named.
 pub const FIELD_MANAGER: &str = "rollouts";
 
@@ -11,8 +13,6 @@ pub const RECORD: &str = "kubectl-rollouts.io/record";
 pub const RECORD_SUFFIX: &str = ".rollout";
 /// Annotation on a Rollout resource that `start` made, and that removes itself.
 pub const ONE_OFF: &str = "kubectl-rollouts.io/one-off";
-/// On a Rollout resource under a resident controller.
-pub const FINALIZER: &str = "kubectl-rollouts.io/give-back";
 /// Label on a driver's Lease.
 pub const DRIVER: &str = "kubectl-rollouts.io/driver";
 /// Label on objects that we made; the Rollout's name.
@@ -67,4 +67,20 @@ pub const USE: &str = "kubectl-rollouts.io/use";
 /// The label selector for what a Rollout has made.
 pub fn made_by(rollout: &str) -> String {
     format!("{ROLLOUT}={rollout}")
+}
+
+/// Labels and annotations by which a tool would take a copy of ours for its own, and prune it.
+pub fn is_deploy_tool_key(key: &str) -> bool {
+    let parts = [
+        PREFIX,
+        "app.kubernetes.io/managed-by",
+        "applyset.kubernetes.io/",
+        "argocd.argoproj.io/",
+        "deployment.kubernetes.io/",
+        "deprecated.daemonset.",
+        "fluxcd.io/",
+        "helm.sh/",
+        "kubectl.kubernetes.io/last-applied",
+    ];
+    parts.iter().any(|part| key.contains(part))
 }

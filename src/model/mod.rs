@@ -12,6 +12,7 @@ mod query;
 mod selector;
 pub mod slice;
 pub mod template;
+mod time;
 mod write;
 
 pub use kind::Kind;
@@ -19,4 +20,5 @@ pub use object::{Object, WeakObject};
 pub use pod::Pod;
 pub use query::{Query, Scope, Snapshot};
 pub use selector::Selector;
+pub use time::{Now, Tick};
 pub use write::{Change, Write};

@@ -10,7 +10,7 @@ use super::{Kind, json::*, marks, template};
 use crate::api::Revision;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Tally {
+pub struct PodCounts {
     pub all: u32,
     pub updated: u32,
     pub ready: u32,
@@ -38,7 +38,11 @@ struct Inner {
 
 impl Object {
     pub fn new(kind: Kind, value: Value) -> Self {
-        Self(Arc::new(Inner { kind, value, revision: OnceLock::new() }))
+        Self(Arc::new(Inner {
+            kind,
+            value,
+            revision: OnceLock::new(),
+        }))
     }
 
     pub fn downgrade(&self) -> WeakObject {
@@ -71,7 +75,10 @@ impl Object {
 
     /// Whether its controller has seen the current spec.
     pub fn is_observed(&self) -> bool {
-        self["status"]["observedGeneration"].as_i64().unwrap_or_default() >= self.generation()
+        self["status"]["observedGeneration"]
+            .as_i64()
+            .unwrap_or_default()
+            >= self.generation()
     }
 
     pub fn is_terminating(&self) -> bool {
@@ -89,7 +96,10 @@ impl Object {
     /// The UID of the owner that controls it.
     pub fn controller(&self) -> Option<&str> {
         let owners = items(&self["metadata"]["ownerReferences"]);
-        owners.iter().find(|owner| owner["controller"] == true).map(|owner| text(&owner["uid"]))
+        owners
+            .iter()
+            .find(|owner| owner["controller"] == true)
+            .map(|owner| text(&owner["uid"]))
     }
 
     /// An ownerRef to it. Without `blockOwnerDeletion`, which the `edit` role may not set.
@@ -113,25 +123,46 @@ impl Object {
     }
 
     /// A workload's pods, as its controller last counted them.
-    pub fn tally(&self) -> Tally {
+    pub fn pod_counts(&self) -> PodCounts {
         let fields = match self.kind().name {
-            "DaemonSet" => {
-                ["currentNumberScheduled", "updatedNumberScheduled", "numberReady", "numberAvailable"]
-            }
-            _ => ["replicas", "updatedReplicas", "readyReplicas", "availableReplicas"],
+            "DaemonSet" => [
+                "currentNumberScheduled",
+                "updatedNumberScheduled",
+                "numberReady",
+                "numberAvailable",
+            ],
+            _ => [
+                "replicas",
+                "updatedReplicas",
+                "readyReplicas",
+                "availableReplicas",
+            ],
         };
         let [all, updated, ready, available] = fields.map(|field| count(&self["status"][field]));
-        Tally { all, updated, ready, available }
+        PodCounts {
+            all,
+            updated,
+            ready,
+            available,
+        }
     }
 
     pub fn template(&self) -> &Value {
-        let holder = if self.kind() == Kind::CONTROLLER_REVISION { &self["data"] } else { &**self };
+        let holder = if self.kind() == Kind::CONTROLLER_REVISION {
+            &self["data"]
+        } else {
+            &**self
+        };
         &holder["spec"]["template"]
     }
 
     /// The same object, with a revision that counts more than its template.
     pub fn with_revision(&self, revision: Revision) -> Self {
-        Self(Arc::new(Inner { kind: self.kind(), value: Value::clone(self), revision: revision.into() }))
+        Self(Arc::new(Inner {
+            kind: self.kind(),
+            value: Value::clone(self),
+            revision: revision.into(),
+        }))
     }
 
     pub fn template_label(&self, key: &str) -> Option<&str> {
@@ -140,16 +171,25 @@ impl Object {
 
     /// The revision of its pod template.
     pub fn revision(&self) -> &Revision {
-        self.0.revision.get_or_init(|| template::revision(self.template()))
+        self.0
+            .revision
+            .get_or_init(|| template::revision(self.template()))
     }
 
     /// Who set the field of the spec that holds a workload. The API server keeps no trace of a write that only removes one.
     pub fn hold_lifter(&self) -> String {
-        let field = if self.kind() == Kind::DEPLOYMENT { "paused" } else { "updateStrategy" };
-        let (key, entries) = (format!("f:{field}"), items(&self["metadata"]["managedFields"]));
-        let owners = entries
-            .iter()
-            .filter(|it| it["manager"] != marks::FIELD_MANAGER && !it["fieldsV1"]["f:spec"][&key].is_null());
+        let field = if self.kind() == Kind::DEPLOYMENT {
+            "paused"
+        } else {
+            "updateStrategy"
+        };
+        let (key, entries) = (
+            format!("f:{field}"),
+            items(&self["metadata"]["managedFields"]),
+        );
+        let owners = entries.iter().filter(|it| {
+            it["manager"] != marks::FIELD_MANAGER && !it["fieldsV1"]["f:spec"][&key].is_null()
+        });
         match owners.max_by_key(|entry| text(&entry["time"])) {
             Some(entry) => text(&entry["manager"]).to_owned(),
             None => format!(
@@ -163,7 +203,9 @@ impl Object {
     pub fn last_writer(&self) -> &str {
         items(&self["metadata"]["managedFields"])
             .iter()
-            .filter(|entry| entry["manager"] != marks::FIELD_MANAGER && entry["subresource"] != "status")
+            .filter(|entry| {
+                entry["manager"] != marks::FIELD_MANAGER && entry["subresource"] != "status"
+            })
             .max_by_key(|entry| text(&entry["time"]))
             .map_or("another writer", |entry| text(&entry["manager"]))
     }

@@ -21,9 +21,14 @@ impl<'a> Pod<'a> {
             "deletionTimestamp",
         ];
         let mut metadata = pick(&pod["metadata"], &identity);
-        let owners =
-            items(&pod["metadata"]["ownerReferences"]).iter().map(|it| pick(it, &["uid", "controller"]));
-        set(&mut metadata, &["ownerReferences"], owners.collect::<Value>());
+        let owners = items(&pod["metadata"]["ownerReferences"])
+            .iter()
+            .map(|it| pick(it, &["uid", "controller"]));
+        set(
+            &mut metadata,
+            &["ownerReferences"],
+            owners.collect::<Value>(),
+        );
         let status = &pod["status"];
         let container = |it: &Value| {
             let mut kept = pick(it, &["name", "ready", "restartCount", "lastState"]);
@@ -32,10 +37,13 @@ impl<'a> Pod<'a> {
             }
             kept
         };
-        let containers = |list: &str| -> Value { items(&status[list]).iter().map(container).collect() };
+        let containers =
+            |list: &str| -> Value { items(&status[list]).iter().map(container).collect() };
         let conditions = items(&status["conditions"])
             .iter()
-            .filter(|it| it["type"] == "Ready" || (it["type"] == "PodScheduled" && it["status"] != "True"))
+            .filter(|it| {
+                it["type"] == "Ready" || (it["type"] == "PodScheduled" && it["status"] != "True")
+            })
             .map(|it| pick(it, &["type", "status", "reason", "message"]));
         json!({
             "metadata": metadata,
@@ -55,7 +63,10 @@ impl<'a> Pod<'a> {
     }
 
     pub fn is_ready(self) -> bool {
-        !self.is_terminating() && self.condition("Ready").is_some_and(|it| it["status"] == "True")
+        !self.is_terminating()
+            && self
+                .condition("Ready")
+                .is_some_and(|it| it["status"] == "True")
     }
 
     pub fn node(self) -> &'a str {
@@ -66,7 +77,8 @@ impl<'a> Pod<'a> {
     pub fn is_on_a_lost_node(self) -> bool {
         let containers = items(&self.0["status"]["containerStatuses"]);
         let overruled = |it: &Value| {
-            it["status"] != "True" && matches!(text(&it["reason"]), "" | "NodeNotReady" | "NodeLost")
+            it["status"] != "True"
+                && matches!(text(&it["reason"]), "" | "NodeNotReady" | "NodeLost")
         };
         self.condition("Ready").is_some_and(overruled)
             && !containers.is_empty()
@@ -74,7 +86,8 @@ impl<'a> Pod<'a> {
     }
 
     pub fn restarts(self) -> u32 {
-        self.containers().fold(0, |sum, it| sum.saturating_add(count(&it["restartCount"])))
+        self.containers()
+            .fold(0, |sum, it| sum.saturating_add(count(&it["restartCount"])))
     }
 
     /// Why it is not running, where that is more than starting up: `CrashLoopBackOff`, `Unschedulable`.
@@ -85,7 +98,9 @@ impl<'a> Pod<'a> {
                 Some("ContainerCreating" | "PodInitializing") => None,
                 Some(_) if last["reason"] == "OOMKilled" => Some("OOMKilled"),
                 Some(reason) => Some(reason),
-                None => state["terminated"]["reason"].as_str().filter(|reason| *reason != "Completed"),
+                None => state["terminated"]["reason"]
+                    .as_str()
+                    .filter(|reason| *reason != "Completed"),
             }
         };
         self.containers()
@@ -95,11 +110,15 @@ impl<'a> Pod<'a> {
 
     pub fn containers(self) -> impl Iterator<Item = &'a Value> {
         let status = &self.0["status"];
-        items(&status["containerStatuses"]).iter().chain(items(&status["initContainerStatuses"]))
+        items(&status["containerStatuses"])
+            .iter()
+            .chain(items(&status["initContainerStatuses"]))
     }
 
     fn condition(self, name: &str) -> Option<&'a Value> {
-        items(&self.0["status"]["conditions"]).iter().find(|it| it["type"] == name)
+        items(&self.0["status"]["conditions"])
+            .iter()
+            .find(|it| it["type"] == name)
     }
 }
 

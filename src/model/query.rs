@@ -16,11 +16,17 @@ pub enum Scope {
 
 impl Query {
     pub fn named(kind: Kind, name: &str) -> Self {
-        Self { kind, scope: Scope::Name(name.to_owned()) }
+        Self {
+            kind,
+            scope: Scope::Name(name.to_owned()),
+        }
     }
 
     pub fn labelled(kind: Kind, selector: impl Into<String>) -> Self {
-        Self { kind, scope: Scope::Labels(selector.into()) }
+        Self {
+            kind,
+            scope: Scope::Labels(selector.into()),
+        }
     }
 
     /// `httproute/web`, or `pods`.
@@ -44,17 +50,27 @@ impl Snapshot {
     pub fn new(objects: impl IntoIterator<Item = Object>) -> Self {
         let mut objects: Vec<Object> = objects.into_iter().collect();
         objects.sort_by(|a, b| {
-            let by_name = a.kind().name.cmp(b.kind().name).then_with(|| a.name().cmp(b.name()));
+            let by_name = a
+                .kind()
+                .name
+                .cmp(b.kind().name)
+                .then_with(|| a.name().cmp(b.name()));
             by_name.then_with(|| a.kind().cmp(&b.kind()))
         });
         // An object whose labels changed between two reads can answer both.
         objects.dedup_by(|a, b| a.kind() == b.kind() && a.name() == b.name());
-        Self { objects, unreadable: Vec::new() }
+        Self {
+            objects,
+            unreadable: Vec::new(),
+        }
     }
 
     /// The same, with these objects added or brought up to date.
     pub fn with(self, newer: impl IntoIterator<Item = Object>) -> Self {
-        Self { unreadable: self.unreadable, ..Self::new(newer.into_iter().chain(self.objects)) }
+        Self {
+            unreadable: self.unreadable,
+            ..Self::new(newer.into_iter().chain(self.objects))
+        }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Object> {
@@ -67,7 +83,9 @@ impl Snapshot {
 
     /// In order of name.
     pub fn all(&self, kind: Kind) -> impl Iterator<Item = &Object> {
-        self.objects.iter().filter(move |object| object.kind().is(kind))
+        self.objects
+            .iter()
+            .filter(move |object| object.kind().is(kind))
     }
 
     pub fn get(&self, kind: Kind, name: &str) -> Option<&Object> {
@@ -76,7 +94,9 @@ impl Snapshot {
 
     /// The object that a query by name asks for.
     pub fn find(&self, query: &Query) -> Option<&Object> {
-        let Scope::Name(name) = &query.scope else { return None };
+        let Scope::Name(name) = &query.scope else {
+            return None;
+        };
         self.get(query.kind, name)
     }
 

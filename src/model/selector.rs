@@ -28,11 +28,17 @@ impl Selector {
     /// From `matchLabels` and `matchExpressions`, as a workload has them.
     pub fn of(selector: &Value) -> Self {
         let mut all = Self::of_labels(&selector["matchLabels"]);
-        all.0.extend(items(&selector["matchExpressions"]).iter().map(|it| Requirement {
-            key: text(&it["key"]).to_owned(),
-            values: items(&it["values"]).iter().map(|value| text(value).to_owned()).collect(),
-            negated: matches!(text(&it["operator"]), "NotIn" | "DoesNotExist"),
-        }));
+        all.0
+            .extend(items(&selector["matchExpressions"]).iter().map(|it| {
+                Requirement {
+                    key: text(&it["key"]).to_owned(),
+                    values: items(&it["values"])
+                        .iter()
+                        .map(|value| text(value).to_owned())
+                        .collect(),
+                    negated: matches!(text(&it["operator"]), "NotIn" | "DoesNotExist"),
+                }
+            }));
         all
     }
 
@@ -48,7 +54,8 @@ impl Selector {
     pub fn matches(&self, labels: &Value) -> bool {
         self.0.iter().all(|it| {
             let found = labels[&it.key].as_str();
-            let hit = found.is_some_and(|found| it.values.is_empty() || it.values.iter().any(|v| v == found));
+            let hit = found
+                .is_some_and(|found| it.values.is_empty() || it.values.iter().any(|v| v == found));
             hit != it.negated
         })
     }
@@ -60,7 +67,11 @@ impl Selector {
 
     /// The form that the API's `labelSelector` takes.
     pub fn to_query(&self) -> String {
-        let term = |Requirement { key, values, negated }: &Requirement| match (values.as_slice(), negated) {
+        let term = |Requirement {
+                        key,
+                        values,
+                        negated,
+                    }: &Requirement| match (values.as_slice(), negated) {
             ([], false) => key.clone(),
             ([], true) => format!("!{key}"),
             ([value], false) => format!("{key}={value}"),
@@ -84,7 +95,10 @@ mod tests {
             {"key": "env", "operator": "NotIn", "values": ["dev"]},
             {"key": "team", "operator": "Exists"},
             {"key": "old", "operator": "DoesNotExist"}]}));
-        assert_eq!(selector.to_query(), "app=web,tier in (a,b),env notin (dev),team,!old");
+        assert_eq!(
+            selector.to_query(),
+            "app=web,tier in (a,b),env notin (dev),team,!old"
+        );
         assert!(selector.matches(&json!({"app": "web", "tier": "b", "team": "x"})));
         assert!(!selector.matches(&json!({"app": "web", "tier": "b", "team": "x", "env": "dev"})));
         assert!(!selector.matches(&json!({"app": "web", "tier": "b", "team": "x", "old": ""})));

@@ -7,9 +7,18 @@ use super::{Object, json::*};
 pub const READY_PODS: &str = "readyPods";
 
 pub fn trim(slice: &Value) -> Value {
-    let identity = ["name", "namespace", "uid", "resourceVersion", "labels", "ownerReferences"];
+    let identity = [
+        "name",
+        "namespace",
+        "uid",
+        "resourceVersion",
+        "labels",
+        "ownerReferences",
+    ];
     // An endpoint that does not say counts as ready.
-    let ready = items(&slice["endpoints"]).iter().filter(|it| it["conditions"]["ready"] != false);
+    let ready = items(&slice["endpoints"])
+        .iter()
+        .filter(|it| it["conditions"]["ready"] != false);
     let uids: Value = ready.map(|it| text(&it["targetRef"]["uid"])).collect();
     json!({"metadata": pick(&slice["metadata"], &identity), READY_PODS: uids})
 }

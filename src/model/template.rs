@@ -36,13 +36,22 @@ pub fn revision(template: &Value) -> Revision {
 /// The containers' images without their registry and path: `web:1.9, envoy:1.30`.
 pub fn images(template: &Value) -> String {
     let short = |container: &Value| {
-        let image = text(&container["image"]).rsplit('/').next().unwrap_or_default();
+        let image = text(&container["image"])
+            .rsplit('/')
+            .next()
+            .unwrap_or_default();
         match image.split_once("@sha256:") {
             Some((name, hash)) => format!("{name}@{}", hash.get(..12).unwrap_or(hash)),
             None => image.to_owned(),
         }
     };
-    crate::api::clip(&items(&template["spec"]["containers"]).iter().map(short).collect::<Vec<_>>().join(", "))
+    crate::api::clip(
+        &items(&template["spec"]["containers"])
+            .iter()
+            .map(short)
+            .collect::<Vec<_>>()
+            .join(", "),
+    )
 }
 
 /// Gives the workload another template. Our labels stay, as a Service may select on them.
@@ -54,7 +63,9 @@ pub fn replace(workload: &Object, template: &Value) -> Option<Write> {
 /// The same, as part of a larger change, `new`.
 pub fn put(workload: &Object, new: &mut Value, template: &Value) {
     let mut template = plain(template);
-    let applied = workload.annotation(LAST_APPLIED).and_then(|json| serde_json::from_str(json).ok());
+    let applied = workload
+        .annotation(LAST_APPLIED)
+        .and_then(|json| serde_json::from_str(json).ok());
     // Client-side apply removes only what this annotation lists. Left as it is, the next apply
     // would mix the two templates.
     let applied = applied.map(|mut applied: Value| {
@@ -62,11 +73,17 @@ pub fn put(workload: &Object, new: &mut Value, template: &Value) {
         set(&mut applied, &["spec", "template"], owned);
         format!("{applied}\n")
     });
-    for (key, value) in entries(&workload.template()["metadata"]["labels"]).filter(|(key, _)| is_ours(key)) {
+    for (key, value) in
+        entries(&workload.template()["metadata"]["labels"]).filter(|(key, _)| is_ours(key))
+    {
         set(&mut template, &["metadata", "labels", key], value.clone());
     }
     if let Some(parked) = workload.template()["spec"]["nodeSelector"].get(marks::PARKED) {
-        set(&mut template, &["spec", "nodeSelector", marks::PARKED], parked.clone());
+        set(
+            &mut template,
+            &["spec", "nodeSelector", marks::PARKED],
+            parked.clone(),
+        );
     }
     set(new, &["spec", "template"], template);
     if let Some(applied) = applied {
@@ -86,8 +103,11 @@ fn applied_part(wanted: &Value, live: &Value, applied: &Value) -> Value {
         Value::Array(list) => list
             .iter()
             .filter_map(|item| {
-                let twin =
-                    |list| items(list).iter().find(|it| it["name"].is_string() && it["name"] == item["name"]);
+                let twin = |list| {
+                    items(list)
+                        .iter()
+                        .find(|it| it["name"].is_string() && it["name"] == item["name"])
+                };
                 match (twin(live), twin(applied)) {
                     (Some(live), Some(applied)) => Some(applied_part(item, live, applied)),
                     (Some(_), None) => None,

@@ -11,7 +11,7 @@ pub struct Write {
     pub name: String,
     pub change: Change,
     /// What to log once it has landed.
-    pub news: Option<Cause>,
+    pub event: Option<Cause>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -37,12 +37,21 @@ impl Write {
         set(&mut object, &["apiVersion"], kind.api_version);
         set(&mut object, &["kind"], kind.name);
         set(&mut object, &["metadata", "name"], name);
-        Self { kind, name: name.to_owned(), change: Change::Create(object), news: None }
+        Self {
+            kind,
+            name: name.to_owned(),
+            change: Change::Create(object),
+            event: None,
+        }
     }
 
     pub fn patch(object: &Object, mut patch: Value) -> Self {
         set(&mut patch, &["metadata", "uid"], object.uid());
-        set(&mut patch, &["metadata", "resourceVersion"], object.resource_version());
+        set(
+            &mut patch,
+            &["metadata", "resourceVersion"],
+            object.resource_version(),
+        );
         Self::of(object, Change::Patch(patch))
     }
 
@@ -68,7 +77,11 @@ impl Write {
     }
 
     pub fn template_label(object: &Object, key: &str, value: Option<&str>) -> Option<Self> {
-        Self::field(object, &["spec", "template", "metadata", "labels", key], value)
+        Self::field(
+            object,
+            &["spec", "template", "metadata", "labels", key],
+            value,
+        )
     }
 
     pub fn scale(object: &Object, replicas: u32) -> Option<Self> {
@@ -77,23 +90,45 @@ impl Write {
 
     /// None if it is being deleted already.
     pub fn delete(object: &Object) -> Option<Self> {
-        let (uid, resource_version) = (object.uid().to_owned(), object.resource_version().to_owned());
-        (!object.is_terminating()).then(|| Self::of(object, Change::Delete { uid, resource_version }))
+        let (uid, resource_version) = (
+            object.uid().to_owned(),
+            object.resource_version().to_owned(),
+        );
+        (!object.is_terminating()).then(|| {
+            Self::of(
+                object,
+                Change::Delete {
+                    uid,
+                    resource_version,
+                },
+            )
+        })
     }
 
     pub fn evict(pod: &Object) -> Self {
         Self::of(
             pod,
-            Change::Evict { uid: pod.uid().to_owned(), resource_version: pod.resource_version().to_owned() },
+            Change::Evict {
+                uid: pod.uid().to_owned(),
+                resource_version: pod.resource_version().to_owned(),
+            },
         )
     }
 
     fn of(object: &Object, change: Change) -> Self {
-        Self { kind: object.kind(), name: object.name().to_owned(), change, news: None }
+        Self {
+            kind: object.kind(),
+            name: object.name().to_owned(),
+            change,
+            event: None,
+        }
     }
 
-    pub fn telling(self, reason: Reason, message: impl AsRef<str>) -> Self {
-        Self { news: Some(Cause::new(reason, message)), ..self }
+    pub fn with_event(self, reason: Reason, message: impl AsRef<str>) -> Self {
+        Self {
+            event: Some(Cause::new(reason, message)),
+            ..self
+        }
     }
 
     pub fn title(&self) -> String {

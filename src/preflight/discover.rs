@@ -6,12 +6,17 @@ use super::{Finding, list, rights};
 use crate::{
     api::{Record, Spec, Traffic, WorkloadRef},
     cluster::{ApiError, Cluster, Fault},
-    engine::routers::{self, Scene},
+    engine::routers::{self, RouterContext},
     model::{Kind, Object, Selector, Snapshot, marks},
 };
 
 /// A DestinationRule leads nowhere by itself, so subsets are used only when one is named.
-const SOUGHT: [Kind; 4] = [Kind::HTTP_ROUTE, Kind::GRPC_ROUTE, Kind::INGRESS, Kind::VIRTUAL_SERVICE];
+const SOUGHT: [Kind; 4] = [
+    Kind::HTTP_ROUTE,
+    Kind::GRPC_ROUTE,
+    Kind::INGRESS,
+    Kind::VIRTUAL_SERVICE,
+];
 
 /// What the user named, with what was found for the rest.
 #[derive(Default)]
@@ -23,17 +28,27 @@ pub struct Found {
 
 fn with_routes<'a>(service: &str, routes: impl IntoIterator<Item = (Kind, &'a str)>) -> Traffic {
     let mut traffic = Traffic::new(service);
-    routes.into_iter().for_each(|(kind, name)| routers::add(&mut traffic, kind, name));
+    routes
+        .into_iter()
+        .for_each(|(kind, name)| routers::add(&mut traffic, kind, name));
     traffic
 }
 
 /// None if the route does not lead to the Service. The error says why it cannot split its traffic.
 fn suitability(snapshot: &Snapshot, service: &str, route: &Object) -> Option<Result<(), String>> {
     let traffic = with_routes(service, [(route.kind(), route.name())]);
-    let record =
-        Record::new(route.namespace(), service, Spec::new(WorkloadRef::deployment(service), Vec::new()));
-    let router =
-        routers::routers(Scene { record: &record, traffic: &traffic, snapshot, owns_canary: false }).pop()?;
+    let record = Record::new(
+        route.namespace(),
+        service,
+        Spec::new(WorkloadRef::deployment(service), Vec::new()),
+    );
+    let router = routers::routers(RouterContext {
+        record: &record,
+        traffic: &traffic,
+        snapshot,
+        owns_canary: false,
+    })
+    .pop()?;
     // Whatever else is in the way is for the preflight to refuse.
     let of_its_class =
         route.kind() == Kind::INGRESS && routers::ingress::controller(route, snapshot).is_err();
@@ -53,14 +68,20 @@ pub async fn traffic(
     let named = || routes.iter().map(|(kind, name)| (*kind, &**name));
     let seeks = named().all(|(kind, _)| kind == Kind::DESTINATION_RULE);
     if let Some(service) = service.filter(|_| !seeks) {
-        return Ok(Found { traffic: Some(with_routes(service, named())), warnings: Vec::new() });
+        return Ok(Found {
+            traffic: Some(with_routes(service, named())),
+            warnings: Vec::new(),
+        });
     }
     let namespace = workload.namespace();
-    let sought = SOUGHT.into_iter().filter(|kind| seeks || named().any(|(it, _)| it == *kind));
+    let sought = SOUGHT
+        .into_iter()
+        .filter(|kind| seeks || named().any(|(it, _)| it == *kind));
     let kinds: Vec<Kind> = sought.chain([Kind::INGRESS_CLASS, Kind::SERVICE]).collect();
     let (mut objects, mut denied) = (Vec::new(), Vec::<(Kind, ApiError)>::new());
-    for (kind, reply) in
-        kinds.iter().zip(join_all(kinds.iter().map(|it| list(cluster, namespace, *it))).await)
+    for (kind, reply) in kinds
+        .iter()
+        .zip(join_all(kinds.iter().map(|it| list(cluster, namespace, *it))).await)
     {
         match reply {
             Ok(found) => objects.extend(found),
@@ -73,10 +94,17 @@ pub async fn traffic(
     let snapshot = Snapshot::new(objects);
     let selects = |it: &&Object| {
         let selector = Selector::of_labels(&it["spec"]["selector"]);
-        it.label(marks::ROLLOUT).is_none() && selector.selects(&workload.template()["metadata"]["labels"])
+        it.label(marks::ROLLOUT).is_none()
+            && selector.selects(&workload.template()["metadata"]["labels"])
     };
     let candidates: Vec<&str> = service.map_or_else(
-        || snapshot.all(Kind::SERVICE).filter(selects).map(Object::name).collect(),
+        || {
+            snapshot
+                .all(Kind::SERVICE)
+                .filter(selects)
+                .map(Object::name)
+                .collect()
+        },
         |named| vec![named],
     );
 
@@ -84,7 +112,8 @@ pub async fn traffic(
     for service in &candidates {
         let mut leading = Vec::new();
         let all = SOUGHT.into_iter().flat_map(|kind| snapshot.all(kind));
-        for route in all.filter(|it| seeks || named().any(|named| named == (it.kind(), it.name()))) {
+        for route in all.filter(|it| seeks || named().any(|named| named == (it.kind(), it.name())))
+        {
             match suitability(&snapshot, service, route) {
                 Some(Err(why)) if seeks => warnings.push(format!("left out: {why}")),
                 Some(_) => leading.push((route.kind(), route.name())),
@@ -92,12 +121,18 @@ pub async fn traffic(
             }
         }
         if !leading.is_empty() {
-            choices.push(with_routes(service, leading.into_iter().filter(|_| seeks).chain(named())));
+            choices.push(with_routes(
+                service,
+                leading.into_iter().filter(|_| seeks).chain(named()),
+            ));
         }
     }
     if choices.len() > 1 {
         let names: Vec<&str> = choices.iter().map(|it| &*it.service).collect();
-        let message = format!("routes lead to {workload} through several Services: {}", names.join(", "));
+        let message = format!(
+            "routes lead to {workload} through several Services: {}",
+            names.join(", ")
+        );
         return Err(Finding::new(message).advise("Choose one with --service."));
     }
     // A route that is not moved keeps all its requests on stable. With none found, pod counts would rule instead.
@@ -107,8 +142,11 @@ pub async fn traffic(
     {
         return Err(refusal);
     }
-    warnings
-        .extend(denied.iter().map(|(kind, error)| format!("{} were not looked for: {error}", kind.plural)));
+    warnings.extend(
+        denied
+            .iter()
+            .map(|(kind, error)| format!("{} were not looked for: {error}", kind.plural)),
+    );
     // The preflight says what is wrong with what the user named.
     let traffic = match (choices.pop(), candidates.first()) {
         (None, Some(first))
@@ -117,7 +155,9 @@ pub async fn traffic(
             Some(with_routes(first, named()))
         }
         (None, None) if !routes.is_empty() => {
-            return Err(Finding::new(format!("no Service selects the pods of {workload}")));
+            return Err(Finding::new(format!(
+                "no Service selects the pods of {workload}"
+            )));
         }
         (None, Some(_)) if switches => {
             let finding = Finding::new(format!("several Services select the pods of {workload}"));

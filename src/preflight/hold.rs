@@ -24,23 +24,35 @@ fn fields(spec: &Spec) -> &'static [&'static str] {
 
 /// `prefix` is `f:` in `managedFields`.
 fn has(object: &Value, field: &str, prefix: &str) -> bool {
-    !field.split('.').fold(object, |value, key| &value[format!("{prefix}{key}")]).is_null()
+    !field
+        .split('.')
+        .fold(object, |value, key| &value[format!("{prefix}{key}")])
+        .is_null()
 }
 
 pub fn stated_in(spec: &Spec, manifest: &Value) -> Vec<&'static str> {
-    fields(spec).iter().copied().filter(|field| has(manifest, field, "")).collect()
+    fields(spec)
+        .iter()
+        .copied()
+        .filter(|field| has(manifest, field, ""))
+        .collect()
 }
 
 /// Each such field that is applied to the live workload, with who applies it.
 pub fn applied_to<'a>(spec: &Spec, workload: &'a Object) -> Vec<(&'static str, &'a str)> {
-    let last_applied: Value =
-        workload.annotation(LAST_APPLIED).and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default();
+    let last_applied: Value = workload
+        .annotation(LAST_APPLIED)
+        .and_then(|it| serde_json::from_str(it).ok())
+        .unwrap_or_default();
     let applier = |field: &&'static str| {
         let server_side = items(&workload["metadata"]["managedFields"])
             .iter()
             .find(|it| it["operation"] == "Apply" && has(&it["fieldsV1"], field, "f:"))
             .map(|it| text(&it["manager"]));
-        Some((*field, server_side.or(has(&last_applied, field, "").then_some("kubectl"))?))
+        Some((
+            *field,
+            server_side.or(has(&last_applied, field, "").then_some("kubectl"))?,
+        ))
     };
     fields(spec).iter().filter_map(applier).collect()
 }
@@ -53,17 +65,32 @@ mod tests {
 
     #[test]
     fn each_kind_and_style_has_its_own_fields() {
-        let strategy = json!({"type": "RollingUpdate", "partition": 1, "rollingUpdate": {"partition": 0}});
+        let strategy =
+            json!({"type": "RollingUpdate", "partition": 1, "rollingUpdate": {"partition": 0}});
         let manifest = json!({"spec": {"replicas": 2, "updateStrategy": strategy}});
         for (version, kind, style, stated) in [
             ("apps/v1", "Deployment", "Canary", ""),
             ("apps/v1", "Deployment", "Primary", "spec.replicas"),
-            ("apps/v1", "DaemonSet", "Primary", "spec.updateStrategy.type"),
-            ("apps/v1", "StatefulSet", "InPlace", "spec.updateStrategy.rollingUpdate.partition"),
-            ("apps.kruise.io/v1alpha1", "CloneSet", "InPlace", "spec.updateStrategy.partition"),
+            (
+                "apps/v1",
+                "DaemonSet",
+                "Primary",
+                "spec.updateStrategy.type",
+            ),
+            (
+                "apps/v1",
+                "StatefulSet",
+                "InPlace",
+                "spec.updateStrategy.rollingUpdate.partition",
+            ),
+            (
+                "apps.kruise.io/v1alpha1",
+                "CloneSet",
+                "InPlace",
+                "spec.updateStrategy.partition",
+            ),
         ] {
-            let spec =
-                json!({"workloadRef": {"apiVersion": version, "kind": kind, "name": "a"}, "style": style});
+            let spec = json!({"workloadRef": {"apiVersion": version, "kind": kind, "name": "a"}, "style": style});
             assert_eq!(
                 stated_in(&serde_json::from_value(spec).unwrap(), &manifest).concat(),
                 stated,

@@ -16,25 +16,44 @@ pub const PEERS: [(&str, Kind, &str); 3] = [
         Kind::new("rollouts.kruise.io/v1alpha1", "Rollout", "rollouts"),
         "/spec/objectRef/workloadRef",
     ),
-    ("Flagger", Kind::new("flagger.app/v1beta1", "Canary", "canaries"), "/spec/targetRef"),
-    ("Argo Rollouts", Kind::new("argoproj.io/v1alpha1", "Rollout", "rollouts"), "/spec/workloadRef"),
+    (
+        "Flagger",
+        Kind::new("flagger.app/v1beta1", "Canary", "canaries"),
+        "/spec/targetRef",
+    ),
+    (
+        "Argo Rollouts",
+        Kind::new("argoproj.io/v1alpha1", "Rollout", "rollouts"),
+        "/spec/workloadRef",
+    ),
 ];
 
 fn names(reference: Option<&Value>, workload: &Object) -> bool {
     // Kubernetes and OpenKruise both have a StatefulSet and a DaemonSet.
     let in_group = |it: &Value| {
-        text(&it["apiVersion"]).split_once('/').is_none_or(|(group, _)| group == workload.kind().group())
+        text(&it["apiVersion"])
+            .split_once('/')
+            .is_none_or(|(group, _)| group == workload.kind().group())
     };
-    reference
-        .is_some_and(|it| it["kind"] == workload.kind().name && it["name"] == workload.name() && in_group(it))
+    reference.is_some_and(|it| {
+        it["kind"] == workload.kind().name && it["name"] == workload.name() && in_group(it)
+    })
 }
 
 /// Refusals and warnings.
-pub async fn check(cluster: &Cluster, record: &Record, workload: &Object) -> (Vec<Finding>, Vec<Finding>) {
+pub async fn check(
+    cluster: &Cluster,
+    record: &Record,
+    workload: &Object,
+) -> (Vec<Finding>, Vec<Finding>) {
     let namespace = &record.namespace;
     let (peers, records, autoscalers, services) = tokio::join!(
         futures::future::join_all(PEERS.map(|(_, kind, _)| list(cluster, namespace, kind))),
-        async { store::list(cluster, namespace, None).await.map(|(found, _)| found) },
+        async {
+            store::list(cluster, namespace, None)
+                .await
+                .map(|(found, _)| found)
+        },
         list(cluster, namespace, Kind::AUTOSCALER),
         list(cluster, namespace, Kind::SERVICE),
     );
@@ -52,7 +71,9 @@ pub async fn check(cluster: &Cluster, record: &Record, workload: &Object) -> (Ve
         {
             let finding = Finding::new(format!("{workload} is managed by {peer}, through {rival}"));
             refusals
-                .push(finding.advise("Two controllers would undo each other's work. Remove that one first."));
+                .push(finding.advise(
+                    "Two controllers would undo each other's work. Remove that one first.",
+                ));
         }
     }
     let (records, autoscalers, services) = (
@@ -62,16 +83,21 @@ pub async fn check(cluster: &Cluster, record: &Record, workload: &Object) -> (Ve
     );
 
     let rivals = records.iter().filter_map(|it| store::decode(it).ok());
-    for rival in rivals
-        .filter(|it| it.name != record.name && it.workload().is_same(record.workload()) && !it.spec.disabled)
-    {
-        let finding = Finding::new(format!("{workload} already has the Rollout {:?}", rival.name));
-        refusals.push(
-            finding.advise(format!("Use that one, or run `kubectl rollouts delete {}` first.", rival.name)),
-        );
+    for rival in rivals.filter(|it| {
+        it.name != record.name && it.workload().is_same(record.workload()) && !it.spec.disabled
+    }) {
+        let finding = Finding::new(format!(
+            "{workload} already has the Rollout {:?}",
+            rival.name
+        ));
+        refusals.push(finding.advise(format!(
+            "Use that one, or run `kubectl rollouts delete {}` first.",
+            rival.name
+        )));
     }
-    if let Some(owner) =
-        items(&workload["metadata"]["ownerReferences"]).iter().find(|it| it["controller"] == true)
+    if let Some(owner) = items(&workload["metadata"]["ownerReferences"])
+        .iter()
+        .find(|it| it["controller"] == true)
     {
         let message = format!(
             "{workload} is controlled by {} {:?}, which may lift the hold",
@@ -81,8 +107,9 @@ pub async fn check(cluster: &Cluster, record: &Record, workload: &Object) -> (Ve
         warnings.push(Finding::new(message));
     }
     for (field, manager) in hold::applied_to(&record.spec, workload) {
-        let finding =
-            Finding::new(format!("the manifest of {workload} that {manager} applies states {field}"));
+        let finding = Finding::new(format!(
+            "the manifest of {workload} that {manager} applies states {field}"
+        ));
         warnings.push(finding.advise(match field {
             hold::REPLICAS => {
                 "Remove the field: applying it starts pods of the parked workload, or fails with a conflict."
@@ -92,12 +119,17 @@ pub async fn check(cluster: &Cluster, record: &Record, workload: &Object) -> (Ve
     }
     // A primary takes the autoscaler over, and pods that are replaced in place are the workload's own.
     let beside = matches!(record.style(), Style::Canary | Style::BlueGreen);
-    for autoscaler in
-        autoscalers.iter().filter(|it| beside && names(it.pointer("/spec/scaleTargetRef"), workload))
+    for autoscaler in autoscalers
+        .iter()
+        .filter(|it| beside && names(it.pointer("/spec/scaleTargetRef"), workload))
     {
-        let finding = Finding::new(format!("{autoscaler} will count canary pods as the workload's"));
+        let finding = Finding::new(format!(
+            "{autoscaler} will count canary pods as the workload's"
+        ));
         warnings.push(
-            finding.advise("Its average then includes them. The canary follows the size that it sets."),
+            finding.advise(
+                "Its average then includes them. The canary follows the size that it sets.",
+            ),
         );
     }
     let traffic = record.network();
@@ -105,8 +137,8 @@ pub async fn check(cluster: &Cluster, record: &Record, workload: &Object) -> (Ve
     traffic.and_then(|it| remove(&mut labels, &[it.isolation_label.as_deref()?]));
     let selects_canary = |service: &&Object| {
         let selector = Selector::of_labels(&service["spec"]["selector"]);
-        let other =
-            traffic.is_some_and(|it| it.service != service.name()) && service.label(marks::ROLLOUT).is_none();
+        let other = traffic.is_some_and(|it| it.service != service.name())
+            && service.label(marks::ROLLOUT).is_none();
         let governs = workload["spec"]["serviceName"] == service.name();
         other && !governs && selector.selects(&labels)
     };

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::Finding;
 use crate::{
     api::{Family, Record, Style},
-    engine::movers::{Census, deployment},
+    engine::movers::{Inventory, deployment},
     model::{Kind, Object, json::*},
 };
 
@@ -22,7 +22,9 @@ fn quantity(value: &Value) -> f64 {
         .into_iter()
         .zip(-3..)
         .map(|(suffix, power)| (suffix, 1000f64.powi(power)));
-    let read = |(suffix, factor): (&str, f64)| Some(text.strip_suffix(suffix)?.parse::<f64>().ok()? * factor);
+    let read = |(suffix, factor): (&str, f64)| {
+        Some(text.strip_suffix(suffix)?.parse::<f64>().ok()? * factor)
+    };
     binary.chain(decimal).find_map(read).unwrap_or_default()
 }
 
@@ -35,11 +37,20 @@ fn per_pod(template: &Value, resource: &str) -> f64 {
     };
     // A request that is left out defaults to the limit.
     let charge = |container: &Value| {
-        quantity(container["resources"][section].get(name).unwrap_or(&container["resources"]["limits"][name]))
+        quantity(
+            container["resources"][section]
+                .get(name)
+                .unwrap_or(&container["resources"]["limits"][name]),
+        )
     };
-    let (sidecars, init): (Vec<&Value>, Vec<&Value>) =
-        items(&template["spec"]["initContainers"]).iter().partition(|it| it["restartPolicy"] == "Always");
-    let running: f64 = items(&template["spec"]["containers"]).iter().chain(sidecars).map(charge).sum();
+    let (sidecars, init): (Vec<&Value>, Vec<&Value>) = items(&template["spec"]["initContainers"])
+        .iter()
+        .partition(|it| it["restartPolicy"] == "Always");
+    let running: f64 = items(&template["spec"]["containers"])
+        .iter()
+        .chain(sidecars)
+        .map(charge)
+        .sum();
     init.into_iter().map(charge).fold(running, f64::max)
 }
 
@@ -52,21 +63,33 @@ pub fn surge(workload: &Object) -> u32 {
 }
 
 /// The pods that a release cannot do without, beyond the workload's size.
-pub fn extra_pods(record: &Record, census: &Census) -> u32 {
-    if record.style() == Style::InPlace { census.workload.map_or(0, surge) } else { census.desired }
+pub fn extra_pods(record: &Record, inventory: &Inventory) -> u32 {
+    if record.style() == Style::InPlace {
+        inventory.workload.map_or(0, surge)
+    } else {
+        inventory.desired
+    }
 }
 
-pub fn check(quotas: &[Object], record: &Record, census: &Census, template: &Value) -> Vec<Finding> {
-    let pods = extra_pods(record, census);
+pub fn check(
+    quotas: &[Object],
+    record: &Record,
+    inventory: &Inventory,
+    template: &Value,
+) -> Vec<Finding> {
+    let pods = extra_pods(record, inventory);
     let why = match record.style() {
         Style::InPlace => "The Deployment's maxSurge adds them for as long as the release lasts.",
-        Style::Primary => "A full second set of pods runs while the primary takes over, and in each release.",
+        Style::Primary => {
+            "A full second set of pods runs while the primary takes over, and in each release."
+        }
         _ => "Before the old pods go, a full set of new ones runs beside them.",
     };
     let mut findings = Vec::new();
     // A quota with scopes may not apply to these pods. If it does, the release reports it.
-    let applies =
-        |quota: &&Object| quota["spec"]["scopes"].is_null() && quota["spec"]["scopeSelector"].is_null();
+    let applies = |quota: &&Object| {
+        quota["spec"]["scopes"].is_null() && quota["spec"]["scopeSelector"].is_null()
+    };
     for quota in quotas.iter().filter(applies) {
         for (resource, hard) in entries(&quota["spec"]["hard"]) {
             let used = &quota["status"]["used"][resource];
@@ -77,9 +100,15 @@ pub fn check(quotas: &[Object], record: &Record, census: &Census, template: &Val
                 }
                 _ => (per_pod(template, resource), pods, "pods"),
             };
-            let room = ((quantity(hard) - quantity(used)) / each + 1e-9).floor().max(0.0);
+            let room = ((quantity(hard) - quantity(used)) / each + 1e-9)
+                .floor()
+                .max(0.0);
             if each > 0.0 && room < f64::from(wanted) {
-                let state = format!("{resource}: {} of {} used", used.as_str().unwrap_or("0"), text(hard));
+                let state = format!(
+                    "{resource}: {} of {} used",
+                    used.as_str().unwrap_or("0"),
+                    text(hard)
+                );
                 let message = format!(
                     "{quota} has room for {room} of the {wanted} extra {what} that the release needs ({state})"
                 );
@@ -98,8 +127,12 @@ mod tests {
 
     #[test]
     fn quantities_take_every_suffix() {
-        let read = ["500m", "2", "1Ki", "1.5Gi", "1k", "1e3", "1E", "junk"].map(|it| quantity(&json!(it)));
-        assert_eq!(read, [0.5, 2.0, 1024.0, 1.5 * 1024f64.powi(3), 1e3, 1e3, 1e18, 0.0]);
+        let read =
+            ["500m", "2", "1Ki", "1.5Gi", "1k", "1e3", "1E", "junk"].map(|it| quantity(&json!(it)));
+        assert_eq!(
+            read,
+            [0.5, 2.0, 1024.0, 1.5 * 1024f64.powi(3), 1e3, 1e3, 1e18, 0.0]
+        );
     }
 
     #[test]

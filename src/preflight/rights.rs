@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::Finding;
 use crate::{
     api::{Family, Record, Style},
-    cluster::{Api, ApiError, Cluster, Fault, store::Home},
+    cluster::{Api, ApiError, Cluster, Fault, store::Backend},
     engine::{movers, routers},
     model::{Kind, json::items},
 };
@@ -25,32 +25,60 @@ pub struct Right {
 }
 
 fn right(kind: Kind, verbs: &[&'static str], name: Option<&str>) -> Right {
-    Right { kind, verbs: verbs.to_vec(), name: name.map(str::to_owned) }
+    Right {
+        kind,
+        verbs: verbs.to_vec(),
+        name: name.map(str::to_owned),
+    }
 }
 
 const EVICTION: Kind = Kind::new("v1", "Eviction", "pods/eviction");
 
-fn for_records(home: Home) -> Vec<Right> {
-    let status = Kind { plural: "rollouts/status", ..Kind::ROLLOUT };
-    match home {
-        Home::ConfigMap => vec![right(Kind::CONFIG_MAP, OWN, None)],
-        Home::Resource => vec![
-            right(Kind::ROLLOUT, &["get", "list", "watch", "patch", "delete"], None),
+fn for_records(backend: Backend) -> Vec<Right> {
+    let status = Kind {
+        plural: "rollouts/status",
+        ..Kind::ROLLOUT
+    };
+    match backend {
+        Backend::ConfigMap => vec![right(Kind::CONFIG_MAP, OWN, None)],
+        Backend::Resource => vec![
+            right(
+                Kind::ROLLOUT,
+                &["get", "list", "watch", "patch", "delete"],
+                None,
+            ),
             right(status, &["update"], None),
         ],
     }
 }
 
 fn for_any() -> Vec<Right> {
-    vec![right(Kind::LEASE, OWN, None), right(Kind::POD, &["get", "list", "watch", "patch", "delete"], None)]
+    vec![
+        right(Kind::LEASE, OWN, None),
+        right(
+            Kind::POD,
+            &["get", "list", "watch", "patch", "delete"],
+            None,
+        ),
+    ]
 }
 
 fn for_traffic() -> [Right; 2] {
-    [right(Kind::SERVICE, OWN, None), right(Kind::ENDPOINT_SLICE, READ, None)]
+    [
+        right(Kind::SERVICE, OWN, None),
+        right(Kind::ENDPOINT_SLICE, READ, None),
+    ]
 }
 
 fn for_jobs() -> [Right; 2] {
-    [right(Kind::CRON_JOB, READ, None), right(Kind::JOB, &["get", "list", "watch", "create", "delete"], None)]
+    [
+        right(Kind::CRON_JOB, READ, None),
+        right(
+            Kind::JOB,
+            &["get", "list", "watch", "create", "delete"],
+            None,
+        ),
+    ]
 }
 
 /// Rights that few releases need, and that a Role has only when asked.
@@ -68,19 +96,34 @@ pub enum Extra {
 
 /// For a person, who may keep Rollouts in either store, and reaches Services through the API server.
 pub fn all(extras: &[Extra]) -> Vec<Right> {
-    let mut rights = Home::BOTH.map(for_records).concat();
-    rights.iter_mut().filter(|it| it.kind == Kind::ROLLOUT).for_each(|it| it.verbs = OWN.to_vec());
+    let mut rights = Backend::BOTH.map(for_records).concat();
+    rights
+        .iter_mut()
+        .filter(|it| it.kind == Kind::ROLLOUT)
+        .for_each(|it| it.verbs = OWN.to_vec());
     rights.extend(for_releases(extras));
-    rights.push(right(Kind::new("v1", "Proxy", "services/proxy"), &["get", "create"], None));
+    rights.push(right(
+        Kind::new("v1", "Proxy", "services/proxy"),
+        &["get", "create"],
+        None,
+    ));
     rights
 }
 
 pub fn of_controller(extras: &[Extra], all_namespaces: bool) -> Vec<Right> {
-    let mut rights = [for_records(Home::Resource), for_releases(extras)].concat();
-    rights.extend(extras.contains(&Extra::Primary).then(|| right(Kind::CONFIG_MAP, OWN, None)));
+    let mut rights = [for_records(Backend::Resource), for_releases(extras)].concat();
+    rights.extend(
+        extras
+            .contains(&Extra::Primary)
+            .then(|| right(Kind::CONFIG_MAP, OWN, None)),
+    );
     rights.extend(super::neighbours::PEERS.map(|(_, kind, _)| right(kind, &["list"], None)));
     rights.extend(all_namespaces.then(|| right(Kind::INGRESS_CLASS, &["list", "watch"], None)));
-    rights.extend(extras.contains(&Extra::Nodes).then(|| right(Kind::NODE, READ, None)));
+    rights.extend(
+        extras
+            .contains(&Extra::Nodes)
+            .then(|| right(Kind::NODE, READ, None)),
+    );
     rights
 }
 
@@ -89,7 +132,8 @@ fn for_releases(extras: &[Extra]) -> Vec<Right> {
     let primary = extras.contains(&Extra::Primary);
     let mut rights = for_any();
     rights.extend(
-        [Kind::DEPLOYMENT, Kind::DAEMON_SET].map(|it| right(it, if primary { OWN } else { CHANGE }, None)),
+        [Kind::DEPLOYMENT, Kind::DAEMON_SET]
+            .map(|it| right(it, if primary { OWN } else { CHANGE }, None)),
     );
     rights.extend([
         right(Kind::STATEFUL_SET, CHANGE, None),
@@ -105,10 +149,18 @@ fn for_releases(extras: &[Extra]) -> Vec<Right> {
         right(Kind::EVENT, &["create"], None),
         right(Kind::new("v1", "Log", "pods/log"), &["get"], None),
         right(super::quota::QUOTA, &["list"], None),
-        right(Kind::AUTOSCALER, if primary { CHANGE } else { &["list"] }, None),
+        right(
+            Kind::AUTOSCALER,
+            if primary { CHANGE } else { &["list"] },
+            None,
+        ),
     ]);
     if extras.contains(&Extra::Secrets) {
-        rights.push(right(Kind::SECRET, if primary { OWN } else { &["get"] }, None));
+        rights.push(right(
+            Kind::SECRET,
+            if primary { OWN } else { &["get"] },
+            None,
+        ));
     }
     if extras.contains(&Extra::Kruise) {
         rights.extend(Kind::KRUISE.map(|it| right(it, CHANGE, None)));
@@ -118,39 +170,61 @@ fn for_releases(extras: &[Extra]) -> Vec<Right> {
 
 fn needed(record: &Record, tracks_secrets: bool) -> Vec<Right> {
     let (workload, primary) = (record.workload(), record.style() == Style::Primary);
-    let mut rights = [for_records(Home::of(record)), for_any()].concat();
-    rights
-        .extend((primary && Home::of(record) == Home::Resource).then(|| right(Kind::CONFIG_MAP, OWN, None)));
+    let mut rights = [for_records(Backend::of(record)), for_any()].concat();
+    rights.extend(
+        (primary && Backend::of(record) == Backend::Resource)
+            .then(|| right(Kind::CONFIG_MAP, OWN, None)),
+    );
     let kind = Kind::of(workload);
-    rights.push(if primary { right(kind, OWN, None) } else { right(kind, CHANGE, Some(&workload.name)) });
+    rights.push(if primary {
+        right(kind, OWN, None)
+    } else {
+        right(kind, CHANGE, Some(&workload.name))
+    });
     match (workload.is(Family::Deployment), primary) {
         (true, false) => rights.push(right(Kind::REPLICA_SET, OWN, None)),
-        (true, true) => {
-            rights.extend([right(Kind::REPLICA_SET, READ, None), right(Kind::AUTOSCALER, CHANGE, None)])
-        }
+        (true, true) => rights.extend([
+            right(Kind::REPLICA_SET, READ, None),
+            right(Kind::AUTOSCALER, CHANGE, None),
+        ]),
         (false, true) => rights.push(right(Kind::CONTROLLER_REVISION, READ, None)),
         (false, false) => {
-            rights.extend([right(Kind::CONTROLLER_REVISION, READ, None), right(EVICTION, &["create"], None)]);
+            rights.extend([
+                right(Kind::CONTROLLER_REVISION, READ, None),
+                right(EVICTION, &["create"], None),
+            ]);
             // An eviction asks the budgets by itself.
             rights.extend(
-                (!workload.is(Family::DaemonSet)).then(|| right(Kind::DISRUPTION_BUDGET, READ, None)),
+                (!workload.is(Family::DaemonSet))
+                    .then(|| right(Kind::DISRUPTION_BUDGET, READ, None)),
             );
         }
     }
-    if record.steps().iter().any(|step| !step.node_selector.is_empty()) {
+    if record
+        .steps()
+        .iter()
+        .any(|step| !step.node_selector.is_empty())
+    {
         rights.push(right(Kind::NODE, READ, None));
     }
     if record.spec.checks.iter().any(|it| it.job.is_some()) {
         rights.extend(for_jobs());
     }
-    let secrets = record.spec.checks.iter().filter_map(|it| it.endpoint()?.secret);
+    let secrets = record
+        .spec
+        .checks
+        .iter()
+        .filter_map(|it| it.endpoint()?.secret);
     rights.extend(secrets.map(|name| right(Kind::SECRET, &["get"], Some(&name))));
     rights.extend(tracks_secrets.then(|| right(Kind::SECRET, OWN, None)));
     match (record.network(), record.traffic()) {
         (Some(traffic), _) => {
             rights.extend(for_traffic());
-            rights
-                .extend(routers::listed(traffic).into_iter().map(|(kind, name)| for_route(kind, Some(name))));
+            rights.extend(
+                routers::listed(traffic)
+                    .into_iter()
+                    .map(|(kind, name)| for_route(kind, Some(name))),
+            );
         }
         (None, Some(traffic)) => rights.push(right(Kind::SERVICE, READ, Some(&traffic.service))),
         (None, None) => {}
@@ -163,14 +237,24 @@ async fn tracks_secrets(cluster: &Cluster, record: &Record) -> bool {
         return false;
     }
     // If the workload cannot be read, that is the first thing to report.
-    let workload = cluster.get(&record.namespace, &movers::workload_query(record)).await.ok().flatten();
+    let workload = cluster
+        .get(&record.namespace, &movers::workload_query(record))
+        .await
+        .ok()
+        .flatten();
     workload.is_some_and(|it| {
-        movers::config_needs(record, it.template()).iter().any(|it| it.kind == Kind::SECRET)
+        movers::config_needs(record, it.template())
+            .iter()
+            .any(|it| it.kind == Kind::SECRET)
     })
 }
 
 fn covers(rule: &Value, right: &Right, verb: &str) -> bool {
-    let lists = |field: &str, wanted: &str| items(&rule[field]).iter().any(|it| it == "*" || it == wanted);
+    let lists = |field: &str, wanted: &str| {
+        items(&rule[field])
+            .iter()
+            .any(|it| it == "*" || it == wanted)
+    };
     let names = items(&rule["resourceNames"]);
     let named = names.is_empty() || names.iter().any(|it| it.as_str() == right.name.as_deref());
     lists("apiGroups", right.kind.group())
@@ -184,25 +268,42 @@ pub async fn missing_rights(cluster: &Cluster, record: &Record) -> Result<Vec<Ri
     let review = async |kind: &str, spec: Value| {
         let body = json!({"apiVersion": "authorization.k8s.io/v1", "kind": kind, "spec": spec});
         cluster
-            .call(Method::POST, &format!("{AUTHORIZATION}/{}s", kind.to_lowercase()), Some(&body), || {
-                "check your rights".to_owned()
-            })
+            .call(
+                Method::POST,
+                &format!("{AUTHORIZATION}/{}s", kind.to_lowercase()),
+                Some(&body),
+                || "check your rights".to_owned(),
+            )
             .await
     };
-    let rules = review("SelfSubjectRulesReview", json!({"namespace": record.namespace})).await?;
+    let rules = review(
+        "SelfSubjectRulesReview",
+        json!({"namespace": record.namespace}),
+    )
+    .await?;
     // An authorizer other than RBAC, such as a cloud's, may allow what the rules do not list.
     let allowed = async |right: &Right, verb: &str| {
         // A namespace's rules may list Nodes too, where they grant nothing.
         let namespace = Some(&record.namespace).filter(|_| right.kind != Kind::NODE);
         if namespace.is_some()
-            && items(&rules["status"]["resourceRules"]).iter().any(|rule| covers(rule, right, verb))
+            && items(&rules["status"]["resourceRules"])
+                .iter()
+                .any(|rule| covers(rule, right, verb))
         {
             return Ok(true);
         }
-        let (resource, subresource) = right.kind.plural.split_once('/').unwrap_or((right.kind.plural, ""));
+        let (resource, subresource) = right
+            .kind
+            .plural
+            .split_once('/')
+            .unwrap_or((right.kind.plural, ""));
         let attributes = json!({"namespace": namespace, "group": right.kind.group(), "resource": resource, "subresource": subresource, "verb": verb, "name": right.name});
         Ok::<_, ApiError>(
-            review("SelfSubjectAccessReview", json!({"resourceAttributes": attributes})).await?["status"]["allowed"]
+            review(
+                "SelfSubjectAccessReview",
+                json!({"resourceAttributes": attributes}),
+            )
+            .await?["status"]["allowed"]
                 == true,
         )
     };
@@ -211,13 +312,26 @@ pub async fn missing_rights(cluster: &Cluster, record: &Record) -> Result<Vec<Ri
         // For a kind that is not served, what is missing is the object.
         let right = match cluster.resolve(right.kind).await {
             Err(error) if error.fault == Fault::NotFound => continue,
-            kind => Right { kind: right.kind.with_plural(kind?.plural), ..right },
+            kind => Right {
+                kind: right.kind.with_plural(kind?.plural),
+                ..right
+            },
         };
         let answers =
-            futures::future::try_join_all(right.verbs.iter().map(|verb| allowed(&right, verb))).await?;
-        let verbs: Vec<&str> =
-            right.verbs.iter().zip(answers).filter(|(_, allowed)| !allowed).map(|(verb, _)| *verb).collect();
-        let lacking = Right { verbs, name: None, ..right };
+            futures::future::try_join_all(right.verbs.iter().map(|verb| allowed(&right, verb)))
+                .await?;
+        let verbs: Vec<&str> = right
+            .verbs
+            .iter()
+            .zip(answers)
+            .filter(|(_, allowed)| !allowed)
+            .map(|(verb, _)| *verb)
+            .collect();
+        let lacking = Right {
+            verbs,
+            name: None,
+            ..right
+        };
         if !lacking.verbs.is_empty() && !missing.contains(&lacking) {
             missing.push(lacking);
         }
@@ -228,7 +342,9 @@ pub async fn missing_rights(cluster: &Cluster, record: &Record) -> Result<Vec<Ri
 pub fn role(name: &str, namespace: Option<&str>, rights: &[Right]) -> String {
     let of_cluster = rights.iter().any(|it| it.kind == Kind::NODE);
     let kind = if of_cluster { "ClusterRole" } else { "Role" };
-    let namespace = namespace.map(|it| format!("  namespace: {it:?}\n")).unwrap_or_default();
+    let namespace = namespace
+        .map(|it| format!("  namespace: {it:?}\n"))
+        .unwrap_or_default();
     let rule = |it: &Right| {
         format!(
             "- {{apiGroups: [{:?}], resources: [{}], verbs: [{}]}}\n",
@@ -245,7 +361,11 @@ pub fn role(name: &str, namespace: Option<&str>, rights: &[Right]) -> String {
 
 /// An Ingress is copied, where the others are changed.
 fn for_route(kind: Kind, name: Option<&str>) -> Right {
-    if kind == Kind::INGRESS { right(kind, OWN, None) } else { right(kind, CHANGE, name) }
+    if kind == Kind::INGRESS {
+        right(kind, OWN, None)
+    } else {
+        right(kind, CHANGE, name)
+    }
 }
 
 pub(super) fn for_routes(kinds: &[Kind]) -> Vec<Right> {
@@ -253,14 +373,18 @@ pub(super) fn for_routes(kinds: &[Kind]) -> Vec<Right> {
 }
 
 pub fn denial(missing: &[Right]) -> String {
-    let denied = missing.iter().map(|it| format!("{} {}", it.verbs.join(", "), it.kind.plural));
+    let denied = missing
+        .iter()
+        .map(|it| format!("{} {}", it.verbs.join(", "), it.kind.plural));
     format!("you may not {}", denied.collect::<Vec<_>>().join("; "))
 }
 
 pub(super) fn refusal(namespace: &str, missing: &[Right]) -> Option<Finding> {
     let finding = Finding::new(format!("{} in namespace {namespace:?}", denial(missing)));
-    let (of_cluster, of_namespace): (Vec<Right>, Vec<Right>) =
-        missing.iter().cloned().partition(|it| it.kind == Kind::NODE);
+    let (of_cluster, of_namespace): (Vec<Right>, Vec<Right>) = missing
+        .iter()
+        .cloned()
+        .partition(|it| it.kind == Kind::NODE);
     let wanted = match (of_namespace.is_empty(), of_cluster.is_empty()) {
         (true, true) => return None,
         (false, true) => "this Role",
@@ -268,7 +392,9 @@ pub(super) fn refusal(namespace: &str, missing: &[Right]) -> Option<Finding> {
         (false, false) => "this Role and this ClusterRole",
     };
     let finding = finding
-        .advise(format!("A release and its rollback need that. Ask to be bound to {wanted}:"))
+        .advise(format!(
+            "A release and its rollback need that. Ask to be bound to {wanted}:"
+        ))
         .advise("");
     let roles: Vec<String> = [(Some(namespace), of_namespace), (None, of_cluster)]
         .iter()
@@ -286,7 +412,13 @@ mod tests {
     fn rights_follow_the_kind_and_the_style() {
         let by_node = json!([{"nodeSelector": {"zone": "a"}}]);
         for (kind, style, steps, secrets, beyond_the_basics) in [
-            ("Deployment", "Canary", json!([]), false, "deployments replicasets"),
+            (
+                "Deployment",
+                "Canary",
+                json!([]),
+                false,
+                "deployments replicasets",
+            ),
             (
                 "Deployment",
                 "Primary",
@@ -301,22 +433,41 @@ mod tests {
                 false,
                 "statefulsets controllerrevisions pods/eviction poddisruptionbudgets",
             ),
-            ("DaemonSet", "InPlace", by_node, false, "daemonsets controllerrevisions pods/eviction nodes"),
-            ("DaemonSet", "Primary", json!([]), false, "daemonsets controllerrevisions"),
+            (
+                "DaemonSet",
+                "InPlace",
+                by_node,
+                false,
+                "daemonsets controllerrevisions pods/eviction nodes",
+            ),
+            (
+                "DaemonSet",
+                "Primary",
+                json!([]),
+                false,
+                "daemonsets controllerrevisions",
+            ),
         ] {
             let spec = json!({"workloadRef": {"kind": kind, "name": "web"}, "style": style, "steps": steps});
             let record = Record::new("shop", "web", serde_json::from_value(spec).unwrap());
             let rights = needed(&record, secrets);
-            let plurals: Vec<&str> =
-                rights.iter().skip(1 + for_any().len()).map(|it| it.kind.plural).collect();
+            let plurals: Vec<&str> = rights
+                .iter()
+                .skip(1 + for_any().len())
+                .map(|it| it.kind.plural)
+                .collect();
             assert_eq!(plurals.join(" "), beyond_the_basics);
 
             let role = all(&[Extra::Primary, Extra::Secrets]);
             let granted = |it: &Right| {
-                role.iter()
-                    .any(|rule| rule.kind == it.kind && it.verbs.iter().all(|verb| rule.verbs.contains(verb)))
+                role.iter().any(|rule| {
+                    rule.kind == it.kind && it.verbs.iter().all(|verb| rule.verbs.contains(verb))
+                })
             };
-            assert!(rights.iter().all(|it| it.kind == Kind::NODE || granted(it)), "{kind} {style}");
+            assert!(
+                rights.iter().all(|it| it.kind == Kind::NODE || granted(it)),
+                "{kind} {style}"
+            );
         }
     }
 }

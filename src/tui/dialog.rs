@@ -9,7 +9,7 @@ use super::{
 use crate::{
     api::{Pace, Revision},
     driver::fleet::Key,
-    engine::requests::Wish,
+    engine::requests::Command,
     view::View,
 };
 
@@ -25,9 +25,23 @@ pub struct Subject {
 
 impl Subject {
     pub fn new(key: Key, view: &View, deed: Deed) -> Option<Self> {
-        let revision = view.revision.clone().or((deed == Deed::TakeOver).then(Revision::default))?;
-        let visit = view.gate.as_ref().filter(|_| deed == Deed::Approve).map(|gate| gate.visit);
-        Some(Self { deed, key, revision, step: view.step, visit, then_leave: None })
+        let revision = view
+            .revision
+            .clone()
+            .or((deed == Deed::TakeOver).then(Revision::default))?;
+        let visit = view
+            .gate
+            .as_ref()
+            .filter(|_| deed == Deed::Approve)
+            .map(|gate| gate.visit);
+        Some(Self {
+            deed,
+            key,
+            revision,
+            step: view.step,
+            visit,
+            then_leave: None,
+        })
     }
 
     pub fn is_current(&self, view: &View) -> bool {
@@ -38,16 +52,22 @@ impl Subject {
 
     pub fn effect(self, why: Option<String>) -> Effect {
         let Self { key, revision, .. } = self;
-        let wish = match self.deed {
+        let command = match self.deed {
             // Visits count from 1, so the default approves nothing.
-            Deed::Approve => Wish::Approve { revision, visit: self.visit.unwrap_or_default() },
-            Deed::Promote => Wish::Release { revision, pace: Pace::Full },
-            Deed::Rollback => Wish::Rollback { revision },
-            Deed::Pause => Wish::Pause,
-            Deed::Continue => Wish::Continue,
+            Deed::Approve => Command::Approve {
+                revision,
+                visit: self.visit.unwrap_or_default(),
+            },
+            Deed::Promote => Command::Release {
+                revision,
+                pace: Pace::Full,
+            },
+            Deed::Rollback => Command::Rollback { revision },
+            Deed::Pause => Command::Pause,
+            Deed::Continue => Command::Continue,
             Deed::TakeOver => return Effect::TakeOver(key),
         };
-        Effect::Ask { key, wish, why }
+        Effect::Ask { key, command, why }
     }
 }
 
@@ -79,7 +99,9 @@ impl Dialog {
     pub fn mode(&self) -> Mode {
         match &self.question {
             Question::Leave => Mode::Leave,
-            Question::Deed(it) if it.deed == Deed::Promote && self.name != it.key.name => Mode::Naming,
+            Question::Deed(it) if it.deed == Deed::Promote && self.name != it.key.name => {
+                Mode::Naming
+            }
             Question::Deed(_) if self.explaining => Mode::Typing,
             Question::Deed(_) => Mode::Confirm,
         }
@@ -90,6 +112,10 @@ impl Dialog {
     }
 
     pub fn input(&mut self) -> &mut String {
-        if self.explaining { &mut self.reason } else { &mut self.name }
+        if self.explaining {
+            &mut self.reason
+        } else {
+            &mut self.name
+        }
     }
 }

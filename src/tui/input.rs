@@ -8,14 +8,18 @@ use super::{
     page::Page,
     state::{Pane, State},
 };
-use crate::{driver::fleet::Key, engine::requests::Wish};
+use crate::{driver::fleet::Key, engine::requests::Command};
 
 const PAGE_ROWS: usize = 10;
 const LONGEST_INPUT: usize = 200;
 
 #[derive(Debug, PartialEq)]
 pub enum Effect {
-    Ask { key: Key, wish: Wish, why: Option<String> },
+    Ask {
+        key: Key,
+        command: Command,
+        why: Option<String>,
+    },
     TakeOver(Key),
     Diff,
     Yaml,
@@ -63,7 +67,9 @@ impl State {
     fn edit(&mut self, code: KeyCode) -> bool {
         let text = self.dialog.as_mut().map_or(&mut self.filter, Dialog::input);
         match code {
-            KeyCode::Char(c) if !c.is_control() => text.extend((text.len() < LONGEST_INPUT).then_some(c)),
+            KeyCode::Char(c) if !c.is_control() => {
+                text.extend((text.len() < LONGEST_INPUT).then_some(c))
+            }
             KeyCode::Backspace => drop(text.pop()),
             _ => return false,
         }
@@ -90,14 +96,21 @@ impl State {
             Action::RollBackAndLeave => {
                 let (key, view) = self.driven().pop()?;
                 let then_leave = view.release.as_ref().map(|it| it.number);
-                let subject = Subject { then_leave, ..Subject::new(key.clone(), view, Deed::Rollback)? };
+                let subject = Subject {
+                    then_leave,
+                    ..Subject::new(key.clone(), view, Deed::Rollback)?
+                };
                 self.dialog = Some(Dialog::new(Question::Deed(subject)));
             }
             Action::Confirm => {
                 // Where a terminal does not mark pasted text, it still arrives before the question is drawn.
                 let dialog = self.dialog.take_if(|dialog| dialog.drawn.get())?;
-                let Question::Deed(subject) = dialog.question else { return None };
-                self.leaving_after = subject.then_leave.map(|number| (subject.key.clone(), number));
+                let Question::Deed(subject) = dialog.question else {
+                    return None;
+                };
+                self.leaving_after = subject
+                    .then_leave
+                    .map(|number| (subject.key.clone(), number));
                 return Some(subject.effect(Some(dialog.reason).filter(|it| !it.is_empty())));
             }
             Action::Explain => self.dialog.as_mut()?.explaining = true,
@@ -120,8 +133,14 @@ impl State {
             Action::Diff => return Some(Effect::Diff),
             Action::Logs => return Some(Effect::Logs),
             Action::Yaml => return Some(Effect::Yaml),
-            Action::NextContainer => self.page.as_mut()?.change_log(|log| log.containers.rotate_left(1)),
-            Action::PreviousRun => self.page.as_mut()?.change_log(|log| log.previous = !log.previous),
+            Action::NextContainer => self
+                .page
+                .as_mut()?
+                .change_log(|log| log.containers.rotate_left(1)),
+            Action::PreviousRun => self
+                .page
+                .as_mut()?
+                .change_log(|log| log.previous = !log.previous),
             Action::Filter => self.typing_filter = true,
             Action::Attention => {
                 self.attention_only = !self.attention_only;
@@ -134,7 +153,9 @@ impl State {
 
     fn back(&mut self) {
         match &mut self.dialog {
-            Some(dialog) if dialog.explaining => (dialog.explaining, dialog.reason) = (false, String::new()),
+            Some(dialog) if dialog.explaining => {
+                (dialog.explaining, dialog.reason) = (false, String::new())
+            }
             Some(_) => self.dialog = None,
             None if self.page.is_some() => self.page = None,
             None if self.pane.is_some() => (self.pane, self.pod) = (None, None),
@@ -152,8 +173,12 @@ impl State {
         if !forward {
             panes.reverse();
         }
-        let next = panes.iter().position(|pane| Some(*pane) == self.pane).map_or(0, |place| place + 1);
-        (self.opened, self.pane, self.cursor) = (true, panes.get(next).or(panes.first()).copied(), 0);
+        let next = panes
+            .iter()
+            .position(|pane| Some(*pane) == self.pane)
+            .map_or(0, |place| place + 1);
+        (self.opened, self.pane, self.cursor) =
+            (true, panes.get(next).or(panes.first()).copied(), 0);
         self.note_pod();
     }
 
@@ -162,7 +187,11 @@ impl State {
             return page.scroll(motion);
         }
         if !self.opened {
-            let at = self.order.iter().position(|key| Some(key) == self.selected.as_ref()).unwrap_or(0);
+            let at = self
+                .order
+                .iter()
+                .position(|key| Some(key) == self.selected.as_ref())
+                .unwrap_or(0);
             let to = motion.from(at, self.order.len().saturating_sub(1), PAGE_ROWS);
             self.selected = self.order.get(to).cloned();
             return;
@@ -171,7 +200,10 @@ impl State {
         match panes.iter().find(|(pane, _)| Some(*pane) == self.pane) {
             Some((_, length)) => self.cursor = motion.from(self.cursor, length - 1, PAGE_ROWS),
             None => {
-                let pane = panes.iter().find(|(pane, _)| *pane == Pane::Pods).or(panes.last());
+                let pane = panes
+                    .iter()
+                    .find(|(pane, _)| *pane == Pane::Pods)
+                    .or(panes.last());
                 (self.pane, self.cursor) = (pane.map(|it| it.0), 0);
             }
         }

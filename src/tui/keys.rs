@@ -84,8 +84,15 @@ const MAIN: &[Mode] = &[Mode::List, Mode::Detail];
 const PAGES: &[Mode] = &[Mode::Page, Mode::Logs];
 const MOVING: &[Mode] = &[Mode::List, Mode::Detail, Mode::Page, Mode::Logs];
 const ASKING: &[Mode] = &[Mode::Confirm, Mode::Typing, Mode::Naming];
-const STAYING: &[Mode] =
-    &[Mode::List, Mode::Detail, Mode::Page, Mode::Logs, Mode::Confirm, Mode::Typing, Mode::Naming];
+const STAYING: &[Mode] = &[
+    Mode::List,
+    Mode::Detail,
+    Mode::Page,
+    Mode::Logs,
+    Mode::Confirm,
+    Mode::Typing,
+    Mode::Naming,
+];
 
 const fn bind(
     keys: &'static [KeyCode],
@@ -94,7 +101,13 @@ const fn bind(
     bar: &'static str,
     help: &'static str,
 ) -> Binding {
-    Binding { keys, modes, action, bar, help }
+    Binding {
+        keys,
+        modes,
+        action,
+        bar,
+        help,
+    }
 }
 
 /// Where two rows share a key, the first that works now has it.
@@ -143,7 +156,9 @@ pub fn code(event: KeyEvent) -> Option<KeyCode> {
     match event.code {
         Char('c') if held == KeyModifiers::CONTROL => Some(CTRL_C),
         // Windows reports AltGr so.
-        Char(c) if held == KeyModifiers::CONTROL | KeyModifiers::ALT && !c.is_ascii_alphabetic() => {
+        Char(c)
+            if held == KeyModifiers::CONTROL | KeyModifiers::ALT && !c.is_ascii_alphabetic() =>
+        {
             Some(Char(c))
         }
         code => held.is_empty().then_some(code),
@@ -151,7 +166,9 @@ pub fn code(event: KeyEvent) -> Option<KeyCode> {
 }
 
 pub fn of_mode(mode: Mode) -> impl Iterator<Item = &'static Binding> {
-    TABLE.iter().filter(move |binding| binding.modes.contains(&mode))
+    TABLE
+        .iter()
+        .filter(move |binding| binding.modes.contains(&mode))
 }
 
 pub fn label(key: KeyCode) -> String {

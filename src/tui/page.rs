@@ -18,10 +18,10 @@ use super::{
 };
 use crate::{
     api::{self, Record, Revision, Time},
-    driver::Seen,
-    engine::movers,
+    engine::{Seen, movers},
     model::{Kind, Pod, json, template},
-    view::{View, text::clean},
+    text::clean,
+    view::View,
 };
 
 const DIFF_CONTEXT: usize = 6;
@@ -57,18 +57,32 @@ pub struct Page {
 
 impl Page {
     fn new(title: String, lines: Vec<Line<'static>>) -> Self {
-        Self { title, lines, top: Some(0), ..Self::default() }
+        Self {
+            title,
+            lines,
+            top: Some(0),
+            ..Self::default()
+        }
     }
 
     pub fn help(read_only: bool) -> Self {
         let row = |binding: &keys::Binding| {
             let keys: Vec<String> = binding.keys.iter().copied().map(keys::label).collect();
             let off = read_only && matches!(binding.action, Action::Do(_));
-            let help =
-                if off { format!("{} (read-only now)", binding.help).dim() } else { binding.help.into() };
+            let help = if off {
+                format!("{} (read-only now)", binding.help).dim()
+            } else {
+                binding.help.into()
+            };
             vec![keys.join(" ").fg(style::ACCENT).bold().into(), help.into()]
         };
-        let mut lines = text::table(keys::TABLE.iter().filter(|it| !it.help.is_empty()).map(row).collect());
+        let mut lines = text::table(
+            keys::TABLE
+                .iter()
+                .filter(|it| !it.help.is_empty())
+                .map(row)
+                .collect(),
+        );
         lines.extend([
             Line::default(),
             style::legend(),
@@ -79,13 +93,19 @@ impl Page {
     }
 
     pub fn events(view: &View, now: Time) -> Self {
-        let rows = view.events.iter().rev().map(|event| style::event(event, now)).collect();
+        let rows = view
+            .events
+            .iter()
+            .rev()
+            .map(|event| style::event(event, now))
+            .collect();
         Self::new(format!("Events of {}", view.name), text::table(rows))
     }
 
     pub fn yaml(record: &Record) -> Self {
         let head = json!({"apiVersion": api::API_VERSION, "kind": api::KIND});
-        let metadata = json!({"name": record.name, "namespace": record.namespace, "labels": record.labels});
+        let metadata =
+            json!({"name": record.name, "namespace": record.namespace, "labels": record.labels});
         let parts = [
             head,
             json!({"metadata": metadata}),
@@ -95,26 +115,33 @@ impl Page {
         let line = |line: &str| {
             let line = clean(line);
             match line.split_inclusive(':').next().filter(|key| is_key(key)) {
-                Some(key) => {
-                    Line::from(vec![key.to_owned().fg(style::ACCENT), line[key.len()..].to_owned().into()])
-                }
+                Some(key) => Line::from(vec![
+                    key.to_owned().fg(style::ACCENT),
+                    line[key.len()..].to_owned().into(),
+                ]),
                 None => line.into(),
             }
         };
-        Self::new(format!("Rollout {}", record.name), parts.map(yaml).concat().lines().map(line).collect())
+        Self::new(
+            format!("Rollout {}", record.name),
+            parts.map(yaml).concat().lines().map(line).collect(),
+        )
     }
 
     pub fn diff(seen: &Seen, [old, new]: [&Revision; 2]) -> Self {
         let mover = movers::mover(&seen.record, &seen.snapshot);
         let find = |revision: &Revision| {
             let live = seen.workload().filter(|it| it.revision() == revision);
-            live.map(|it| template::plain(it.template())).or_else(|| mover.template(revision))
+            live.map(|it| template::plain(it.template()))
+                .or_else(|| mover.template(revision))
         };
         let lines = match (find(old), find(new)) {
             // Config is named and never shown, as it may be a Secret.
             (Some(old), Some(new)) if old == new && seen.record.style() == api::Style::Primary => {
                 let config = movers::config_needs(&seen.record, &new);
-                let names = config.iter().map(|it| Line::from(format!("  {}", clean(&it.title()))));
+                let names = config
+                    .iter()
+                    .map(|it| Line::from(format!("  {}", clean(&it.title()))));
                 ["The pod template is the same. The change is in its config:".into()]
                     .into_iter()
                     .chain(names)
@@ -133,14 +160,20 @@ impl Page {
         let found = seen.snapshot.get(Kind::POD, pod).map(Pod);
         let mut containers: Vec<&Value> = found.into_iter().flat_map(Pod::containers).collect();
         containers.sort_by_key(|it| std::cmp::Reverse(json::count(&it["restartCount"])));
-        let containers = containers.iter().map(|it| json::text(&it["name"]).to_owned()).collect();
+        let containers = containers
+            .iter()
+            .map(|it| json::text(&it["name"]).to_owned())
+            .collect();
         let log = Log {
             namespace: seen.record.namespace.clone(),
             pod: pod.to_owned(),
             containers,
             previous: false,
         };
-        let mut page = Self { log: Some(log), ..Self::default() };
+        let mut page = Self {
+            log: Some(log),
+            ..Self::default()
+        };
         page.change_log(|_| {});
         page
     }
@@ -148,7 +181,11 @@ impl Page {
     pub fn change_log(&mut self, change: impl FnOnce(&mut Log)) {
         let Some(log) = &mut self.log else { return };
         change(log);
-        let run = if log.previous { " · before the restart" } else { "" };
+        let run = if log.previous {
+            " · before the restart"
+        } else {
+            ""
+        };
         self.title = clean(&format!("Log of {} · {}{run}", log.pod, log.container()));
         self.top = None;
         self.fill(vec!["reading…".dim().into()]);
@@ -162,7 +199,10 @@ impl Page {
     pub fn show_log(&mut self, log: Result<String, String>) {
         self.fill(match log {
             Ok(log) if log.trim().is_empty() => vec!["nothing has been logged".dim().into()],
-            Ok(log) => log.lines().map(|line| clean(&line.replace('\t', "    ")).into()).collect(),
+            Ok(log) => log
+                .lines()
+                .map(|line| clean(&line.replace('\t', "    ")).into())
+                .collect(),
             Err(why) => vec![clean(&why).fg(style::BAD).into()],
         });
     }
@@ -174,15 +214,27 @@ impl Page {
     /// Every row at this size, and the first one on show.
     pub fn rows(&self, width: usize, height: usize) -> (Ref<'_, [Line<'static>]>, usize) {
         if self.wrapped.borrow().0 != width {
-            self.wrapped
-                .replace((width, self.lines.iter().flat_map(|line| text::wrap(line, width)).collect()));
+            self.wrapped.replace((
+                width,
+                self.lines
+                    .iter()
+                    .flat_map(|line| text::wrap(line, width))
+                    .collect(),
+            ));
         }
         self.height.set(height);
-        (Ref::map(self.wrapped.borrow(), |(_, rows)| &rows[..]), self.first())
+        (
+            Ref::map(self.wrapped.borrow(), |(_, rows)| &rows[..]),
+            self.first(),
+        )
     }
 
     fn last(&self) -> usize {
-        self.wrapped.borrow().1.len().saturating_sub(self.height.get())
+        self.wrapped
+            .borrow()
+            .1
+            .len()
+            .saturating_sub(self.height.get())
     }
 
     fn first(&self) -> usize {
@@ -209,7 +261,9 @@ fn yaml(mut value: Value) -> String {
 }
 
 fn changes(old: &str, new: &str) -> Vec<Line<'static>> {
-    let diff = TextDiff::configure().timeout(DIFF_TIME).diff_lines(old, new);
+    let diff = TextDiff::configure()
+        .timeout(DIFF_TIME)
+        .diff_lines(old, new);
     let line = |change: similar::Change<&str>| -> Span<'static> {
         let text = clean(change.value().trim_end_matches('\n'));
         match change.tag() {
@@ -219,7 +273,14 @@ fn changes(old: &str, new: &str) -> Vec<Line<'static>> {
         }
     };
     let hunk = |ops: &Vec<similar::DiffOp>| -> Vec<Line<'static>> {
-        ops.iter().flat_map(|op| diff.iter_changes(op)).map(|change| line(change).into()).collect()
+        ops.iter()
+            .flat_map(|op| diff.iter_changes(op))
+            .map(|change| line(change).into())
+            .collect()
     };
-    diff.grouped_ops(DIFF_CONTEXT).iter().map(hunk).collect::<Vec<_>>().join(&Line::from("  ⋯".dim()))
+    diff.grouped_ops(DIFF_CONTEXT)
+        .iter()
+        .map(hunk)
+        .collect::<Vec<_>>()
+        .join(&Line::from("  ⋯".dim()))
 }

@@ -19,8 +19,9 @@ use super::{
 use crate::{
     cluster::{Api, Cluster},
     driver::fleet::{Fleet, Key},
-    engine::requests::Wish,
-    view::{board::Board, text::clean},
+    engine::requests::Command,
+    text::clean,
+    view::board::Board,
 };
 
 /// News is drawn at most this often, so that a storm of pods costs few frames. Keys never wait.
@@ -42,10 +43,19 @@ struct Dashboard<'a> {
 }
 
 /// Shows the fleet until the user quits or `stop` ends. Returns what was on show last.
-pub async fn run(fleet: &mut Fleet, place: Place, stop: impl Future<Output = ()>) -> (Board, io::Result<()>) {
+pub async fn run(
+    fleet: &mut Fleet,
+    place: Place,
+    stop: impl Future<Output = ()>,
+) -> (Board, io::Result<()>) {
     let state = State::new(place, fleet.driver.cluster.now().wall);
-    let mut dashboard =
-        Dashboard { fleet, state, asked: FuturesUnordered::new(), reading: None, dwelling: (None, None) };
+    let mut dashboard = Dashboard {
+        fleet,
+        state,
+        asked: FuturesUnordered::new(),
+        reading: None,
+        dwelling: (None, None),
+    };
     let outcome = dashboard.show(stop).await;
     (dashboard.state.board, outcome)
 }
@@ -62,8 +72,9 @@ impl Dashboard<'_> {
             screen.draw(&self.state)?;
             let is_blank = self.state.board.rows.is_empty();
             let next_frame = Instant::now() + if is_blank { Duration::ZERO } else { FRAME };
-            let second =
-                Duration::from_millis(1000 - u64::from(self.state.now.timestamp_subsec_millis() % 1000));
+            let second = Duration::from_millis(
+                1000 - u64::from(self.state.now.timestamp_subsec_millis() % 1000),
+            );
             let mut event = tokio::select! {
                 biased;
                 () = &mut stop => return Ok(()),
@@ -103,18 +114,28 @@ impl Dashboard<'_> {
     }
 
     fn catch_up(&mut self) {
-        if self.dwelling.1.take_if(|due| *due <= Instant::now()).is_some() {
+        if self
+            .dwelling
+            .1
+            .take_if(|due| *due <= Instant::now())
+            .is_some()
+        {
             self.fleet.select(self.dwelling.0.clone());
         }
         self.state.board.follow(self.fleet);
         self.state.settle(self.fleet.driver.cluster.now().wall);
         if self.dwelling.0 != self.state.selected {
-            let dwell = if self.dwelling.0.is_some() { DWELL } else { Duration::ZERO };
+            let dwell = if self.dwelling.0.is_some() {
+                DWELL
+            } else {
+                Duration::ZERO
+            };
             self.dwelling = (self.state.selected.clone(), Some(Instant::now() + dwell));
         }
         let log = self.state.page.as_ref().and_then(|page| page.log.as_ref());
         if log != self.reading.as_ref().map(|(log, _)| log) {
-            self.reading = log.map(|log| read(&self.fleet.driver.cluster, log.clone(), Duration::ZERO));
+            self.reading =
+                log.map(|log| read(&self.fleet.driver.cluster, log.clone(), Duration::ZERO));
         }
     }
 
@@ -122,8 +143,10 @@ impl Dashboard<'_> {
         if let Some(page) = self.state.page.as_mut().filter(|page| page.is_following()) {
             page.show_log(text);
         }
-        self.reading =
-            self.reading.take().map(|(log, _)| read(&self.fleet.driver.cluster, log, LOG_INTERVAL));
+        self.reading = self
+            .reading
+            .take()
+            .map(|(log, _)| read(&self.fleet.driver.cluster, log, LOG_INTERVAL));
     }
 
     fn hear(&mut self, answer: Result<String, String>) {
@@ -138,29 +161,41 @@ impl Dashboard<'_> {
     }
 
     fn carry_out(&mut self, effect: Effect) -> Option<()> {
-        let seen = || self.fleet.members.get(self.state.selected.as_ref()?)?.seen();
+        let seen = || {
+            self.fleet
+                .members
+                .get(self.state.selected.as_ref()?)?
+                .seen()
+        };
         match effect {
-            Effect::Ask { key, wish, why } => {
-                let done = match &wish {
+            Effect::Ask { key, command, why } => {
+                let done = match &command {
                     // The next gate may be on show before this fades.
-                    Wish::Approve { .. } => &format!("step {} approved", self.state.view()?.step),
-                    Wish::Release { .. } => "promoting fully",
-                    Wish::Rollback { .. } if self.state.leaving_after.is_some() => {
+                    Command::Approve { .. } => {
+                        &format!("step {} approved", self.state.view()?.step)
+                    }
+                    Command::Release { .. } => "promoting fully",
+                    Command::Rollback { .. } if self.state.leaving_after.is_some() => {
                         "rolling back, then quitting"
                     }
-                    Wish::Rollback { .. } => "rolling back",
-                    Wish::Pause => "paused; p continues",
-                    Wish::Continue => "continuing",
-                    Wish::Delete => "deleting",
+                    Command::Rollback { .. } => "rolling back",
+                    Command::Pause => "paused; p continues",
+                    Command::Continue => "continuing",
+                    Command::Delete => "deleting",
                 };
                 let done = format!("{}: {done}", key.name);
-                let answer = self.fleet.ask(&key, wish, why);
+                let answer = self.fleet.ask(&key, command, why);
                 self.asked.push(Box::pin(async move {
-                    answer.await.map(|()| done).map_err(|it| clean(&it.to_string()))
+                    answer
+                        .await
+                        .map(|()| done)
+                        .map_err(|it| clean(&it.to_string()))
                 }));
             }
             Effect::TakeOver(key) => self.fleet.take_over(&key),
-            Effect::Diff => self.state.page = Some(Page::diff(seen()?, state::compared(self.state.view()?)?)),
+            Effect::Diff => {
+                self.state.page = Some(Page::diff(seen()?, state::compared(self.state.view()?)?))
+            }
             Effect::Yaml => self.state.page = Some(Page::yaml(&seen()?.record)),
             Effect::Logs => self.state.page = Some(Page::logs(seen()?, &self.state.pod()?.name)),
             Effect::Quit => {}
@@ -180,7 +215,9 @@ fn read(cluster: &Cluster, log: Log, after: Duration) -> (Log, Reading) {
     let (cluster, wanted) = (cluster.clone(), log.clone());
     let text = async move {
         sleep(after).await;
-        let text = cluster.log(&log.namespace, &log.pod, log.container(), log.previous).await;
+        let text = cluster
+            .log(&log.namespace, &log.pod, log.container(), log.previous)
+            .await;
         text.map_err(|error| error.to_string())
     };
     (wanted, text.boxed_local())

@@ -99,11 +99,18 @@ impl State {
 
     /// The pod under the cursor, or else the one in most trouble.
     pub fn pod(&self) -> Option<&PodView> {
-        self.view()?.pods.get(if self.pane == Some(Pane::Pods) { self.cursor } else { 0 })
+        self.view()?.pods.get(if self.pane == Some(Pane::Pods) {
+            self.cursor
+        } else {
+            0
+        })
     }
 
     pub fn stale(&self) -> Option<&(Time, String)> {
-        self.board.stale.as_ref().or(self.row().and_then(|row| row.stale.as_ref()))
+        self.board
+            .stale
+            .as_ref()
+            .or(self.row().and_then(|row| row.stale.as_ref()))
     }
 
     /// Why nothing can be changed from here.
@@ -128,7 +135,9 @@ impl State {
 
     /// The panes that have something in them, with their lengths.
     pub fn panes(&self) -> Vec<(Pane, usize)> {
-        let Some(view) = self.view() else { return Vec::new() };
+        let Some(view) = self.view() else {
+            return Vec::new();
+        };
         let all = [
             (Pane::Batches, view.batches.len()),
             (Pane::Pods, view.pods.len()),
@@ -141,9 +150,15 @@ impl State {
 
     /// The releases that would freeze if we quit.
     pub fn driven(&self) -> Vec<(&Key, &View)> {
-        let rows = self.board.rows.iter().filter(|(_, row)| row.ours && row.in_flight());
+        let rows = self
+            .board
+            .rows
+            .iter()
+            .filter(|(_, row)| row.ours && row.in_flight());
         let views = rows.filter_map(|(key, row)| Some((key, row.view.as_ref().ok()?)));
-        views.filter(|(_, view)| view.driver.as_ref().is_none_or(|it| it.is_me)).collect()
+        views
+            .filter(|(_, view)| view.driver.as_ref().is_none_or(|it| it.is_me))
+            .collect()
     }
 
     /// Whether anything on the screen changes with time alone.
@@ -152,17 +167,25 @@ impl State {
         self.notice.is_some()
             || self.stale().is_some()
             || self.board.ages()
-            || self.board.rows.values().any(|row| row.view.as_ref().is_ok_and(counts))
+            || self
+                .board
+                .rows
+                .values()
+                .any(|row| row.view.as_ref().is_ok_and(counts))
     }
 
     pub fn tell(&mut self, text: impl Into<String>, bad: bool) {
-        self.notice = Some(Notice { text: text.into(), bad, until: self.now + NOTICE_TIME });
+        self.notice = Some(Notice {
+            text: text.into(),
+            bad,
+            until: self.now + NOTICE_TIME,
+        });
     }
 
     /// Why an action does not work now. An empty reason is not worth a notice.
     pub fn offers(&self, action: Action) -> Result<(), String> {
         let view = self.view();
-        let whole = self.row().is_some_and(|row| row.whole);
+        let whole = self.row().is_some_and(|row| row.fully_read);
         let log = self.page.as_ref().and_then(|page| page.log.as_ref());
         let (works, why) = match action {
             Action::Do(deed) => return self.allows(self.selected.as_ref(), deed),
@@ -170,10 +193,18 @@ impl State {
                 [(key, _)] => return self.allows(Some(key), Deed::Rollback),
                 _ => (false, ""),
             },
-            Action::Diff => (whole && view.and_then(compared).is_some(), "there is no change to compare"),
-            Action::Logs => (self.pod().is_some(), "there are no new pods to show logs of"),
+            Action::Diff => (
+                whole && view.and_then(compared).is_some(),
+                "there is no change to compare",
+            ),
+            Action::Logs => (
+                self.pod().is_some(),
+                "there are no new pods to show logs of",
+            ),
             Action::Yaml => (view.is_some(), ""),
-            Action::Open if self.opened => (matches!(self.pane, Some(Pane::Pods | Pane::Events)), ""),
+            Action::Open if self.opened => {
+                (matches!(self.pane, Some(Pane::Pods | Pane::Events)), "")
+            }
             Action::Open | Action::NextPane | Action::PreviousPane => (self.selected.is_some(), ""),
             Action::Back => match self.mode() {
                 Mode::List => (self.attention_only || !self.filter.is_empty(), ""),
@@ -188,10 +219,15 @@ impl State {
     }
 
     pub fn allows(&self, key: Option<&Key>, deed: Deed) -> Result<(), String> {
-        let row = key.and_then(|key| self.board.rows.get(key)).filter(|row| !row.gone).ok_or("")?;
+        let row = key
+            .and_then(|key| self.board.rows.get(key))
+            .filter(|row| !row.gone)
+            .ok_or("")?;
         let view = row.view.as_ref().map_err(|_| "its record cannot be read")?;
         match &row.rights {
-            _ if self.place.read_only => return Err("read-only: started with --read-only".to_owned()),
+            _ if self.place.read_only => {
+                return Err("read-only: started with --read-only".to_owned());
+            }
             Rights::Lacking(what) => return Err(format!("read-only: {what}")),
             _ => {}
         }
@@ -215,7 +251,7 @@ impl State {
             _ if self.board.stale.is_some() || row.stale.is_some() => {
                 "not while the screen is STALE: the release may have moved on"
             }
-            _ if !row.whole => "its pods and routes are still being read",
+            _ if !row.fully_read => "its pods and routes are still being read",
             Deed::Approve | Deed::Promote if stopped => "the release is stopped; p continues it",
             Deed::Approve if view.gate.is_none() || going.is_none() => "no gate is waiting",
             Deed::Promote if !held && going.is_none_or(|it| it.stage > Stage::Steps) => {
@@ -224,7 +260,10 @@ impl State {
             Deed::TakeOver => match &view.driver {
                 Some(driver) if driver.is_me => "you are driving already",
                 None if row.ours && view.lost_driver.is_none() => "you are driving already",
-                None if !view.unattended && view.release.is_none() && view.phase != Phase::Initial => {
+                None if !view.unattended
+                    && view.release.is_none()
+                    && view.phase != Phase::Initial =>
+                {
                     "there is nothing to drive"
                 }
                 _ => return Ok(()),
@@ -239,16 +278,27 @@ impl State {
         self.now = now;
         self.notice.take_if(|notice| notice.until <= now);
         self.arrange();
-        let length = self.panes().into_iter().find(|(pane, _)| Some(*pane) == self.pane).map(|it| it.1);
+        let length = self
+            .panes()
+            .into_iter()
+            .find(|(pane, _)| Some(*pane) == self.pane)
+            .map(|it| it.1);
         self.pane = self.pane.filter(|_| length.is_some());
-        let followed =
-            self.view().and_then(|it| it.pods.iter().position(|it| Some(&it.name) == self.pod.as_ref()));
+        let followed = self.view().and_then(|it| {
+            it.pods
+                .iter()
+                .position(|it| Some(&it.name) == self.pod.as_ref())
+        });
         self.cursor = followed.unwrap_or(self.cursor).min(length.unwrap_or(1) - 1);
         self.note_pod();
 
         let outdated = match self.dialog.as_ref().map(|it| &it.question) {
             Some(Question::Deed(subject)) => {
-                let view = self.board.rows.get(&subject.key).and_then(|row| row.view.as_ref().ok());
+                let view = self
+                    .board
+                    .rows
+                    .get(&subject.key)
+                    .and_then(|row| row.view.as_ref().ok());
                 match view.is_some_and(|view| subject.is_current(view)) {
                     true => self.allows(Some(&subject.key), subject.deed).err(),
                     false => Some(String::new()),
@@ -258,13 +308,20 @@ impl State {
         };
         if let Some(why) = outdated {
             self.dialog = None;
-            let why = if why.is_empty() { "the release has moved on" } else { &why };
+            let why = if why.is_empty() {
+                "the release has moved on"
+            } else {
+                &why
+            };
             self.tell(format!("nothing was done: {why}"), true);
         }
     }
 
     pub fn note_pod(&mut self) {
-        self.pod = self.pod().filter(|_| self.pane == Some(Pane::Pods)).map(|pod| pod.name.clone());
+        self.pod = self
+            .pod()
+            .filter(|_| self.pane == Some(Pane::Pods))
+            .map(|pod| pod.name.clone());
     }
 
     /// Drops rows that no longer belong and adds new ones at the end, so that none changes places.
@@ -272,38 +329,66 @@ impl State {
         let filter = self.filter.to_lowercase();
         let belongs = |key: &Key, row: &Row| {
             let about = |view: &View| format!("{} {} {}", view.phase, view.workload, view.images);
-            let text =
-                || format!("{key} {}", row.view.as_ref().map(about).unwrap_or_default()).to_lowercase();
-            (!self.attention_only || row.needs_attention()) && (filter.is_empty() || text().contains(&filter))
+            let text = || {
+                format!("{key} {}", row.view.as_ref().map(about).unwrap_or_default()).to_lowercase()
+            };
+            (!self.attention_only || row.needs_attention())
+                && (filter.is_empty() || text().contains(&filter))
         };
-        let place = self.order.iter().position(|key| Some(key) == self.selected.as_ref());
+        let place = self
+            .order
+            .iter()
+            .position(|key| Some(key) == self.selected.as_ref());
         let rows = &self.board.rows;
         self.order.retain(|key| {
-            rows.get(key).is_some_and(|row| Some(key) == self.selected.as_ref() || belongs(key, row))
+            rows.get(key)
+                .is_some_and(|row| Some(key) == self.selected.as_ref() || belongs(key, row))
         });
         let shown: std::collections::BTreeSet<&Key> = self.order.iter().collect();
-        let mut new: Vec<_> =
-            rows.iter().filter(|(key, row)| !shown.contains(key) && belongs(key, row)).collect();
+        let mut new: Vec<_> = rows
+            .iter()
+            .filter(|(key, row)| !shown.contains(key) && belongs(key, row))
+            .collect();
         new.sort_by_key(|(_, row)| (!row.needs_attention(), !row.in_flight()));
-        self.order.extend(new.into_iter().map(|(key, _)| key.clone()));
+        self.order
+            .extend(new.into_iter().map(|(key, _)| key.clone()));
 
-        if self.selected.as_ref().is_some_and(|key| self.order.contains(key)) {
+        if self
+            .selected
+            .as_ref()
+            .is_some_and(|key| self.order.contains(key))
+        {
             return;
         }
         if let Some(key) = self.selected.take().filter(|key| !rows.contains_key(key)) {
             (self.opened, self.pane) = (self.place.scope.is_none(), None);
-            self.tell(format!("{} is gone", crate::view::text::clean(&key.to_string())), false);
+            self.tell(
+                format!("{} is gone", crate::text::clean(&key.to_string())),
+                false,
+            );
         }
-        self.selected = self.order.get(place.unwrap_or(0)).or(self.order.last()).cloned();
+        self.selected = self
+            .order
+            .get(place.unwrap_or(0))
+            .or(self.order.last())
+            .cloned();
     }
 
     /// Whether the rollback that we stayed for is over.
     pub fn may_leave(&self) -> bool {
         let ended = |(key, number): &(Key, u64)| {
-            self.board.rows.get(key).filter(|row| !row.gone).is_none_or(|row| {
-                let last = row.view.as_ref().ok().and_then(|view| view.last_release.as_ref());
-                !row.recalling && last.is_some_and(|last| last.number >= *number)
-            })
+            self.board
+                .rows
+                .get(key)
+                .filter(|row| !row.gone)
+                .is_none_or(|row| {
+                    let last = row
+                        .view
+                        .as_ref()
+                        .ok()
+                        .and_then(|view| view.last_release.as_ref());
+                    !row.recalling && last.is_some_and(|last| last.number >= *number)
+                })
         };
         self.leaving_after.as_ref().is_some_and(ended)
     }
@@ -311,6 +396,15 @@ impl State {
 
 /// The revisions of a diff: the change in flight or held, or else the last release.
 pub fn compared(view: &View) -> Option<[&crate::api::Revision; 2]> {
-    let change = view.stable_revision.as_ref().zip(view.revision.as_ref()).filter(|(old, new)| old != new);
-    change.or(view.last_release.as_ref().map(|it| (&it.from, &it.revision))).map(Into::into)
+    let change = view
+        .stable_revision
+        .as_ref()
+        .zip(view.revision.as_ref())
+        .filter(|(old, new)| old != new);
+    change
+        .or(view
+            .last_release
+            .as_ref()
+            .map(|it| (&it.from, &it.revision)))
+        .map(Into::into)
 }

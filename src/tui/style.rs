@@ -11,7 +11,8 @@ use ratatui::{
 
 use crate::{
     api::{Event, Phase, Time},
-    view::{Health, text::clock},
+    text::clock,
+    view::Health,
 };
 
 pub const GOOD: Color = Color::Green;
@@ -60,14 +61,19 @@ pub fn legend() -> Line<'static> {
         (Some(Health::Stopping), " stopping  "),
         (None, " to come"),
     ];
-    all.into_iter().flat_map(|(health, word)| [dot(health), word.dim()]).collect()
+    all.into_iter()
+        .flat_map(|(health, word)| [dot(health), word.dim()])
+        .collect()
 }
 
 /// The time of day, or the date once that would mislead.
 pub fn moment(at: Time, now: Time) -> String {
     match now - at < TimeDelta::hours(20) {
         true => clock(at),
-        false => at.with_timezone(&chrono::Local).format("%b %d %H:%M").to_string(),
+        false => at
+            .with_timezone(&chrono::Local)
+            .format("%b %d %H:%M")
+            .to_string(),
     }
 }
 

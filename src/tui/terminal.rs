@@ -29,9 +29,15 @@ pub struct Screen {
 
 impl Screen {
     pub fn take() -> io::Result<Self> {
-        let terminal = Terminal::new(CrosstermBackend::new(BufWriter::with_capacity(1 << 16, io::stdout())))?;
+        let terminal = Terminal::new(CrosstermBackend::new(BufWriter::with_capacity(
+            1 << 16,
+            io::stdout(),
+        )))?;
         let colour = std::env::var_os("NO_COLOR").is_none_or(|it| it.is_empty());
-        let screen = Self { terminal: ManuallyDrop::new(terminal), colour };
+        let screen = Self {
+            terminal: ManuallyDrop::new(terminal),
+            colour,
+        };
         let report = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
             restore();
@@ -52,7 +58,10 @@ impl Screen {
             let buffer = frame.buffer_mut();
             draw::draw(state, buffer);
             if !self.colour {
-                buffer.content.iter_mut().for_each(|cell| cell.fg = Color::Reset);
+                buffer
+                    .content
+                    .iter_mut()
+                    .for_each(|cell| cell.fg = Color::Reset);
             }
         });
         frame.map(drop)

@@ -6,7 +6,7 @@ use ratatui::{
 };
 use unicode_width::UnicodeWidthStr;
 
-use crate::{driver::fleet::Key, view::text::clean};
+use crate::{driver::fleet::Key, text::clean};
 
 const GAP: usize = 2;
 
@@ -16,9 +16,15 @@ fn graphemes<'a>(line: &'a Line) -> Vec<StyledGrapheme<'a>> {
 
 fn assemble(graphemes: &[StyledGrapheme]) -> Line<'static> {
     let span = |run: &[StyledGrapheme]| {
-        Span::styled(run.iter().map(|it| it.symbol).collect::<String>(), run[0].style)
+        Span::styled(
+            run.iter().map(|it| it.symbol).collect::<String>(),
+            run[0].style,
+        )
     };
-    graphemes.chunk_by(|a, b| a.style == b.style).map(span).collect()
+    graphemes
+        .chunk_by(|a, b| a.style == b.style)
+        .map(span)
+        .collect()
 }
 
 /// How many of these fit in `width`.
@@ -45,7 +51,13 @@ pub fn fit(line: Line<'static>, width: usize) -> Line<'static> {
 /// `namespace/name`. Where room is short, the namespace gives way.
 pub fn key(key: &Key, width: usize) -> String {
     let name = clean(&key.name);
-    format!("{}/{name}", fit(clean(&key.namespace).into(), width.saturating_sub(name.width() + 1).max(4)))
+    format!(
+        "{}/{name}",
+        fit(
+            clean(&key.namespace).into(),
+            width.saturating_sub(name.width() + 1).max(4)
+        )
+    )
 }
 
 /// Breaks it after spaces, or anywhere in a word that has more than half a row.
@@ -57,8 +69,15 @@ pub fn wrap(line: &Line<'static>, width: usize) -> Vec<Line<'static>> {
     let mut rest = &all[..];
     while !rest.is_empty() {
         let most = fitting(rest, width).max(1);
-        let space = rest[..most].iter().rposition(|it| it.symbol == " ").filter(|at| *at >= most / 2);
-        let (row, after) = rest.split_at(space.filter(|_| most < rest.len()).map_or(most, |at| at + 1));
+        let space = rest[..most]
+            .iter()
+            .rposition(|it| it.symbol == " ")
+            .filter(|at| *at >= most / 2);
+        let (row, after) = rest.split_at(
+            space
+                .filter(|_| most < rest.len())
+                .map_or(most, |at| at + 1),
+        );
         rows.push(assemble(row));
         rest = after;
     }
@@ -68,9 +87,17 @@ pub fn wrap(line: &Line<'static>, width: usize) -> Vec<Line<'static>> {
 /// Lines up cells in columns. A column that is empty all the way takes no room.
 pub fn table(rows: Vec<Vec<Line<'static>>>) -> Vec<Line<'static>> {
     let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
-    let widest = |column| rows.iter().filter_map(|row| row.get(column)).map(Line::width).max().unwrap_or(0);
+    let widest = |column| {
+        rows.iter()
+            .filter_map(|row| row.get(column))
+            .map(Line::width)
+            .max()
+            .unwrap_or(0)
+    };
     let widths: Vec<usize> = (0..columns).map(widest).collect();
-    rows.into_iter().map(|row| columns_of(row, &widths)).collect()
+    rows.into_iter()
+        .map(|row| columns_of(row, &widths))
+        .collect()
 }
 
 /// One row of a table whose widths are known. Cells past the last width go on as they are.
@@ -82,17 +109,30 @@ pub fn columns_of(cells: Vec<Line<'static>>, widths: &[usize]) -> Line<'static> 
         let used = cell.width();
         if used > 0 {
             line.push_span(" ".repeat(std::mem::take(&mut owed)));
-            line.extend(cell.spans.into_iter().map(|span| span.patch_style(cell.style)));
+            line.extend(
+                cell.spans
+                    .into_iter()
+                    .map(|span| span.patch_style(cell.style)),
+            );
         }
         // A mark belongs to what follows it.
-        owed += width.saturating_sub(used) + if column == 0 { width.min(GAP) } else { GAP * width.min(1) };
+        owed += width.saturating_sub(used)
+            + if column == 0 {
+                width.min(GAP)
+            } else {
+                GAP * width.min(1)
+            };
     }
     line
 }
 
 /// Joins the parts that are not empty with a quiet dot.
 pub fn dotted(parts: impl IntoIterator<Item = Line<'static>>) -> Line<'static> {
-    let parts: Vec<_> = parts.into_iter().filter(|it| it.width() > 0).map(|it| it.spans).collect();
+    let parts: Vec<_> = parts
+        .into_iter()
+        .filter(|it| it.width() > 0)
+        .map(|it| it.spans)
+        .collect();
     parts.join(&" · ".dim()).into()
 }
 
@@ -104,8 +144,17 @@ mod tests {
     fn wide_characters_count_double_and_are_never_split() {
         assert_eq!(fit("日本語のテキスト".into(), 6).to_string(), "日本…");
         let rows = wrap(&"日本語 ab".into(), 5);
-        assert_eq!(rows.iter().map(Line::to_string).collect::<Vec<_>>(), ["日本", "語 ab"]);
-        let rows = table(vec![vec!["日本".into(), "x".into()], vec!["a".into(), "y".into()]]);
-        assert_eq!(rows.iter().map(Line::to_string).collect::<Vec<_>>(), ["日本  x", "a     y"]);
+        assert_eq!(
+            rows.iter().map(Line::to_string).collect::<Vec<_>>(),
+            ["日本", "語 ab"]
+        );
+        let rows = table(vec![
+            vec!["日本".into(), "x".into()],
+            vec!["a".into(), "y".into()],
+        ]);
+        assert_eq!(
+            rows.iter().map(Line::to_string).collect::<Vec<_>>(),
+            ["日本  x", "a     y"]
+        );
     }
 }

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::{View, text::clean};
+use super::View;
 use crate::{
     api::Time,
     cluster::Api,
     driver::fleet::{Fleet, Key, Member, Rights},
     engine::requests,
+    text::clean,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -15,7 +16,7 @@ pub struct Row {
     /// Or why its record cannot be read.
     pub view: Result<View, String>,
     /// Its pods and routes have been read too.
-    pub whole: bool,
+    pub fully_read: bool,
     /// The record has been removed, and `view` is the last of it.
     pub gone: bool,
     /// This process drives it whenever no other driver is alive.
@@ -49,8 +50,17 @@ impl Board {
     pub fn follow(&mut self, fleet: &mut Fleet) -> Vec<Key> {
         let now = fleet.driver.cluster.now().wall;
         let mut keys = fleet.refresh();
-        self.stale = since(self.stale.as_ref(), fleet.trouble().map(|it| it.to_string()), now);
-        keys.extend(self.rows.iter().filter(|(_, row)| has_other_driver(row)).map(|(key, _)| key.clone()));
+        self.stale = since(
+            self.stale.as_ref(),
+            fleet.trouble().map(|it| it.to_string()),
+            now,
+        );
+        keys.extend(
+            self.rows
+                .iter()
+                .filter(|(_, row)| has_other_driver(row))
+                .map(|(key, _)| key.clone()),
+        );
         keys.retain(|key| match fleet.members.get(key) {
             // It has only its record so far, and would show its workload as missing.
             Some(member) if fleet.is_one() && member.report.is_none() => false,
@@ -70,26 +80,43 @@ impl Board {
 }
 
 fn has_other_driver(row: &Row) -> bool {
-    row.view.as_ref().is_ok_and(|view| view.driver.as_ref().is_some_and(|it| !it.is_me))
+    row.view
+        .as_ref()
+        .is_ok_and(|view| view.driver.as_ref().is_some_and(|it| !it.is_me))
 }
 
-fn since(before: Option<&(Time, String)>, trouble: Option<String>, now: Time) -> Option<(Time, String)> {
+fn since(
+    before: Option<&(Time, String)>,
+    trouble: Option<String>,
+    now: Time,
+) -> Option<(Time, String)> {
     trouble.map(|why| (before.map_or(now, |(since, _)| *since), clean(&why)))
 }
 
 fn row(fleet: &Fleet, member: &Member, before: Option<&Row>, now: Time) -> Row {
     let report = member.report.as_ref();
-    let stale = since(before.and_then(|it| it.stale.as_ref()), report.and_then(|it| it.trouble.clone()), now);
-    let (gone, ours) = (report.is_some_and(|it| it.gone), member.is_ours(fleet.drives));
+    let stale = since(
+        before.and_then(|it| it.stale.as_ref()),
+        report.and_then(|it| it.trouble.clone()),
+        now,
+    );
+    let (gone, ours) = (
+        report.is_some_and(|it| it.gone),
+        member.is_ours(fleet.drives),
+    );
     let seen = member.seen().filter(|_| member.damage.is_none());
     let view = seen.map(|seen| {
         let view = View::new(seen, Some(fleet.driver.me()), now);
         // We are about to claim it, and an alarm for that moment would be false.
-        if gone || (ours && stale.is_none()) { view.attended() } else { view }
+        if gone || (ours && stale.is_none()) {
+            view.attended()
+        } else {
+            view
+        }
     });
     Row {
         view: view.ok_or_else(|| clean(member.damage.as_deref().unwrap_or_default())),
-        whole: report.is_some(),
+        fully_read: report.is_some(),
         gone,
         ours,
         recalling: seen.is_some_and(|it| requests::is_recalling(&it.record.status)),

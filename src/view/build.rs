@@ -1,15 +1,16 @@
-use super::{text::clean, *};
+use super::*;
 use crate::{
-    api::{Driver, Family, Percent, Record, Release},
+    api::{Driver, Family, Percent, Record, Release, Side},
     cluster::lease,
-    driver::Seen,
     engine::{
-        movers::{self, Census, Pods, Side},
+        Seen,
+        movers::{self, Inventory, Pods},
         network::Network,
-        routers::{Router, Share, Verdict},
+        routers::{Acceptance, Router, Share},
         standing,
     },
     model::{Kind, Pod, json, marks, template},
+    text::clean,
 };
 
 impl View {
@@ -18,20 +19,23 @@ impl View {
         let Seen { record, snapshot } = seen;
         let (status, release) = (&record.status, record.status.release.as_ref());
         let mover = movers::mover(record, snapshot);
-        let census = mover.census();
-        let network = Network::new(record, snapshot, census);
+        let inventory = mover.inventory();
+        let network = Network::new(record, snapshot, inventory);
         let (driver, lost_driver) = drivers(seen, me, now);
-        let (phase, reason, message) = state(seen, census, driver.is_some());
-        let due = matches!(phase, Phase::Pending | Phase::Terminating | Phase::Disabling)
-            && reason != Reason::ScaledToZero;
+        let (phase, reason, message) = state(seen, inventory, driver.is_some());
+        let due = matches!(
+            phase,
+            Phase::Pending | Phase::Terminating | Phase::Disabling
+        ) && reason != Reason::ScaledToZero;
         let unattended = driver.is_none() && (release.is_some() || due);
 
         let batches = batches(record, &*mover, network.is_some());
         let switch = network.as_ref().filter(|it| it.is_a_switch());
-        let desired_weight =
-            release.map_or(0, |it| desired_weight(record.style(), it, &batches, switch.is_some()));
+        let desired_weight = release.map_or(0, |it| {
+            desired_weight(record.style(), it, &batches, switch.is_some())
+        });
         // A batch of all pods leaves no stable side to split from.
-        let weighted = network.is_some() && !release.is_some_and(|it| it.whole);
+        let weighted = network.is_some() && !release.is_some_and(|it| it.replacing_all_pods);
         let routes: Vec<Route> = network
             .iter()
             .flat_map(|it| &it.routers)
@@ -43,19 +47,28 @@ impl View {
             None if retiring => desired_weight,
             _ => 0,
         });
-        let new_pods = if retiring { &census.stable } else { &census.canary };
-        let (replicas, stable_replicas) = replicas(record, census, new_pods);
+        let new_pods = if retiring {
+            &inventory.stable
+        } else {
+            &inventory.canary
+        };
+        let (replicas, stable_replicas) = replicas(record, inventory, new_pods);
         let pods = pods(new_pods, &batches, release);
-        let images = census.workload.map(|it| template::images(it.template())).unwrap_or_default();
+        let images = inventory
+            .workload
+            .map(|it| template::images(it.template()))
+            .unwrap_or_default();
         let stable_images = match &status.stable_revision {
-            stable if stable.as_ref() == census.revision() => images.clone(),
+            stable if stable.as_ref() == inventory.revision() => images.clone(),
             stable => stable
                 .as_ref()
                 .and_then(|it| mover.template(it))
                 .map(|it| template::images(&it))
                 .unwrap_or_default(),
         };
-        let gate = release.and_then(|it| it.gate.as_ref()).filter(|gate| gate.approval.is_none());
+        let gate = release
+            .and_then(|it| it.gate.as_ref())
+            .filter(|gate| gate.approval.is_none());
         let rejected = status.history.last().filter(|_| phase == Phase::RolledBack);
         let log = release.map(|it| &it.log).or(rejected.map(|it| &it.log));
         let revision = |it: &Revision| Revision(clean(&it.0));
@@ -66,10 +79,20 @@ impl View {
             style: record.style(),
             phase,
             reason,
-            message: clean(&if unattended { format!("{NOBODY}{message}") } else { message }),
-            revision: release.map(|it| &it.revision).or(census.revision()).map(revision),
+            message: clean(&if unattended {
+                format!("{NOBODY}{message}")
+            } else {
+                message
+            }),
+            revision: release
+                .map(|it| &it.revision)
+                .or(inventory.revision())
+                .map(revision),
             images: clean(release.map_or(&images, |it| &it.images)),
-            stable_revision: release.map(|it| &it.from).or(status.stable_revision.as_ref()).map(revision),
+            stable_revision: release
+                .map(|it| &it.from)
+                .or(status.stable_revision.as_ref())
+                .map(revision),
             stable_images: clean(release.map_or(&stable_images, |it| &it.from_images)),
             step: release.map_or(0, |it| it.step),
             steps: record.steps().len(),
@@ -94,14 +117,16 @@ impl View {
             routes,
             checks: checks::of(record, &pods),
             failure_log: log.into_iter().flatten().map(|it| clean(it)).collect(),
-            leaked_pods: leaked_pods(record, census, &batches) + mover.strays(),
-            left_out_nodes: census.left_out.iter().map(|it| clean(it)).collect(),
+            leaked_pods: leaked_pods(record, inventory, &batches) + mover.strays(),
+            left_out_nodes: inventory.left_out.iter().map(|it| clean(it)).collect(),
             batches,
             pods,
             gate: gate.map(|it| GateView {
                 visit: it.visit,
                 since: it.since,
-                until: it.until.filter(|_| driver.is_some() && phase == Phase::Progressing),
+                until: it
+                    .until
+                    .filter(|_| driver.is_some() && phase == Phase::Progressing),
             }),
             release: release.map(|it| ReleaseView {
                 number: it.number,
@@ -116,14 +141,21 @@ impl View {
             events: status
                 .events
                 .iter()
-                .map(|it| Event { message: clean(&it.message), ..it.clone() })
+                .map(|it| Event {
+                    message: clean(&it.message),
+                    ..it.clone()
+                })
                 .collect(),
         }
     }
 }
 
 fn clean_act(act: &Act) -> Act {
-    Act { by: clean(&act.by), at: act.at, why: act.why.as_deref().map(clean) }
+    Act {
+        by: clean(&act.by),
+        at: act.at,
+        why: act.why.as_deref().map(clean),
+    }
 }
 
 pub fn clean_past(past: &PastRelease) -> PastRelease {
@@ -140,73 +172,114 @@ pub fn clean_past(past: &PastRelease) -> PastRelease {
 }
 
 /// The live driver, and the dead one.
-fn drivers(seen: &Seen, me: Option<&Driver>, now: Time) -> (Option<DriverView>, Option<DriverView>) {
-    let Some(named) = &seen.record.status.driver else { return (None, None) };
+fn drivers(
+    seen: &Seen,
+    me: Option<&Driver>,
+    now: Time,
+) -> (Option<DriverView>, Option<DriverView>) {
+    let Some(named) = &seen.record.status.driver else {
+        return (None, None);
+    };
     let lease = seen.snapshot.find(&lease::query(named));
     let is_me = me == Some(named);
-    let view = DriverView { name: clean(&named.name), last_seen: lease.and_then(lease::renewed), is_me };
+    let view = DriverView {
+        name: clean(&named.name),
+        last_seen: lease.and_then(lease::renewed),
+        is_me,
+    };
     // The `view` role cannot read Leases, and must take the record's word.
     let alive = is_me
         || !seen.snapshot.could_read(Kind::LEASE)
         || lease.is_some_and(|it| !lease::is_older(it, lease::DURATION, now));
-    if alive { (Some(view), None) } else { (None, Some(view)) }
+    if alive {
+        (Some(view), None)
+    } else {
+        (None, Some(view))
+    }
 }
 
 /// The record says how things stood when it was last driven. At rest, the workload may have moved on.
-fn state(seen: &Seen, census: &Census, driven: bool) -> (Phase, Reason, String) {
+fn state(seen: &Seen, inventory: &Inventory, driven: bool) -> (Phase, Reason, String) {
     let Seen { record, snapshot } = seen;
     let status = &record.status;
     let stored = (status.phase, status.reason, status.message.clone());
-    if let Some((_, why)) =
-        snapshot.unreadable.iter().find(|(query, _)| *query == movers::workload_query(record))
+    if let Some((_, why)) = snapshot
+        .unreadable
+        .iter()
+        .find(|(query, _)| *query == movers::workload_query(record))
     {
         return (status.phase, Reason::Unreadable, why.clone());
     }
-    let phase = standing::phase(record, status, census.revision());
-    if let Some(flaw) = record.flaw().filter(|_| phase == Phase::Stalled) {
-        return (phase, flaw.reason, flaw.message);
+    let phase = standing::phase(record, status, inventory.revision());
+    if let Some(invalid) = record.invalid_spec().filter(|_| phase == Phase::Stalled) {
+        return (phase, invalid.reason, invalid.message);
     }
     if driven && (phase == status.phase || status.phase == Phase::Stalled) {
         return stored;
     }
-    if status.release.is_some() || matches!(phase, Phase::Terminating | Phase::Disabling | Phase::Disabled) {
+    if status.release.is_some()
+        || matches!(
+            phase,
+            Phase::Terminating | Phase::Disabling | Phase::Disabled
+        )
+    {
         return (phase, stored.1, stored.2);
     }
     let workload = record.workload();
-    let (reason, message) = match (census.revision(), standing::rest(record, census)) {
-        (None, _) if census.replaced => {
-            (Reason::WorkloadReplaced, format!("{workload} was deleted and made again, and is not held yet"))
-        }
-        (None, _) => (Reason::WorkloadMissing, format!("{workload} does not exist")),
+    let (reason, message) = match (inventory.revision(), standing::rest(record, inventory)) {
+        (None, _) if inventory.replaced => (
+            Reason::WorkloadReplaced,
+            format!("{workload} was deleted and made again, and is not held yet"),
+        ),
+        (None, _) => (
+            Reason::WorkloadMissing,
+            format!("{workload} does not exist"),
+        ),
         _ if phase == Phase::Initial
-            && [Reason::NativeRollout, Reason::AlreadyManaged, Reason::Bypassed].contains(&stored.1) =>
+            && [
+                Reason::NativeRollout,
+                Reason::AlreadyManaged,
+                Reason::Bypassed,
+            ]
+            .contains(&stored.1) =>
         {
             (stored.1, stored.2)
         }
         _ if phase == Phase::Initial => (
             Reason::WorkloadStale,
-            format!("{workload} is not held yet; `kubectl rollouts wait {}` holds it", record.name),
+            format!(
+                "{workload} is not held yet; `kubectl rollouts wait {}` holds it",
+                record.name
+            ),
         ),
-        _ if census.hold == movers::Hold::Absent => (
+        _ if inventory.hold == movers::Hold::Absent => (
             Reason::HoldLifted,
-            format!("{workload} is no longer held; `kubectl rollouts wait {}` holds it again", record.name),
+            format!(
+                "{workload} is no longer held; `kubectl rollouts wait {}` holds it again",
+                record.name
+            ),
         ),
         (_, Some(cause)) => (cause.reason, cause.message),
-        (Some(revision), None) => {
-            (Reason::ChangeHeld, format!("{revision} is held and waits for its release"))
-        }
+        (Some(revision), None) => (
+            Reason::ChangeHeld,
+            format!("{revision} is held and waits for its release"),
+        ),
     };
     (phase, reason, message)
 }
 
 fn batches(record: &Record, mover: &dyn movers::Mover, routed: bool) -> Vec<Batch> {
-    let replicas = mover.census().desired;
+    let replicas = mover.inventory().desired;
     let release = record.status.release.as_ref();
     let past_steps = release.is_some_and(|it| it.stage > Stage::Steps);
     let current = release.map_or(0, |it| it.step);
     let step = |(index, step): (usize, &crate::api::Step)| {
         let (number, pods) = (index + 1, mover.batch_size(step));
-        let beside = if record.style() == Style::InPlace { 0 } else { pods };
+        let beside = if record.style() == Style::InPlace {
+            0
+        } else {
+            pods
+        };
         let share = Percent::share(pods.into(), u64::from(beside) + u64::from(replicas));
         let split = step.split(pods, replicas);
         let passed = release.and_then(|it| it.passed.iter().find(|it| it.step == number));
@@ -224,7 +297,11 @@ fn batches(record: &Record, mover: &dyn movers::Mover, routed: bool) -> Vec<Batc
             approval: passed.and_then(|it| it.approval.as_ref()).map(clean_act),
         }
     };
-    let state = if past_steps { BatchState::Current } else { BatchState::Ahead };
+    let state = if past_steps {
+        BatchState::Current
+    } else {
+        BatchState::Ahead
+    };
     let finish = Batch {
         step: None,
         pods: replicas,
@@ -234,14 +311,20 @@ fn batches(record: &Record, mover: &dyn movers::Mover, routed: bool) -> Vec<Batc
         state,
         approval: None,
     };
-    record.steps().iter().enumerate().map(step).chain([finish]).collect()
+    record
+        .steps()
+        .iter()
+        .enumerate()
+        .map(step)
+        .chain([finish])
+        .collect()
 }
 
 /// From the commit on, the routes go back to the user's Service, which then leads to the new pods.
 /// A switched Service stays with them, and a primary's canary serves until the primary is ready.
 fn desired_weight(style: Style, release: &Release, batches: &[Batch], switched: bool) -> u8 {
     match (release.stage, style) {
-        _ if release.ending.is_some() || release.whole => 0,
+        _ if release.ending.is_some() || release.replacing_all_pods => 0,
         (Stage::Steps | Stage::Finish, _) => current(batches).map_or(0, |it| it.weight),
         (Stage::Commit, Style::Primary) => 100,
         (_, Style::BlueGreen) if switched => 100,
@@ -254,19 +337,19 @@ fn current(batches: &[Batch]) -> Option<&Batch> {
 }
 
 /// A DaemonSet makes every pod from its live template, and so does any kind while its hold is lifted.
-fn leaked_pods(record: &Record, census: &Census, batches: &[Batch]) -> u32 {
+fn leaked_pods(record: &Record, inventory: &Inventory, batches: &[Batch]) -> u32 {
     if record.style() != Style::InPlace || record.workload().is(Family::Deployment) {
         return 0;
     }
     match (&record.status.release, &record.status.stable_revision) {
         (Some(release), _) if release.stage == Stage::Steps && release.ending.is_none() => {
-            current(batches).map_or(0, |batch| census.canary.size.saturating_sub(batch.pods))
+            current(batches).map_or(0, |batch| inventory.canary.size.saturating_sub(batch.pods))
         }
         // A list does not read the pods of Rollouts at rest.
-        (None, Some(stable)) => census
+        (None, Some(stable)) => inventory
             .workload
             .filter(|it| it.revision() != stable && it.is_observed())
-            .map_or(0, |it| it.tally().updated),
+            .map_or(0, |it| it.pod_counts().updated),
         _ => 0,
     }
 }
@@ -283,57 +366,121 @@ fn routes(router: &dyn Router, seen: &Seen, desired_weight: u8) -> Vec<Route> {
     };
     let shares = router.shares();
     if shares.is_empty() {
-        let unreadable = seen.snapshot.unreadable.iter().find(|(query, _)| query.title() == router.title());
-        let why = unreadable.map(|(_, why)| why.clone()).or(router.obstacle().map(|it| it.message));
-        return vec![route("", None, RouteState::Unusable, &why.unwrap_or_default())];
+        let unreadable = seen
+            .snapshot
+            .unreadable
+            .iter()
+            .find(|(query, _)| query.title() == router.title());
+        let why = unreadable
+            .map(|(_, why)| why.clone())
+            .or(router.obstacle().map(|it| it.message));
+        return vec![route(
+            "",
+            None,
+            RouteState::Unusable,
+            &why.unwrap_or_default(),
+        )];
     }
-    let (state, message) = match (router.verdict(), router.object()) {
-        (_, Some(object)) if router.is_noted() && !router.feeds_canary() => {
-            (RouteState::Reset, format!("reset by {}", object.last_writer()))
+    let (state, message) = match (router.acceptance(), router.object()) {
+        (_, Some(object)) if router.is_noted() && !router.feeds_canary() => (
+            RouteState::Reset,
+            format!("reset by {}", object.last_writer()),
+        ),
+        (Acceptance::Silent, _) => (
+            RouteState::Written,
+            "written; its controller reports nothing".to_owned(),
+        ),
+        (Acceptance::Accepted { gateways }, _) => (
+            RouteState::Accepted,
+            format!("accepted by {}", gateways.join(", ")),
+        ),
+        (Acceptance::Pending { gateway, .. }, _) => {
+            (RouteState::Pending, format!("waiting for {gateway}"))
         }
-        (Verdict::Silent, _) => (RouteState::Written, "written; its controller reports nothing".to_owned()),
-        (Verdict::Accepted { gateways }, _) => {
-            (RouteState::Accepted, format!("accepted by {}", gateways.join(", ")))
-        }
-        (Verdict::Pending { gateway, .. }, _) => (RouteState::Pending, format!("waiting for {gateway}")),
-        (Verdict::Rejected { gateway, message }, _) => {
-            (RouteState::Rejected, format!("rejected by {gateway}: {message}"))
-        }
+        (Acceptance::Rejected { gateway, message }, _) => (
+            RouteState::Rejected,
+            format!("rejected by {gateway}: {message}"),
+        ),
     };
-    let row = |&Share { ref rule, weight, role }: &Share| {
+    let row = |&Share {
+                   ref rule,
+                   weight,
+                   role,
+               }: &Share| {
         let route = route(rule, Some(weight.get()), state, &message);
         // A rule of ours is there because it is wanted.
-        if role == Role::Weight { route } else { Route { role, desired_weight: weight.get(), ..route } }
+        if role == Role::Weight {
+            route
+        } else {
+            Route {
+                role,
+                desired_weight: weight.get(),
+                ..route
+            }
+        }
     };
     shares.iter().map(row).collect()
 }
 
-fn replicas(record: &Record, census: &Census, new_pods: &Pods) -> (Replicas, Replicas) {
-    let desired = census.desired;
+fn replicas(record: &Record, inventory: &Inventory, new_pods: &Pods) -> (Replicas, Replicas) {
+    let desired = inventory.desired;
     let count = |pods: &[Pod], desired| {
-        let size =
-            |wanted: fn(&&Pod) -> bool| u32::try_from(pods.iter().filter(wanted).count()).unwrap_or(u32::MAX);
-        Replicas { desired, updated: size(|pod| !pod.is_terminating()), ready: size(|pod| pod.is_ready()) }
+        let size = |wanted: fn(&&Pod) -> bool| {
+            u32::try_from(pods.iter().filter(wanted).count()).unwrap_or(u32::MAX)
+        };
+        Replicas {
+            desired,
+            updated: size(|pod| !pod.is_terminating()),
+            ready: size(|pod| pod.is_ready()),
+        }
     };
     match &record.status.release {
         Some(release) if release.stage == Stage::Retire => {
-            (count(&new_pods.pods, desired), count(&census.others, 0))
+            (count(&new_pods.pods, desired), count(&inventory.others, 0))
         }
-        Some(_) => (count(&new_pods.pods, desired), count(&census.stable.pods, desired)),
+        Some(_) => (
+            count(&new_pods.pods, desired),
+            count(&inventory.stable.pods, desired),
+        ),
         // A list does not read the pods of Rollouts at rest.
         None => {
-            let tally = census.serving.map(|it| it.tally()).unwrap_or_default();
-            let stable = Replicas { desired, updated: tally.all, ready: tally.ready };
-            let changed =
-                record.status.stable_revision.as_ref().is_some_and(|it| Some(it) != census.revision());
-            (if changed { Replicas { desired, ..Replicas::default() } } else { stable }, stable)
+            let tally = inventory
+                .serving
+                .map(|it| it.pod_counts())
+                .unwrap_or_default();
+            let stable = Replicas {
+                desired,
+                updated: tally.all,
+                ready: tally.ready,
+            };
+            let changed = record
+                .status
+                .stable_revision
+                .as_ref()
+                .is_some_and(|it| Some(it) != inventory.revision());
+            (
+                if changed {
+                    Replicas {
+                        desired,
+                        ..Replicas::default()
+                    }
+                } else {
+                    stable
+                },
+                stable,
+            )
         }
     }
 }
 
 fn pods(side: &Pods, batches: &[Batch], release: Option<&Release>) -> Vec<PodView> {
     let mut by_age = side.pods.clone();
-    by_age.sort_by_key(|pod| (pod.is_terminating(), json::text(&pod.0["metadata"]["creationTimestamp"])));
+    by_age.sort_by_key(|pod| {
+        (
+            pod.is_terminating(),
+            json::text(&pod.0["metadata"]["creationTimestamp"]),
+        )
+    });
     let view = |(index, pod): (u32, Pod)| {
         let (health, state) = match pod.trouble() {
             _ if pod.is_terminating() => (Health::Stopping, "Terminating"),
@@ -343,9 +490,15 @@ fn pods(side: &Pods, batches: &[Batch], release: Option<&Release>) -> Vec<PodVie
             None => (Health::Starting, "Starting"),
         };
         // A pod that is updated without being made again keeps the labels of its last release.
-        let label =
-            pod.label(marks::BATCH).filter(|_| pod.label(marks::RELEASE) == release.map(|it| &*it.hash));
-        let by_age = || batches.iter().find(|batch| index < batch.pods).and_then(|batch| batch.step);
+        let label = pod
+            .label(marks::BATCH)
+            .filter(|_| pod.label(marks::RELEASE) == release.map(|it| &*it.hash));
+        let by_age = || {
+            batches
+                .iter()
+                .find(|batch| index < batch.pods)
+                .and_then(|batch| batch.step)
+        };
         PodView {
             name: clean(pod.name()),
             batch: label.map_or_else(by_age, |it| it.parse().ok()),

@@ -2,10 +2,11 @@
 
 use serde::Serialize;
 
-use super::{Health, PodView, text::clean};
+use super::{Health, PodView};
 use crate::{
     api::{self, Consequence, Judgement, POD_HEALTH, Record, Time, When},
     engine::checks::judge,
+    text::clean,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -50,7 +51,8 @@ impl Check {
 
     /// `1/3`
     pub fn count(&self) -> Option<String> {
-        self.failure_threshold.map(|it| format!("{}/{it}", self.failures))
+        self.failure_threshold
+            .map(|it| format!("{}/{it}", self.failures))
     }
 
     /// From zero, so that noise looks flat. A gap is a measurement with no value.
@@ -64,9 +66,15 @@ impl Check {
 }
 
 fn pod_health(pods: &[PodView]) -> Check {
-    let failing: Vec<&PodView> = pods.iter().filter(|pod| pod.health == Health::Failing).collect();
+    let failing: Vec<&PodView> = pods
+        .iter()
+        .filter(|pod| pod.health == Health::Failing)
+        .collect();
     let (result, message) = match failing.first() {
-        Some(first) => (Judgement::Fail, format!("{} failing: {}", failing.len(), first.state)),
+        Some(first) => (
+            Judgement::Fail,
+            format!("{} failing: {}", failing.len(), first.state),
+        ),
         None => (Judgement::Pass, "none failing".to_owned()),
     };
     Check {
@@ -86,7 +94,11 @@ fn occasion(check: &api::Check) -> String {
         When::BeforeEviction => "runs before old pods go",
         When::BeforeFinish => return "runs before the finish".to_owned(),
     };
-    if check.from_step > 1 { format!("{when}, from step {}", check.from_step) } else { when.to_owned() }
+    if check.from_step > 1 {
+        format!("{when}, from step {}", check.from_step)
+    } else {
+        when.to_owned()
+    }
 }
 
 pub(super) fn of(record: &Record, pods: &[PodView]) -> Vec<Check> {
@@ -94,7 +106,11 @@ pub(super) fn of(record: &Record, pods: &[PodView]) -> Vec<Check> {
     let view = |check: &api::Check| {
         let state = release.and_then(|it| it.checks.iter().find(|it| it.name == check.name));
         let last = state.and_then(|it| it.last.as_ref());
-        let kind = if check.job.is_some() { "job" } else { "webhook" };
+        let kind = if check.job.is_some() {
+            "job"
+        } else {
+            "webhook"
+        };
         Check {
             name: check.name.clone(),
             when: check.when,
@@ -103,7 +119,10 @@ pub(super) fn of(record: &Record, pods: &[PodView]) -> Vec<Check> {
             message: last.map_or_else(|| occasion(check), |it| clean(&it.message)),
             value: last.and_then(|it| it.value),
             stable_value: last.and_then(|it| it.stable),
-            limit: check.prometheus.as_ref().map_or_else(|| kind.to_owned(), judge::limits),
+            limit: check
+                .prometheus
+                .as_ref()
+                .map_or_else(|| kind.to_owned(), judge::limits),
             trend: state.map(|it| it.trend.clone()).unwrap_or_default(),
             failures: state.map_or(0, |it| it.failures),
             failure_threshold: (check.consequence(&record.spec) != Consequence::Wait)
@@ -111,5 +130,9 @@ pub(super) fn of(record: &Record, pods: &[PodView]) -> Vec<Check> {
             measured_at: last.map(|it| it.at),
         }
     };
-    release.map(|_| pod_health(pods)).into_iter().chain(record.spec.checks.iter().map(view)).collect()
+    release
+        .map(|_| pod_health(pods))
+        .into_iter()
+        .chain(record.spec.checks.iter().map(view))
+        .collect()
 }

@@ -6,7 +6,6 @@ pub mod board;
 mod build;
 mod checks;
 pub mod survey;
-pub mod text;
 
 pub use build::clean_past;
 pub use checks::Check;
@@ -14,7 +13,9 @@ use serde::Serialize;
 
 pub use crate::engine::routers::Role;
 
-use crate::api::{Act, Event, Outcome, PastRelease, Pause, Phase, Reason, Revision, Stage, Style, Time};
+use crate::api::{
+    Act, Event, Outcome, PastRelease, Pause, Phase, Reason, Revision, Stage, Style, Time,
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -139,7 +140,8 @@ pub struct Batch {
 impl Batch {
     /// The step's number, or `end` for the finish.
     pub fn label(&self) -> String {
-        self.step.map_or_else(|| "end".to_owned(), |it| it.to_string())
+        self.step
+            .map_or_else(|| "end".to_owned(), |it| it.to_string())
     }
 
     /// `10%`, `x-canary: yes` or `x-canary: yes + 10%`
@@ -224,11 +226,13 @@ impl View {
         let leaked = match self.leaked_pods {
             0 => None,
             1 => Some("1 pod has the new template ahead of its batch".to_owned()),
-            count => Some(format!("{count} pods have the new template ahead of their batch")),
+            count => Some(format!(
+                "{count} pods have the new template ahead of their batch"
+            )),
         };
         let nodes = &self.left_out_nodes;
-        let left_out =
-            (!nodes.is_empty()).then(|| format!("nodes that are down are left out: {}", nodes.join(", ")));
+        let left_out = (!nodes.is_empty())
+            .then(|| format!("nodes that are down are left out: {}", nodes.join(", ")));
         leaked.into_iter().chain(left_out).collect()
     }
 
@@ -240,17 +244,27 @@ impl View {
             (_, true) => " and a mirror",
             _ => "",
         };
-        format!("{}% of the traffic{more}", self.weight.unwrap_or(self.pod_share))
+        format!(
+            "{}% of the traffic{more}",
+            self.weight.unwrap_or(self.pod_share)
+        )
     }
 
     fn attended(self) -> Self {
-        Self { unattended: false, message: self.bare_message().to_owned(), ..self }
+        Self {
+            unattended: false,
+            message: self.bare_message().to_owned(),
+            ..self
+        }
     }
 
     pub fn needs_attention(&self) -> bool {
         self.unattended
             || self.reason.is_warning()
-            || matches!(self.phase, Phase::WaitingForApproval | Phase::Stalled | Phase::Paused)
+            || matches!(
+                self.phase,
+                Phase::WaitingForApproval | Phase::Stalled | Phase::Paused
+            )
             || self.checks.iter().any(|check| !check.passing)
     }
 }

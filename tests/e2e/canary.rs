@@ -26,12 +26,23 @@ fn a_release_shifts_traffic_by_steps_and_fails_no_request() {
     let load = app.load();
     app.set_image("app:v2");
     let pending = ns.status();
-    assert_eq!(json!([pending["phase"], pending["step"], pending["driver"]]), json!(["Pending", 0, null]));
+    assert_eq!(
+        json!([pending["phase"], pending["step"], pending["driver"]]),
+        json!(["Pending", 0, null])
+    );
 
     ns.run("wait web --for gate").ok().says("Nobody is driving");
     let status = ns.status();
-    let facts =
-        ["phase", "step", "steps", "weight", "desiredWeight", "replicas", "driver"].map(|it| &status[it]);
+    let facts = [
+        "phase",
+        "step",
+        "steps",
+        "weight",
+        "desiredWeight",
+        "replicas",
+        "driver",
+    ]
+    .map(|it| &status[it]);
     assert_eq!(
         json!(facts),
         json!(["WaitingForApproval", 1, 2, 10, 10, {"desired": 10, "updated": 1, "ready": 1}, null])
@@ -58,7 +69,11 @@ fn a_release_shifts_traffic_by_steps_and_fails_no_request() {
     );
     let done = ns.status();
     assert_eq!(
-        json!([done["phase"], done["stableRevision"], done["lastRelease"]["outcome"]]),
+        json!([
+            done["phase"],
+            done["stableRevision"],
+            done["lastRelease"]["outcome"]
+        ]),
         json!(["Healthy", status["revision"], "Completed"])
     );
     assert_share(&app, "v2", 100.0);
@@ -82,7 +97,10 @@ fn roll_back_after(promotions: usize) {
     if let Some(driver) = driver {
         driver.finish().exits(3).says("errors");
     }
-    assert_eq!((app.pods_of("app:v1"), ns.list("Pod", "").len()), (stable, 10));
+    assert_eq!(
+        (app.pods_of("app:v1"), ns.list("Pod", "").len()),
+        (stable, 10)
+    );
     assert_eq!(image(&ns), "app:v1");
     original.assert_restored(&ns);
     assert_eq!(ns.status()["phase"], "RolledBack");
@@ -112,7 +130,10 @@ fn a_rejected_revision_stays_held_until_it_is_retried() {
 
     app.set_image("app:v2");
     ns.run("wait web").exits(3).says("retry web");
-    assert_eq!((ns.status()["reason"].as_str(), app.pods_of("app:v2").len()), (Some("RevisionRejected"), 0));
+    assert_eq!(
+        (ns.status()["reason"].as_str(), app.pods_of("app:v2").len()),
+        (Some("RevisionRejected"), 0)
+    );
     ns.run("retry web").ok();
     assert_share(&app, "v2", 50.0);
 
@@ -120,30 +141,45 @@ fn a_rejected_revision_stays_held_until_it_is_retried() {
     ns.run("rollback web").ok();
     ns.run("retry web").ok();
     ns.run("promote web").ok();
-    assert_eq!((image(&ns), app.pods_of("app:v2").len()), (json!("app:v2"), 2));
+    assert_eq!(
+        (image(&ns), app.pods_of("app:v2").len()),
+        (json!("app:v2"), 2)
+    );
 }
 
 fn start_needs_no_yaml_and_leaves_nothing_behind() {
     let ns = namespace();
     let app = ns.app(4);
     let (original, before, load) = (Original::of(&ns), ns.get("Deployment", "web"), app.load());
-    ns.run("start deploy/web --image app=app:v2 --steps 25 --settle 1s").ok().says("httproute/web");
+    ns.run("start deploy/web --image app=app:v2 --steps 25 --settle 1s")
+        .ok()
+        .says("httproute/web");
     assert_share(&app, "v2", 25.0);
-    ns.run("start deploy/web --image app=app:v3 --steps 50").exits(2).says("has the Rollout");
+    ns.run("start deploy/web --image app=app:v3 --steps 50")
+        .exits(2)
+        .says("has the Rollout");
     ns.run("promote deploy/web").ok();
     ns.run("wait deploy/web").ok();
 
     ns.run("start web --image app:v3 --settle 1s").ok();
     ns.run("rollback web").ok();
     ns.run("wait deploy/web").exits(3);
-    ns.run("start deploy/web --image app=app:v2").ok().says("already runs");
+    ns.run("start deploy/web --image app=app:v2")
+        .ok()
+        .says("already runs");
 
     ns.run("list").ok().says("No Rollouts");
     original.assert_restored(&ns);
     let (after, mut expected) = (ns.get("Deployment", "web"), before["spec"].clone());
     expected["template"]["spec"]["containers"][0]["image"] = json!("app:v2");
-    assert_eq!((&after["spec"], &after["metadata"]["labels"]), (&expected, &before["metadata"]["labels"]));
-    assert_eq!(ns.list("ReplicaSet", "kubectl-rollouts.io/rollout").len(), 0);
+    assert_eq!(
+        (&after["spec"], &after["metadata"]["labels"]),
+        (&expected, &before["metadata"]["labels"])
+    );
+    assert_eq!(
+        ns.list("ReplicaSet", "kubectl-rollouts.io/rollout").len(),
+        0
+    );
     assert_eq!(app.pods_of("app:v2").len(), 4);
     load.stop().assert_no_failures();
 }
@@ -153,9 +189,17 @@ fn kubectl_finds_the_plugin_on_path() {
     let app = ns.app(10);
     let (original, load) = (Original::of(&ns), app.load());
     let kubectl = |line: &str| {
-        ns.finish(with_plugin_on_path(&mut ns.command("kubectl")).arg("rollouts").args(line.split(' ')))
+        ns.finish(
+            with_plugin_on_path(&mut ns.command("kubectl"))
+                .arg("rollouts")
+                .args(line.split(' ')),
+        )
     };
-    kubectl(&format!("start deploy/web -n {} --image app=app:v2 --settle 1s", ns.name())).ok();
+    kubectl(&format!(
+        "start deploy/web -n {} --image app=app:v2 --settle 1s",
+        ns.name()
+    ))
+    .ok();
     assert_share(&app, "v2", 10.0);
     kubectl("promote web").ok();
     assert_share(&app, "v2", 50.0);
@@ -176,12 +220,18 @@ fn without_a_router_traffic_follows_pod_counts() {
     let load = app.load();
     to_gate(&ns, &app, "app:v2");
     let status = ns.status();
-    assert_eq!(json!([status["weight"], status["podShare"], status["routes"]]), json!([null, 20, []]));
+    assert_eq!(
+        json!([status["weight"], status["podShare"], status["routes"]]),
+        json!([null, 20, []])
+    );
     assert_share(&app, "v2", 20.0);
     ns.run("rollback web").ok();
     to_gate(&ns, &app, "app:v3");
     ns.run("promote web").ok();
-    assert_eq!((app.pods_of("app:v3").len(), ns.list("Pod", "").len()), (4, 4));
+    assert_eq!(
+        (app.pods_of("app:v3").len(), ns.list("Pod", "").len()),
+        (4, 4)
+    );
     original.assert_restored(&ns);
     load.stop().assert_no_failures();
 }
@@ -189,20 +239,28 @@ fn without_a_router_traffic_follows_pod_counts() {
 fn timed_pauses_pass_by_themselves() {
     let ns = namespace();
     let mut spec = spec(&[]);
-    spec["steps"] =
-        json!([{"weight": 20, "pause": "0s"}, {"weight": 40, "pause": "2s"}, {"weight": 60, "pause": "1h"}]);
+    spec["steps"] = json!([{"weight": 20, "pause": "0s"}, {"weight": 40, "pause": "2s"}, {"weight": 60, "pause": "1h"}]);
     let (app, _) = held(&ns, 2, &spec);
     app.set_image("app:v2");
     let driver = ns.spawn("wait web");
-    let status = ns.wait_status("the last pause", |it| it["step"] == 3 && it["gate"]["until"].is_string());
+    let status = ns.wait_status("the last pause", |it| {
+        it["step"] == 3 && it["gate"]["until"].is_string()
+    });
     assert_eq!(
         json!([status["phase"], status["reason"], status["weight"]]),
         json!(["Progressing", "TimedPause", 60])
     );
     // It passes a timed pause too, and follows the driver that is there.
     ns.run("promote web").ok();
-    let log = driver.finish().ok().says("step 2 of 3 is ready and pauses for 2s").stderr;
-    assert!(!log.contains("takes over") && !log.contains("step 1 of 3"), "{log}");
+    let log = driver
+        .finish()
+        .ok()
+        .says("step 2 of 3 is ready and pauses for 2s")
+        .stderr;
+    assert!(
+        !log.contains("takes over") && !log.contains("step 1 of 3"),
+        "{log}"
+    );
 }
 
 fn max_unready_lets_a_batch_pass_without_all_its_pods() {
@@ -212,15 +270,21 @@ fn max_unready_lets_a_batch_pass_without_all_its_pods() {
     app.set_image("app:v2-slowstart3");
     let driver = ns.spawn("wait web --for gate");
     let pods = wait_for("three new pods", || {
-        Some(app.pods_of("app:v2-slowstart3")).filter(|it| it.len() == 3).ok_or(String::new())
+        Some(app.pods_of("app:v2-slowstart3"))
+            .filter(|it| it.len() == 3)
+            .ok_or(String::new())
     });
     // A quota keeps the third pod from coming back.
     ns.create(&json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "pods"}, "spec": {"hard": {"pods": "5"}}}));
-    ns.wait_until("ResourceQuota", "pods", "its usage", |it| it["status"]["used"]["pods"].is_string());
+    ns.wait_until("ResourceQuota", "pods", "its usage", |it| {
+        it["status"]["used"]["pods"].is_string()
+    });
     ns.delete("Pod", pods.first().unwrap());
     drop(driver);
     let _driver = ns.spawn("wait web");
-    ns.wait_status("two ready pods", |it| it["replicas"]["ready"] == 2 && it["reason"] == "PodsRefused");
+    ns.wait_status("two ready pods", |it| {
+        it["replicas"]["ready"] == 2 && it["reason"] == "PodsRefused"
+    });
 
     spec["maxUnready"] = json!(1);
     ns.store(&spec).ok();
@@ -245,7 +309,13 @@ fn an_isolation_label_keeps_the_service_unwritten() {
     ns.run("rollback web").ok();
     ns.run("retry web").ok();
     ns.run("promote web").ok();
-    assert_eq!((ns.list("Pod", "track=live").len(), app.pods_of("app:v2").len()), (4, 4));
+    assert_eq!(
+        (
+            ns.list("Pod", "track=live").len(),
+            app.pods_of("app:v2").len()
+        ),
+        (4, 4)
+    );
     assert_eq!(ns.get("Service", "web"), service);
     assert_no_scaffolding(&ns);
     ns.kubectl(&["rollout", "status", "deploy/web", "--timeout=30s"]);
@@ -258,7 +328,9 @@ fn promote_passes_only_a_gate_that_was_reached() {
     ns.run("promote web").exits(1).says("nothing to promote");
     app.set_image("app:v2");
     ns.run("promote web").exits(1).says("nothing was approved");
-    ns.run("promote web --step 2").exits(1).says("nothing was approved");
+    ns.run("promote web --step 2")
+        .exits(1)
+        .says("nothing was approved");
     ns.run("promote web --revision 00000000").exits(5);
     assert_eq!(ns.status()["weight"], 10);
     for _ in 0..2 {

@@ -24,11 +24,14 @@ fn undo_and_restart_release_through_the_steps() {
     let first = ns.status()["revision"].clone();
     let load = app.load();
     ns.run("undo web").exits(1).says("no earlier revision");
-    ns.run("start deploy/web --image app=app:v2 --reason CHG-1").ok();
+    ns.run("start deploy/web --image app=app:v2 --reason CHG-1")
+        .ok();
     ns.run("undo web").exits(1).says("in flight");
     ns.run("promote web").ok();
 
-    ns.run("undo web --to-revision 00000000").exits(1).says(first.as_str().unwrap());
+    ns.run("undo web --to-revision 00000000")
+        .exits(1)
+        .says(first.as_str().unwrap());
     ns.run("undo web --reason regression").ok().says("0% → 50%");
     let undone = app.pods_of("app:v1");
     assert_eq!((undone.len(), &ns.status()["stableRevision"]), (2, &first));
@@ -49,10 +52,24 @@ fn undo_and_restart_release_through_the_steps() {
     };
     assert_eq!(
         [told(0), told(1)],
-        [json!(["app:v2", "CHG-1", "Completed"]), json!(["app:v1", "regression", "Completed"])]
+        [
+            json!(["app:v2", "CHG-1", "Completed"]),
+            json!(["app:v1", "regression", "Completed"])
+        ]
     );
-    assert_eq!(history["items"][0]["approvers"], json!([history["items"][0]["started"]["by"]]));
-    assert_eq!(ns.run("history web").ok().prints("regression").stdout.lines().count(), 4);
+    assert_eq!(
+        history["items"][0]["approvers"],
+        json!([history["items"][0]["started"]["by"]])
+    );
+    assert_eq!(
+        ns.run("history web")
+            .ok()
+            .prints("regression")
+            .stdout
+            .lines()
+            .count(),
+        4
+    );
     original.assert_restored(&ns);
     load.stop().assert_no_failures();
 }
@@ -63,17 +80,30 @@ fn pause_freezes_a_release_and_continue_passes_no_gate() {
     ns.run("pause web").ok();
     app.set_image("app:v2");
     ns.run("wait web --for gate").exits(6).says("continue web");
-    assert_eq!((ns.status()["phase"].as_str(), app.pods().len()), (Some("Paused"), 2));
+    assert_eq!(
+        (ns.status()["phase"].as_str(), app.pods().len()),
+        (Some("Paused"), 2)
+    );
     ns.run("continue web").ok();
 
-    ns.finish(ns.plugin("pause web --reason").arg("in\u{1b}[2Jcident")).ok();
-    let shown = ns.run("status web -o wide").ok().prints("Paused").prints("in\u{fffd}[2Jcident");
+    ns.finish(ns.plugin("pause web --reason").arg("in\u{1b}[2Jcident"))
+        .ok();
+    let shown = ns
+        .run("status web -o wide")
+        .ok()
+        .prints("Paused")
+        .prints("in\u{fffd}[2Jcident");
     assert!(!shown.stdout.contains('\u{1b}'));
     ns.run("promote web").exits(6).says("continue web");
-    ns.run("resume web").exits(2).says("`continue` ends a pause");
+    ns.run("resume web")
+        .exits(2)
+        .says("`continue` ends a pause");
     ns.run("continue web").ok();
     let status = ns.status();
-    assert_eq!(json!([status["phase"], status["weight"]]), json!(["WaitingForApproval", 10]));
+    assert_eq!(
+        json!([status["phase"], status["weight"]]),
+        json!(["WaitingForApproval", 10])
+    );
     ns.run("pause web").ok();
     ns.run("rollback web").ok();
     assert_eq!(app.pods().len(), 2);
@@ -106,10 +136,16 @@ fn a_signal_or_a_timeout_leaves_the_release_as_it_is() {
         let driver = ns.spawn("wait web");
         ns.wait_status("a driver", |it| it["driver"].is_object());
         driver.signal(signal);
-        driver.finish().exits(1).says("10% of the traffic").says("kubectl rollouts promote web");
+        driver
+            .finish()
+            .exits(1)
+            .says("10% of the traffic")
+            .says("kubectl rollouts promote web");
         left_alone();
     }
-    ns.run("wait web --timeout 2s").exits(4).says("nothing was rolled back");
+    ns.run("wait web --timeout 2s")
+        .exits(4)
+        .says("nothing was rolled back");
     left_alone();
 }
 
@@ -119,19 +155,32 @@ fn rollback_without_waiting_still_withdraws_the_traffic() {
     let load = app.load();
     to_gate(&ns, &app, "app:v2");
     let proxy = ns.proxy(|_| Fault::Pass);
-    ns.run_with(proxy.kubeconfig(), "rollback web --no-wait").ok().says("kubectl rollouts wait web");
+    ns.run_with(proxy.kubeconfig(), "rollback web --no-wait")
+        .ok()
+        .says("kubectl rollouts wait web");
     // Nothing is read twice, and nothing is written that can wait.
     let asked = |end: &str| {
-        let requests = proxy.requests().into_iter().filter(|it| it.path.ends_with(end));
+        let requests = proxy
+            .requests()
+            .into_iter()
+            .filter(|it| it.path.ends_with(end));
         requests.map(|it| it.method).collect::<Vec<_>>().join(" ")
     };
     assert_eq!(["/pods", "/deployments/web"].map(asked), ["GET", "GET"]);
-    assert_eq!(["/web.rollout", "/httproutes/web"].map(asked), ["GET PATCH GET PATCH", "GET PATCH"]);
+    assert_eq!(
+        ["/web.rollout", "/httproutes/web"].map(asked),
+        ["GET PATCH GET PATCH", "GET PATCH"]
+    );
     let status = ns.status();
-    assert_eq!(json!([status["phase"], status["weight"]]), json!(["RollingBack", 0]));
+    assert_eq!(
+        json!([status["phase"], status["weight"]]),
+        json!(["RollingBack", 0])
+    );
     assert_share(&app, "v2", 0.0);
     ns.run("rollback web").ok();
-    ns.run("wait web").ok().says("was rolled back before this command began");
+    ns.run("wait web")
+        .ok()
+        .says("was rolled back before this command began");
     original.assert_restored(&ns);
     load.stop().assert_no_failures();
 }
@@ -159,15 +208,25 @@ fn list_and_status_print_every_format() {
     });
     ns.write(
         "all.json",
-        &json!({"apiVersion": "v1", "kind": "List", "items": others.collect::<Vec<_>>()}).to_string(),
+        &json!({"apiVersion": "v1", "kind": "List", "items": others.collect::<Vec<_>>()})
+            .to_string(),
     );
-    ns.run("apply -f all.json").ok().prints("rollout/idle-8 created");
+    ns.run("apply -f all.json")
+        .ok()
+        .prints("rollout/idle-8 created");
     ns.store(&spec(&[10])).ok().prints("rollout/web unchanged");
     to_gate(&ns, &app, "app:v2");
 
     let table = ns.run("list").ok().stdout;
-    let cells =
-        |line: usize| table.lines().nth(line).unwrap().split_whitespace().collect::<Vec<_>>().join(" ");
+    let cells = |line: usize| {
+        table
+            .lines()
+            .nth(line)
+            .unwrap()
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
     assert_eq!(
         [cells(0), cells(1), cells(10)],
         [
@@ -177,29 +236,59 @@ fn list_and_status_print_every_format() {
         ]
     );
     assert_eq!(ns.run("list -o json").ok().json()["items"][9], ns.status());
-    assert_eq!(ns.run(&format!("list -A -l team={} -o name", ns.name())).ok().stdout.lines().count(), 9);
+    assert_eq!(
+        ns.run(&format!("list -A -l team={} -o name", ns.name()))
+            .ok()
+            .stdout
+            .lines()
+            .count(),
+        9
+    );
     ns.run("list -o wide").ok().prints("waits for approval");
-    ns.run("status web -o yaml").ok().prints("phase: WaitingForApproval");
-    ns.run("status deploy/web").ok().prints("accepted by gateway/gateway").prints("UNATTENDED");
+    ns.run("status web -o yaml")
+        .ok()
+        .prints("phase: WaitingForApproval");
+    ns.run("status deploy/web")
+        .ok()
+        .prints("accepted by gateway/gateway")
+        .prints("UNATTENDED");
 
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);
-    let closed = ns.plugin("list").stdout(writer).stderr(Stdio::piped()).output().unwrap();
+    let closed = ns
+        .plugin("list")
+        .stdout(writer)
+        .stderr(Stdio::piped())
+        .output()
+        .unwrap();
     assert_eq!((closed.status.code(), &*closed.stderr), (Some(0), &b""[..]));
 }
 
 fn every_command_has_examples() {
-    let help = |args: &[&str]| ::sandbox::run(std::process::Command::new(BINARY).args(args).arg("--help"));
+    let help =
+        |args: &[&str]| ::sandbox::run(std::process::Command::new(BINARY).args(args).arg("--help"));
     let overview = help(&[]);
-    let listed = overview.split("Commands:\n").nth(1).unwrap().split("\n\n").next().unwrap().lines();
+    let listed = overview
+        .split("Commands:\n")
+        .nth(1)
+        .unwrap()
+        .split("\n\n")
+        .next()
+        .unwrap()
+        .lines();
     let commands: Vec<&str> = listed
         .filter_map(|line| line.strip_prefix("  ")?.split(' ').next())
         .filter(|it| !["", "help"].contains(it))
         .collect();
     assert!(commands.contains(&"promote"), "{overview}");
     for command in commands {
-        let examples =
-            help(&[command]).split_once("Examples:").map(|(_, rest)| rest.to_owned()).unwrap_or_default();
-        assert!(examples.contains(&format!("kubectl rollouts {command}")), "{command} has no example");
+        let examples = help(&[command])
+            .split_once("Examples:")
+            .map(|(_, rest)| rest.to_owned())
+            .unwrap_or_default();
+        assert!(
+            examples.contains(&format!("kubectl rollouts {command}")),
+            "{command} has no example"
+        );
     }
 }

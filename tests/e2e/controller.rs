@@ -37,7 +37,10 @@ fn kubectl_alone_runs_a_release_to_its_end() {
     ns.kubectl(&["wait", "--for=condition=Ready", "rlt/web", "--timeout=120s"]);
     let status = await_status(&ns, "web", "reason", "Completed");
     assert_ne!(status["stableRevision"], stable);
-    assert_eq!((condition(&status), app.pods_of("app:v2").len()), ("Ready", 4));
+    assert_eq!(
+        (condition(&status), app.pods_of("app:v2").len()),
+        ("Ready", 4)
+    );
     assert_share(&app, "v2", 100.0);
     load.stop().assert_no_failures();
     original.assert_restored(&ns);
@@ -45,16 +48,29 @@ fn kubectl_alone_runs_a_release_to_its_end() {
     let columns: Vec<&str> = table.split_whitespace().collect();
     assert_eq!(
         columns[..11],
-        ["NAME", "PHASE", "STEP", "WEIGHT", "REVISION", "REASON", "AGE", "web", "Healthy", "0", "0"]
+        [
+            "NAME", "PHASE", "STEP", "WEIGHT", "REVISION", "REASON", "AGE", "web", "Healthy", "0",
+            "0"
+        ]
     );
     assert_eq!(ns.find("ConfigMap", "web.rollout"), None);
 
-    assert!(["/healthz", "/readyz"].iter().all(|path| controller.get(path).starts_with("HTTP/1.1 200")));
-    controller.await_metric("rollouts_releases_total{outcome=\"Completed\"} 1");
-    let reasons: Vec<Value> =
-        controller.log().iter().filter(|it| it["rollout"] == "web").map(|it| it["reason"].clone()).collect();
     assert!(
-        ["Started", "WeightChanged", "Completed"].iter().all(|it| reasons.contains(&json!(it))),
+        ["/healthz", "/readyz"]
+            .iter()
+            .all(|path| controller.get(path).starts_with("HTTP/1.1 200"))
+    );
+    controller.await_metric("rollouts_releases_total{outcome=\"Completed\"} 1");
+    let reasons: Vec<Value> = controller
+        .log()
+        .iter()
+        .filter(|it| it["rollout"] == "web")
+        .map(|it| it["reason"].clone())
+        .collect();
+    assert!(
+        ["Started", "WeightChanged", "Completed"]
+            .iter()
+            .all(|it| reasons.contains(&json!(it))),
         "{reasons:?}"
     );
     controller.assert_rights_sufficed();
@@ -77,7 +93,8 @@ fn a_replica_that_is_killed_is_replaced_and_no_request_fails() {
     let at_last_gate =
         |it: &Value| it["status"]["step"] == 2 && it["status"]["phase"] == "WaitingForApproval";
     let stopped =
-        ns.wait_until("Rollout", "web", "the second gate", at_last_gate)["status"]["driver"].clone();
+        ns.wait_until("Rollout", "web", "the second gate", at_last_gate)["status"]["driver"]
+            .clone();
     assert_ne!(stopped, killed);
     second.await_metric("rollouts_in_flight 1");
 
@@ -107,14 +124,23 @@ fn a_command_follows_the_controller_but_its_rollback_acts_at_once() {
     ns.run("rollback web --no-wait").ok();
     assert_eq!(ns.status()["weight"], 0);
     controller.process.signal("CONT");
-    assert_eq!(condition(&await_status(&ns, "web", "phase", "RolledBack")), "Stalled");
+    assert_eq!(
+        condition(&await_status(&ns, "web", "phase", "RolledBack")),
+        "Stalled"
+    );
     original.assert_restored(&ns);
 
     // As a GitOps tool would: the rejected template comes back, and then its commit is reverted.
     app.set_image("app:v2");
-    assert_eq!(condition(&await_status(&ns, "web", "reason", "RevisionRejected")), "Stalled");
+    assert_eq!(
+        condition(&await_status(&ns, "web", "reason", "RevisionRejected")),
+        "Stalled"
+    );
     app.set_image("app:v1");
-    assert_eq!(condition(&await_status(&ns, "web", "reason", "RolledBack")), "Ready");
+    assert_eq!(
+        condition(&await_status(&ns, "web", "reason", "RolledBack")),
+        "Ready"
+    );
 }
 
 fn a_rollout_that_kubectl_deletes_is_torn_down_first() {
@@ -127,7 +153,13 @@ fn a_rollout_that_kubectl_deletes_is_torn_down_first() {
         await_status(&ns, "web", "phase", "Healthy");
         app.set_image(version);
         await_status(&ns, "web", "phase", "WaitingForApproval");
-        ns.kubectl(&["delete", "rlt", "web", &format!("--cascade={cascade}"), "--timeout=100s"]);
+        ns.kubectl(&[
+            "delete",
+            "rlt",
+            "web",
+            &format!("--cascade={cascade}"),
+            "--timeout=100s",
+        ]);
         original.assert_restored(&ns);
         assert_eq!(
             (image(&ns), &ns.get("Deployment", "web")["spec"]["paused"]),
@@ -139,7 +171,10 @@ fn a_rollout_that_kubectl_deletes_is_torn_down_first() {
 
 fn a_rollout_goes_though_its_router_is_unreadable_or_another_finalizer_stays() {
     let ns = namespace_with_crd();
-    let _replicas = [Controller::of(&ns, ""), Controller::start(&ns, ns.name(), "")];
+    let _replicas = [
+        Controller::of(&ns, ""),
+        Controller::start(&ns, ns.name(), ""),
+    ];
     ns.app(1);
     let mut unreadable = spec(&[50]);
     // The printed Role has no rule for this kind.
@@ -148,8 +183,13 @@ fn a_rollout_goes_though_its_router_is_unreadable_or_another_finalizer_stays() {
         "apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": "splits.example.com"},
         "spec": {"group": "example.com", "scope": "Namespaced", "names": {"kind": "Split", "plural": "splits"}, "versions": [version]},
     }).to_string());
-    ns.finish(ns.command("kubectl").args(["apply", "-f", "crd.json"])).ok();
-    ns.kubectl(&["wait", "--for=condition=Established", "crd/splits.example.com"]);
+    ns.finish(ns.command("kubectl").args(["apply", "-f", "crd.json"]))
+        .ok();
+    ns.kubectl(&[
+        "wait",
+        "--for=condition=Established",
+        "crd/splits.example.com",
+    ]);
     let patch = json!([{"op": "add", "path": "/spec/x", "value": "$(weight)"}]);
     unreadable["traffic"]["custom"] =
         json!([{"apiVersion": "example.com/v1", "kind": "Split", "name": "web", "patch": patch}]);
@@ -169,7 +209,11 @@ fn a_rollout_goes_though_its_router_is_unreadable_or_another_finalizer_stays() {
     assert_eq!(ns.get("Deployment", "web")["spec"]["paused"], Value::Null);
     holds_for(Duration::from_secs(2), "no further write", || {
         let now = ns.get("Rollout", "web");
-        if now == freed { Ok(()) } else { Err(now.to_string()) }
+        if now == freed {
+            Ok(())
+        } else {
+            Err(now.to_string())
+        }
     });
 }
 
@@ -187,14 +231,19 @@ fn releases_beyond_the_cap_queue_and_a_broken_one_holds_up_none() {
         await_status(&ns, name, "phase", "Healthy");
     }
     apply(&ns, "orphan", &unattended("absent", json!([]))).ok();
-    for (app, (name, reason)) in
-        apps.iter().zip(names.into_iter().zip(["RouteMissing", "WaitingForApproval", "Queued", "Queued"]))
-    {
+    for (app, (name, reason)) in apps.iter().zip(names.into_iter().zip([
+        "RouteMissing",
+        "WaitingForApproval",
+        "Queued",
+        "Queued",
+    ])) {
         app.set_image("app:v2");
         await_status(&ns, name, "reason", reason);
     }
     controller.await_metric("rollouts_queued 2");
-    ns.run("status second").ok().prints("queued: the controller has its limit of 1 release in flight");
+    ns.run("status second")
+        .ok()
+        .prints("queued: the controller has its limit of 1 release in flight");
     assert_eq!(apps[2].pods_of("app:v2").len(), 0);
 
     ns.run("promote first").ok();
@@ -203,7 +252,9 @@ fn releases_beyond_the_cap_queue_and_a_broken_one_holds_up_none() {
 
     let other = Controller::start(&ns, ns.name(), "--workers 1");
     await_status(&ns, "third", "phase", "WaitingForApproval");
-    [&controller, &other].iter().for_each(|it| it.await_metric("rollouts_in_flight 1"));
+    [&controller, &other]
+        .iter()
+        .for_each(|it| it.await_metric("rollouts_in_flight 1"));
 }
 
 fn a_record_cannot_borrow_the_controllers_rights() {
@@ -239,10 +290,14 @@ fn a_record_cannot_borrow_the_controllers_rights() {
     ] {
         apply(&ns, "web", &spec).exits(1).says("unknown field");
     }
-    for (version, kind) in
-        [("v1", "Secret"), ("apps/v1", "Deployment"), ("rbac.authorization.k8s.io/v1", "Role")]
-    {
-        apply(&ns, "web", &custom(version, kind)).exits(1).says("may not patch core or RBAC kinds");
+    for (version, kind) in [
+        ("v1", "Secret"),
+        ("apps/v1", "Deployment"),
+        ("rbac.authorization.k8s.io/v1", "Role"),
+    ] {
+        apply(&ns, "web", &custom(version, kind))
+            .exits(1)
+            .says("may not patch core or RBAC kinds");
     }
     // What the schema lets through, the controller refuses.
     for spec in [
@@ -250,13 +305,22 @@ fn a_record_cannot_borrow_the_controllers_rights() {
         with(json!({"workloadRef": {"name": "../../kube-system/x"}})),
     ] {
         apply(&ns, "web", &spec).ok();
-        assert_eq!(condition(&await_status(&ns, "web", "reason", "InvalidSpec")), "Stalled");
+        assert_eq!(
+            condition(&await_status(&ns, "web", "reason", "InvalidSpec")),
+            "Stalled"
+        );
     }
 
     apply(&ns, "web", &plain).ok();
     await_status(&ns, "web", "phase", "Healthy");
     ns.apply(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "private"}, "stringData": {"token": "hunter2-hunter2"}}));
-    ns.kubectl(&["create", "cronjob", "live", "--image=app:v1", "--schedule=0 0 29 2 *"]);
+    ns.kubectl(&[
+        "create",
+        "cronjob",
+        "live",
+        "--image=app:v1",
+        "--schedule=0 0 29 2 *",
+    ]);
     for (round, (source, refusal)) in [
         (
             json!({"webhook": {"url": "http://127.0.0.1:1/allowed", "secretRef": {"name": "private"}}}),
@@ -281,12 +345,22 @@ fn a_record_cannot_borrow_the_controllers_rights() {
 
     // A record in a ConfigMap is none of its business.
     let data = json!({"format": "1", "spec": unattended("other", json!([])).to_string()});
-    ns.apply(&json!({"apiVersion": "v1", "kind": "ConfigMap", "data": data,
-        "metadata": {"name": "other.rollout", "labels": {"kubectl-rollouts.io/record": "true"}}}));
-    holds_for(Duration::from_secs(2), "the other workload to be left alone", || {
-        let paused = &ns.get("Deployment", "other")["spec"]["paused"];
-        if paused.is_null() { Ok(()) } else { Err(paused.to_string()) }
-    });
+    ns.apply(
+        &json!({"apiVersion": "v1", "kind": "ConfigMap", "data": data,
+        "metadata": {"name": "other.rollout", "labels": {"kubectl-rollouts.io/record": "true"}}}),
+    );
+    holds_for(
+        Duration::from_secs(2),
+        "the other workload to be left alone",
+        || {
+            let paused = &ns.get("Deployment", "other")["spec"]["paused"];
+            if paused.is_null() {
+                Ok(())
+            } else {
+                Err(paused.to_string())
+            }
+        },
+    );
     assert_eq!((other.pods().len(), ns.list("Job", "").len()), (1, 0));
 }
 
@@ -296,7 +370,10 @@ fn installing_the_crd_mid_release_loses_nothing() {
     let (app, original) = held(&ns, 2, &spec(&[50]));
     let load = app.load();
     to_gate(&ns, &app, "app:v2");
-    ns.write("install.yaml", &ns.run("install -A --image app:v1").ok().stdout);
+    ns.write(
+        "install.yaml",
+        &ns.run("install -A --image app:v1").ok().stdout,
+    );
     // Its namespace enforces the restricted level, and warns of a pod that would not meet it.
     ns.kubectl(&["create", "--warnings-as-errors", "-f", "install.yaml"]);
     ns.cluster().within("rollouts-system").wait_until(
@@ -305,28 +382,45 @@ fn installing_the_crd_mid_release_loses_nothing() {
         "its pods to be admitted",
         |it| it["status"]["replicas"] == 2,
     );
-    ns.kubectl(&["wait", "--for=condition=Established", "crd/rollouts.kubectl-rollouts.io"]);
+    ns.kubectl(&[
+        "wait",
+        "--for=condition=Established",
+        "crd/rollouts.kubectl-rollouts.io",
+    ]);
     let controller = Controller::start(&ns, "rollouts-system", "-A");
 
     // A GitOps tool brings the same Rollout as a resource, while the release waits in its ConfigMap.
     apply(&ns, "web", &spec(&[30])).ok();
     await_status(&ns, "web", "reason", "AlreadyManaged");
-    assert_eq!(ns.run("list -o json").ok().json()["items"].as_array().unwrap().len(), 1);
+    assert_eq!(
+        ns.run("list -o json").ok().json()["items"]
+            .as_array()
+            .unwrap()
+            .len(),
+        1
+    );
     ns.run("doctor --fix").exits(6).prints("Unattended");
     ns.run("promote web").ok().says("is released");
     original.assert_restored(&ns);
 
     ns.run("doctor --fix").ok().prints("InConfigMap");
     assert_eq!(ns.find("ConfigMap", "web.rollout"), None);
-    assert_eq!(await_status(&ns, "web", "phase", "Healthy")["history"][0]["outcome"], "Completed");
+    assert_eq!(
+        await_status(&ns, "web", "phase", "Healthy")["history"][0]["outcome"],
+        "Completed"
+    );
     app.set_image("app:v3");
-    assert_eq!(await_status(&ns, "web", "phase", "WaitingForApproval")["weight"], 30);
+    assert_eq!(
+        await_status(&ns, "web", "phase", "WaitingForApproval")["weight"],
+        30
+    );
     load.stop().assert_no_failures();
 
     // The finalizer must not keep a namespace, where no Lease can be made any more.
     ns.kubectl(&["delete", "namespace", ns.name(), "--wait=false"]);
     wait_for("the Rollout to go", || {
-        ns.find("Rollout", "web")
-            .map_or(Ok(()), |it| Err(format!("{}\n{}", it["status"], controller.process.stderr())))
+        ns.find("Rollout", "web").map_or(Ok(()), |it| {
+            Err(format!("{}\n{}", it["status"], controller.process.stderr()))
+        })
     });
 }

@@ -22,9 +22,15 @@ const ARGO: &str = include_str!("convert/argo.yaml");
 /// Stores the first document of `manifest` with this status, under a CRD that takes anything. Returns it as an owner.
 fn store_peers(ns: &Namespace, manifest: &str, plural: &str, status: Value) -> Value {
     ns.write("peer.yaml", manifest);
-    let mut object = serde_saphyr::from_multiple::<Value>(manifest).unwrap().remove(0);
+    let mut object = serde_saphyr::from_multiple::<Value>(manifest)
+        .unwrap()
+        .remove(0);
     object["status"] = status;
-    let (group, version) = object["apiVersion"].as_str().unwrap().split_once('/').unwrap();
+    let (group, version) = object["apiVersion"]
+        .as_str()
+        .unwrap()
+        .split_once('/')
+        .unwrap();
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     let spec = json!({
         "group": group, "scope": "Namespaced", "names": {"kind": object["kind"], "plural": plural},
@@ -36,7 +42,8 @@ fn store_peers(ns: &Namespace, manifest: &str, plural: &str, status: Value) -> V
     }));
     let path = format!("/apis/{group}/{version}/namespaces/{}/{plural}", ns.name());
     let stored = wait_for("the CRD to be served", || {
-        ns.request("POST", &path, Some(("application/json", &object))).map_err(|it| it.message)
+        ns.request("POST", &path, Some(("application/json", &object)))
+            .map_err(|it| it.message)
     });
     json!({
         "apiVersion": object["apiVersion"], "kind": object["kind"], "name": "web", "uid": stored["metadata"]["uid"],
@@ -113,9 +120,15 @@ fn a_flagger_canary_is_cut_over_and_releases() {
     let [primary, ..] = App::manifests("web-primary", "app:v1", 2);
     route["spec"]["rules"][0]["backendRefs"] = json!([{"name": "web-primary", "port": 80, "weight": 100}, {"name": "web-canary", "port": 80, "weight": 0}]);
     ns.apply(&parked);
-    let services = [("web", "web-primary"), ("web-primary", "web-primary"), ("web-canary", "web")];
-    for object in
-        services.map(|(name, app)| service(name, json!({"app": app}))).into_iter().chain([primary, route])
+    let services = [
+        ("web", "web-primary"),
+        ("web-primary", "web-primary"),
+        ("web-canary", "web"),
+    ];
+    for object in services
+        .map(|(name, app)| service(name, json!({"app": app})))
+        .into_iter()
+        .chain([primary, route])
     {
         ns.create(&owned(object, &canary));
     }
@@ -128,14 +141,22 @@ fn a_flagger_canary_is_cut_over_and_releases() {
     app.traffic().wait_share("v2", 30.0);
     driver.finish().ok();
     assert_released(&app, load);
-    let services: Vec<_> =
-        ns.list("Service", "").into_iter().map(|it| it["metadata"]["name"].clone()).collect();
+    let services: Vec<_> = ns
+        .list("Service", "")
+        .into_iter()
+        .map(|it| it["metadata"]["name"].clone())
+        .collect();
     assert_eq!(services, ["web"]);
 }
 
 fn an_argo_rollout_is_cut_over_and_releases() {
     let ns = namespace_with_routers();
-    let rollout = store_peers(&ns, ARGO, "rollouts", json!({"phase": "Healthy", "replicas": 2}));
+    let rollout = store_peers(
+        &ns,
+        ARGO,
+        "rollouts",
+        json!({"phase": "Healthy", "replicas": 2}),
+    );
     let pinned = json!({"app": "web", "rollouts-pod-template-hash": "5c7d"});
     let [mut set, ..] = App::manifests("web", "app:v1", 2);
     (set["kind"], set["metadata"]["name"]) = (json!("ReplicaSet"), json!("web-5c7d"));
@@ -149,7 +170,10 @@ fn an_argo_rollout_is_cut_over_and_releases() {
     let app = App::existing(&ns, "web");
     let load = load_once_serving(&app);
     cut_over(&ns);
-    assert_eq!(ns.list("Pod", "rollouts-pod-template-hash"), [] as [Value; 0]);
+    assert_eq!(
+        ns.list("Pod", "rollouts-pod-template-hash"),
+        [] as [Value; 0]
+    );
 
     to_gate(&ns, &app, "app:v2");
     assert_share(&app, "v2", 25.0);
@@ -169,9 +193,16 @@ fn the_cluster_takes_the_istio_objects_and_the_cron_job() {
         (include_str!("convert/argo-job.yaml"), "cronjob/web-smoke"),
     ] {
         ns.write("peer.yaml", manifest);
-        shell(&ns, &format!("kubectl rollouts convert -f peer.yaml --only {objects} | kubectl apply -f -"))
-            .ok();
-        shell(&ns, "kubectl rollouts convert -f peer.yaml | kubectl rollouts plan -f -").ok();
+        shell(
+            &ns,
+            &format!("kubectl rollouts convert -f peer.yaml --only {objects} | kubectl apply -f -"),
+        )
+        .ok();
+        shell(
+            &ns,
+            "kubectl rollouts convert -f peer.yaml | kubectl rollouts plan -f -",
+        )
+        .ok();
     }
 }
 
@@ -184,18 +215,34 @@ fn a_loss_exits_2_unless_a_gate_may_stand_in() {
     let offline = |line| ns.run_with("missing".as_ref(), line);
     let refused = offline("convert -f peer.yaml").exits(2).says("--lossy");
     let refused = refused.says("peer.yaml:14: spec.analysis.sessionAffinity: a client is not kept");
-    assert_eq!(refused.says("peer.yaml:15: spec.analysis.\u{fffd}[2J kind: has no equivalent").stdout, "");
+    assert_eq!(
+        refused
+            .says("peer.yaml:15: spec.analysis.\u{fffd}[2J kind: has no equivalent")
+            .stdout,
+        ""
+    );
 
-    let lossy = offline("convert --lossy -f peer.yaml").ok().says("warning: manual gates");
+    let lossy = offline("convert --lossy -f peer.yaml")
+        .ok()
+        .says("warning: manual gates");
     ns.write(
         "ours.yaml",
-        &lossy.prints("# - peer.yaml:14: spec.analysis.sessionAffinity").prints("pause: manual").stdout,
+        &lossy
+            .prints("# - peer.yaml:14: spec.analysis.sessionAffinity")
+            .prints("pause: manual")
+            .stdout,
     );
-    offline("lint -f ours.yaml").ok().prints("rollout/web is valid");
+    offline("lint -f ours.yaml")
+        .ok()
+        .prints("rollout/web is valid");
 
     offline("convert").exits(2).says("name a file");
-    offline("convert -f gone.yaml").exits(2).says("no such file");
-    offline("convert --lossy -f ours.yaml").exits(2).says("nothing to convert");
+    offline("convert -f gone.yaml")
+        .exits(2)
+        .says("no such file");
+    offline("convert --lossy -f ours.yaml")
+        .exits(2)
+        .says("nothing to convert");
     offline("convert --lossy -f peer.yaml --only pod/web")
         .exits(2)
         .says("not one of: service/web, httproute/web");
@@ -205,7 +252,10 @@ fn other_commands_take_a_kruise_rollout_and_point_the_rest_to_convert() {
     let ns = namespace();
     ns.app(2);
     ns.write("kruise.yaml", KRUISE);
-    ns.write("shared.yaml", &format!("{KRUISE}      trafficRoutingRef: chain\n"));
+    ns.write(
+        "shared.yaml",
+        &format!("{KRUISE}      trafficRoutingRef: chain\n"),
+    );
     ns.write("flagger.yaml", FLAGGER);
     ns.write("argo.yaml", ARGO);
     for command in ["lint", "plan", "apply"] {
@@ -213,10 +263,15 @@ fn other_commands_take_a_kruise_rollout_and_point_the_rest_to_convert() {
             .exits(2)
             .says("trafficRoutingRef")
             .says("convert --lossy");
-        ns.run(&format!("{command} -f argo.yaml")).exits(2).says("kubectl rollouts convert");
+        ns.run(&format!("{command} -f argo.yaml"))
+            .exits(2)
+            .says("kubectl rollouts convert");
         ns.run(&format!("{command} -f kruise.yaml -f flagger.yaml"))
             .ok()
             .says("canary/web (`kubectl rollouts convert`");
     }
-    assert_eq!((&ns.status()["style"], &ns.status()["steps"]), (&json!("Canary"), &json!(2)));
+    assert_eq!(
+        (&ns.status()["style"], &ns.status()["steps"]),
+        (&json!("Canary"), &json!(2))
+    );
 }

@@ -116,7 +116,10 @@ fn a_key_rolls_back() {
     terminal.wait_for("Reason: too slow");
     terminal.send("y");
     terminal.wait_for("ROLLED BACK");
-    assert_eq!(ns.status()["lastRelease"]["message"], "admin rolled back: \"too slow\"");
+    assert_eq!(
+        ns.status()["lastRelease"]["message"],
+        "admin rolled back: \"too slow\""
+    );
     assert_share(&app, "v1", 100.0);
     load.stop().assert_no_failures();
     original.assert_restored(&ns);
@@ -133,8 +136,14 @@ fn quitting_at_a_gate_lets_another_process_continue() {
     escape(&terminal, "Quit in the middle");
     terminal.send("\x03\x03");
     let said = assert_ends_tidily(&mut terminal);
-    assert!(said.contains("25% of the traffic") && said.contains("kubectl rollouts promote web"), "{said}");
-    assert_eq!((&ns.status()["driver"], leases(&ns)), (&Value::Null, vec![]));
+    assert!(
+        said.contains("25% of the traffic") && said.contains("kubectl rollouts promote web"),
+        "{said}"
+    );
+    assert_eq!(
+        (&ns.status()["driver"], leases(&ns)),
+        (&Value::Null, vec![])
+    );
 
     let next = open(&ns.plugin("watch web"));
     wait_gate(&next, 1);
@@ -154,7 +163,10 @@ fn the_quit_dialog_can_roll_back_first() {
     wait_gate(&terminal, 1);
     confirm(&terminal, "qr", "The dashboard quits when that is done");
     assert_ends_tidily(&mut terminal);
-    assert_eq!((&ns.status()["phase"], image(&ns)), (&json!("RolledBack"), json!("app:v1")));
+    assert_eq!(
+        (&ns.status()["phase"], image(&ns)),
+        (&json!("RolledBack"), json!("app:v1"))
+    );
     original.assert_restored(&ns);
 }
 
@@ -171,14 +183,20 @@ fn a_dialog_closes_when_someone_else_passes_its_gate() {
     terminal.send("y");
     terminal.wait_for("kind: Rollout");
     let status = ns.status();
-    assert_eq!((&status["phase"], &status["step"]), (&json!("WaitingForApproval"), &json!(2)));
+    assert_eq!(
+        (&status["phase"], &status["step"]),
+        (&json!("WaitingForApproval"), &json!(2))
+    );
 }
 
 fn the_list_drives_only_what_the_user_acts_on() {
     let ns = crate::namespace();
     let (app, _) = held(&ns, 2, &spec(&[25, 50]));
     ns.apply(&App::manifests("quiet", "app:v1", 1)[0]);
-    ns.write("quiet.json", &rollout("quiet", &plain_spec("quiet")).to_string());
+    ns.write(
+        "quiet.json",
+        &rollout("quiet", &plain_spec("quiet")).to_string(),
+    );
     ns.run("apply -f quiet.json").ok();
     plant(&ns, "wreck", "{");
     app.set_image("app:v2");
@@ -186,11 +204,15 @@ fn the_list_drives_only_what_the_user_acts_on() {
     let terminal = open(&ns.plugin("watch"));
     let screen = terminal.wait_for("2 need attention");
     assert!(
-        ["Pending", "UNATTENDED", "Unreadable", "Healthy"].iter().all(|it| screen.contains(it)),
+        ["Pending", "UNATTENDED", "Unreadable", "Healthy"]
+            .iter()
+            .all(|it| screen.contains(it)),
         "{screen}"
     );
     terminal.send("!");
-    terminal.wait_until("only two rows", |it| it.contains("2 of 3") && !it.contains("Healthy"));
+    terminal.wait_until("only two rows", |it| {
+        it.contains("2 of 3") && !it.contains("Healthy")
+    });
     terminal.send("!/qui\r");
     terminal.wait_for("1 of 3: matching \"qui\"");
     escape(&terminal, "matching");
@@ -218,7 +240,9 @@ fn drive_takes_only_records_that_a_hold_names() {
     app.set_image("app:v2");
     ns.wait_status("the first gate", |it| it["phase"] == "WaitingForApproval");
     ns.run("promote web --full --no-wait").ok();
-    ns.wait_status("the end", |it| it["phase"] == "Healthy" && it["driver"].is_null());
+    ns.wait_status("the end", |it| {
+        it["phase"] == "Healthy" && it["driver"].is_null()
+    });
     watch.signal("TERM");
     watch
         .finish()
@@ -231,19 +255,31 @@ fn drive_takes_only_records_that_a_hold_names() {
 fn rollouts_at_rest_cost_no_watch_and_no_request() {
     let ns = crate::namespace();
     for number in 0..120 {
-        plant(&ns, &format!("app-{number:03}"), &plain_spec(&format!("app-{number:03}")).to_string());
+        plant(
+            &ns,
+            &format!("app-{number:03}"),
+            &plain_spec(&format!("app-{number:03}")).to_string(),
+        );
     }
     let proxy = ns.proxy(|_| Fault::Pass);
     let terminal = open(ns.plugin("watch").env("KUBECONFIG", proxy.kubeconfig()));
     terminal.wait_for("1 of 120");
     let watches = || proxy.requests().iter().filter(|it| it.is_watch()).count();
     // Three for the list, and the selected row's record and workload.
-    wait_for("five watches", || if watches() == 5 { Ok(()) } else { Err(watches().to_string()) });
+    wait_for("five watches", || {
+        if watches() == 5 {
+            Ok(())
+        } else {
+            Err(watches().to_string())
+        }
+    });
     terminal.wait_for("t take over");
     // Whatever polled would never fall silent.
-    wait_for("three seconds without a request", || match proxy.requests().pop() {
-        Some(last) if last.at.elapsed() < Duration::from_secs(3) => Err(format!("{last:?}")),
-        _ => Ok(()),
+    wait_for("three seconds without a request", || {
+        match proxy.requests().pop() {
+            Some(last) if last.at.elapsed() < Duration::from_secs(3) => Err(format!("{last:?}")),
+            _ => Ok(()),
+        }
     });
     assert_eq!(watches(), 5);
     terminal.send("G");
@@ -258,13 +294,17 @@ fn a_viewer_gets_a_read_only_dashboard() {
     let before = versions(&ns);
     let mut viewer = ns.plugin("watch web");
     viewer.env("KUBECONFIG", ns.kubeconfig_for("sam"));
-    for (command, why) in
-        [(viewer, "read-only: you may not"), (ns.plugin("watch web --read-only"), "--read-only")]
-    {
+    for (command, why) in [
+        (viewer, "read-only: you may not"),
+        (ns.plugin("watch web --read-only"), "--read-only"),
+    ] {
         let mut terminal = open(&command);
         terminal.wait_for("READ-ONLY");
         let screen = terminal.wait_for("UNATTENDED");
-        assert!(!screen.contains("a approve") && !screen.contains("r roll back"), "{screen}");
+        assert!(
+            !screen.contains("a approve") && !screen.contains("r roll back"),
+            "{screen}"
+        );
         terminal.send("a");
         terminal.wait_for(why);
         terminal.send("q");
@@ -279,18 +319,28 @@ fn a_lost_connection_shows_stale_and_recovers() {
     app.set_image("app:v2");
     let down = Arc::new(AtomicBool::new(false));
     let is_down = down.clone();
-    let proxy =
-        ns.proxy(move |_| if is_down.load(Ordering::SeqCst) { Fault::Answer(503) } else { Fault::Pass });
+    let proxy = ns.proxy(move |_| {
+        if is_down.load(Ordering::SeqCst) {
+            Fault::Answer(503)
+        } else {
+            Fault::Pass
+        }
+    });
     let terminal = open(ns.plugin("watch web").env("KUBECONFIG", proxy.kubeconfig()));
     wait_gate(&terminal, 1);
     down.store(true, Ordering::SeqCst);
     proxy.cut();
     let screen = terminal.wait_for("STALE");
-    assert!(!screen.contains("a approve") && screen.contains("r roll back"), "{screen}");
+    assert!(
+        !screen.contains("a approve") && screen.contains("r roll back"),
+        "{screen}"
+    );
     terminal.send("a");
     terminal.wait_for("not while the screen is STALE");
     down.store(false, Ordering::SeqCst);
-    terminal.wait_until("recovery", |screen| !screen.contains("STALE") && screen.contains("a approve"));
+    terminal.wait_until("recovery", |screen| {
+        !screen.contains("STALE") && screen.contains("a approve")
+    });
     confirm(&terminal, "a", "y approve");
     wait_gate(&terminal, 2);
 }
@@ -304,8 +354,15 @@ fn signals_restore_the_terminal_and_give_up_the_lease() {
         ns.wait_status("a driver", |it| !it["driver"].is_null());
         wait_gate(&terminal, 1);
         send_signal(terminal.pid(), signal);
-        assert!(assert_ends_tidily(&mut terminal).contains("Nobody is driving"), "{signal}");
-        assert_eq!((&ns.status()["weight"], leases(&ns)), (&json!(25), vec![]), "{signal}");
+        assert!(
+            assert_ends_tidily(&mut terminal).contains("Nobody is driving"),
+            "{signal}"
+        );
+        assert_eq!(
+            (&ns.status()["weight"], leases(&ns)),
+            (&json!(25), vec![]),
+            "{signal}"
+        );
     }
 }
 
@@ -316,8 +373,7 @@ fn a_credential_plugin_speaks_only_before_the_dashboard() {
         serde_json::from_str(&ns.kubectl(&["config", "view", "--raw", "-o", "json"])).unwrap();
     let version = "client.authentication.k8s.io/v1";
     // It has expired already, so every request runs the plugin again.
-    let status =
-        json!({"token": config["users"][0]["user"]["token"], "expirationTimestamp": "2020-01-01T00:00:00Z"});
+    let status = json!({"token": config["users"][0]["user"]["token"], "expirationTimestamp": "2020-01-01T00:00:00Z"});
     ns.write(
         "credential.json",
         &json!({"apiVersion": version, "kind": "ExecCredential", "status": status}).to_string(),
@@ -364,26 +420,41 @@ fn control_characters_stay_text_on_every_page() {
     for (keys, title, text) in pages {
         terminal.wait_for("[31mred");
         terminal.send(keys);
-        terminal.wait_until(title, |screen| screen.contains(title) && screen.contains(text));
+        terminal.wait_until(title, |screen| {
+            screen.contains(title) && screen.contains(text)
+        });
         let screen = terminal.screen();
         let mut cells = (0..36).flat_map(|row| (0..120).map(move |column| (row, column)));
-        assert!(cells.all(|(row, column)| screen.cell(row, column).unwrap().fgcolor() == Color::Default));
+        assert!(
+            cells
+                .all(|(row, column)| screen.cell(row, column).unwrap().fgcolor() == Color::Default)
+        );
         escape(&terminal, title);
     }
     terminal.resize(60, 14);
-    terminal.wait_until("a smaller frame", |screen| screen.contains(&format!("╰{}╯", "─".repeat(58))));
+    terminal.wait_until("a smaller frame", |screen| {
+        screen.contains(&format!("╰{}╯", "─".repeat(58)))
+    });
 }
 
 fn without_a_terminal_each_change_is_a_line() {
     let ns = crate::namespace();
     ns.app(2);
-    ns.run("start deploy/web --image app=app:v2 --steps 50 --settle 1s").ok();
+    ns.run("start deploy/web --image app=app:v2 --steps 50 --settle 1s")
+        .ok();
     let watch = ns.spawn("watch web -o json");
     ns.wait_status("a driver", |it| !it["driver"].is_null());
     ns.run("promote web").ok();
     let ran = watch.finish().ok();
-    let lines: Vec<Value> = ran.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    assert_eq!((&lines[0]["phase"], &lines[0]["weight"]), (&json!("WaitingForApproval"), &json!(50)));
+    let lines: Vec<Value> = ran
+        .stdout
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
+    assert_eq!(
+        (&lines[0]["phase"], &lines[0]["weight"]),
+        (&json!("WaitingForApproval"), &json!(50))
+    );
     assert!(lines.iter().any(|it| it["phase"] == "Promoting"));
     assert!(lines.windows(2).all(|pair| pair[0] != pair[1]));
     assert_eq!(lines.last().unwrap()["gone"], true);

@@ -35,10 +35,15 @@ fn fix_line() -> String {
 #[track_caller]
 fn problems(ns: &Namespace) -> Vec<String> {
     let proxy = ns.proxy(|_| ::sandbox::Fault::Pass);
-    let report = ns.run_with(proxy.kubeconfig(), "doctor -o json").exits(6).json();
+    let report = ns
+        .run_with(proxy.kubeconfig(), "doctor -o json")
+        .exits(6)
+        .json();
     assert!(!proxy.requests().iter().any(Seen::is_write));
     let items = report["items"].as_array().unwrap().iter();
-    let mut found: Vec<String> = items.map(|it| it["problem"].as_str().unwrap().to_owned()).collect();
+    let mut found: Vec<String> = items
+        .map(|it| it["problem"].as_str().unwrap().to_owned())
+        .collect();
     found.sort();
     found
 }
@@ -48,7 +53,10 @@ fn fix(ns: &Namespace) {
     ns.run(&fix_line()).ok().prints("done");
     ns.run("doctor").ok().says("Nothing is left behind");
     assert_eq!(ns.find("ConfigMap", "web.rollout"), None);
-    assert_eq!(ns.list("ReplicaSet", "kubectl-rollouts.io/rollout"), [] as [Value; 0]);
+    assert_eq!(
+        ns.list("ReplicaSet", "kubectl-rollouts.io/rollout"),
+        [] as [Value; 0]
+    );
     for deployment in ns.list("Deployment", "") {
         assert_eq!(deployment["spec"]["paused"], Value::Null);
         assert_eq!(deployment["metadata"]["labels"], json!({"app": "web"}));
@@ -86,7 +94,14 @@ fn a_release_lost_at_a_gate_is_taken_back() {
     driver.finish().exits(1).says("doctor");
     assert_eq!(
         problems(&ns),
-        ["CanaryReplicaSet", "CanaryService", "Hold", "Marker", "NarrowedService", "RouteChanged"]
+        [
+            "CanaryReplicaSet",
+            "CanaryService",
+            "Hold",
+            "Marker",
+            "NarrowedService",
+            "RouteChanged"
+        ]
     );
     scene.app.set_image("app:v3");
     fix_to(scene, "v1");
@@ -96,10 +111,13 @@ fn a_release_lost_after_the_commit_point_is_taken_back() {
     let ns = namespace();
     let scene = Scene::at_gate(&ns);
     let restores_route = |it: &Seen| {
-        moves_weight(it) && it.body["metadata"]["annotations"]["kubectl-rollouts.io/original"].is_null()
+        moves_weight(it)
+            && it.body["metadata"]["annotations"]["kubectl-rollouts.io/original"].is_null()
     };
     scene.kill_after("promote web", restores_route).unwrap();
-    assert!(ns.get("Service", "web")["spec"]["selector"]["kubectl-rollouts.io/release"].is_string());
+    assert!(
+        ns.get("Service", "web")["spec"]["selector"]["kubectl-rollouts.io/release"].is_string()
+    );
     lose_record(&ns);
     fix_to(scene, "v1");
 }
@@ -133,7 +151,10 @@ fn a_workload_that_its_owner_had_paused_stays_paused() {
     ns.run(&fix_line()).ok().prints("Hold");
     let deployment = ns.get("Deployment", "web");
     assert_eq!(
-        json!([deployment["spec"]["paused"], deployment["metadata"]["labels"]]),
+        json!([
+            deployment["spec"]["paused"],
+            deployment["metadata"]["labels"]
+        ]),
         json!([true, {"app": "web"}])
     );
 }
@@ -151,12 +172,16 @@ fn a_release_with_an_isolation_label_is_taken_back() {
     to_gate(&ns, &scene.app, "app:v2");
     lose_record(&ns);
     fix_to(scene, "v1");
-    assert_eq!((ns.get("Service", "web"), ns.find("Service", "preview")), (service, None));
+    assert_eq!(
+        (ns.get("Service", "web"), ns.find("Service", "preview")),
+        (service, None)
+    );
 }
 
 fn a_release_without_a_router_is_taken_back() {
     let ns = namespace();
-    let spec = json!({"workloadRef": {"kind": "Deployment", "name": "web"}, "steps": [{"replicas": 1}]});
+    let spec =
+        json!({"workloadRef": {"kind": "Deployment", "name": "web"}, "steps": [{"replicas": 1}]});
     let scene = Scene::with(&ns, &manifests(), &spec);
     to_gate(&ns, &scene.app, "app:v2");
     lose_record(&ns);
@@ -181,7 +206,15 @@ fn leftovers_of_a_workload_that_is_gone_are_removed() {
     // Its ReplicaSet and pods stay, marked, and go on serving.
     ns.kubectl(&["delete", "deploy/web", "--cascade=orphan"]);
     let load = app.traffic().rate(20).start();
-    assert_eq!(problems(&ns), ["CanaryReplicaSet", "CanaryService", "NarrowedService", "RouteChanged"]);
+    assert_eq!(
+        problems(&ns),
+        [
+            "CanaryReplicaSet",
+            "CanaryService",
+            "NarrowedService",
+            "RouteChanged"
+        ]
+    );
     fix(&ns);
     original.assert_restored(&ns);
     assert_eq!((app.pods_of("app:v1").len(), app.pods().len()), (2, 2));
@@ -193,28 +226,49 @@ fn late_writes_and_dead_leases_are_removed() {
     let scene = Scene::at_gate(&ns);
     let split = ns.get("HTTPRoute", "web");
     ns.run("delete web").ok();
-    let label = |key: &str, value: &str| json!({"labels": {(format!("kubectl-rollouts.io/{key}")): value}});
-    ns.patch("HTTPRoute", "web", &json!({"metadata": {"annotations": split["metadata"]["annotations"]}}));
-    ns.patch("Service", "web", &json!({"metadata": label("epoch", "0badc0de-1")}));
-    ns.patch("Pod", scene.app.pods_of("app:v1").first().unwrap(), &json!({"metadata": label("stable", "x")}));
+    let label =
+        |key: &str, value: &str| json!({"labels": {(format!("kubectl-rollouts.io/{key}")): value}});
+    ns.patch(
+        "HTTPRoute",
+        "web",
+        &json!({"metadata": {"annotations": split["metadata"]["annotations"]}}),
+    );
+    ns.patch(
+        "Service",
+        "web",
+        &json!({"metadata": label("epoch", "0badc0de-1")}),
+    );
+    ns.patch(
+        "Pod",
+        scene.app.pods_of("app:v1").first().unwrap(),
+        &json!({"metadata": label("stable", "x")}),
+    );
     let mut metadata = label("driver", "true");
     metadata["name"] = json!("rollouts-dead");
     let spec = json!({"renewTime": "2001-01-01T00:00:00.000000Z"});
     ns.create(
         &json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": metadata, "spec": spec}),
     );
-    assert_eq!(problems(&ns), ["DeadLease", "Marker", "RouteChanged", "Stamp"]);
+    assert_eq!(
+        problems(&ns),
+        ["DeadLease", "Marker", "RouteChanged", "Stamp"]
+    );
     fix_to(scene, "v1");
 }
 
 fn a_lone_marker_goes_with_no_tale_of_a_release() {
     let ns = namespace();
     let mut manifests = App::manifests("web", "app:v1", 2);
-    manifests[0]["spec"]["template"]["metadata"]["labels"]["kubectl-rollouts.io/stable"] = json!("x");
+    manifests[0]["spec"]["template"]["metadata"]["labels"]["kubectl-rollouts.io/stable"] =
+        json!("x");
     let app = App::deploy(&ns, &manifests);
     let pods = app.pods_of("app:v1");
     let fixed = ns.run(&fix_line()).ok().says("marks that name no Rollout");
-    assert!(!fixed.stderr.contains("hold") && !fixed.stderr.contains("traffic"), "{}", fixed.stderr);
+    assert!(
+        !fixed.stderr.contains("hold") && !fixed.stderr.contains("traffic"),
+        "{}",
+        fixed.stderr
+    );
     ns.run("doctor").ok();
     assert_eq!(app.pods_of("app:v1"), pods);
 }
@@ -231,7 +285,11 @@ fn rollouts_with_a_record_are_reported_and_left_alone() {
     untouched(&["Unattended"]);
 
     let data = ns.get("ConfigMap", "web.rollout")["data"].clone();
-    ns.patch("ConfigMap", "web.rollout", &json!({"data": {"status": "{"}}));
+    ns.patch(
+        "ConfigMap",
+        "web.rollout",
+        &json!({"data": {"status": "{"}}),
+    );
     untouched(&["DamagedRecord"]);
     ns.patch("ConfigMap", "web.rollout", &json!({"data": data}));
 
@@ -252,10 +310,17 @@ fn what_is_forbidden_is_not_taken_for_clean() {
     ns.grant("sam", "ClusterRole", "edit");
     ::sandbox::wait_for("the role", || {
         let ran = ns.run_with(&sam, "doctor");
-        if ran.stdout.contains("Hold") { Ok(()) } else { Err(ran.stderr) }
+        if ran.stdout.contains("Hold") {
+            Ok(())
+        } else {
+            Err(ran.stderr)
+        }
     });
     let before = versions(&ns);
-    ns.run_with(&sam, "doctor --fix").exits(1).prints("without reading the routes").says("httproutes");
+    ns.run_with(&sam, "doctor --fix")
+        .exits(1)
+        .prints("without reading the routes")
+        .says("httproutes");
     assert_eq!(versions(&ns), before);
 
     fix_to(scene, "v1");
@@ -268,7 +333,13 @@ fn a_rollout_applied_again_inherits_a_hold_but_no_release() {
     lose_record(&ns);
     ns.store(&patient_spec()).ok();
     ns.run("wait web --for gate").ok();
-    assert_eq!((scene.app.pods_of("app:v1").len(), scene.app.pods_of("app:v2").len()), (2, 1));
+    assert_eq!(
+        (
+            scene.app.pods_of("app:v1").len(),
+            scene.app.pods_of("app:v2").len()
+        ),
+        (2, 1)
+    );
 
     lose_record(&ns);
     let before = versions(&ns);
@@ -276,7 +347,9 @@ fn a_rollout_applied_again_inherits_a_hold_but_no_release() {
     for spec in [patient_spec(), without_routes] {
         ns.store(&spec).exits(1).says("doctor --fix");
     }
-    ns.run("start deploy/web --image app=app:v3").exits(1).says("doctor --fix");
+    ns.run("start deploy/web --image app=app:v3")
+        .exits(1)
+        .says("doctor --fix");
     assert_eq!(versions(&ns), before);
 
     fix(&ns);

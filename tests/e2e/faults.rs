@@ -35,7 +35,12 @@ tests![
 ];
 
 fn events(ns: &Namespace, reason: &str) -> usize {
-    stored_status(ns)["events"].as_array().unwrap().iter().filter(|it| it["reason"] == reason).count()
+    stored_status(ns)["events"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|it| it["reason"] == reason)
+        .count()
 }
 
 /// Waits until a driver has work in the namespace, and returns its Lease.
@@ -43,7 +48,10 @@ fn events(ns: &Namespace, reason: &str) -> usize {
 fn wait_driven(ns: &Namespace) -> String {
     wait_for("a driver", || {
         let status = stored_status(ns);
-        status["driver"]["lease"].as_str().map(str::to_owned).ok_or(status.to_string())
+        status["driver"]["lease"]
+            .as_str()
+            .map(str::to_owned)
+            .ok_or(status.to_string())
     })
 }
 
@@ -53,7 +61,11 @@ fn a_killed_drivers_lease_expires_even_if_renewed_in_the_future() {
     let driver = ns.spawn("wait web");
     let lease = wait_driven(&ns);
     drop(driver);
-    ns.patch("Lease", &lease, &json!({"spec": {"renewTime": "2999-01-01T00:00:00.000000Z"}}));
+    ns.patch(
+        "Lease",
+        &lease,
+        &json!({"spec": {"renewTime": "2999-01-01T00:00:00.000000Z"}}),
+    );
     ns.run("promote web").ok().says("takes over");
     assert_eq!(ns.list("Lease", ""), [] as [Value; 0]);
     scene.ends_on("v2");
@@ -79,7 +91,10 @@ fn a_write_that_outlives_its_timeout_is_fenced_out() {
     let driver = scene.spawn(&held.proxy, "wait web --for gate --request-timeout 10s");
     driver.finish().ok().says("did not answer within 10s");
     let status = stored_status(&ns);
-    assert!(status["epoch"] != 0 && status["fenced"] == status["epoch"], "{status}");
+    assert!(
+        status["epoch"] != 0 && status["fenced"] == status["epoch"],
+        "{status}"
+    );
     assert_eq!(ns.status()["weight"], 50);
     ns.run("rollback web").ok();
     assert_eq!(held.deliver(), 409);
@@ -91,21 +106,32 @@ fn two_drivers_at_once_make_one_release() {
     let scene = Scene::pending(&ns);
     let drivers = [ns.spawn("wait web"), ns.spawn("wait web")];
     ns.wait_status("the gate", |it| it["phase"] == "WaitingForApproval");
-    let promoters = [ns.spawn("promote web --step 1"), ns.spawn("promote web --step 1")];
+    let promoters = [
+        ns.spawn("promote web --step 1"),
+        ns.spawn("promote web --step 1"),
+    ];
     for command in promoters.into_iter().chain(drivers) {
         command.finish().ok();
     }
-    assert_eq!(["Started", "Approved", "Completed"].map(|reason| events(&ns, reason)), [1, 1, 1]);
+    assert_eq!(
+        ["Started", "Approved", "Completed"].map(|reason| events(&ns, reason)),
+        [1, 1, 1]
+    );
     scene.ends_on("v2");
 }
 
 fn the_slower_of_two_approvals_of_a_step_succeeds_and_passes_nothing() {
     let ns = namespace();
-    let (scene, held) = (Scene::at_gate(&ns), HeldWrite::new(&ns, |it| writes(it, "configmaps")));
+    let (scene, held) = (
+        Scene::at_gate(&ns),
+        HeldWrite::new(&ns, |it| writes(it, "configmaps")),
+    );
     let slower = scene.spawn(&held.proxy, "promote web --step 1 --request-timeout 2m");
     held.wait_caught();
     let quicker = ns.spawn("promote web --step 1");
-    ns.wait_status("the gate to be passed", |it| it["phase"] == "Promoting" || it["phase"] == "Healthy");
+    ns.wait_status("the gate to be passed", |it| {
+        it["phase"] == "Promoting" || it["phase"] == "Healthy"
+    });
     assert_eq!(held.deliver(), 409);
     slower.finish().ok().says("passed already");
     quicker.finish().ok();
@@ -116,13 +142,26 @@ fn the_slower_of_two_approvals_of_a_step_succeeds_and_passes_nothing() {
 fn drivers_whose_clocks_are_decades_apart_agree() {
     let ns = namespace();
     let scene = Scene::at_gate(&ns);
-    let [behind, ahead] = ["Mon, 01 Jan 2001 00:00:00 GMT", "Thu, 01 Jan 2099 00:00:00 GMT"]
-        .map(|date| ns.proxy(move |_| Fault::Dated(date)));
+    let [behind, ahead] = [
+        "Mon, 01 Jan 2001 00:00:00 GMT",
+        "Thu, 01 Jan 2099 00:00:00 GMT",
+    ]
+    .map(|date| ns.proxy(move |_| Fault::Dated(date)));
     let first = scene.spawn(&behind, "wait web");
     let lease = ns.get("Lease", &wait_driven(&ns));
-    assert!(lease["spec"]["renewTime"].as_str().unwrap().starts_with("200"), "{lease}");
+    assert!(
+        lease["spec"]["renewTime"]
+            .as_str()
+            .unwrap()
+            .starts_with("200"),
+        "{lease}"
+    );
     // To the second, the live driver's Lease looks long dead. They must not take turns for ever.
-    scene.spawn(&ahead, "promote web").finish().ok().says("takes over");
+    scene
+        .spawn(&ahead, "promote web")
+        .finish()
+        .ok()
+        .says("takes over");
     first.finish().ok();
     assert_eq!(events(&ns, "Completed"), 1);
     scene.ends_on("v2");
@@ -132,7 +171,16 @@ fn drivers_whose_clocks_are_decades_apart_agree() {
 fn expiring(ns: &Namespace) -> (::sandbox::Proxy, Arc<AtomicBool>) {
     let expired = Arc::new(AtomicBool::new(false));
     let flag = expired.clone();
-    (ns.proxy(move |_| if flag.load(SeqCst) { Fault::Answer(401) } else { Fault::Pass }), expired)
+    (
+        ns.proxy(move |_| {
+            if flag.load(SeqCst) {
+                Fault::Answer(401)
+            } else {
+                Fault::Pass
+            }
+        }),
+        expired,
+    )
 }
 
 fn expired_credentials_end_the_command_and_leave_the_release() {
@@ -141,9 +189,17 @@ fn expired_credentials_end_the_command_and_leave_the_release() {
     let driver = scene.spawn(&proxy, "wait web");
     wait_driven(&ns);
     expired.store(true, SeqCst);
-    driver.finish().exits(1).says("error: ").says("log in again").says("kubectl rollouts promote web");
+    driver
+        .finish()
+        .exits(1)
+        .says("error: ")
+        .says("log in again")
+        .says("kubectl rollouts promote web");
     let status = ns.status();
-    assert_eq!(json!([status["phase"], status["weight"]]), json!(["WaitingForApproval", 50]));
+    assert_eq!(
+        json!([status["phase"], status["weight"]]),
+        json!(["WaitingForApproval", 50])
+    );
 
     expired.store(false, SeqCst);
     scene.spawn(&proxy, "promote web").finish().ok();
@@ -160,10 +216,20 @@ fn credentials_that_come_back_let_the_command_go_on() {
         if moves_weight(request) && !once.swap(true, SeqCst) {
             left.store(3, SeqCst);
         }
-        let refused = left.fetch_update(SeqCst, SeqCst, |it| it.checked_sub(1)).is_ok();
-        if refused { Fault::Answer(401) } else { Fault::Pass }
+        let refused = left
+            .fetch_update(SeqCst, SeqCst, |it| it.checked_sub(1))
+            .is_ok();
+        if refused {
+            Fault::Answer(401)
+        } else {
+            Fault::Pass
+        }
     });
-    scene.spawn(&proxy, "promote web").finish().ok().says("log in again; trying again");
+    scene
+        .spawn(&proxy, "promote web")
+        .finish()
+        .ok()
+        .says("log in again; trying again");
     scene.ends_on("v2");
 }
 
@@ -181,9 +247,15 @@ fn a_release_outlasts_a_restart_of_the_api_server() {
 
 /// The part of a request that stays the same when it is tried again.
 fn gist(request: &Seen) -> String {
-    let fields: Vec<&String> =
-        request.body["metadata"].as_object().into_iter().flat_map(|it| it.keys()).collect();
-    format!("{} {} {fields:?} {}", request.method, request.path, request.body["spec"])
+    let fields: Vec<&String> = request.body["metadata"]
+        .as_object()
+        .into_iter()
+        .flat_map(|it| it.keys())
+        .collect();
+    format!(
+        "{} {} {fields:?} {}",
+        request.method, request.path, request.body["spec"]
+    )
 }
 
 fn a_release_outlasts_conflicts_throttling_and_server_errors() {
@@ -194,15 +266,27 @@ fn a_release_outlasts_conflicts_throttling_and_server_errors() {
     let (injected, begun) = (count.clone(), AtomicBool::new(false));
     // Each distinct request fails once, from the command's first write to the record on.
     let proxy = ns.proxy(move |request| {
-        let begun = begun.fetch_or(writes(request, "configmaps"), SeqCst) || writes(request, "configmaps");
-        let key = if writes(request, "leases") { request.method.clone() } else { gist(request) };
-        if !begun || writes(request, "events") || !tried.lock().unwrap().insert(key + &request.query) {
+        let begun =
+            begun.fetch_or(writes(request, "configmaps"), SeqCst) || writes(request, "configmaps");
+        let key = if writes(request, "leases") {
+            request.method.clone()
+        } else {
+            gist(request)
+        };
+        if !begun
+            || writes(request, "events")
+            || !tried.lock().unwrap().insert(key + &request.query)
+        {
             return Fault::Pass;
         }
         // The first meets the approval itself.
         Fault::Answer(CODES[(injected.fetch_add(1, SeqCst) + 2) % CODES.len()])
     });
-    scene.spawn(&proxy, "promote web").finish().ok().says("trying again");
+    scene
+        .spawn(&proxy, "promote web")
+        .finish()
+        .ok()
+        .says("trying again");
     assert!(count.load(SeqCst) >= 3 * CODES.len());
     scene.ends_on("v2");
 }
@@ -210,9 +294,21 @@ fn a_release_outlasts_conflicts_throttling_and_server_errors() {
 fn a_release_outlasts_watches_that_are_gone() {
     let ns = namespace();
     let scene = Scene::at_gate(&ns);
-    let proxy = ns.proxy(|request| if request.is_watch() { Fault::Answer(410) } else { Fault::Pass });
+    let proxy = ns.proxy(|request| {
+        if request.is_watch() {
+            Fault::Answer(410)
+        } else {
+            Fault::Pass
+        }
+    });
     let driver = scene.spawn(&proxy, "wait web");
-    wait_for("a refused watch", || proxy.requests().into_iter().find(Seen::is_watch).ok_or(driver.stderr()));
+    wait_for("a refused watch", || {
+        proxy
+            .requests()
+            .into_iter()
+            .find(Seen::is_watch)
+            .ok_or(driver.stderr())
+    });
     ns.run("promote web --no-wait").ok();
     driver.finish().ok();
     scene.ends_on("v2");
@@ -224,7 +320,11 @@ fn lose_replies(line: &str, version: &str) {
     let scene = Scene::at_gate(&ns);
     let tried = Mutex::new(BTreeSet::new());
     let proxy = ns.proxy(move |request| {
-        let key = if writes(request, "leases") { request.method.clone() } else { gist(request) };
+        let key = if writes(request, "leases") {
+            request.method.clone()
+        } else {
+            gist(request)
+        };
         let first = request.is_write() && tried.lock().unwrap().insert(key);
         if first { Fault::DropReply } else { Fault::Pass }
     });
@@ -254,11 +354,17 @@ fn an_approval_whose_reply_is_lost_passes_one_gate_and_says_so() {
         }
         if lost.load(SeqCst) {
             // The command hears nothing more until another driver is at the next gate.
-            api.wait_until("ConfigMap", "web.rollout", "the second gate", |it| status_in(it)["visits"] == 2);
+            api.wait_until("ConfigMap", "web.rollout", "the second gate", |it| {
+                status_in(it)["visits"] == 2
+            });
             return Fault::Pass;
         }
         lost.store(request.is_write(), SeqCst);
-        if request.is_write() { Fault::DropReply } else { Fault::Pass }
+        if request.is_write() {
+            Fault::DropReply
+        } else {
+            Fault::Pass
+        }
     });
     let promoter = scene.spawn(&proxy, "promote web --request-timeout 90s");
     ns.wait_until("ConfigMap", "web.rollout", "the approval", |it| {
@@ -267,7 +373,10 @@ fn an_approval_whose_reply_is_lost_passes_one_gate_and_says_so() {
     ns.run("wait web --for gate").ok();
     promoter.finish().ok();
     let status = ns.status();
-    assert_eq!(json!([status["phase"], status["step"]]), json!(["WaitingForApproval", 2]));
+    assert_eq!(
+        json!([status["phase"], status["step"]]),
+        json!(["WaitingForApproval", 2])
+    );
     assert_eq!(events(&ns, "Approved"), 1);
     ns.run("rollback web").ok();
     scene.ends_on("v1");

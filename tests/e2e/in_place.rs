@@ -22,7 +22,8 @@ fn a_stateful_set_honours_its_ordinals_its_budget_and_min_ready_seconds() {
     let workload = Workload::deploy(&ns, "StatefulSet", |spec| {
         (spec["ordinals"], spec["minReadySeconds"]) = (json!({"start": 5}), json!(2));
         spec["podManagementPolicy"] = json!("Parallel");
-        spec["updateStrategy"] = json!({"type": "RollingUpdate", "rollingUpdate": {"partition": 1}});
+        spec["updateStrategy"] =
+            json!({"type": "RollingUpdate", "rollingUpdate": {"partition": 1}});
     });
     let strategy = workload.get()["spec"]["updateStrategy"].clone();
     let budget = json!({"maxUnavailable": 0, "selector": {"matchLabels": {"app": "web"}}});
@@ -34,17 +35,41 @@ fn a_stateful_set_honours_its_ordinals_its_budget_and_min_ready_seconds() {
     let driver = ns.spawn("wait web --for gate");
     driver.wait_to_say("poddisruptionbudget/web allows no pod");
     workload.await_pods(&[("v1", 3)]);
-    ns.patch("PodDisruptionBudget", "web", &json!({"spec": {"maxUnavailable": 1}}));
+    ns.patch(
+        "PodDisruptionBudget",
+        "web",
+        &json!({"spec": {"maxUnavailable": 1}}),
+    );
     driver.finish().ok();
 
-    assert_eq!(workload.app.pods_of("app:v2").into_iter().collect::<Vec<_>>(), ["web-6", "web-7"]);
-    let seconds =
-        |time: &Value| chrono::DateTime::parse_from_rfc3339(time.as_str().unwrap()).unwrap().timestamp();
+    assert_eq!(
+        workload
+            .app
+            .pods_of("app:v2")
+            .into_iter()
+            .collect::<Vec<_>>(),
+        ["web-6", "web-7"]
+    );
+    let seconds = |time: &Value| {
+        chrono::DateTime::parse_from_rfc3339(time.as_str().unwrap())
+            .unwrap()
+            .timestamp()
+    };
     let [first, second] = ["web-7", "web-6"].map(|it| ns.get("Pod", it));
-    let ready =
-        first["status"]["conditions"].as_array().unwrap().iter().find(|it| it["type"] == "Ready").unwrap();
-    assert!(seconds(&second["metadata"]["creationTimestamp"]) >= seconds(&ready["lastTransitionTime"]) + 2);
-    assert_eq!(workload.get()["spec"]["updateStrategy"]["rollingUpdate"]["partition"], i32::MAX);
+    let ready = first["status"]["conditions"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|it| it["type"] == "Ready")
+        .unwrap();
+    assert!(
+        seconds(&second["metadata"]["creationTimestamp"])
+            >= seconds(&ready["lastTransitionTime"]) + 2
+    );
+    assert_eq!(
+        workload.get()["spec"]["updateStrategy"]["rollingUpdate"]["partition"],
+        i32::MAX
+    );
     ns.run("delete web").ok();
     assert_eq!(workload.get()["spec"]["updateStrategy"], strategy);
 }
@@ -52,20 +77,29 @@ fn a_stateful_set_honours_its_ordinals_its_budget_and_min_ready_seconds() {
 fn a_stuck_new_pod_blocks_no_rollback() {
     let ns = namespace();
     let workload = Workload::deploy(&ns, "StatefulSet", |spec| {
-        spec["template"]["spec"]["containers"][0]["envFrom"] = json!([{"configMapRef": {"name": "settings"}}])
+        spec["template"]["spec"]["containers"][0]["envFrom"] =
+            json!([{"configMapRef": {"name": "settings"}}])
     });
     let mut spec = workload.spec("InPlace", false);
     ns.store(&spec).ok();
     workload.set_image("v2-neverready");
     let driver = ns.spawn("wait web");
-    wait_for("the new pod", || workload.app.pods_of("app:v2-neverready").pop_first().ok_or(String::new()));
+    wait_for("the new pod", || {
+        workload
+            .app
+            .pods_of("app:v2-neverready")
+            .pop_first()
+            .ok_or(String::new())
+    });
     spec["progressDeadline"] = json!("1s");
     ns.store(&spec);
     // A StatefulSet is not rolled back without a person.
     driver.finish().exits(6);
     spec["progressDeadline"] = json!("10m");
     ns.store(&spec);
-    ns.run("rollback web").ok().says("these stay as they are: configmap/settings");
+    ns.run("rollback web")
+        .ok()
+        .says("these stay as they are: configmap/settings");
     workload.await_pods(&[("v1", 3)]);
 }
 
@@ -76,7 +110,13 @@ fn an_unready_pod_blocks_no_rollback_when_lost_pods_come_back_new() {
     workload.set_image("v2-neverready");
     let driver = ns.spawn("wait web");
     let await_new_pod = || {
-        wait_for("a new pod", || workload.app.pods_of("app:v2-neverready").pop_first().ok_or(String::new()))
+        wait_for("a new pod", || {
+            workload
+                .app
+                .pods_of("app:v2-neverready")
+                .pop_first()
+                .ok_or(String::new())
+        })
     };
     await_new_pod();
     // With no pods, the controller takes the live template for the current one.
@@ -110,7 +150,10 @@ fn a_deployment_that_can_only_shrink_to_zero_loses_its_weight_first() {
     ns.run("retry web").ok();
     spec["steps"] = json!([{"replicas": 1, "weight": "20%"}]);
     ns.store(&spec).ok();
-    ns.run("wait web --for gate").ok().says("httproute/web is restored").says("0% → 20%");
+    ns.run("wait web --for gate")
+        .ok()
+        .says("httproute/web is restored")
+        .says("0% → 20%");
     workload.await_pods(&[("v1", 2), ("v2", 1)]);
     ns.run("rollback web").ok();
     original.assert_restored(&ns);
@@ -150,7 +193,11 @@ fn a_daemon_set_takes_its_batch_from_selected_nodes_and_shows_leaks() {
     spec["steps"] = json!([{"nodeSelector": {"kubernetes.io/hostname": node_of(&pods[2])}}]);
     ns.store(&spec).ok();
     workload.ship("v2");
-    let new: Vec<String> = ns.list("Pod", "kubectl-rollouts.io/batch=1").iter().map(node_of).collect();
+    let new: Vec<String> = ns
+        .list("Pod", "kubectl-rollouts.io/batch=1")
+        .iter()
+        .map(node_of)
+        .collect();
     assert_eq!(new, [node_of(&pods[2])]);
 
     ns.delete("Pod", pods[0]["metadata"]["name"].as_str().unwrap());
@@ -176,7 +223,10 @@ fn a_node_that_is_down_is_left_out() {
     assert_eq!(ns.status()["leftOutNodes"], json!([node_of(&lost)]));
     ns.run("promote web").ok();
     assert_eq!(
-        (workload.app.pods_of("app:v2").len(), workload.app.pods_of("app:v1").pop_first().as_deref()),
+        (
+            workload.app.pods_of("app:v2").len(),
+            workload.app.pods_of("app:v1").pop_first().as_deref()
+        ),
         (2, Some(name))
     );
 
@@ -202,20 +252,30 @@ fn what_cannot_be_gated_or_narrowed_is_refused() {
         "web",
         &json!({"spec": {"strategy": {"type": "Recreate", "rollingUpdate": null}}}),
     );
-    ns.store(&workload.spec("InPlace", false)).exits(1).says("Recreate");
+    ns.store(&workload.spec("InPlace", false))
+        .exits(1)
+        .says("Recreate");
 
     let mut set = ::sandbox::App::manifests("web", "app:v1", 0)[0].clone();
     (set["kind"], set["spec"]["serviceName"]) = (json!("StatefulSet"), json!("web"));
     ns.apply(&set);
-    ns.run("start sts/web --image app=app:v2").exits(1).says("must never be narrowed");
-    ns.run("start sts/web --image app=app:v2 --style BlueGreen").exits(2).says("does not fit a StatefulSet");
+    ns.run("start sts/web --image app=app:v2")
+        .exits(1)
+        .says("must never be narrowed");
+    ns.run("start sts/web --image app=app:v2 --style BlueGreen")
+        .exits(2)
+        .says("does not fit a StatefulSet");
     assert_eq!(ns.list("ConfigMap", "kubectl-rollouts.io/record").len(), 0);
 }
 
 fn blue_green_keeps_the_old_pods_for_an_instant_rollback() {
     let ns = namespace();
     let workload = Workload::deploy(&ns, "Deployment", |_| {});
-    let (original, old, load) = (Original::of(&ns), workload.app.pods_of("app:v1"), workload.app.load());
+    let (original, old, load) = (
+        Original::of(&ns),
+        workload.app.pods_of("app:v1"),
+        workload.app.load(),
+    );
     let mut spec = workload.spec("BlueGreen", false);
     (spec["steps"], spec["keepStable"]) = (json!([]), json!("10m"));
     ns.store(&spec).ok();

@@ -26,7 +26,10 @@ fn what_we_made_is_made_again() {
     to_gate(&ns, &app, "app:v2");
     for (round, kind) in ["replicaset", "service"].into_iter().enumerate() {
         ns.kubectl(&["delete", kind, "-l", "kubectl-rollouts.io/rollout=web"]);
-        ns.run("wait web --for gate").ok().says("httproute/web is restored").says("0% → 50%");
+        ns.run("wait web --for gate")
+            .ok()
+            .says("httproute/web is restored")
+            .says("0% → 50%");
         events(&ns, "CanaryLost", round + 1);
         assert_share(&app, "v2", 50.0);
     }
@@ -39,7 +42,9 @@ fn a_name_that_is_taken_is_never_adopted() {
     let (app, _) = held(&ns, 1, &spec(&[50]));
     let theirs = ns.create(&json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "web-canary"}, "spec": {"ports": [{"port": 1}]}}));
     app.set_image("app:v2");
-    ns.run("wait web").exits(1).says("service/web-canary exists and is not ours");
+    ns.run("wait web")
+        .exits(1)
+        .says("service/web-canary exists and is not ours");
     let _driver = resident(&ns);
     ns.wait_status("the reason", |it| it["reason"] == "NameTaken");
     assert_eq!(ns.get("Service", "web-canary"), theirs);
@@ -78,7 +83,10 @@ fn a_deleted_route_or_service_is_waited_for() {
 fn edits_to_the_route_and_the_service_survive() {
     let ns = namespace();
     let (app, _) = held(&ns, 2, &spec(&[50]));
-    let (mut expected, load) = (ns.get("HTTPRoute", "web")["spec"]["rules"].clone(), app.load());
+    let (mut expected, load) = (
+        ns.get("HTTPRoute", "web")["spec"]["rules"].clone(),
+        app.load(),
+    );
     to_gate(&ns, &app, "app:v2");
     let mut rule = expected[0].clone();
     rule["matches"][0]["path"]["value"] = json!("/new");
@@ -91,17 +99,31 @@ fn edits_to_the_route_and_the_service_survive() {
     );
     ns.run("wait web --for gate").ok();
     assert_eq!(
-        ns.status()["routes"].as_array().unwrap().iter().map(|it| &it["weight"]).collect::<Vec<_>>(),
+        ns.status()["routes"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|it| &it["weight"])
+            .collect::<Vec<_>>(),
         [50, 50]
     );
-    assert_eq!(ns.get("Service", "web-canary")["spec"]["ports"][1]["port"], 81);
+    assert_eq!(
+        ns.get("Service", "web-canary")["spec"]["ports"][1]["port"],
+        81
+    );
 
     ns.run("promote web").ok();
     expected[0]["timeouts"] = timeouts;
-    assert_eq!(ns.get("HTTPRoute", "web")["spec"]["rules"], json!([rule, expected[0]]));
+    assert_eq!(
+        ns.get("HTTPRoute", "web")["spec"]["rules"],
+        json!([rule, expected[0]])
+    );
     let service = ns.get("Service", "web");
     assert_eq!(
-        json!([service["spec"]["selector"], service["spec"]["ports"][1]["port"]]),
+        json!([
+            service["spec"]["selector"],
+            service["spec"]["ports"][1]["port"]
+        ]),
         json!([{"app": "web"}, 81])
     );
     load.stop().assert_no_failures();
@@ -112,11 +134,22 @@ fn a_rejected_route_stops_the_step_and_not_the_rollback() {
     let (app, _) = held(&ns, 2, &spec(&[10, 50]));
     to_gate(&ns, &app, "app:v2");
     let broken = json!({"matches": [{"path": {"value": "/broken"}}], "backendRefs": [{"name": "nowhere", "port": 80}]});
-    ns.patch("HTTPRoute", "web", &json!([{"op": "add", "path": "/spec/rules/-", "value": broken}]));
-    ns.run("promote web").exits(6).says("gateway/gateway rejects httproute/web: BackendNotFound");
+    ns.patch(
+        "HTTPRoute",
+        "web",
+        &json!([{"op": "add", "path": "/spec/rules/-", "value": broken}]),
+    );
+    ns.run("promote web")
+        .exits(6)
+        .says("gateway/gateway rejects httproute/web: BackendNotFound");
     let status = ns.status();
     assert_eq!(
-        json!([status["reason"], status["step"], status["weight"], status["routes"][0]["state"]]),
+        json!([
+            status["reason"],
+            status["step"],
+            status["weight"],
+            status["routes"][0]["state"]
+        ]),
         json!(["RouteRejected", 1, 10, "Rejected"])
     );
     ns.run("rollback web").ok();
@@ -128,7 +161,10 @@ fn reset_three_times(ns: &Namespace, which: usize, field: &str) {
     let (app, _) = held(ns, 2, &spec(&[50]));
     let load = app.load();
     to_gate(ns, &app, "app:v2");
-    ns.write("object.json", &App::manifests("web", "app:v1", 2)[which].to_string());
+    ns.write(
+        "object.json",
+        &App::manifests("web", "app:v1", 2)[which].to_string(),
+    );
     let sync = || {
         ns.kubectl(&[
             "apply",
@@ -145,7 +181,10 @@ fn reset_three_times(ns: &Namespace, which: usize, field: &str) {
         assert_share(&app, "v2", 50.0);
     }
     sync();
-    ns.run("wait web").exits(6).says("gitops reset").says(&format!("jsonPointers: [{field}]"));
+    ns.run("wait web")
+        .exits(6)
+        .says("gitops reset")
+        .says(&format!("jsonPointers: [{field}]"));
     assert_eq!(ns.status()["reason"], "RouteContested");
     events(ns, "RouteContested", 1);
     ns.run("continue web").ok();
@@ -167,13 +206,31 @@ fn a_write_during_the_clean_up_does_not_stop_it() {
     to_gate(&ns, &app, "app:v2");
     ns.run("rollback web --no-wait").ok();
     let patch = |object: &str, patch: Value| {
-        ns.kubectl(&["patch", object, "--field-manager=other-tool", "--type=merge", "-p", &patch.to_string()])
+        ns.kubectl(&[
+            "patch",
+            object,
+            "--field-manager=other-tool",
+            "--type=merge",
+            "-p",
+            &patch.to_string(),
+        ])
     };
-    patch("deploy/web", json!({"spec": {"strategy": {"rollingUpdate": {"maxSurge": 3}}}}));
-    patch("service/web", json!({"spec": {"selector": {"kubectl-rollouts.io/stable": null}}}));
-    ns.run("rollback web").ok().says("other-tool reset service/web");
+    patch(
+        "deploy/web",
+        json!({"spec": {"strategy": {"rollingUpdate": {"maxSurge": 3}}}}),
+    );
+    patch(
+        "service/web",
+        json!({"spec": {"selector": {"kubectl-rollouts.io/stable": null}}}),
+    );
+    ns.run("rollback web")
+        .ok()
+        .says("other-tool reset service/web");
     assert_no_scaffolding(&ns);
-    assert_eq!(ns.get("Deployment", "web")["spec"]["strategy"]["rollingUpdate"]["maxSurge"], 3);
+    assert_eq!(
+        ns.get("Deployment", "web")["spec"]["strategy"]["rollingUpdate"]["maxSurge"],
+        3
+    );
 }
 
 /// `deploy` applies the whole app with an image, and must succeed at every point.
@@ -216,7 +273,14 @@ fn helm_meets_no_conflict() {
     let ns = namespace();
     recipes::write_chart(&ns, 2);
     meets_no_conflict(&ns, |image| {
-        drop(ns.helm(&["upgrade", "--install", "web", "./chart", "--set", &format!("image={image}")]))
+        drop(ns.helm(&[
+            "upgrade",
+            "--install",
+            "web",
+            "./chart",
+            "--set",
+            &format!("image={image}"),
+        ]))
     });
 }
 
@@ -227,9 +291,15 @@ fn kubectl_apply(flags: &[&str]) {
         let mut manifests = App::manifests("web", image, 2);
         let env = json!([{"name": image.replace(':', "_"), "value": "1"}]);
         manifests[0]["spec"]["template"]["spec"]["containers"][0]["env"] = env.clone();
-        ns.write("app.json", &json!({"apiVersion": "v1", "kind": "List", "items": manifests}).to_string());
+        ns.write(
+            "app.json",
+            &json!({"apiVersion": "v1", "kind": "List", "items": manifests}).to_string(),
+        );
         ns.kubectl(&[&["apply", "-f", "app.json"], flags].concat());
-        assert_eq!(ns.get("Deployment", "web")["spec"]["template"]["spec"]["containers"][0]["env"], env);
+        assert_eq!(
+            ns.get("Deployment", "web")["spec"]["template"]["spec"]["containers"][0]["env"],
+            env
+        );
     });
 }
 

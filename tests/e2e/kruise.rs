@@ -33,14 +33,25 @@ fn ship(workload: &StandIn, image: &str) {
 /// Waits until the pods are exactly these, and all ready.
 #[track_caller]
 fn await_pods(ns: &Namespace, wanted: &[(&str, usize)]) {
-    let wanted: Vec<&str> = wanted.iter().flat_map(|(image, count)| vec![*image; *count]).collect();
+    let wanted: Vec<&str> = wanted
+        .iter()
+        .flat_map(|(image, count)| vec![*image; *count])
+        .collect();
     wait_for(&format!("the pods {wanted:?}"), || {
         let pods = App::existing(ns, "web").pods();
-        let mut images: Vec<&str> =
-            pods.iter().filter_map(|it| it["spec"]["containers"][0]["image"].as_str()).collect();
+        let mut images: Vec<&str> = pods
+            .iter()
+            .filter_map(|it| it["spec"]["containers"][0]["image"].as_str())
+            .collect();
         images.sort_unstable();
-        let ready = pods.iter().all(|it| it["status"]["containerStatuses"][0]["ready"] == true);
-        if ready && images == wanted { Ok(()) } else { Err(format!("{images:?}")) }
+        let ready = pods
+            .iter()
+            .all(|it| it["status"]["containerStatuses"][0]["ready"] == true);
+        if ready && images == wanted {
+            Ok(())
+        } else {
+            Err(format!("{images:?}"))
+        }
     });
 }
 
@@ -88,7 +99,11 @@ fn whole_life(api_version: &str, kind: &str, strategy: Value, routed: bool) {
     to_gate("app:v2");
     let status = ns.status();
     assert_eq!(
-        json!([status["style"], status["pods"][0]["batch"], status["leakedPods"]]),
+        json!([
+            status["style"],
+            status["pods"][0]["batch"],
+            status["leakedPods"]
+        ]),
         json!(["InPlace", 1, 0])
     );
     if routed {
@@ -118,7 +133,12 @@ fn whole_life(api_version: &str, kind: &str, strategy: Value, routed: bool) {
 }
 
 fn a_clone_set_of_v1alpha1_behind_a_router() {
-    whole_life(ALPHA, "CloneSet", json!({"type": "ReCreate", "partition": "0%"}), true);
+    whole_life(
+        ALPHA,
+        "CloneSet",
+        json!({"type": "ReCreate", "partition": "0%"}),
+        true,
+    );
 }
 
 fn a_clone_set_of_v1beta1() {
@@ -163,7 +183,11 @@ fn a_kind_that_arrives_after_the_driver_started_is_watched() {
     let driver = ns.spawn("watch --drive");
     wait_for("the driver to list it", || {
         let said = driver.stdout() + &driver.stderr();
-        if said.contains("flock/web") { Ok(()) } else { Err(said) }
+        if said.contains("flock/web") {
+            Ok(())
+        } else {
+            Err(said)
+        }
     });
 
     let (workload, _) = deploy(&ns, "late.example.com/v1", "Flock", &Value::Null);

@@ -61,8 +61,13 @@ fn main() -> ExitCode {
     sandbox::intercept_owner();
 
     let mut arguments = Arguments::from_args();
-    let from_environment = std::env::var("RUST_TEST_THREADS").ok().and_then(|count| count.parse().ok());
-    arguments.test_threads = arguments.test_threads.or(from_environment).or(Some(THREADS));
+    let from_environment = std::env::var("RUST_TEST_THREADS")
+        .ok()
+        .and_then(|count| count.parse().ok());
+    arguments.test_threads = arguments
+        .test_threads
+        .or(from_environment)
+        .or(Some(THREADS));
     let modules = [
         canary::trials(),
         checks::hooks::trials(),
@@ -117,9 +122,12 @@ struct Shared(Kinds, OnceLock<Result<Cluster, String>>);
 
 impl Shared {
     fn get(&self) -> &Cluster {
-        let cluster =
-            self.1.get_or_init(|| Cluster::start_with(self.0).map_err(|error| format!("{error:#}")));
-        cluster.as_ref().unwrap_or_else(|error| panic!("the sandbox cannot start: {error}"))
+        let cluster = self
+            .1
+            .get_or_init(|| Cluster::start_with(self.0).map_err(|error| format!("{error:#}")));
+        cluster
+            .as_ref()
+            .unwrap_or_else(|error| panic!("the sandbox cannot start: {error}"))
     }
 }
 

@@ -51,6 +51,10 @@ impl Plane for Real {
 
 fn the_model_agrees_with_the_control_plane() {
     for (fact, script) in FACTS {
-        script(&mut Real { ns: crate::namespace(), fact, predicted: predict(script).into_iter() });
+        script(&mut Real {
+            ns: crate::namespace(),
+            fact,
+            predicted: predict(script).into_iter(),
+        });
     }
 }

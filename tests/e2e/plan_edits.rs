@@ -20,7 +20,11 @@ fn edited_steps_pass_no_gate_unapproved() {
     let _driver = resident(&ns);
     let first = await_gate(&ns, 1, 25)["gate"]["visit"].clone();
     ns.store(&spec(&[25, 60])).ok();
-    assert_eq!(await_gate(&ns, 1, 25)["gate"]["visit"], first, "an edit of later steps disturbs nothing");
+    assert_eq!(
+        await_gate(&ns, 1, 25)["gate"]["visit"],
+        first,
+        "an edit of later steps disturbs nothing"
+    );
 
     ns.store(&spec(&[5, 60])).ok();
     assert_ne!(await_gate(&ns, 1, 5)["gate"]["visit"], first);
@@ -41,7 +45,9 @@ fn an_edit_of_the_traffic_waits_for_the_end_of_the_release() {
     to_gate(&ns, &app, "app:v2");
     let mut edited = spec(&[50]);
     edited["traffic"]["canaryService"] = json!("preview");
-    ns.store(&edited).ok().says("take effect when this release ends");
+    ns.store(&edited)
+        .ok()
+        .says("take effect when this release ends");
     ns.run("promote web").ok();
     original.assert_restored(&ns);
     assert_eq!(ns.find("Service", "preview"), None);
@@ -53,7 +59,8 @@ fn an_edit_of_the_traffic_waits_for_the_end_of_the_release() {
 
     // At rest, another workloadRef gives the first workload back.
     ns.apply(&::sandbox::App::manifests("api", "app:v1", 0)[0]);
-    ns.store(&json!({"workloadRef": {"kind": "Deployment", "name": "api"}, "steps": []})).ok();
+    ns.store(&json!({"workloadRef": {"kind": "Deployment", "name": "api"}, "steps": []}))
+        .ok();
     assert_eq!(
         ["web", "api"].map(|it| ns.get("Deployment", it)["spec"]["paused"].clone()),
         [json!(null), json!(true)]
@@ -63,8 +70,12 @@ fn an_edit_of_the_traffic_waits_for_the_end_of_the_release() {
 fn deleting_between_batches_ships_nothing_and_gives_every_field_back() {
     let ns = namespace();
     let app = ns.app(2);
-    let (original, before, pods, load) =
-        (Original::of(&ns), ns.get("Deployment", "web"), app.pods_of("app:v1"), app.load());
+    let (original, before, pods, load) = (
+        Original::of(&ns),
+        ns.get("Deployment", "web"),
+        app.pods_of("app:v1"),
+        app.load(),
+    );
     let given_back = || {
         ns.run("delete web").ok();
         let after = ns.get("Deployment", "web");
@@ -73,7 +84,10 @@ fn deleting_between_batches_ships_nothing_and_gives_every_field_back() {
             (&before["spec"], &before["metadata"]["labels"])
         );
         ns.kubectl(&["rollout", "status", "deploy/web", "--timeout=30s"]);
-        assert_eq!((app.pods_of("app:v1"), ns.list("ReplicaSet", "").len()), (pods.clone(), 1));
+        assert_eq!(
+            (app.pods_of("app:v1"), ns.list("ReplicaSet", "").len()),
+            (pods.clone(), 1)
+        );
         original.assert_restored(&ns);
     };
     ns.store(&spec(&[10, 50])).ok();
@@ -97,7 +111,11 @@ fn disabling_ships_nothing_and_enabling_holds_again() {
     ns.store(&disabled).ok();
     let status = ns.status();
     assert_eq!(
-        json!([status["phase"], status["lastRelease"]["outcome"], image(&ns)]),
+        json!([
+            status["phase"],
+            status["lastRelease"]["outcome"],
+            image(&ns)
+        ]),
         json!(["Disabled", "Cancelled", "app:v1"])
     );
     assert_eq!(ns.get("Deployment", "web")["spec"]["paused"], json!(null));
@@ -114,12 +132,20 @@ fn a_paused_release_of_a_broken_revision_gives_way_to_the_next() {
     let (app, _) = held(&ns, 2, &spec(&[50]));
     let (stable, _driver) = (app.pods_of("app:v1"), resident(&ns));
     app.set_image("app:v2-neverready");
-    ns.wait_status("a new pod", |it| it["replicas"]["updated"] == 1 && it["step"] == 1);
+    ns.wait_status("a new pod", |it| {
+        it["replicas"]["updated"] == 1 && it["step"] == 1
+    });
     ns.run("pause web").ok();
     app.set_image("app:v3");
-    let status = ns.wait_status("the end of the release", |it| it["lastRelease"]["outcome"] == "Superseded");
+    let status = ns.wait_status("the end of the release", |it| {
+        it["lastRelease"]["outcome"] == "Superseded"
+    });
     assert_eq!(
-        (status["phase"].as_str(), app.pods().len(), app.pods_of("app:v1")),
+        (
+            status["phase"].as_str(),
+            app.pods().len(),
+            app.pods_of("app:v1")
+        ),
         (Some("Paused"), 2, stable)
     );
     ns.run("continue web").ok();

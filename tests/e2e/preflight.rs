@@ -37,7 +37,11 @@ fn plan_shows_the_release_and_writes_nothing() {
     );
     let preview = plan("plan -f plain.json -o json").json()["items"][0].clone();
     assert_eq!(
-        json!([preview["batches"][0]["pods"], preview["batches"][0]["weight"], preview["approvals"]]),
+        json!([
+            preview["batches"][0]["pods"],
+            preview["batches"][0]["weight"],
+            preview["approvals"]
+        ]),
         json!([5, 33, 1])
     );
 
@@ -78,7 +82,10 @@ fn the_edit_role_and_a_role_for_routes_are_enough() {
 
     let bob = ns.kubeconfig_for("bob");
     ns.grant("bob", "ClusterRole", "view");
-    ns.run_with(&bob, "status web").ok().prints("WaitingForApproval").prints("forbidden");
+    ns.run_with(&bob, "status web")
+        .ok()
+        .prints("WaitingForApproval")
+        .prints("forbidden");
     ns.run_with(&bob, "promote web").exits(1).says("forbidden");
 
     ns.grant("bob", "ClusterRole", "edit");
@@ -92,17 +99,30 @@ fn the_edit_role_and_a_role_for_routes_are_enough() {
 fn the_printed_role_is_enough_by_itself() {
     let ns = namespace();
     let app = ns.app(2);
-    ns.apply_yaml(&ns.run(&format!("install --role-only -n {}", ns.name())).ok().stdout);
+    ns.apply_yaml(
+        &ns.run(&format!("install --role-only -n {}", ns.name()))
+            .ok()
+            .stdout,
+    );
     ns.grant("alice", "Role", "rollouts");
     let alice = ns.kubeconfig_for("alice");
     for last in ["rollback web", "promote web"] {
-        let log =
-            ns.run_with(&alice, "start deploy/web --image app=app:v2 --steps 50 --settle 1s").ok().stderr;
+        let log = ns
+            .run_with(
+                &alice,
+                "start deploy/web --image app=app:v2 --steps 50 --settle 1s",
+            )
+            .ok()
+            .stderr;
         assert!(!log.contains("warning"), "{log}");
         ns.run_with(&alice, last).ok();
     }
     assert_eq!(app.pods_of("app:v2").len(), 2);
-    assert!(ns.list("Event", "").iter().any(|it| it["reason"] == "Completed"));
+    assert!(
+        ns.list("Event", "")
+            .iter()
+            .any(|it| it["reason"] == "Completed")
+    );
 }
 
 fn too_little_quota_is_refused() {
@@ -112,7 +132,9 @@ fn too_little_quota_is_refused() {
         json!({"requests": {"memory": "1Mi"}});
     App::deploy(&ns, &manifests);
     ns.apply(&json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "small"}, "spec": {"hard": {"requests.memory": "7Mi", "pods": "8"}}}));
-    ns.wait_until("ResourceQuota", "small", "its usage", |it| it["status"]["used"]["pods"] == "4");
+    ns.wait_until("ResourceQuota", "small", "its usage", |it| {
+        it["status"]["used"]["pods"] == "4"
+    });
     let before = versions(&ns);
     let ran = ns
         .run("start deploy/web --image app=app:v2")
@@ -124,14 +146,20 @@ fn too_little_quota_is_refused() {
 
     // A driver that starts releases by itself checks too.
     let resize = |memory: &str| {
-        ns.patch("ResourceQuota", "small", &json!({"spec": {"hard": {"requests.memory": memory}}}));
+        ns.patch(
+            "ResourceQuota",
+            "small",
+            &json!({"spec": {"hard": {"requests.memory": memory}}}),
+        );
     };
     resize("8Mi");
     ns.store(&spec(&[50])).ok();
     resize("7Mi");
     let _driver = resident(&ns);
     App::existing(&ns, "web").set_image("app:v2");
-    ns.wait_status("a refusal", |it| it["phase"] == "Pending" && it["reason"] == "PreflightFailed");
+    ns.wait_status("a refusal", |it| {
+        it["phase"] == "Pending" && it["reason"] == "PreflightFailed"
+    });
     resize("8Mi");
     await_gate(&ns, 1, 50);
 }
@@ -140,7 +168,9 @@ fn a_workload_that_is_managed_already_is_refused() {
     let ns = namespace();
     held(&ns, 1, &spec(&[10]));
     ns.write("second.json", &rollout("second", &spec(&[10])).to_string());
-    ns.run("apply -f second.json").exits(1).says("already has the Rollout \"web\"");
+    ns.run("apply -f second.json")
+        .exits(1)
+        .says("already has the Rollout \"web\"");
     ns.run("delete web").ok();
 
     // A cluster of its own, since every test would see these CRDs.
@@ -149,8 +179,22 @@ fn a_workload_that_is_managed_already_is_refused() {
     ns.apply(&App::manifests("web", "app:v1", 0)[0]);
     let target = json!({"kind": "Deployment", "name": "web"});
     for (peer, group, version, kind, plural, spec) in [
-        ("Flagger", "flagger.app", "v1beta1", "Canary", "canaries", json!({"targetRef": target})),
-        ("Argo Rollouts", "argoproj.io", "v1alpha1", "Rollout", "rollouts", json!({"workloadRef": target})),
+        (
+            "Flagger",
+            "flagger.app",
+            "v1beta1",
+            "Canary",
+            "canaries",
+            json!({"targetRef": target}),
+        ),
+        (
+            "Argo Rollouts",
+            "argoproj.io",
+            "v1alpha1",
+            "Rollout",
+            "rollouts",
+            json!({"workloadRef": target}),
+        ),
         (
             "Kruise Rollouts",
             "rollouts.kruise.io",
@@ -160,8 +204,7 @@ fn a_workload_that_is_managed_already_is_refused() {
             json!({"objectRef": {"workloadRef": target}}),
         ),
     ] {
-        let schema =
-            json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+        let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
         let crd = json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": {"name": format!("{plural}.{group}")}, "spec": {
             "group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural},
             "versions": [{"name": version, "served": true, "storage": true, "schema": schema}]}});
@@ -169,13 +212,21 @@ fn a_workload_that_is_managed_already_is_refused() {
         let object = json!({"apiVersion": format!("{group}/{version}"), "kind": kind, "metadata": {"name": "web"}, "spec": spec});
         let path = format!("/apis/{group}/{version}/namespaces/{}/{plural}", ns.name());
         wait_for("the CRD to be served", || {
-            ns.request("POST", &path, Some(("application/json", &object))).map_err(|it| it.message)
+            ns.request("POST", &path, Some(("application/json", &object)))
+                .map_err(|it| it.message)
         });
-        ns.run("start deploy/web --image app=app:v2").exits(1).says(&format!("is managed by {peer}"));
+        ns.run("start deploy/web --image app=app:v2")
+            .exits(1)
+            .says(&format!("is managed by {peer}"));
     }
     ns.grant("sam", "ClusterRole", "edit");
-    ns.write("plain.json", &rollout("web", &json!({"workloadRef": target, "steps": []})).to_string());
-    ns.run_with(&ns.kubeconfig_for("sam"), "plan -f plain.json").ok().says("Flagger was not checked");
+    ns.write(
+        "plain.json",
+        &rollout("web", &json!({"workloadRef": target, "steps": []})).to_string(),
+    );
+    ns.run_with(&ns.kubeconfig_for("sam"), "plan -f plain.json")
+        .ok()
+        .says("Flagger was not checked");
 }
 
 fn neighbours_are_warned_of() {

@@ -43,7 +43,12 @@ fn mounted(ns: &Namespace, deployment: &str, volume: usize) -> Value {
 
 fn two_workloads_that_share_config_each_keep_what_they_run_well_on() {
     let ns = namespace();
-    put(&ns, "ConfigMap", "shared", json!({"binaryData": {"blob": "b2xk"}}));
+    put(
+        &ns,
+        "ConfigMap",
+        "shared",
+        json!({"binaryData": {"blob": "b2xk"}}),
+    );
     for name in ["web", "api"] {
         deploy(
             &ns,
@@ -52,10 +57,17 @@ fn two_workloads_that_share_config_each_keep_what_they_run_well_on() {
             &spec_for(name),
         );
     }
-    put(&ns, "ConfigMap", "shared", json!({"binaryData": {"blob": "bmV3"}}));
+    put(
+        &ns,
+        "ConfigMap",
+        "shared",
+        json!({"binaryData": {"blob": "bmV3"}}),
+    );
     assert_eq!(ns.status()["phase"], "Pending");
     for (name, verdict) in [("web", "promote"), ("api", "rollback")] {
-        ns.run(&format!("wait {name} --for gate")).ok().says("waits for approval");
+        ns.run(&format!("wait {name} --for gate"))
+            .ok()
+            .says("waits for approval");
         ns.run(&format!("{verdict} {name}")).ok();
     }
     let blob = |deployment| mounted(&ns, deployment, 0)["binaryData"]["blob"].clone();
@@ -71,7 +83,10 @@ fn two_workloads_that_share_config_each_keep_what_they_run_well_on() {
     assert_eq!([blob("web"), blob("api")], ["bmV3", "b2xk"]);
     assert_eq!(mounted(&ns, "web", 0)["metadata"]["name"], "shared");
     assert_eq!(
-        (ns.list("ConfigMap", "kubectl-rollouts.io/rollout").len(), ns.list("Deployment", "").len()),
+        (
+            ns.list("ConfigMap", "kubectl-rollouts.io/rollout").len(),
+            ns.list("Deployment", "").len()
+        ),
         (0, 2)
     );
 }
@@ -98,16 +113,24 @@ fn a_rotated_secret_is_released_unless_it_is_ignored() {
         &spec,
     );
 
-    names[1..].iter().for_each(|name| rotate(name, "bmV3LXZhbHVl"));
+    names[1..]
+        .iter()
+        .for_each(|name| rotate(name, "bmV3LXZhbHVl"));
     assert_eq!(ns.status()["phase"], "Healthy");
     rotate("tracked", "bmV3LXZhbHVl");
-    let served =
-        || [0, 1, 2].map(|volume| mounted(&ns, "web-primary", volume)["data"]["key"] == "bmV3LXZhbHVl");
+    let served = || {
+        [0, 1, 2].map(|volume| mounted(&ns, "web-primary", volume)["data"]["key"] == "bmV3LXZhbHVl")
+    };
     assert_eq!(served(), [false, true, true]);
     let log = ns.run("promote web --full").ok().stderr;
     assert_eq!(served(), [true; 3]);
-    let told =
-        json!([log, ns.status(), ns.get("ConfigMap", "web.rollout"), ns.list("Event", "")]).to_string();
+    let told = json!([
+        log,
+        ns.status(),
+        ns.get("ConfigMap", "web.rollout"),
+        ns.list("Event", "")
+    ])
+    .to_string();
     assert!(!told.contains("LXZhbHVl") && !told.contains("new-value"));
 }
 
@@ -140,7 +163,8 @@ fn metadata_ports_and_the_autoscaler_follow_the_primary() {
         ]),
         json!(["shop", null])
     );
-    let target = || ns.get("HorizontalPodAutoscaler", "web")["spec"]["scaleTargetRef"]["name"].clone();
+    let target =
+        || ns.get("HorizontalPodAutoscaler", "web")["spec"]["scaleTargetRef"]["name"].clone();
     assert_eq!(target(), "web-primary");
 
     ns.patch("Deployment", "web", &json!({"spec": {"minReadySeconds": 1, "revisionHistoryLimit": 3, "strategy": {"rollingUpdate": {"maxSurge": 2}}}}));
@@ -168,7 +192,10 @@ fn metadata_ports_and_the_autoscaler_follow_the_primary() {
     );
     ns.run("delete web").ok();
     assert_eq!(
-        (target(), ns.get("Service", "web")["spec"]["selector"].clone()),
+        (
+            target(),
+            ns.get("Service", "web")["spec"]["selector"].clone()
+        ),
         (json!("web"), json!({"app": "web"}))
     );
 }
@@ -176,7 +203,11 @@ fn metadata_ports_and_the_autoscaler_follow_the_primary() {
 fn the_primary_outlives_its_record_and_applies_meet_no_conflict() {
     let ns = namespace();
     let workload = Workload::deploy(&ns, "Deployment", |_| {});
-    let (original, load, spec) = (Original::of(&ns), workload.app.load(), workload.spec("Primary", true));
+    let (original, load, spec) = (
+        Original::of(&ns),
+        workload.app.load(),
+        workload.spec("Primary", true),
+    );
     ns.store(&spec).ok();
     let serving = workload.app.pods_of("app:v1");
     // The same manifests again, with `replicas` in them.
@@ -184,7 +215,13 @@ fn the_primary_outlives_its_record_and_applies_meet_no_conflict() {
         "app.json",
         &json!({"apiVersion": "v1", "kind": "List", "items": workload.manifests}).to_string(),
     );
-    ns.kubectl(&["apply", "--server-side", "--field-manager=sandbox", "-f", "app.json"]);
+    ns.kubectl(&[
+        "apply",
+        "--server-side",
+        "--field-manager=sandbox",
+        "-f",
+        "app.json",
+    ]);
     ns.run("wait web").ok();
     workload.await_pods(&[("v1", 3)]);
 
@@ -206,14 +243,21 @@ fn a_workload_that_serves_by_itself_again_is_not_parked_without_a_primary() {
     // As a driver leaves it that is killed just before the end of a disabling.
     let freed = json!({"metadata": {"labels": {"kubectl-rollouts.io/size": null}}, "spec": {"paused": null, "replicas": 3}});
     ns.patch("Deployment", "web", &freed);
-    ns.patch("Service", "web", &json!({"spec": {"selector": {"kubectl-rollouts.io/primary": null}}}));
+    ns.patch(
+        "Service",
+        "web",
+        &json!({"spec": {"selector": {"kubectl-rollouts.io/primary": null}}}),
+    );
     workload.await_pods(&[("v1", 6)]);
     ns.delete("Deployment", "web-primary");
     workload.await_pods(&[("v1", 3)]);
 
     let load = workload.app.load();
     ns.run("wait web").ok();
-    assert_eq!(ns.get("Deployment", "web-primary")["status"]["availableReplicas"], 3);
+    assert_eq!(
+        ns.get("Deployment", "web-primary")["status"]["availableReplicas"],
+        3
+    );
     assert_eq!(workload.get()["spec"]["replicas"], 0);
     workload.await_pods(&[("v1", 3)]);
     load.stop().assert_no_failures();
@@ -223,12 +267,18 @@ fn what_cannot_run_twice_on_a_node_is_refused() {
     let ns = namespace();
     let nowhere = json!({"nodeSelector": {"nowhere": "true"}});
     for (change, reason) in [
-        (json!({"template": {"spec": {"hostNetwork": true}}}), "uses hostNetwork"),
+        (
+            json!({"template": {"spec": {"hostNetwork": true}}}),
+            "uses hostNetwork",
+        ),
         (
             json!({"template": {"spec": {"containers": [{"name": "app", "image": "app:v1", "ports": [{"containerPort": 1, "hostPort": 1}]}]}}}),
             "uses a hostPort",
         ),
-        (json!({"updateStrategy": {"type": "OnDelete"}}), "has the strategy OnDelete"),
+        (
+            json!({"updateStrategy": {"type": "OnDelete"}}),
+            "has the strategy OnDelete",
+        ),
     ] {
         let mut set = App::manifests("web", "app:v1", 0)[0].clone();
         json_patch::merge(
@@ -244,7 +294,10 @@ fn what_cannot_run_twice_on_a_node_is_refused() {
         .says(reason);
     }
     assert_eq!(
-        (ns.list("DaemonSet", "").len(), ns.list("ConfigMap", "kubectl-rollouts.io/record").len()),
+        (
+            ns.list("DaemonSet", "").len(),
+            ns.list("ConfigMap", "kubectl-rollouts.io/record").len()
+        ),
         (1, 0)
     );
 }

@@ -14,11 +14,22 @@ use crate::support::*;
 /// Applies what `install` prints with these flags.
 #[track_caller]
 pub fn install(ns: &Namespace, flags: &str) {
-    ns.write("install.yaml", &ns.run(&format!("install {flags}")).ok().stdout);
-    let applied =
-        ns.finish(ns.command("kubectl").args(["apply", "--warnings-as-errors", "-f", "install.yaml"]));
+    ns.write(
+        "install.yaml",
+        &ns.run(&format!("install {flags}")).ok().stdout,
+    );
+    let applied = ns.finish(ns.command("kubectl").args([
+        "apply",
+        "--warnings-as-errors",
+        "-f",
+        "install.yaml",
+    ]));
     applied.ok();
-    ns.kubectl(&["wait", "--for=condition=Established", "crd/rollouts.kubectl-rollouts.io"]);
+    ns.kubectl(&[
+        "wait",
+        "--for=condition=Established",
+        "crd/rollouts.kubectl-rollouts.io",
+    ]);
 }
 
 /// The CRD changes where every new record goes, so these tests have a cluster of their own.
@@ -42,7 +53,8 @@ pub fn apply(ns: &Namespace, name: &str, spec: &Value) -> Ran {
 #[track_caller]
 pub fn await_status(ns: &Namespace, name: &str, field: &str, wanted: &str) -> Value {
     let has = |it: &Value| {
-        it["status"][field] == wanted && it["status"]["observedGeneration"] == it["metadata"]["generation"]
+        it["status"][field] == wanted
+            && it["status"]["observedGeneration"] == it["metadata"]["generation"]
     };
     ns.wait_until("Rollout", name, &format!("{field} {wanted}"), has)["status"].clone()
 }
@@ -50,8 +62,12 @@ pub fn await_status(ns: &Namespace, name: &str, field: &str, wanted: &str) -> Va
 /// The one condition that is True.
 #[track_caller]
 pub fn condition(status: &Value) -> &str {
-    let holding: Vec<&Value> =
-        status["conditions"].as_array().unwrap().iter().filter(|it| it["status"] == "True").collect();
+    let holding: Vec<&Value> = status["conditions"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|it| it["status"] == "True")
+        .collect();
     assert_eq!(holding.len(), 1, "{status}");
     holding[0]["type"].as_str().unwrap()
 }
@@ -65,11 +81,20 @@ impl Controller {
     /// As in a pod of `home`: the service account's token is mounted, and there is no kubeconfig.
     #[track_caller]
     pub fn start(ns: &Namespace, home: &str, flags: &str) -> Self {
-        let config: Value = serde_json::from_str(&std::fs::read_to_string(ns.kubeconfig()).unwrap()).unwrap();
+        let config: Value =
+            serde_json::from_str(&std::fs::read_to_string(ns.kubeconfig()).unwrap()).unwrap();
         let endpoint = &config["clusters"][0]["cluster"];
-        let (host, port) =
-            endpoint["server"].as_str().unwrap().trim_start_matches("https://").split_once(':').unwrap();
-        ns.write("account/token", ns.kubectl(&["create", "token", "kubectl-rollouts", "-n", home]).trim());
+        let (host, port) = endpoint["server"]
+            .as_str()
+            .unwrap()
+            .trim_start_matches("https://")
+            .split_once(':')
+            .unwrap();
+        ns.write(
+            "account/token",
+            ns.kubectl(&["create", "token", "kubectl-rollouts", "-n", home])
+                .trim(),
+        );
         ns.write("account/namespace", home);
         ns.write(
             "account/ca.crt",
@@ -89,9 +114,16 @@ impl Controller {
             "controller",
             "--listen=127.0.0.1:0",
         ]);
-        command.args(flags.split_whitespace()).env_remove("KUBECONFIG");
-        command.env("KUBERNETES_SERVICE_HOST", host).env("KUBERNETES_SERVICE_PORT", port);
-        let mut controller = Self { process: Running::start(&mut command, ns.dir()), address: String::new() };
+        command
+            .args(flags.split_whitespace())
+            .env_remove("KUBECONFIG");
+        command
+            .env("KUBERNETES_SERVICE_HOST", host)
+            .env("KUBERNETES_SERVICE_PORT", port);
+        let mut controller = Self {
+            process: Running::start(&mut command, ns.dir()),
+            address: String::new(),
+        };
         controller.process.wait_to_say("\"ready\"");
         controller.address = controller.log()[0]["listen"].as_str().unwrap().to_owned();
         controller
@@ -108,7 +140,9 @@ impl Controller {
     pub fn log(&self) -> Vec<Value> {
         let text = self.process.stderr();
         let whole = text.split_inclusive('\n').filter(|it| it.ends_with('\n'));
-        whole.map(|line| serde_json::from_str(line).unwrap_or_else(|_| panic!("not JSON: {line}"))).collect()
+        whole
+            .map(|line| serde_json::from_str(line).unwrap_or_else(|_| panic!("not JSON: {line}")))
+            .collect()
     }
 
     /// The whole reply.
@@ -131,6 +165,10 @@ impl Controller {
     /// Nothing that it did was denied.
     #[track_caller]
     pub fn assert_rights_sufficed(&self) {
-        assert!(!self.process.stderr().contains("forbidden"), "{}", self.process.stderr());
+        assert!(
+            !self.process.stderr().contains("forbidden"),
+            "{}",
+            self.process.stderr()
+        );
     }
 }

@@ -19,18 +19,25 @@ fn every_command_works_on_a_resource_with_the_edit_role() {
     ns.grant("bob", "ClusterRole", "view");
     let (editor, viewer) = (ns.kubeconfig_for("alice"), ns.kubeconfig_for("bob"));
     let run = |line: &str| ns.run_with(&editor, line).ok();
-    let mut spec = json!({"workloadRef": {"kind": "Deployment", "name": "web"}, "steps": [{"replicas": 1}]});
+    let mut spec =
+        json!({"workloadRef": {"kind": "Deployment", "name": "web"}, "steps": [{"replicas": 1}]});
 
     // The edit role cannot look for routes.
     ns.run("start deploy/web --image app:v2 --steps 50").ok();
-    assert_eq!(ns.get("Rollout", "web")["status"]["phase"], "WaitingForApproval");
+    assert_eq!(
+        ns.get("Rollout", "web")["status"]["phase"],
+        "WaitingForApproval"
+    );
     run("promote deploy/web");
     assert_eq!(ns.find("Rollout", "web"), None);
 
     ns.write("rollout.json", &rollout("web", &spec).to_string());
     run("apply -f rollout.json").prints("created");
     run("apply -f rollout.json").prints("unchanged");
-    assert_eq!(ns.get("Rollout", "web")["metadata"]["finalizers"], Value::Null);
+    assert_eq!(
+        ns.get("Rollout", "web")["metadata"]["finalizers"],
+        Value::Null
+    );
     run("restart web");
     run("pause web");
     spec["paused"] = json!(true);
@@ -44,20 +51,34 @@ fn every_command_works_on_a_resource_with_the_edit_role() {
     run("wait web");
     run("plan web").prints("STEP");
     for line in ["status web", "list", "history web"] {
-        ns.run_with(&viewer, line).ok().prints(if line == "history web" { "RolledBack" } else { "Healthy" });
+        ns.run_with(&viewer, line)
+            .ok()
+            .prints(if line == "history web" {
+                "RolledBack"
+            } else {
+                "Healthy"
+            });
     }
     let watch = ns.spawn("watch --read-only");
     wait_for("the list", || {
-        Some(watch.stdout()).filter(|it| it.contains("/web  Healthy")).ok_or_else(|| watch.stderr())
+        Some(watch.stdout())
+            .filter(|it| it.contains("/web  Healthy"))
+            .ok_or_else(|| watch.stderr())
     });
     ns.run("doctor").ok();
     assert_eq!(
-        (ns.list("ConfigMap", "kubectl-rollouts.io/record").len(), app.pods_of("app:v2").len()),
+        (
+            ns.list("ConfigMap", "kubectl-rollouts.io/record").len(),
+            app.pods_of("app:v2").len()
+        ),
         (0, 2)
     );
     run("delete web");
     assert_eq!(
-        (ns.find("Rollout", "web"), &ns.get("Deployment", "web")["spec"]["paused"]),
+        (
+            ns.find("Rollout", "web"),
+            &ns.get("Deployment", "web")["spec"]["paused"]
+        ),
         (None, &Value::Null)
     );
 }
@@ -65,21 +86,47 @@ fn every_command_works_on_a_resource_with_the_edit_role() {
 fn the_schema_takes_every_example_and_refuses_common_mistakes() {
     let ns = namespace_with_crd();
     for example in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/examples")).unwrap() {
-        ns.kubectl(&["create", "--dry-run=server", "-f", example.unwrap().path().to_str().unwrap()]);
+        ns.kubectl(&[
+            "create",
+            "--dry-run=server",
+            "-f",
+            example.unwrap().path().to_str().unwrap(),
+        ]);
     }
-    let (hook, query) = (json!({"url": "http://a"}), json!({"url": "http://a", "query": "up"}));
+    let (hook, query) = (
+        json!({"url": "http://a"}),
+        json!({"url": "http://a", "query": "up"}),
+    );
     for (more, complaint) in [
         (json!({"steps": null}), "steps is missing"),
-        (json!({"steps": [{"weight": "150%"}]}), "spec.steps[0].weight"),
+        (
+            json!({"steps": [{"weight": "150%"}]}),
+            "spec.steps[0].weight",
+        ),
         (json!({"steps": [{"weight": 150}]}), "spec.steps[0].weight"),
-        (json!({"steps": [{"weight": 10, "pause": "soon"}]}), "spec.steps[0].pause"),
-        (json!({"steps": [{"pause": "1m"}]}), "needs replicas or a weight"),
+        (
+            json!({"steps": [{"weight": 10, "pause": "soon"}]}),
+            "spec.steps[0].pause",
+        ),
+        (
+            json!({"steps": [{"pause": "1m"}]}),
+            "needs replicas or a weight",
+        ),
         (json!({"steps": [{"wieght": 10}]}), "unknown field"),
         (json!({"style": "Rolling"}), "supported values"),
-        (json!({"style": "BlueGreen", "traffic": null}), "needs traffic.service"),
-        (json!({"style": "Canary", "workloadRef": {"kind": "StatefulSet"}}), "does not fit"),
+        (
+            json!({"style": "BlueGreen", "traffic": null}),
+            "needs traffic.service",
+        ),
+        (
+            json!({"style": "Canary", "workloadRef": {"kind": "StatefulSet"}}),
+            "does not fit",
+        ),
         (json!({"checks": [{"name": "a"}]}), "exactly one of"),
-        (json!({"checks": [{"name": "a", "prometheus": query}]}), "needs min, max or vsStable"),
+        (
+            json!({"checks": [{"name": "a", "prometheus": query}]}),
+            "needs min, max or vsStable",
+        ),
         (
             json!({"checks": [{"name": "a", "webhook": hook}, {"name": "a", "webhook": hook}]}),
             "a name of its own",
@@ -118,7 +165,9 @@ fn the_guard_refuses_to_lift_a_hold_or_drop_the_marker() {
     let kubectl = |line: &str| ns.finish(ns.command("kubectl").args(line.split(' ')));
     let lift = "patch deploy web --dry-run=server -p {\"spec\":{\"paused\":false}}";
     wait_for("the policy to take effect", || {
-        Some(kubectl(lift)).filter(|it| it.code == Some(1)).ok_or_else(String::new)
+        Some(kubectl(lift))
+            .filter(|it| it.code == Some(1))
+            .ok_or_else(String::new)
     });
     kubectl("rollout resume deploy/web")
         .exits(1)
@@ -129,8 +178,14 @@ fn the_guard_refuses_to_lift_a_hold_or_drop_the_marker() {
     deployment["spec"]["paused"] = json!(true);
     ns.write("deployment.json", &deployment.to_string());
     ns.write("service.json", &service.to_string());
-    for line in ["replace -f deployment.json", "apply --server-side --force-conflicts -f service.json"] {
-        kubectl(line).exits(1).says("would drop the marker").says("`kubectl rollouts rollback web");
+    for line in [
+        "replace -f deployment.json",
+        "apply --server-side --force-conflicts -f service.json",
+    ] {
+        kubectl(line)
+            .exits(1)
+            .says("would drop the marker")
+            .says("`kubectl rollouts rollback web");
     }
     kubectl("scale deploy/web --replicas=3").ok();
     kubectl("annotate service/web note=fine").ok();
@@ -144,13 +199,18 @@ fn the_guard_refuses_to_lift_a_hold_or_drop_the_marker() {
     ns.apply(&set);
     ns.write(
         "db.json",
-        &rollout("db", &json!({"workloadRef": {"kind": "StatefulSet", "name": "db"}, "steps": []}))
-            .to_string(),
+        &rollout(
+            "db",
+            &json!({"workloadRef": {"kind": "StatefulSet", "name": "db"}, "steps": []}),
+        )
+        .to_string(),
     );
     ns.run("apply -f db.json").ok();
-    kubectl("patch sts db -p {\"spec\":{\"updateStrategy\":{\"rollingUpdate\":{\"partition\":0}}}}")
-        .exits(1)
-        .says("would lift the hold");
+    kubectl(
+        "patch sts db -p {\"spec\":{\"updateStrategy\":{\"rollingUpdate\":{\"partition\":0}}}}",
+    )
+    .exits(1)
+    .says("would lift the hold");
     kubectl("set image sts/db app=app:v2").ok();
     ns.run("wait db").ok();
     ns.run("delete web").ok();

@@ -16,9 +16,15 @@ pub fn plan(mut routers: Value, steps: Value) -> Value {
 /// Applies one of `examples/`, with a shorter `settle` to keep the test quick.
 #[track_caller]
 pub fn store_example(ns: &Namespace, name: &str) {
-    let text =
-        std::fs::read_to_string(format!("{}/examples/{name}.yaml", env!("CARGO_MANIFEST_DIR"))).unwrap();
-    ns.write("example.yaml", &text.replace("\n  traffic:\n", "\n  traffic:\n    settle: 1s\n"));
+    let text = std::fs::read_to_string(format!(
+        "{}/examples/{name}.yaml",
+        env!("CARGO_MANIFEST_DIR")
+    ))
+    .unwrap();
+    ns.write(
+        "example.yaml",
+        &text.replace("\n  traffic:\n", "\n  traffic:\n    settle: 1s\n"),
+    );
     ns.run("apply -f example.yaml").ok();
 }
 
@@ -28,14 +34,15 @@ pub fn unrouted<'a>(ns: &'a Namespace, name: &str, version: &str, replicas: u32)
     let [deployment, service, _] = App::manifests(name, &format!("app:{version}"), replicas);
     ns.apply(&deployment);
     ns.apply(&service);
-    ns.wait_until("Deployment", name, "its pods", |it| it["status"]["availableReplicas"] == replicas);
+    ns.wait_until("Deployment", name, "its pods", |it| {
+        it["status"]["availableReplicas"] == replicas
+    });
     App::existing(ns, name)
 }
 
 /// An HTTPRoute or a GRPCRoute for the host `NAME.test`.
 pub fn route(kind: &str, name: &str, rules: Value) -> Value {
-    let spec =
-        json!({"parentRefs": [{"name": "gateway"}], "hostnames": [format!("{name}.test")], "rules": rules});
+    let spec = json!({"parentRefs": [{"name": "gateway"}], "hostnames": [format!("{name}.test")], "rules": rules});
     json!({"apiVersion": "gateway.networking.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "spec": spec})
 }
 
@@ -57,11 +64,17 @@ pub fn flagged(traffic: &Traffic) -> Traffic {
 pub fn assert_split(traffic: &Traffic, shares: &[(&str, u8)]) {
     let measure = |requests| {
         let report = traffic.sample(requests);
-        let near = |(version, share): &(&str, u8)| (report.share(version) - f64::from(*share)).abs() <= 3.0;
+        let near = |(version, share): &(&str, u8)| {
+            (report.share(version) - f64::from(*share)).abs() <= 3.0
+        };
         let fits = report.failures().is_empty()
             && report.versions().len() == shares.len()
             && shares.iter().all(near);
-        if fits { Ok(()) } else { Err(report.to_string()) }
+        if fits {
+            Ok(())
+        } else {
+            Err(report.to_string())
+        }
     };
     let requests = if shares.len() == 1 { 20 } else { 200 };
     wait_for(&format!("the split {shares:?}"), || measure(requests));
@@ -77,8 +90,18 @@ pub fn assert_only(traffic: &Traffic, version: &str) {
 #[track_caller]
 pub fn rows(ns: &Namespace, fields: &[&str]) -> Value {
     let status = ns.status();
-    let row = |row: &Value| fields.iter().map(|field| row[field].clone()).collect::<Value>();
-    status["routes"].as_array().unwrap().iter().map(row).collect()
+    let row = |row: &Value| {
+        fields
+            .iter()
+            .map(|field| row[field].clone())
+            .collect::<Value>()
+    };
+    status["routes"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(row)
+        .collect()
 }
 
 /// `apply` refuses the spec, and has not tried to write. Returns what it said.
@@ -86,9 +109,17 @@ pub fn rows(ns: &Namespace, fields: &[&str]) -> Value {
 pub fn refused(ns: &Namespace, spec: &Value) -> Ran {
     let proxy = ns.proxy(|_| Fault::Pass);
     ns.write("refused.json", &rollout("web", spec).to_string());
-    let ran = ns.run_with(proxy.kubeconfig(), "apply -f refused.json").exits(1);
-    let writes = proxy.requests().into_iter().filter(|it| it.is_write() && !it.query.contains("dryRun"));
-    let paths: Vec<_> = writes.map(|it| it.path).filter(|it| !it.contains("/selfsubject")).collect();
+    let ran = ns
+        .run_with(proxy.kubeconfig(), "apply -f refused.json")
+        .exits(1);
+    let writes = proxy
+        .requests()
+        .into_iter()
+        .filter(|it| it.is_write() && !it.query.contains("dryRun"));
+    let paths: Vec<_> = writes
+        .map(|it| it.path)
+        .filter(|it| !it.contains("/selfsubject"))
+        .collect();
     assert_eq!(paths, [] as [String; 0]);
     ran
 }
@@ -117,14 +148,26 @@ impl Before {
     #[track_caller]
     pub fn assert_same(&self, ns: &Namespace, object: &str) {
         let (kind, name) = object.split_once('/').unwrap();
-        assert_eq!(authored(&ns.get(kind, name)), self.objects[object], "{object}");
+        assert_eq!(
+            authored(&ns.get(kind, name)),
+            self.objects[object],
+            "{object}"
+        );
     }
 
     /// The same objects exist, as they were, and no scaffolding is left.
     #[track_caller]
     pub fn assert_restored(&self, ns: &Namespace) {
-        assert!(Self::of(ns, self.kinds).objects.keys().eq(self.objects.keys()), "objects came or went");
-        self.objects.keys().for_each(|object| self.assert_same(ns, object));
+        assert!(
+            Self::of(ns, self.kinds)
+                .objects
+                .keys()
+                .eq(self.objects.keys()),
+            "objects came or went"
+        );
+        self.objects
+            .keys()
+            .for_each(|object| self.assert_same(ns, object));
         assert_no_scaffolding(ns);
     }
 }

@@ -33,7 +33,12 @@ impl<'a> Workload<'a> {
         let mut manifests = App::manifests("web", "app:v1", 3);
         manifests[0]["kind"] = json!(kind);
         match kind {
-            "DaemonSet" => drop(manifests[0]["spec"].as_object_mut().unwrap().remove("replicas")),
+            "DaemonSet" => drop(
+                manifests[0]["spec"]
+                    .as_object_mut()
+                    .unwrap()
+                    .remove("replicas"),
+            ),
             "StatefulSet" => manifests[0]["spec"]["serviceName"] = json!("peers"),
             _ => {}
         }
@@ -45,10 +50,17 @@ impl<'a> Workload<'a> {
         for manifest in &manifests {
             ns.apply(manifest);
         }
-        let workload = Self { ns, kind, app: App::existing(ns, "web"), manifests };
+        let workload = Self {
+            ns,
+            kind,
+            app: App::existing(ns, "web"),
+            manifests,
+        };
         workload.await_pods(&[("v1", 3)]);
         wait_for("three pods to answer", || {
-            Some(workload.app.sample(9)).filter(|it| it.pods().len() == 3).ok_or(String::new())
+            Some(workload.app.sample(9))
+                .filter(|it| it.pods().len() == 3)
+                .ok_or(String::new())
         });
         workload
     }
@@ -84,14 +96,16 @@ impl<'a> Workload<'a> {
         wait_for(&format!("the pods {wanted:?}"), || {
             let pods = self.app.pods();
             let ready = |pod: &Value| {
-                pod["status"]["conditions"]
-                    .as_array()
-                    .is_some_and(|all| all.iter().any(|it| it["type"] == "Ready" && it["status"] == "True"))
+                pod["status"]["conditions"].as_array().is_some_and(|all| {
+                    all.iter()
+                        .any(|it| it["type"] == "Ready" && it["status"] == "True")
+                })
             };
             let count = |version| {
                 pods.iter()
                     .filter(|it| {
-                        it["spec"]["containers"][0]["image"] == format!("app:{version}") && ready(it)
+                        it["spec"]["containers"][0]["image"] == format!("app:{version}")
+                            && ready(it)
                     })
                     .count()
             };
@@ -128,7 +142,14 @@ fn course(workload: &Workload, spec: &Value, gate: &Gate) {
     workload.ship("v2");
     workload.await_pods(&[("v1", gate.old[0]), ("v2", gate.new[0])]);
     assert_share(app, "v2", gate.share);
-    assert_eq!(ns.list("Pod", "kubectl-rollouts.io/batch=1,kubectl-rollouts.io/release").len(), gate.new[0]);
+    assert_eq!(
+        ns.list(
+            "Pod",
+            "kubectl-rollouts.io/batch=1,kubectl-rollouts.io/release"
+        )
+        .len(),
+        gate.new[0]
+    );
     ns.run("rollback web").ok();
     workload.await_pods(&[("v1", 3)]);
 
@@ -153,8 +174,17 @@ fn course(workload: &Workload, spec: &Value, gate: &Gate) {
     if replicas == 4 {
         expected["replicas"] = json!(4);
     }
-    assert_eq!((&after["spec"], &after["metadata"]["labels"]), (&expected, &before["metadata"]["labels"]));
-    assert_eq!(after["metadata"]["annotations"].to_string().matches("kubectl-rollouts.io/").count(), 1);
+    assert_eq!(
+        (&after["spec"], &after["metadata"]["labels"]),
+        (&expected, &before["metadata"]["labels"])
+    );
+    assert_eq!(
+        after["metadata"]["annotations"]
+            .to_string()
+            .matches("kubectl-rollouts.io/")
+            .count(),
+        1
+    );
     original.assert_restored(ns);
     ns.kubectl(&["rollout", "status", &format!("{kind}/web"), "--timeout=30s"]);
     load.stop().assert_no_failures();
@@ -171,11 +201,29 @@ fn run_course(kind: &'static str, style: &str, routed: bool, gate: Gate) {
 }
 
 fn a_stateful_set_in_place() {
-    run_course("StatefulSet", "InPlace", false, Gate { old: [2, 2], new: [1, 2], share: 33.3 });
+    run_course(
+        "StatefulSet",
+        "InPlace",
+        false,
+        Gate {
+            old: [2, 2],
+            new: [1, 2],
+            share: 33.3,
+        },
+    );
 }
 
 fn a_stateful_set_in_place_behind_a_router() {
-    run_course("StatefulSet", "InPlace", true, Gate { old: [2, 2], new: [1, 2], share: 30.0 });
+    run_course(
+        "StatefulSet",
+        "InPlace",
+        true,
+        Gate {
+            old: [2, 2],
+            new: [1, 2],
+            share: 30.0,
+        },
+    );
 }
 
 fn a_daemon_set_in_place() {
@@ -183,37 +231,103 @@ fn a_daemon_set_in_place() {
     let workload = Workload::deploy(&ns, "DaemonSet", |spec| {
         spec["template"]["spec"]["containers"][0]["ports"][0]["hostPort"] = json!(18080)
     });
-    course(&workload, &workload.spec("InPlace", false), &Gate { old: [2; 2], new: [1; 2], share: 33.3 });
+    course(
+        &workload,
+        &workload.spec("InPlace", false),
+        &Gate {
+            old: [2; 2],
+            new: [1; 2],
+            share: 33.3,
+        },
+    );
 }
 
 fn a_deployment_in_place() {
-    run_course("Deployment", "InPlace", false, Gate { old: [3, 3], new: [1, 2], share: 25.0 });
+    run_course(
+        "Deployment",
+        "InPlace",
+        false,
+        Gate {
+            old: [3, 3],
+            new: [1, 2],
+            share: 25.0,
+        },
+    );
 }
 
 fn a_deployment_in_place_behind_a_router() {
-    run_course("Deployment", "InPlace", true, Gate { old: [3, 3], new: [1, 2], share: 30.0 });
+    run_course(
+        "Deployment",
+        "InPlace",
+        true,
+        Gate {
+            old: [3, 3],
+            new: [1, 2],
+            share: 30.0,
+        },
+    );
 }
 
 fn blue_green_behind_a_router() {
-    run_course("Deployment", "BlueGreen", true, Gate { old: [3, 4], new: [3, 4], share: 0.0 });
+    run_course(
+        "Deployment",
+        "BlueGreen",
+        true,
+        Gate {
+            old: [3, 4],
+            new: [3, 4],
+            share: 0.0,
+        },
+    );
 }
 
 fn blue_green_with_no_router() {
-    run_course("Deployment", "BlueGreen", false, Gate { old: [3, 4], new: [3, 4], share: 0.0 });
+    run_course(
+        "Deployment",
+        "BlueGreen",
+        false,
+        Gate {
+            old: [3, 4],
+            new: [3, 4],
+            share: 0.0,
+        },
+    );
 }
 
 fn a_deployment_with_a_primary() {
-    run_course("Deployment", "Primary", true, Gate { old: [3, 4], new: [1, 2], share: 30.0 });
+    run_course(
+        "Deployment",
+        "Primary",
+        true,
+        Gate {
+            old: [3, 4],
+            new: [1, 2],
+            share: 30.0,
+        },
+    );
 }
 
 fn a_daemon_set_with_a_primary() {
-    run_course("DaemonSet", "Primary", true, Gate { old: [3; 2], new: [3; 2], share: 30.0 });
+    run_course(
+        "DaemonSet",
+        "Primary",
+        true,
+        Gate {
+            old: [3; 2],
+            new: [3; 2],
+            share: 30.0,
+        },
+    );
 }
 
 fn run_example(kind: &'static str, file: &str) {
     let ns = namespace();
     let workload = Workload::deploy(&ns, kind, |_| {});
-    ns.finish(ns.plugin("apply -f").arg(format!("{}/examples/{file}.yaml", env!("CARGO_MANIFEST_DIR")))).ok();
+    ns.finish(ns.plugin("apply -f").arg(format!(
+        "{}/examples/{file}.yaml",
+        env!("CARGO_MANIFEST_DIR")
+    )))
+    .ok();
     workload.ship("v2");
     ns.run("promote web").ok().says("is released");
     workload.await_pods(&[("v2", 3)]);

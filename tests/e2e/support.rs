@@ -26,7 +26,13 @@ pub struct Ran {
 impl Ran {
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
-        assert_eq!(self.code, Some(code), "stdout:\n{}\nstderr:\n{}", self.stdout, self.stderr);
+        assert_eq!(
+            self.code,
+            Some(code),
+            "stdout:\n{}\nstderr:\n{}",
+            self.stdout,
+            self.stderr
+        );
         self
     }
 
@@ -38,14 +44,22 @@ impl Ran {
     /// On stderr.
     #[track_caller]
     pub fn says(self, text: &str) -> Self {
-        assert!(self.stderr.contains(text), "{text:?} is not in:\n{}", self.stderr);
+        assert!(
+            self.stderr.contains(text),
+            "{text:?} is not in:\n{}",
+            self.stderr
+        );
         self
     }
 
     /// On stdout.
     #[track_caller]
     pub fn prints(self, text: &str) -> Self {
-        assert!(self.stdout.contains(text), "{text:?} is not in:\n{}", self.stdout);
+        assert!(
+            self.stdout.contains(text),
+            "{text:?} is not in:\n{}",
+            self.stdout
+        );
         self
     }
 
@@ -67,7 +81,15 @@ impl Running {
         let number = COUNT.fetch_add(1, Ordering::Relaxed);
         let logs = ["out", "err"].map(|it| dir.join(format!("run-{number}.{it}")));
         let [stdout, stderr] = logs.each_ref().map(|it| File::create(it).unwrap());
-        Self { child: command.stdin(Stdio::null()).stdout(stdout).stderr(stderr).spawn().unwrap(), logs }
+        Self {
+            child: command
+                .stdin(Stdio::null())
+                .stdout(stdout)
+                .stderr(stderr)
+                .spawn()
+                .unwrap(),
+            logs,
+        }
     }
 
     pub fn stdout(&self) -> String {
@@ -92,7 +114,11 @@ impl Running {
 
     #[track_caller]
     pub fn wait_to_say(&self, text: &str) {
-        wait_for(text, || Some(self.stderr()).filter(|it| it.contains(text)).ok_or_else(|| self.stderr()));
+        wait_for(text, || {
+            Some(self.stderr())
+                .filter(|it| it.contains(text))
+                .ok_or_else(|| self.stderr())
+        });
     }
 
     #[track_caller]
@@ -120,9 +146,16 @@ pub fn send_signal(pid: u32, name: &str) {
 }
 
 pub fn with_plugin_on_path(command: &mut Command) -> &mut Command {
-    let path = command.get_envs().find(|(name, _)| *name == "PATH").and_then(|(_, path)| path).unwrap();
-    let folders =
-        Path::new(BINARY).parent().map(Path::to_owned).into_iter().chain(std::env::split_paths(path));
+    let path = command
+        .get_envs()
+        .find(|(name, _)| *name == "PATH")
+        .and_then(|(_, path)| path)
+        .unwrap();
+    let folders = Path::new(BINARY)
+        .parent()
+        .map(Path::to_owned)
+        .into_iter()
+        .chain(std::env::split_paths(path));
     let path = std::env::join_paths(folders).unwrap();
     command.env("PATH", path)
 }
@@ -158,7 +191,10 @@ pub trait Plugin {
             }
             // Each look is a process, and the other tests need the cores.
             std::thread::sleep(Duration::from_millis(200));
-            Err(format!("{} {} {}", status["phase"], status["reason"], status["message"]))
+            Err(format!(
+                "{} {} {}",
+                status["phase"], status["reason"], status["message"]
+            ))
         })
     }
 
@@ -225,8 +261,14 @@ pub fn authored(object: &Value) -> Value {
         .into_iter()
         .flatten()
         .filter(|it| it["subresource"].is_null());
-    let owners: Value =
-        entries.map(|it| (it["manager"].as_str().unwrap().to_owned(), it["fieldsV1"].clone())).collect();
+    let owners: Value = entries
+        .map(|it| {
+            (
+                it["manager"].as_str().unwrap().to_owned(),
+                it["fieldsV1"].clone(),
+            )
+        })
+        .collect();
     json!({"spec": object["spec"], "labels": object["metadata"]["labels"], "annotations": object["metadata"]["annotations"], "owners": owners})
 }
 
@@ -255,10 +297,15 @@ impl Original {
 pub fn assert_no_scaffolding(ns: &Namespace) {
     assert_eq!(ns.find("Service", "web-canary"), None);
     for kind in ["Deployment", "ReplicaSet", "Pod", "Service", "HTTPRoute"] {
-        for object in ns.list(kind, "").iter().filter(|it| it["metadata"]["deletionTimestamp"].is_null()) {
+        for object in ns
+            .list(kind, "")
+            .iter()
+            .filter(|it| it["metadata"]["deletionTimestamp"].is_null())
+        {
             let text = json!([object["metadata"]["labels"], object["spec"]]).to_string();
             assert!(
-                !text.contains("kubectl-rollouts.io/stable") && !text.contains("kubectl-rollouts.io/epoch"),
+                !text.contains("kubectl-rollouts.io/stable")
+                    && !text.contains("kubectl-rollouts.io/epoch"),
                 "{kind} is marked: {text}"
             );
         }
@@ -299,8 +346,14 @@ pub fn events(ns: &Namespace, reason: &str, count: usize) -> Vec<String> {
             .list("Event", "")
             .into_iter()
             .filter(|it| it["reason"] == reason && it["source"]["component"] == "rollouts");
-        let messages: Vec<String> = ours.map(|it| it["message"].as_str().unwrap().to_owned()).collect();
-        if messages.len() >= count { Ok(messages) } else { Err(format!("{messages:?}")) }
+        let messages: Vec<String> = ours
+            .map(|it| it["message"].as_str().unwrap().to_owned())
+            .collect();
+        if messages.len() >= count {
+            Ok(messages)
+        } else {
+            Err(format!("{messages:?}"))
+        }
     });
     assert_eq!(found.len(), count, "{found:?}");
     found
@@ -323,5 +376,9 @@ pub fn await_gate(ns: &Namespace, step: usize, weight: u8) -> Value {
 }
 
 pub fn scale(ns: &Namespace, replicas: u32) {
-    ns.patch("Deployment", "web", &json!({"spec": {"replicas": replicas}}));
+    ns.patch(
+        "Deployment",
+        "web",
+        &json!({"spec": {"replicas": replicas}}),
+    );
 }

@@ -43,7 +43,12 @@ fn a_third_revision_starts_over_with_no_approvals() {
     to_gate(&ns, &app, "app:v4");
     let status = ns.status();
     assert_eq!(
-        json!([status["step"], status["weight"], app.pods().len(), image(&ns)]),
+        json!([
+            status["step"],
+            status["weight"],
+            app.pods().len(),
+            image(&ns)
+        ]),
         json!([1, 0, 3, "app:v4"])
     );
     events(&ns, "Superseded", 2);
@@ -56,13 +61,19 @@ fn putting_the_stable_template_back_is_a_rollback() {
     let load = app.load();
     to_gate(&ns, &app, "app:v2");
     ns.kubectl(&["set", "image", "deploy/web", "app=app:v1"]);
-    ns.run("wait web").ok().says("kubectl-set put the stable template back");
+    ns.run("wait web")
+        .ok()
+        .says("kubectl-set put the stable template back");
     original.assert_restored(&ns);
 
     // An autoscaler grows the workload while the rejected revision is applied again.
     app.set_image("app:v2");
     scale(&ns, 4);
-    wait_for("four stable pods", || (app.pods_of("app:v1").len() == 4).then_some(()).ok_or(String::new()));
+    wait_for("four stable pods", || {
+        (app.pods_of("app:v1").len() == 4)
+            .then_some(())
+            .ok_or(String::new())
+    });
     ns.run("wait web").exits(3);
     assert_eq!(app.pods().len(), 4);
     load.stop().assert_no_failures();
@@ -90,17 +101,25 @@ fn the_canary_follows_the_workloads_size() {
     });
     scale(&ns, 2);
     await_gate(&ns, 1, 50);
-    assert_eq!((app.pods_of("app:v1").len(), app.pods_of("app:v2").len()), (2, 1));
+    assert_eq!(
+        (app.pods_of("app:v1").len(), app.pods_of("app:v2").len()),
+        (2, 1)
+    );
     events(&ns, "Scaled", 4);
     ns.run("promote web").ok();
     original.assert_restored(&ns);
 
     scale(&ns, 0);
     app.set_image("app:v3");
-    ns.wait_status("a held change", |it| it["phase"] == "Pending" && it["reason"] == "ScaledToZero");
+    ns.wait_status("a held change", |it| {
+        it["phase"] == "Pending" && it["reason"] == "ScaledToZero"
+    });
     scale(&ns, 2);
     await_gate(&ns, 1, 50);
-    assert_eq!((app.pods_of("app:v2").len(), app.pods_of("app:v3").len()), (2, 1));
+    assert_eq!(
+        (app.pods_of("app:v2").len(), app.pods_of("app:v3").len()),
+        (2, 1)
+    );
 }
 
 fn a_deleted_workload_leaves_the_route_and_service_whole() {
@@ -108,10 +127,19 @@ fn a_deleted_workload_leaves_the_route_and_service_whole() {
     let (app, original) = held(&ns, 2, &spec(&[50]));
     to_gate(&ns, &app, "app:v2");
     ns.kubectl(&["delete", "deploy/web", "--cascade=foreground"]);
-    assert_eq!(app.pods_of("app:v2").len(), 1, "the route keeps the canary alive");
-    ns.run("wait web").exits(1).says("deployment/web was deleted");
+    assert_eq!(
+        app.pods_of("app:v2").len(),
+        1,
+        "the route keeps the canary alive"
+    );
+    ns.run("wait web")
+        .exits(1)
+        .says("deployment/web was deleted");
     original.assert_restored(&ns);
-    assert_eq!((ns.list("Pod", "").len(), ns.status()["phase"].clone()), (0, json!("Initial")));
+    assert_eq!(
+        (ns.list("Pod", "").len(), ns.status()["phase"].clone()),
+        (0, json!("Initial"))
+    );
     ns.run("delete web").ok();
 }
 
@@ -153,15 +181,31 @@ fn a_rollback_needs_no_readable_workload() {
     let (app, original) = held(&ns, 2, &spec(&[50]));
     let (sam, load) = (ns.kubeconfig_for("sam"), app.load());
     to_gate(&ns, &app, "app:v2");
-    let role = ns.run(&format!("install --role-only -n {}", ns.name())).ok().stdout;
-    ns.apply_yaml(&role.lines().filter(|it| !it.contains("[deployments]")).collect::<Vec<_>>().join("\n"));
+    let role = ns
+        .run(&format!("install --role-only -n {}", ns.name()))
+        .ok()
+        .stdout;
+    ns.apply_yaml(
+        &role
+            .lines()
+            .filter(|it| !it.contains("[deployments]"))
+            .collect::<Vec<_>>()
+            .join("\n"),
+    );
     ns.grant("sam", "Role", "rollouts");
-    assert_eq!(ns.run_with(&sam, "status web -o json").ok().json()["reason"], "Unreadable");
+    assert_eq!(
+        ns.run_with(&sam, "status web -o json").ok().json()["reason"],
+        "Unreadable"
+    );
 
     let rollback = Running::start(ns.plugin("rollback web").env("KUBECONFIG", &sam), ns.dir());
     rollback.wait_to_say("cannot read deployment/web");
     assert_share(&app, "v2", 0.0);
-    assert_eq!(app.pods_of("app:v2").len(), 1, "an unreadable workload is not taken for a deleted one");
+    assert_eq!(
+        app.pods_of("app:v2").len(),
+        1,
+        "an unreadable workload is not taken for a deleted one"
+    );
     ns.apply_yaml(&role);
     rollback.finish().ok();
     original.assert_restored(&ns);
@@ -176,7 +220,14 @@ fn a_lifted_hold_is_put_back() {
     let mut manifest = App::manifests("web", "app:v1", 4)[0].clone();
     manifest["spec"]["paused"] = json!(false);
     ns.write("web.json", &manifest.to_string());
-    ns.kubectl(&["apply", "--server-side", "--force-conflicts", "--field-manager=gitops", "-f", "web.json"]);
+    ns.kubectl(&[
+        "apply",
+        "--server-side",
+        "--force-conflicts",
+        "--field-manager=gitops",
+        "-f",
+        "web.json",
+    ]);
     assert_eq!(ns.status()["reason"], "HoldLifted");
     ns.run("wait web").ok().says("it was lifted by gitops");
 
@@ -185,14 +236,22 @@ fn a_lifted_hold_is_put_back() {
     app.set_image("app:v3-neverready");
     ns.kubectl(&["rollout", "resume", "deploy/web"]);
     wait_for("native pods", || {
-        (app.pods_of("app:v3-neverready").len() == 2).then_some(()).ok_or(String::new())
+        (app.pods_of("app:v3-neverready").len() == 2)
+            .then_some(())
+            .ok_or(String::new())
     });
     ns.run("rollback web").ok();
     ns.run("rollback web").ok();
     wait_for("four stable pods", || {
-        (app.pods_of("app:v1").len() == 4 && app.pods().len() == 4).then_some(()).ok_or(String::new())
+        (app.pods_of("app:v1").len() == 4 && app.pods().len() == 4)
+            .then_some(())
+            .ok_or(String::new())
     });
-    assert!(events(&ns, "HoldLifted", 2).iter().any(|it| it.contains("kubectl rollout resume")));
+    assert!(
+        events(&ns, "HoldLifted", 2)
+            .iter()
+            .any(|it| it.contains("kubectl rollout resume"))
+    );
     original.assert_restored(&ns);
     load.stop().assert_no_failures();
 }
@@ -208,7 +267,11 @@ fn a_revision_that_gets_past_is_no_pass() {
     ns.run("wait web").ok();
     let status = ns.status();
     assert_eq!(
-        json!([status["reason"], status["lastRelease"]["outcome"], status["stableImages"]]),
+        json!([
+            status["reason"],
+            status["lastRelease"]["outcome"],
+            status["stableImages"]
+        ]),
         json!(["Bypassed", "Bypassed", "app:v2"])
     );
     original.assert_restored(&ns);
@@ -225,15 +288,25 @@ fn a_workload_is_held_only_after_its_own_rollout() {
     let ns = namespace();
     let app = ns.app(2);
     app.set_image("app:v2-neverready");
-    ns.wait_until("Deployment", "web", "two revisions", |it| it["status"]["replicas"] == 3);
-    ns.run("start deploy/web --image app=app:v3").exits(1).says("a rollout of its own");
+    ns.wait_until("Deployment", "web", "two revisions", |it| {
+        it["status"]["replicas"] == 3
+    });
+    ns.run("start deploy/web --image app=app:v3")
+        .exits(1)
+        .says("a rollout of its own");
     ns.write("rollout.json", &rollout("web", &spec(&[50])).to_string());
     let applying = ns.spawn("apply -f rollout.json");
     applying.wait_to_say("a rollout of its own");
     assert_eq!(ns.get("Deployment", "web")["spec"]["paused"], json!(null));
     app.set_image("app:v3");
     applying.finish().ok();
-    assert_eq!((ns.status()["stableImages"].clone(), app.pods_of("app:v3").len()), (json!("app:v3"), 2));
+    assert_eq!(
+        (
+            ns.status()["stableImages"].clone(),
+            app.pods_of("app:v3").len()
+        ),
+        (json!("app:v3"), 2)
+    );
 }
 
 fn flapping_pods_run_the_deadline_down() {
@@ -257,7 +330,9 @@ fn the_deadline_can_stall_for_a_person() {
     ns.run("pause web").ok();
     ns.run("continue web --no-wait").ok();
     ns.apply(&json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "pods"}, "spec": {"hard": {"pods": "3"}, "scopes": ["BestEffort"]}}));
-    ns.wait_until("ResourceQuota", "pods", "its usage", |it| it["status"]["used"]["pods"] == "2");
+    ns.wait_until("ResourceQuota", "pods", "its usage", |it| {
+        it["status"]["used"]["pods"] == "2"
+    });
     ns.run("wait web").exits(6).says("exceeded quota: pods");
     let status = ns.status();
     assert_eq!(
@@ -270,7 +345,13 @@ fn the_deadline_can_stall_for_a_person() {
     spec["progressDeadline"] = json!("10m");
     ns.store(&spec).ok();
     // A change wakes the ReplicaSet's controller, which has backed off.
-    ns.kubectl(&["annotate", "replicaset", "-l", "kubectl-rollouts.io/rollout", "wake=up"]);
+    ns.kubectl(&[
+        "annotate",
+        "replicaset",
+        "-l",
+        "kubectl-rollouts.io/rollout",
+        "wake=up",
+    ]);
     ns.run("continue web").ok();
     assert_eq!(ns.status()["weight"], 100);
 }
@@ -280,7 +361,11 @@ fn lingering(ns: &::sandbox::Namespace) -> (App<'_>, Running) {
     let app = ns.app(2);
     ns.store(&spec(&[])).ok();
     for pod in app.pods_of("app:v1") {
-        ns.patch("Pod", &pod, &json!({"metadata": {"finalizers": ["example.com/linger"]}}));
+        ns.patch(
+            "Pod",
+            &pod,
+            &json!({"metadata": {"finalizers": ["example.com/linger"]}}),
+        );
     }
     app.set_image("app:v2");
     let driver = ns.spawn("wait web");
@@ -291,7 +376,11 @@ fn lingering(ns: &::sandbox::Namespace) -> (App<'_>, Running) {
 }
 
 fn let_go(ns: &::sandbox::Namespace) {
-    for pod in ns.list("Pod", "").iter().filter(|it| it["metadata"]["finalizers"].is_array()) {
+    for pod in ns
+        .list("Pod", "")
+        .iter()
+        .filter(|it| it["metadata"]["finalizers"].is_array())
+    {
         ns.patch(
             "Pod",
             pod["metadata"]["name"].as_str().unwrap(),
@@ -319,7 +408,10 @@ fn a_rollback_after_the_hand_over_releases_the_old_revision() {
     let_go(&ns);
     rollback.finish().ok();
     driver.finish().exits(3);
-    assert_eq!((image(&ns), app.pods_of("app:v1").len(), app.pods().len()), (json!("app:v1"), 2, 2));
+    assert_eq!(
+        (image(&ns), app.pods_of("app:v1").len(), app.pods().len()),
+        (json!("app:v1"), 2, 2)
+    );
     assert_no_scaffolding(&ns);
     load.stop().assert_no_failures();
 }

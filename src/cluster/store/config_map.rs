@@ -23,7 +23,11 @@ pub async fn save(api: &impl Api, old: Option<&Record>, new: &Record) -> Result<
     let write = match old {
         None => Write::create(Kind::CONFIG_MAP, identity(new).name(), object),
         Some(old) => {
-            for key in old.labels.keys().filter(|key| !new.labels.contains_key(*key)) {
+            for key in old
+                .labels
+                .keys()
+                .filter(|key| !new.labels.contains_key(*key))
+            {
                 set(&mut object, &["metadata", "labels", key], Value::Null);
             }
             Write::patch(&identity(old), object)
@@ -39,11 +43,20 @@ pub async fn save(api: &impl Api, old: Option<&Record>, new: &Record) -> Result<
 
 /// Returns the new resourceVersion.
 pub async fn mark_moved(api: &impl Api, record: &Record) -> Result<String, ApiError> {
-    let write = Write::patch(&identity(record), json!({"metadata": {"labels": {(marks::RECORD): MOVED}}}));
-    Ok(api.write(&record.namespace, &write).await?.resource_version().to_owned())
+    let write = Write::patch(
+        &identity(record),
+        json!({"metadata": {"labels": {(marks::RECORD): MOVED}}}),
+    );
+    Ok(api
+        .write(&record.namespace, &write)
+        .await?
+        .resource_version()
+        .to_owned())
 }
 
 pub async fn forget(api: &impl Api, record: &Record) -> Result<(), ApiError> {
-    let Some(write) = Write::delete(&identity(record)) else { return Ok(()) };
+    let Some(write) = Write::delete(&identity(record)) else {
+        return Ok(());
+    };
     api.write(&record.namespace, &write).await.map(drop)
 }

@@ -22,7 +22,9 @@ const FORMAT: u32 = 1;
 pub enum StoreError {
     #[error(transparent)]
     Api(#[from] ApiError),
-    #[error("Rollout {0:?} was written by a newer kubectl-rollouts (format {1}); upgrade to work with it")]
+    #[error(
+        "Rollout {0:?} was written by a newer kubectl-rollouts (format {1}); upgrade to work with it"
+    )]
     Newer(String, u32),
     #[error("the record of Rollout {0:?}, {1}, is damaged: {2}")]
     Damaged(String, String, String),
@@ -31,16 +33,20 @@ pub enum StoreError {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Home {
+pub enum Backend {
     ConfigMap,
     Resource,
 }
 
-impl Home {
+impl Backend {
     pub const BOTH: [Self; 2] = [Self::ConfigMap, Self::Resource];
 
     pub fn of(record: &Record) -> Self {
-        if record.resource.is_some() { Self::Resource } else { Self::ConfigMap }
+        if record.resource.is_some() {
+            Self::Resource
+        } else {
+            Self::ConfigMap
+        }
     }
 
     pub fn query(self, name: &str) -> Query {
@@ -57,13 +63,19 @@ impl Home {
             Self::Resource => (Kind::ROLLOUT, None),
         };
         let terms = [ours, selector.filter(|it| !it.is_empty())];
-        Query::labelled(kind, terms.into_iter().flatten().collect::<Vec<_>>().join(","))
+        Query::labelled(
+            kind,
+            terms.into_iter().flatten().collect::<Vec<_>>().join(","),
+        )
     }
 }
 
 /// The name of the Rollout that an object holds, also if it cannot be decoded.
 pub fn name_of(object: &Object) -> &str {
-    let bare = object.name().strip_suffix(marks::RECORD_SUFFIX).filter(|_| object.kind() == Kind::CONFIG_MAP);
+    let bare = object
+        .name()
+        .strip_suffix(marks::RECORD_SUFFIX)
+        .filter(|_| object.kind() == Kind::CONFIG_MAP);
     bare.unwrap_or(object.name())
 }
 
@@ -87,13 +99,17 @@ pub fn decode(object: &Object) -> Result<Record, StoreError> {
     let spec = serde_json::from_str(field("spec")).map_err(|error| format!("spec: {error}"));
     let status = match field("status") {
         "" => Default::default(),
-        status => serde_json::from_str(status).map_err(|error| damaged(format!("status: {error}")))?,
+        status => {
+            serde_json::from_str(status).map_err(|error| damaged(format!("status: {error}")))?
+        }
     };
     let labels = entries(&object["metadata"]["labels"]).filter(|(key, _)| *key != marks::RECORD);
     let record = |spec| Record {
         uid: object.uid().to_owned(),
         resource_version: object.resource_version().to_owned(),
-        labels: labels.map(|(key, value)| (key.clone(), text(value).to_owned())).collect(),
+        labels: labels
+            .map(|(key, value)| (key.clone(), text(value).to_owned()))
+            .collect(),
         status,
         ..Record::new(object.namespace(), name, spec)
     };
@@ -109,11 +125,18 @@ pub fn decode(object: &Object) -> Result<Record, StoreError> {
 pub fn check(record: &Record) -> Result<(), String> {
     check_name(&record.name, 63)?;
     let frozen = record.status.binding.as_ref().map(Spec::of_binding);
-    let mistakes = record.spec.mistakes().into_iter().chain(frozen.iter().flat_map(Spec::mistakes));
+    let mistakes = record
+        .spec
+        .mistakes()
+        .into_iter()
+        .chain(frozen.iter().flat_map(Spec::mistakes));
     if let Some(driver) = &record.status.driver {
         check_name(&driver.lease, 253)?;
     }
-    mistakes.into_iter().next().map_or(Ok(()), |mistake| Err(mistake.to_string()))
+    mistakes
+        .into_iter()
+        .next()
+        .map_or(Ok(()), |mistake| Err(mistake.to_string()))
 }
 
 /// One object for each Rollout, in order of namespace and name.
@@ -124,7 +147,9 @@ pub fn winners(objects: impl IntoIterator<Item = Object>) -> Vec<Object> {
         Kind::CONFIG_MAP => 0,
         _ => 1,
     };
-    all.sort_by(|a, b| (a.namespace(), name_of(a), rank(a)).cmp(&(b.namespace(), name_of(b), rank(b))));
+    all.sort_by(|a, b| {
+        (a.namespace(), name_of(a), rank(a)).cmp(&(b.namespace(), name_of(b), rank(b)))
+    });
     all.dedup_by(|a, b| (a.namespace(), name_of(a)) == (b.namespace(), name_of(b)));
     all
 }
@@ -133,9 +158,9 @@ pub fn winners(objects: impl IntoIterator<Item = Object>) -> Vec<Object> {
 async fn read(
     api: &impl Api,
     namespace: &str,
-    query: impl Fn(Home) -> Query,
+    query: impl Fn(Backend) -> Query,
 ) -> Result<(Vec<Object>, Option<ApiError>), ApiError> {
-    let queries: Vec<Query> = api.homes().iter().copied().map(query).collect();
+    let queries: Vec<Query> = api.backends().iter().copied().map(query).collect();
     let (mut found, mut denied) = (Vec::new(), None);
     for reply in futures::future::join_all(queries.iter().map(|it| api.read(namespace, it))).await {
         match reply {
@@ -153,14 +178,18 @@ pub async fn list(
     namespace: &str,
     selector: Option<&str>,
 ) -> Result<(Vec<Object>, Option<ApiError>), ApiError> {
-    match read(api, namespace, |home| home.query_all(selector)).await? {
+    match read(api, namespace, |backend| backend.query_all(selector)).await? {
         (found, Some(denied)) if found.is_empty() => Err(denied),
         (found, denied) => Ok((winners(found), denied)),
     }
 }
 
-pub async fn load(api: &impl Api, namespace: &str, name: &str) -> Result<Option<Record>, StoreError> {
-    let (found, denied) = read(api, namespace, |home| home.query(name)).await?;
+pub async fn load(
+    api: &impl Api,
+    namespace: &str,
+    name: &str,
+) -> Result<Option<Record>, StoreError> {
+    let (found, denied) = read(api, namespace, |backend| backend.query(name)).await?;
     match (winners(found).first(), denied) {
         (None, Some(denied)) => Err(denied.into()),
         (found, _) => found.map(decode).transpose(),
@@ -174,8 +203,11 @@ pub async fn reload(
     name: &str,
     known: Option<&Record>,
 ) -> Result<Option<Record>, StoreError> {
-    if let Some(home) = known.map(Home::of)
-        && let Some(object) = api.get(namespace, &home.query(name)).await?.filter(|it| !is_moved(it))
+    if let Some(backend) = known.map(Backend::of)
+        && let Some(object) = api
+            .get(namespace, &backend.query(name))
+            .await?
+            .filter(|it| !is_moved(it))
     {
         return decode(&object).map(Some);
     }
@@ -184,16 +216,16 @@ pub async fn reload(
 
 /// Stores `new`, if the stored record still is `old`.
 pub async fn save(api: &impl Api, old: Option<&Record>, new: &Record) -> Result<Record, ApiError> {
-    match Home::of(new) {
-        Home::ConfigMap => config_map::save(api, old, new).await,
-        Home::Resource => resource::save(api, old, new).await,
+    match Backend::of(new) {
+        Backend::ConfigMap => config_map::save(api, old, new).await,
+        Backend::Resource => resource::save(api, old, new).await,
     }
 }
 
 pub async fn forget(api: &impl Api, record: &Record) -> Result<(), ApiError> {
-    match Home::of(record) {
-        Home::ConfigMap => config_map::forget(api, record).await,
-        Home::Resource => resource::forget(api, record).await,
+    match Backend::of(record) {
+        Backend::ConfigMap => config_map::forget(api, record).await,
+        Backend::Resource => resource::forget(api, record).await,
     }
 }
 
@@ -203,17 +235,38 @@ pub async fn forget(api: &impl Api, record: &Record) -> Result<(), ApiError> {
 /// the ConfigMap is marked, so the two are never driven at once.
 pub async fn move_over(api: &impl Api, stored: &Object) -> Result<(), StoreError> {
     let mut record = decode(stored)?;
-    let target = match api.get(&record.namespace, &Home::Resource.query(&record.name)).await? {
+    let target = match api
+        .get(&record.namespace, &Backend::Resource.query(&record.name))
+        .await?
+    {
         Some(object) => decode(&object)?,
         None => {
-            resource::save(api, None, &Record { resource: Some(Default::default()), ..record.clone() })
-                .await?
+            resource::save(
+                api,
+                None,
+                &Record {
+                    resource: Some(Default::default()),
+                    ..record.clone()
+                },
+            )
+            .await?
         }
     };
     record.resource_version = config_map::mark_moved(api, &record).await?;
     if target.status.binding.is_none() {
-        let status = crate::api::Status { one_off: target.status.one_off, ..record.status.clone() };
-        resource::save(api, Some(&target), &Record { status, ..target.clone() }).await?;
+        let status = crate::api::Status {
+            one_off: target.status.one_off,
+            ..record.status.clone()
+        };
+        resource::save(
+            api,
+            Some(&target),
+            &Record {
+                status,
+                ..target.clone()
+            },
+        )
+        .await?;
     }
     Ok(config_map::forget(api, &record).await?)
 }

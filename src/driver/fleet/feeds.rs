@@ -35,11 +35,16 @@ impl<'a> Listing<'a> {
     /// None while it loads, or is broken by an error that may pass.
     fn of(feed: &'a Feed, is_final: impl Fn(&ApiError) -> bool) -> Option<Self> {
         let refusal = || feed.error().filter(is_final).map(|it| Err(it.to_string()));
-        feed.is_current().then_some(Ok(feed)).or_else(refusal).map(Self)
+        feed.is_current()
+            .then_some(Ok(feed))
+            .or_else(refusal)
+            .map(Self)
     }
 
     pub(super) fn find(&self, namespace: &str, query: &Query) -> Option<Object> {
-        let (Ok(feed), Scope::Name(name)) = (&self.0, &query.scope) else { return None };
+        let (Ok(feed), Scope::Name(name)) = (&self.0, &query.scope) else {
+            return None;
+        };
         feed.get(namespace, name)
     }
 }
@@ -56,9 +61,14 @@ fn is_built_in(kind: Kind) -> bool {
 /// Whether a workload or a Lease of this name may be the record's.
 fn names(record: &Record, name: &str) -> bool {
     let workload = &record.workload().name;
-    let is_primary = || movers::primary::primary_query(record).scope == Scope::Name(name.to_owned());
+    let is_primary =
+        || movers::primary::primary_query(record).scope == Scope::Name(name.to_owned());
     (name.starts_with(workload) && (name == workload || is_primary()))
-        || record.status.driver.as_ref().is_some_and(|it| it.lease == name)
+        || record
+            .status
+            .driver
+            .as_ref()
+            .is_some_and(|it| it.lease == name)
 }
 
 impl Feeds {
@@ -68,7 +78,7 @@ impl Feeds {
             namespace: namespace.to_owned(),
             records: driver
                 .cluster
-                .homes
+                .backends
                 .iter()
                 .map(|it| cache.feed(namespace, &it.query_all(selector)))
                 .collect(),
@@ -82,14 +92,28 @@ impl Feeds {
     }
 
     pub(super) fn all(&mut self) -> impl Iterator<Item = &mut Feed> {
-        self.records.iter_mut().chain([&mut self.leases]).chain(self.workloads.values_mut())
+        self.records
+            .iter_mut()
+            .chain([&mut self.leases])
+            .chain(self.workloads.values_mut())
     }
 
     /// A view can do without workloads and Leases.
     pub(super) fn trouble(&self) -> Option<ApiError> {
-        let workloads = self.workloads.iter().filter(|(kind, _)| is_built_in(**kind)).map(|(_, feed)| feed);
-        let others = workloads.chain([&self.leases]).filter_map(Feed::error).filter(|it| !is_forbidden(it));
-        self.records.iter().filter_map(Feed::error).chain(others).next()
+        let workloads = self
+            .workloads
+            .iter()
+            .filter(|(kind, _)| is_built_in(**kind))
+            .map(|(_, feed)| feed);
+        let others = workloads
+            .chain([&self.leases])
+            .filter_map(Feed::error)
+            .filter(|it| !is_forbidden(it));
+        self.records
+            .iter()
+            .filter_map(Feed::error)
+            .chain(others)
+            .next()
     }
 
     /// The Rollouts to list again. None if there are none, or while the records and Leases are not whole.
@@ -101,7 +125,11 @@ impl Feeds {
             };
             for (namespace, name) in places {
                 let bare = name.strip_suffix(marks::RECORD_SUFFIX);
-                self.touched.extend(bare.into_iter().chain([&*name]).map(|it| Key::new(&namespace, it)));
+                self.touched.extend(
+                    bare.into_iter()
+                        .chain([&*name])
+                        .map(|it| Key::new(&namespace, it)),
+                );
             }
         }
         for feed in self.workloads.values_mut().chain([&mut self.leases]) {
@@ -110,21 +138,26 @@ impl Feeds {
                 continue;
             };
             for (namespace, name) in places {
-                let near =
-                    members.range(Key::new(&namespace, "")..).take_while(|(it, _)| it.namespace == namespace);
-                let naming =
-                    near.filter(|(_, it)| it.listed.as_ref().is_some_and(|it| names(&it.record, &name)));
+                let near = members
+                    .range(Key::new(&namespace, "")..)
+                    .take_while(|(it, _)| it.namespace == namespace);
+                let naming = near.filter(|(_, it)| {
+                    it.listed
+                        .as_ref()
+                        .is_some_and(|it| names(&it.record, &name))
+                });
                 self.touched.extend(naming.map(|(key, _)| key.clone()));
             }
         }
-        let is_whole =
-            self.records.iter().all(Feed::is_current) && Listing::of(&self.leases, is_forbidden).is_some();
+        let is_whole = self.records.iter().all(Feed::is_current)
+            && Listing::of(&self.leases, is_forbidden).is_some();
         if !is_whole || (self.touched.is_empty() && !self.touches_all) {
             return None;
         }
         if std::mem::take(&mut self.touches_all) {
             let stored = self.records.iter().filter_map(Feed::objects).flatten();
-            self.touched.extend(stored.map(|it| Key::new(it.namespace(), store::name_of(&it))));
+            self.touched
+                .extend(stored.map(|it| Key::new(it.namespace(), store::name_of(&it))));
             self.touched.extend(members.keys().cloned());
         }
         Some(std::mem::take(&mut self.touched))
@@ -136,16 +169,24 @@ impl Feeds {
 
     /// The one that counts, of those that the stores have.
     pub(super) fn record(&self, key: &Key) -> Option<Object> {
-        let names = [key.name.clone(), format!("{}{}", key.name, marks::RECORD_SUFFIX)];
-        let found =
-            self.records.iter().flat_map(|feed| names.iter().filter_map(|it| feed.get(&key.namespace, it)));
+        let names = [
+            key.name.clone(),
+            format!("{}{}", key.name, marks::RECORD_SUFFIX),
+        ];
+        let found = self
+            .records
+            .iter()
+            .flat_map(|feed| names.iter().filter_map(|it| feed.get(&key.namespace, it)));
         store::winners(found.filter(|it| store::name_of(it) == key.name)).pop()
     }
 
     /// The workloads of a kind, and the Leases. A kind that is not installed yet is empty.
     pub(super) fn listings(&mut self, kind: Kind) -> Option<(Listing<'_>, Listing<'_>)> {
         self.asked.insert(kind);
-        let feed = self.workloads.entry(kind).or_insert_with(|| self.cache.outlines(&self.namespace, kind));
+        let feed = self
+            .workloads
+            .entry(kind)
+            .or_insert_with(|| self.cache.outlines(&self.namespace, kind));
         Listing::of(feed, |it| is_forbidden(it) || !is_built_in(kind))
             .zip(Listing::of(&self.leases, is_forbidden))
     }

@@ -6,8 +6,7 @@ use super::{Feeds, Member, Rights};
 use crate::{
     api::{Phase, Requests, Style},
     cluster::{lease, store},
-    driver::Seen,
-    engine::{movers, standing},
+    engine::{Seen, movers, standing},
     model::{Kind, Object, Snapshot, marks},
 };
 
@@ -26,7 +25,8 @@ pub(super) fn list(member: &mut Member, object: &Object, feeds: &mut Feeds) -> O
             }
             Err(error) => {
                 member.versions[0] = object.resource_version().to_owned();
-                (member.listed, member.is_due, member.damage) = (None, false, Some(error.to_string()));
+                (member.listed, member.is_due, member.damage) =
+                    (None, false, Some(error.to_string()));
                 return Some(true);
             }
         },
@@ -35,13 +35,18 @@ pub(super) fn list(member: &mut Member, object: &Object, feeds: &mut Feeds) -> O
     let has_primary = record.style() == Style::Primary;
     let sources = [
         (workloads, Some(movers::workload_query(record))),
-        (workloads, has_primary.then(|| movers::primary::primary_query(record))),
+        (
+            workloads,
+            has_primary.then(|| movers::primary::primary_query(record)),
+        ),
         (leases, record.status.driver.as_ref().map(lease::query)),
     ];
-    let found = sources.each_ref().map(|(listing, query)| listing.find(&record.namespace, query.as_ref()?));
+    let found = sources
+        .each_ref()
+        .map(|(listing, query)| listing.find(&record.namespace, query.as_ref()?));
     let found = found.each_ref().map(Option::as_ref);
-    let mut versions =
-        [Some(object), found[0], found[1], found[2]].map(|it| it.map_or("", Object::resource_version));
+    let mut versions = [Some(object), found[0], found[1], found[2]]
+        .map(|it| it.map_or("", Object::resource_version));
     if let Err(why) = &workloads.0 {
         versions[1] = why;
     }
@@ -51,7 +56,11 @@ pub(super) fn list(member: &mut Member, object: &Object, feeds: &mut Feeds) -> O
     let mut snapshot = Snapshot::new(found.into_iter().flatten().cloned());
     // Until its handle has read the config, the record's word stands for the revision.
     let status = &record.status;
-    let told = status.release.as_ref().map(|it| &it.revision).or(status.stable_revision.as_ref());
+    let told = status
+        .release
+        .as_ref()
+        .map(|it| &it.revision)
+        .or(status.stable_revision.as_ref());
     if let Some((workload, revision)) = found[0].zip(told).filter(|_| has_primary) {
         snapshot = snapshot.with([workload.with_revision(revision.clone())]);
     }
@@ -60,10 +69,17 @@ pub(super) fn list(member: &mut Member, object: &Object, feeds: &mut Feeds) -> O
         .filter_map(|(listing, query)| query.zip(listing.0.as_ref().err().cloned()))
         .collect();
     // The name may have passed to another record, which the user has not chosen.
-    if member.listed.as_ref().is_some_and(|it| it.record.uid != record.uid) {
+    if member
+        .listed
+        .as_ref()
+        .is_some_and(|it| it.record.uid != record.uid)
+    {
         (member.chosen, member.rights) = (false, Rights::Unknown);
     }
-    let seen = Seen { record: record.clone(), snapshot };
+    let seen = Seen {
+        record: record.clone(),
+        snapshot,
+    };
     member.is_due = is_due(&seen);
     (member.listed, member.damage, member.versions) =
         (Some(Rc::new(seen)), None, versions.map(str::to_owned));
@@ -96,17 +112,25 @@ pub(super) fn is_due(seen: &Seen) -> bool {
     });
     let is_out_of_date = || {
         let mover = movers::mover(record, &seen.snapshot);
-        let census = mover.census();
-        census.hold != movers::Hold::Ours
-            || standing::rest(record, census).is_some_and(|it| it.reason != status.reason)
+        let inventory = mover.inventory();
+        inventory.hold != movers::Hold::Ours
+            || standing::rest(record, inventory).is_some_and(|it| it.reason != status.reason)
     };
     phase != status.phase
         || status.observed_generation != record.generation()
-        || matches!(phase, Phase::Pending | Phase::Disabling | Phase::Terminating)
+        || matches!(
+            phase,
+            Phase::Pending | Phase::Disabling | Phase::Terminating
+        )
         || status.driver.is_some()
         || !status.notices.is_empty()
-        || Requests { pause: None, ..status.requests.clone() } != Requests::default()
+        || Requests {
+            pause: None,
+            ..status.requests.clone()
+        } != Requests::default()
         || record.is_leaving()
         || rebinding
-        || (workload.is_some() && !record.spec.disabled && (phase == Phase::Initial || is_out_of_date()))
+        || (workload.is_some()
+            && !record.spec.disabled
+            && (phase == Phase::Initial || is_out_of_date()))
 }

@@ -8,7 +8,7 @@ impl Protocol {
         &mut self,
         api: &impl Api,
         leases: &Leases,
-        wish: &Wish,
+        command: &Command,
         act: &Act,
     ) -> Result<(), AskError> {
         // The first attempt goes by what is known, which the write's precondition checks.
@@ -18,8 +18,8 @@ impl Protocol {
             }
             let Some(seen) = &self.seen else { continue };
             let mut new = seen.record.clone();
-            let granted = requests::grant(&mut new, seen.workload(), wish, act);
-            let is_rollback = matches!(wish, Wish::Rollback { .. });
+            let granted = requests::grant(&mut new, seen.workload(), command, act);
+            let is_rollback = matches!(command, Command::Rollback { .. });
             let seize = is_rollback && granted.is_ok() && !is_mine(&new, leases);
             if granted.is_err() || (new == seen.record && !seize) {
                 match attempt {
@@ -39,16 +39,33 @@ impl Protocol {
                 return Ok(());
             }
         }
-        let (attempt, cause) = (format!("update Rollout {:?}", self.name), "it keeps changing".to_owned());
-        Err(StoreError::Api(ApiError { fault: Fault::Conflict, attempt, cause }).into())
+        let (attempt, cause) = (
+            format!("update Rollout {:?}", self.name),
+            "it keeps changing".to_owned(),
+        );
+        Err(StoreError::Api(ApiError {
+            fault: Fault::Conflict,
+            attempt,
+            cause,
+        })
+        .into())
     }
 
     /// Reads the record and, if it can, the workload.
     async fn glance(&mut self, api: &impl Api) -> Result<bool, StoreError> {
-        let Some(record) = self.load(api).await? else { return Ok(false) };
-        let workload =
-            api.get(&self.namespace, &engine::movers::workload_query(&record)).await.ok().flatten();
-        let rest = self.seen.take().map(|seen| seen.snapshot).unwrap_or_default();
+        let Some(record) = self.load(api).await? else {
+            return Ok(false);
+        };
+        let workload = api
+            .get(&self.namespace, &engine::movers::workload_query(&record))
+            .await
+            .ok()
+            .flatten();
+        let rest = self
+            .seen
+            .take()
+            .map(|seen| seen.snapshot)
+            .unwrap_or_default();
         (self.seen, self.ahead) = (Some(Seen::new(record, rest.with(workload))), None);
         Ok(true)
     }
@@ -57,14 +74,24 @@ impl Protocol {
     pub async fn leave(&mut self, api: &impl Api, leases: &Leases) -> Result<(), StoreError> {
         let mut left = !self.is_driver(leases) && !self.doubt;
         // As in `ask`, the first attempt goes by what is known.
-        let mut known = self.seen.as_ref().map(|it| it.record.clone()).filter(|_| !self.doubt);
+        let mut known = self
+            .seen
+            .as_ref()
+            .map(|it| it.record.clone())
+            .filter(|_| !self.doubt);
         for _ in 0..MOST_ATTEMPTS {
             if left {
                 break;
             }
-            let found = if known.is_some() { known.take() } else { self.load(api).await? };
+            let found = if known.is_some() {
+                known.take()
+            } else {
+                self.load(api).await?
+            };
             let mine = found.filter(|it| is_mine(it, leases));
-            let Some((mut record, seen)) = mine.zip(self.seen.as_mut()) else { break };
+            let Some((mut record, seen)) = mine.zip(self.seen.as_mut()) else {
+                break;
+            };
             seen.record = record.clone();
             record.status.driver = None;
             record.status.epoch = record.status.epoch.wrapping_add(self.doubt.into());

@@ -21,12 +21,12 @@ use crate::{
         store::{self, StoreError},
     },
     engine::{
-        self, Decision, Memory, Now, Tick,
+        self, Decision, Memory, Seen,
         checks::probe::{Answer, Probe},
         notices,
-        requests::{self, Refusal, Wish},
+        requests::{self, Command, Refusal},
     },
-    model::{Change, Kind, Object, Query, Snapshot, Write},
+    model::{Change, Kind, Now, Object, Query, Snapshot, Tick, Write},
 };
 
 const WRITES_AT_ONCE: usize = 8;
@@ -35,21 +35,6 @@ const MOST_ATTEMPTS: usize = 30;
 /// How long news that calls for no write may go without a live read. Pods get ready in bursts, and a read for each would
 /// stand in the way of the write that follows the last.
 const LULL: Tick = Tick::from_millis(100);
-
-#[derive(Clone, Debug)]
-pub struct Seen {
-    pub record: Record,
-    pub snapshot: Snapshot,
-}
-
-impl Seen {
-    pub fn new(record: Record, snapshot: Snapshot) -> Self {
-        Self { snapshot: engine::movers::resolve(&record, snapshot), record }
-    }
-    pub fn workload(&self) -> Option<&Object> {
-        self.snapshot.find(&engine::movers::workload_query(&self.record))
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Turn {
@@ -146,7 +131,10 @@ impl Protocol {
 
     /// The queries that the next turn will ask.
     pub fn queries(&self, leases: &Leases) -> Vec<Query> {
-        self.seen.as_ref().map(|seen| wanted(&seen.record, &seen.snapshot, leases)).unwrap_or_default()
+        self.seen
+            .as_ref()
+            .map(|seen| wanted(&seen.record, &seen.snapshot, leases))
+            .unwrap_or_default()
     }
 
     /// `cached` is what the watches have for [`Self::queries`], if they are all whole.
@@ -163,10 +151,12 @@ impl Protocol {
         let guess = cached.as_ref().map(|it| it.snapshot.clone());
         let turn = match cached.and_then(|cached| self.idle(cached, leases, api.now())) {
             Some(until) => Turn::Sleep(until),
-            None if self.look_beside(api, leases, guess).await? => match self.act(api, leases).await? {
-                Turn::Sleep(_) if self.has_postscript() => self.add_postscript(api).await?,
-                turn => turn,
-            },
+            None if self.look_beside(api, leases, guess).await? => {
+                match self.act(api, leases).await? {
+                    Turn::Sleep(_) if self.has_postscript() => self.add_postscript(api).await?,
+                    turn => turn,
+                }
+            }
             None => Turn::Gone,
         };
         self.last_turn = api.now().tick;
@@ -174,20 +164,30 @@ impl Protocol {
             self.release_lease(api, leases).await;
             return Ok(turn);
         }
-        let urgent = self.seen.as_ref().is_some_and(|seen| is_urgent(&seen.record.status));
+        let urgent = self
+            .seen
+            .as_ref()
+            .is_some_and(|seen| is_urgent(&seen.record.status));
         let renewal = match leases.keep(api, &self.namespace, &self.name).await {
             Err(_) if urgent => self.last_turn + lease::RENEWAL,
             renewal => renewal?,
         };
         Ok(match turn {
-            Turn::Sleep(until) => Turn::Sleep(Some(until.map_or(renewal, |until| until.min(renewal)))),
+            Turn::Sleep(until) => {
+                Turn::Sleep(Some(until.map_or(renewal, |until| until.min(renewal))))
+            }
             other => other,
         })
     }
 
     pub async fn release_lease(&self, api: &impl Api, leases: &Leases) {
-        let successor = self.seen.as_ref().and_then(|it| it.record.status.driver.as_ref());
-        leases.release(api, &self.namespace, &self.name, successor).await;
+        let successor = self
+            .seen
+            .as_ref()
+            .and_then(|it| it.record.status.driver.as_ref());
+        leases
+            .release(api, &self.namespace, &self.name, successor)
+            .await;
     }
 
     /// What the engine wants measured.
@@ -210,12 +210,16 @@ impl Protocol {
 
     /// Stores what has become of notices, where no other write is due.
     async fn add_postscript(&mut self, api: &impl Api) -> Result<Turn, ApiError> {
-        let Some(record) = self.seen.as_ref().map(|it| it.record.clone()) else { return Ok(Turn::Gone) };
+        let Some(record) = self.seen.as_ref().map(|it| it.record.clone()) else {
+            return Ok(Turn::Gone);
+        };
         self.save(api, record).await.map(|_| Turn::Again)
     }
 
     pub fn is_driver(&self, leases: &Leases) -> bool {
-        self.seen.as_ref().is_some_and(|seen| is_mine(&seen.record, leases))
+        self.seen
+            .as_ref()
+            .is_some_and(|seen| is_mine(&seen.record, leases))
     }
 
     fn must_guard(&self, record: &Record) -> bool {
@@ -229,22 +233,40 @@ impl Protocol {
         let fits = wanted(&known.record, &known.snapshot, leases)
             == wanted(&cached.record, &cached.snapshot, leases)
             && !is_behind(&cached.record, &known.record);
-        if self.doubt || self.seizes || self.has_postscript() || self.must_guard(&cached.record) || !fits {
+        if self.doubt
+            || self.seizes
+            || self.has_postscript()
+            || self.must_guard(&cached.record)
+            || !fits
+        {
             return None;
         }
         let until = if let Some(until) = self.defer(&cached, leases, now) {
             until
         } else {
             let mine = is_mine(&cached.record, leases);
-            let mut memory = if mine { self.memory.clone() } else { Memory::default() };
+            let mut memory = if mine {
+                self.memory.clone()
+            } else {
+                Memory::default()
+            };
             match engine::decide(&cached.record, &cached.snapshot, &mut memory, now) {
                 // A clock may start only on what was seen live.
-                Decision::Wait { until, resting: false } if mine && memory == self.memory => until,
-                Decision::Wait { until, resting: false } if mine && memory.has_timers_of(&self.memory) => {
+                Decision::Wait {
+                    until,
+                    resting: false,
+                } if mine && memory == self.memory => until,
+                Decision::Wait {
+                    until,
+                    resting: false,
+                } if mine && memory.has_timers_of(&self.memory) => {
                     let end = *self.put_off.get_or_insert(now.tick + LULL);
                     Some((end > now.tick).then(|| until.map_or(end, |until| until.min(end)))?)
                 }
-                Decision::Wait { until, resting: true } if cached.record.status.driver.is_none() => until,
+                Decision::Wait {
+                    until,
+                    resting: true,
+                } if cached.record.status.driver.is_none() => until,
                 _ => return None,
             }
         };
@@ -257,8 +279,12 @@ impl Protocol {
         if !self.drives {
             return Some(None);
         }
-        let other =
-            seen.record.status.driver.as_ref().filter(|_| !is_mine(&seen.record, leases) && !self.seizes)?;
+        let other = seen
+            .record
+            .status
+            .driver
+            .as_ref()
+            .filter(|_| !is_mine(&seen.record, leases) && !self.seizes)?;
         if !seen.snapshot.could_read(Kind::LEASE) {
             return Some(Some(now.tick + lease::RENEWAL));
         }
@@ -268,13 +294,20 @@ impl Protocol {
             // No Lease can be made in a namespace that is being deleted. The record is then the only sign of life,
             // and replicas would otherwise take it from each other without end.
             None if self.guards && seen.record.status.requests.delete.is_some() => {
-                let settle = seen.record.network().map(|it| it.settle.0).unwrap_or_default();
+                let settle = seen
+                    .record
+                    .network()
+                    .map(|it| it.settle.0)
+                    .unwrap_or_default();
                 (&*seen.record.resource_version, lease::DURATION + settle)
             }
             None => return None,
         };
-        let since =
-            self.heartbeat.take().filter(|(known, _)| known == version).map_or(now.tick, |(_, since)| since);
+        let since = self
+            .heartbeat
+            .take()
+            .filter(|(known, _)| known == version)
+            .map_or(now.tick, |(_, since)| since);
         self.heartbeat = Some((version.to_owned(), since));
         let dead = since + patience <= now.tick
             || lease.is_some_and(|it| lease::is_older(it, lease::ABANDONED, now.wall));
@@ -282,17 +315,24 @@ impl Protocol {
     }
 
     async fn act(&mut self, api: &impl Api, leases: &Leases) -> Result<Turn, ApiError> {
-        let Some(seen) = self.seen.clone() else { return Ok(Turn::Gone) };
+        let Some(seen) = self.seen.clone() else {
+            return Ok(Turn::Gone);
+        };
         let Seen { record, snapshot } = &seen;
         let (mine, unclaimed) = (is_mine(record, leases), record.status.driver.is_none());
         // Only someone else's finalizer keeps it.
         if record.status.binding.is_none()
-            && record.resource.as_ref().is_some_and(|it| it.is_deleted && !it.is_guarded())
+            && record
+                .resource
+                .as_ref()
+                .is_some_and(|it| it.is_deleted && !it.is_guarded())
         {
             return Ok(Turn::Gone);
         }
         if self.must_guard(record) {
-            return again_unless_failed(store::add_finalizer(api, record).await.map(|_| Turn::Again));
+            return again_unless_failed(
+                store::add_finalizer(api, record).await.map(|_| Turn::Again),
+            );
         }
         // Whoever took over from us fences our writes out.
         self.doubt &= mine;
@@ -314,7 +354,16 @@ impl Protocol {
                 _ => record.status.clone(),
             };
             self.claim(api, leases, &mut status).await?;
-            return self.save(api, Record { status, ..record.clone() }).await.map(|_| Turn::Again);
+            return self
+                .save(
+                    api,
+                    Record {
+                        status,
+                        ..record.clone()
+                    },
+                )
+                .await
+                .map(|_| Turn::Again);
         }
         let before = std::mem::replace(&mut self.memory, memory);
         let mut status = match decision {
@@ -329,7 +378,15 @@ impl Protocol {
         if resting {
             status.driver = None;
         }
-        let saved = self.save(api, Record { status, ..record.clone() }).await;
+        let saved = self
+            .save(
+                api,
+                Record {
+                    status,
+                    ..record.clone()
+                },
+            )
+            .await;
         if saved == Ok(false) {
             self.memory.keep_news(before);
         }
@@ -340,12 +397,20 @@ impl Protocol {
         let clearance = self.clearance.as_ref()?;
         match clearance.revision.as_ref() == seen.workload().map(Object::revision) {
             true => clearance.objection.clone(),
-            false => Some(Cause::new(Reason::Preflight, "checking that the release can be carried through")),
+            false => Some(Cause::new(
+                Reason::Preflight,
+                "checking that the release can be carried through",
+            )),
         }
     }
 
     /// Names us in `status`. The Lease comes first, or others would take us for dead.
-    async fn claim(&mut self, api: &impl Api, leases: &Leases, status: &mut Status) -> Result<(), ApiError> {
+    async fn claim(
+        &mut self,
+        api: &impl Api,
+        leases: &Leases,
+        status: &mut Status,
+    ) -> Result<(), ApiError> {
         let kept = leases.keep(api, &self.namespace, &self.name).await;
         if !is_urgent(status) {
             kept?;
@@ -373,7 +438,11 @@ impl Protocol {
 /// A record that has changed or gone is looked at again.
 fn again_unless_failed(reply: Result<Turn, ApiError>) -> Result<Turn, ApiError> {
     reply.or_else(|error| {
-        if matches!(error.fault, Fault::Conflict | Fault::NotFound) { Ok(Turn::Again) } else { Err(error) }
+        if matches!(error.fault, Fault::Conflict | Fault::NotFound) {
+            Ok(Turn::Again)
+        } else {
+            Err(error)
+        }
     })
 }
 
@@ -388,15 +457,25 @@ fn is_mine(record: &Record, leases: &Leases) -> bool {
 
 /// Our own Lease is of no interest.
 fn wanted(record: &Record, snapshot: &Snapshot, leases: &Leases) -> Vec<Query> {
-    if is_mine(record, leases) { engine::needs(record, snapshot) } else { queries(record, snapshot) }
+    if is_mine(record, leases) {
+        engine::needs(record, snapshot)
+    } else {
+        queries(record, snapshot)
+    }
 }
 
 fn is_rolling_back(status: &Status) -> bool {
-    status.requests.rollback.is_some() || status.release.as_ref().is_some_and(|it| it.ending.is_some())
+    status.requests.rollback.is_some()
+        || status
+            .release
+            .as_ref()
+            .is_some_and(|it| it.ending.is_some())
 }
 
 /// Versions are opaque in principle. Where they are not numbers, this only costs a flicker.
 fn is_behind(cached: &Record, known: &Record) -> bool {
     let number = |record: &Record| record.resource_version.parse::<u64>().ok();
-    number(cached).zip(number(known)).is_some_and(|(cached, known)| cached < known)
+    number(cached)
+        .zip(number(known))
+        .is_some_and(|(cached, known)| cached < known)
 }

@@ -17,13 +17,24 @@ pub(super) struct Reading {
 impl Reading {
     async fn take(api: &impl Api, namespace: &str, asked: Vec<Query>) -> Self {
         let (snapshot, passing) = api.snapshot(namespace, &asked).await;
-        Self { asked, snapshot, passing, record: None }
+        Self {
+            asked,
+            snapshot,
+            passing,
+            record: None,
+        }
     }
 }
 
 impl Protocol {
     pub(super) async fn load(&self, api: &impl Api) -> Result<Option<Record>, StoreError> {
-        store::reload(api, &self.namespace, &self.name, self.seen.as_ref().map(|it| &it.record)).await
+        store::reload(
+            api,
+            &self.namespace,
+            &self.name,
+            self.seen.as_ref().map(|it| &it.record),
+        )
+        .await
     }
 
     /// Reads the objects and the record. False if there is none.
@@ -38,18 +49,26 @@ impl Protocol {
         leases: &Leases,
         cached: Option<Snapshot>,
     ) -> Result<bool, StoreError> {
-        let mut known =
-            cached.or_else(|| self.seen.as_ref().map(|it| it.snapshot.clone())).unwrap_or_default();
+        let mut known = cached
+            .or_else(|| self.seen.as_ref().map(|it| it.snapshot.clone()))
+            .unwrap_or_default();
         let mut reading = match self.ahead.take() {
             Some(ahead) => ahead,
             None => self.read(api, self.queries(leases), &known).await?,
         };
         loop {
-            let Reading { asked, snapshot, passing, mut record } = reading;
+            let Reading {
+                asked,
+                snapshot,
+                passing,
+                mut record,
+            } = reading;
             if record.is_none() {
                 record = self.load(api).await?;
             }
-            let Some(record) = record else { return Ok(false) };
+            let Some(record) = record else {
+                return Ok(false);
+            };
             let needed = wanted(&record, &snapshot, leases);
             if needed != asked {
                 known = snapshot;
@@ -68,14 +87,22 @@ impl Protocol {
 
     /// The record is read at the same time. That counts if the objects turn out as they were `known` before, and for
     /// one who only looks.
-    async fn read(&self, api: &impl Api, asked: Vec<Query>, known: &Snapshot) -> Result<Reading, StoreError> {
+    async fn read(
+        &self,
+        api: &impl Api,
+        asked: Vec<Query>,
+        known: &Snapshot,
+    ) -> Result<Reading, StoreError> {
         let objects = Reading::take(api, &self.namespace, asked);
         if self.drives && known.is_empty() {
             return Ok(objects.await);
         }
         let (reading, record) = future::join(objects, self.load(api)).await;
         let counts = !self.drives || is_unchanged(known, &reading.snapshot);
-        Ok(Reading { record: record?.filter(|_| counts), ..reading })
+        Ok(Reading {
+            record: record?.filter(|_| counts),
+            ..reading
+        })
     }
 
     /// Saves a rollback, and meanwhile makes the Lease and reads for the next turn. The save is conditional, so it
@@ -87,18 +114,30 @@ impl Protocol {
         new: Record,
     ) -> Result<bool, ApiError> {
         let (namespace, name) = (self.namespace.clone(), self.name.clone());
-        let known = self.seen.as_ref().map(|it| it.snapshot.clone()).unwrap_or_default();
+        let known = self
+            .seen
+            .as_ref()
+            .map(|it| it.snapshot.clone())
+            .unwrap_or_default();
         let objects = Reading::take(api, &namespace, wanted(&new, &known, leases));
         let beside = future::join(objects, leases.keep(api, &namespace, &name)).map(Ok);
         // The next attempt must not wait for reads that hang.
-        let saving =
-            self.save(api, new).map_err(Some).and_then(async |saved| saved.then_some(()).ok_or(None));
+        let saving = self
+            .save(api, new)
+            .map_err(Some)
+            .and_then(async |saved| saved.then_some(()).ok_or(None));
         let reading = match future::try_join(saving, beside).await {
             Ok(((), (reading, _lease))) => reading,
             Err(error) => return error.map_or(Ok(false), Err),
         };
-        let saved = self.seen.as_ref().filter(|_| is_unchanged(&known, &reading.snapshot));
-        self.ahead = Some(Reading { record: saved.map(|it| it.record.clone()), ..reading });
+        let saved = self
+            .seen
+            .as_ref()
+            .filter(|_| is_unchanged(&known, &reading.snapshot));
+        self.ahead = Some(Reading {
+            record: saved.map(|it| it.record.clone()),
+            ..reading
+        });
         Ok(true)
     }
 }
@@ -106,7 +145,10 @@ impl Protocol {
 /// Leases are left out: the engine neither reads nor writes them.
 fn is_unchanged(before: &Snapshot, after: &Snapshot) -> bool {
     fn versions(snapshot: &Snapshot) -> impl Iterator<Item = (&str, &str)> {
-        snapshot.iter().filter(|it| it.kind() != Kind::LEASE).map(|it| (it.uid(), it.resource_version()))
+        snapshot
+            .iter()
+            .filter(|it| it.kind() != Kind::LEASE)
+            .map(|it| (it.uid(), it.resource_version()))
     }
     versions(before).eq(versions(after))
 }

@@ -6,14 +6,21 @@ impl Protocol {
     /// False if the record has changed since it was read.
     pub(super) async fn save(&mut self, api: &impl Api, mut new: Record) -> Result<bool, ApiError> {
         self.ahead = None;
-        let Some(seen) = &mut self.seen else { return Ok(false) };
-        self.mentions.iter().for_each(|(at, it)| new.status.log(*at, it.reason, &it.message));
+        let Some(seen) = &mut self.seen else {
+            return Ok(false);
+        };
+        self.mentions
+            .iter()
+            .for_each(|(at, it)| new.status.log(*at, it.reason, &it.message));
         notices::update(&seen.record, &mut new, &self.delivered, api.now().wall);
         let fences = new.status.epoch != seen.record.status.epoch;
         // Set first, as the caller may drop us in the middle of the request.
         let doubt = std::mem::replace(&mut self.doubt, true);
         let reply = store::save(api, Some(&seen.record), &new).await;
-        if !reply.as_ref().is_err_and(|error| error.fault == Fault::Unknown) {
+        if !reply
+            .as_ref()
+            .is_err_and(|error| error.fault == Fault::Unknown)
+        {
             self.doubt = doubt && !(fences && reply.is_ok());
         }
         match reply {
@@ -31,18 +38,29 @@ impl Protocol {
         }
     }
 
-    pub(super) async fn write(&mut self, api: &impl Api, writes: Vec<Write>) -> Result<Turn, ApiError> {
+    pub(super) async fn write(
+        &mut self,
+        api: &impl Api,
+        writes: Vec<Write>,
+    ) -> Result<Turn, ApiError> {
         self.doubt = true;
-        let requests = futures::stream::iter(&writes).map(|write| api.write(&self.namespace, write));
+        let requests =
+            futures::stream::iter(&writes).map(|write| api.write(&self.namespace, write));
         let replies: Vec<_> = requests.buffered(WRITES_AT_ONCE).collect().await;
-        self.doubt =
-            replies.iter().any(|reply| reply.as_ref().is_err_and(|error| error.fault == Fault::Unknown));
+        self.doubt = replies.iter().any(|reply| {
+            reply
+                .as_ref()
+                .is_err_and(|error| error.fault == Fault::Unknown)
+        });
         let (mut failure, mut patched) = (None, Vec::new());
         for (write, reply) in writes.iter().zip(replies) {
             let (reason, message) = match reply {
                 Ok(object) if had_no_effect(write, &object) => (
                     Reason::WriteRefused,
-                    format!("our change to {} is undone on arrival, perhaps by a webhook", write.title()),
+                    format!(
+                        "our change to {} is undone on arrival, perhaps by a webhook",
+                        write.title()
+                    ),
                 ),
                 Ok(object) => {
                     self.memory.landed(write, api.now());
@@ -59,7 +77,10 @@ impl Protocol {
                         Reason::DisruptionBudget,
                         format!("{} may not be evicted now: {}", write.title(), error.cause),
                     ),
-                    Fault::Exists => (Reason::NameTaken, format!("{} exists and is not ours", write.title())),
+                    Fault::Exists => (
+                        Reason::NameTaken,
+                        format!("{} exists and is not ours", write.title()),
+                    ),
                     Fault::Forbidden | Fault::Refused | Fault::NotFound => {
                         (Reason::WriteRefused, error.to_string())
                     }
@@ -72,8 +93,13 @@ impl Protocol {
             self.memory.refused(write, reason, &message, api.now());
         }
         // Whoever only waits for the traffic to be withdrawn then needs no further read.
-        let is_ending =
-            |it: &mut Seen| it.record.status.release.as_ref().is_some_and(|it| it.ending.is_some());
+        let is_ending = |it: &mut Seen| {
+            it.record
+                .status
+                .release
+                .as_ref()
+                .is_some_and(|it| it.ending.is_some())
+        };
         if let Some(Seen { record, snapshot }) = self.seen.take_if(is_ending) {
             self.seen = Some(Seen::new(record, snapshot.with(patched)));
         }

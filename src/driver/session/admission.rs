@@ -15,9 +15,11 @@ const PREFLIGHT_RETRY: Duration = Duration::from_secs(10);
 impl Session {
     /// True if the engine has something new to go by.
     pub(super) async fn admit(&mut self) -> bool {
-        let (Some(preflight), Some(seen), Some(last)) =
-            (self.driver.preflight, self.seen(), self.protocol.clearance.clone())
-        else {
+        let (Some(preflight), Some(seen), Some(last)) = (
+            self.driver.preflight,
+            self.seen(),
+            self.protocol.clearance.clone(),
+        ) else {
             return false;
         };
         let (record, at) = (&seen.record, self.driver.cluster.now().tick);
@@ -46,20 +48,29 @@ impl Session {
                 self.ticket.draw(workers);
                 let message = format!(
                     "queued: the controller has its limit of {} in flight",
-                    crate::engine::counted(workers.count, "release")
+                    crate::text::counted(workers.count, "release")
                 );
                 objection = (!self.ticket.is_served()).then(|| Cause::new(Reason::Queued, message));
             }
         }
-        self.protocol.clearance = Some(Clearance { revision, objection, at });
+        self.protocol.clearance = Some(Clearance {
+            revision,
+            objection,
+            at,
+        });
         true
     }
 
     /// A release that was taken over never waits, but counts as soon as there is room. A replica with room takes over
     /// what another has queued.
     fn follow_workers(&mut self) -> bool {
-        let (Some(workers), Some(seen)) = (&self.driver.workers, &self.protocol.seen) else { return false };
-        let (status, is_driver) = (&seen.record.status, self.protocol.is_driver(&self.driver.leases));
+        let (Some(workers), Some(seen)) = (&self.driver.workers, &self.protocol.seen) else {
+            return false;
+        };
+        let (status, is_driver) = (
+            &seen.record.status,
+            self.protocol.is_driver(&self.driver.leases),
+        );
         if is_driver && status.release.is_some() {
             self.ticket.draw(workers);
         } else if !is_driver

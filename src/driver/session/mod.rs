@@ -8,7 +8,7 @@ use futures::{FutureExt, future};
 use tokio::{task::JoinSet, time::Instant};
 
 use super::{
-    Driver, Seen,
+    Driver,
     errands::Errands,
     protocol::{AskError, Clearance, Protocol, Turn},
     workers::Ticket,
@@ -17,9 +17,9 @@ use crate::{
     api::Act,
     cluster::{
         Api, Fault, Feed,
-        store::{self, Home, StoreError},
+        store::{self, Backend, StoreError},
     },
-    engine::requests::Wish,
+    engine::{Seen, requests::Command},
     model::{Query, Snapshot},
 };
 
@@ -85,8 +85,17 @@ impl Session {
 
     /// Why what it has seen may be out of date.
     pub fn trouble(&self) -> Option<String> {
-        let broken = || self.feeds.values().filter_map(Feed::error).find(|it| it.fault != Fault::Forbidden);
-        self.last.as_ref().err().map(ToString::to_string).or_else(|| broken().map(|it| it.to_string()))
+        let broken = || {
+            self.feeds
+                .values()
+                .filter_map(Feed::error)
+                .find(|it| it.fault != Fault::Forbidden)
+        };
+        self.last
+            .as_ref()
+            .err()
+            .map(ToString::to_string)
+            .or_else(|| broken().map(|it| it.to_string()))
     }
 
     pub fn is_hurrying(&self) -> bool {
@@ -108,17 +117,27 @@ impl Session {
             Ok(Turn::Again) if self.run < LONGEST_RUN => return,
             Ok(Turn::Again) => return tokio::time::sleep(FIRST_RETRY).await,
             Err(_) => return tokio::time::sleep(backoff(self.run)).await,
-            Ok(Turn::Sleep(until)) => until.map(|until| until.saturating_sub(self.driver.cluster.now().tick)),
+            Ok(Turn::Sleep(until)) => {
+                until.map(|until| until.saturating_sub(self.driver.cluster.now().tick))
+            }
             Ok(Turn::Gone) => None,
         };
         self.follow();
         // What cannot be watched has to be asked for.
-        let blind =
-            self.feeds.values().any(|feed| feed.error().is_some() || feed.is_loading()).then_some(LAST_RETRY);
+        let blind = self
+            .feeds
+            .values()
+            .any(|feed| feed.error().is_some() || feed.is_loading())
+            .then_some(LAST_RETRY);
         let changed = async {
             // Each first list is a change, and a turn before the last of them would have to read live.
             loop {
-                future::select_all(self.feeds.values_mut().map(|feed| feed.changed().boxed_local())).await;
+                future::select_all(
+                    self.feeds
+                        .values_mut()
+                        .map(|feed| feed.changed().boxed_local()),
+                )
+                .await;
                 if !self.feeds.values().any(Feed::is_loading) {
                     break;
                 }
@@ -136,8 +155,11 @@ impl Session {
 
     fn wanted(&self) -> Vec<Query> {
         let mut queries = self.protocol.queries(&self.driver.leases);
-        queries
-            .push(self.seen().map_or(Home::ConfigMap, |it| Home::of(&it.record)).query(&self.protocol.name));
+        queries.push(
+            self.seen()
+                .map_or(Backend::ConfigMap, |it| Backend::of(&it.record))
+                .query(&self.protocol.name),
+        );
         queries
     }
 
@@ -145,59 +167,85 @@ impl Session {
         let wanted = self.wanted();
         self.feeds.retain(|query, _| wanted.contains(query));
         for query in wanted {
-            self.feeds
-                .entry(query)
-                .or_insert_with_key(|query| self.driver.cache.feed(&self.protocol.namespace, query));
+            self.feeds.entry(query).or_insert_with_key(|query| {
+                self.driver.cache.feed(&self.protocol.namespace, query)
+            });
         }
     }
 
     fn cached(&self) -> Option<Seen> {
-        let mut found =
-            self.wanted().iter().map(|query| self.feeds.get(query)?.objects()).collect::<Option<Vec<_>>>()?;
+        let mut found = self
+            .wanted()
+            .iter()
+            .map(|query| self.feeds.get(query)?.objects())
+            .collect::<Option<Vec<_>>>()?;
         let record = store::decode(found.pop()?.first().filter(|it| !store::is_moved(it))?).ok()?;
-        Some(Seen::new(record, Snapshot::new(found.into_iter().flatten())))
+        Some(Seen::new(
+            record,
+            Snapshot::new(found.into_iter().flatten()),
+        ))
     }
 
     /// Once, before a controller first drives a change that nobody does.
     pub async fn hesitate(&self) {
-        let unclaimed = self
-            .seen()
-            .is_some_and(|it| it.record.status.driver.is_none() && it.record.status.release.is_none());
-        if let Some(workers) = self.driver.workers.as_ref().filter(|it| unclaimed && it.busy() > 0) {
+        let unclaimed = self.seen().is_some_and(|it| {
+            it.record.status.driver.is_none() && it.record.status.release.is_none()
+        });
+        if let Some(workers) = self
+            .driver
+            .workers
+            .as_ref()
+            .filter(|it| unclaimed && it.busy() > 0)
+        {
             tokio::time::sleep(workers.hesitation()).await;
         }
     }
 
     pub async fn turn(&mut self) -> Result<Turn, StoreError> {
         self.feeds.values_mut().for_each(Feed::catch_up);
-        self.errands.collect(&self.driver.cluster, &mut self.protocol);
+        self.errands
+            .collect(&self.driver.cluster, &mut self.protocol);
         // After a write the watches are behind, and would show the past.
-        let cached = matches!(self.last, Ok(Turn::Sleep(_))).then(|| self.cached()).flatten();
+        let cached = matches!(self.last, Ok(Turn::Sleep(_)))
+            .then(|| self.cached())
+            .flatten();
         let before = std::mem::replace(&mut self.last, Ok(Turn::Again));
-        let turn = self.protocol.turn(&self.driver.cluster, &self.driver.leases, cached).await;
+        let turn = self
+            .protocol
+            .turn(&self.driver.cluster, &self.driver.leases, cached)
+            .await;
         self.run = match (&before, &turn) {
             (Ok(Turn::Again), Ok(Turn::Again)) | (Err(_), Err(_)) => self.run.saturating_add(1),
             _ => 0,
         };
         self.post_events();
         self.run_errands();
-        let turn =
-            if matches!(turn, Ok(Turn::Sleep(_))) && self.admit().await { Ok(Turn::Again) } else { turn };
+        let turn = if matches!(turn, Ok(Turn::Sleep(_))) && self.admit().await {
+            Ok(Turn::Again)
+        } else {
+            turn
+        };
         self.last.clone_from(&turn);
         turn
     }
 
     /// Reads live, and writes nothing. False if the record is gone.
     pub async fn look(&mut self) -> Result<bool, StoreError> {
-        self.protocol.look(&self.driver.cluster, &self.driver.leases).await
+        self.protocol
+            .look(&self.driver.cluster, &self.driver.leases)
+            .await
     }
 
     /// Records a request in the user's name, and drives from then on.
-    pub async fn ask(&mut self, wish: &Wish, why: Option<&str>) -> Result<(), AskError> {
+    pub async fn ask(&mut self, command: &Command, why: Option<&str>) -> Result<(), AskError> {
         let (act, started) = (self.driver.act(why), Instant::now());
         // Asking twice is harmless: a request that has landed is found in the record.
         for attempt in 0.. {
-            match self.protocol.ask(&self.driver.cluster, &self.driver.leases, wish, &act).await {
+            match self
+                .protocol
+                .ask(&self.driver.cluster, &self.driver.leases, command, &act)
+                .await
+            {
                 Err(AskError::Store(StoreError::Api(error)))
                     if matches!(error.fault, Fault::Unknown | Fault::Throttled)
                         && (attempt == 0 || started.elapsed() < ASK_PATIENCE) =>
@@ -217,20 +265,24 @@ impl Session {
     }
 
     fn has_logged(&self, act: &Act) -> bool {
-        self.seen().is_some_and(|seen| seen.record.status.events.iter().any(|it| it.at == act.at))
+        self.seen()
+            .is_some_and(|seen| seen.record.status.events.iter().any(|it| it.at == act.at))
     }
 
     fn run_errands(&mut self) {
         let is_driver = self.protocol.is_driver(&self.driver.leases);
-        self.errands.follow(&self.driver.cluster, &self.protocol, is_driver);
+        self.errands
+            .follow(&self.driver.cluster, &self.protocol, is_driver);
     }
 
     fn post_events(&mut self) {
         while self.posting.try_join_next().is_some() {}
         for event in std::mem::take(&mut self.protocol.outbox) {
-            let (cluster, namespace) = (self.driver.cluster.clone(), self.protocol.namespace.clone());
+            let (cluster, namespace) =
+                (self.driver.cluster.clone(), self.protocol.namespace.clone());
             // The record has the event too, so a lost one is not worth an error.
-            self.posting.spawn_local(async move { drop(cluster.write(&namespace, &event).await) });
+            self.posting
+                .spawn_local(async move { drop(cluster.write(&namespace, &event).await) });
         }
     }
 
@@ -242,7 +294,9 @@ impl Session {
         let left = self.protocol.leave(&cluster, &self.driver.leases).await;
         self.post_events();
         if left.is_ok() {
-            self.protocol.release_lease(&cluster, &self.driver.leases).await;
+            self.protocol
+                .release_lease(&cluster, &self.driver.leases)
+                .await;
         }
         let flush = async {
             self.run_errands();

@@ -27,76 +27,127 @@ pub struct Sickness<'a> {
 
 /// What ended before `forgiven` has been seen by a person.
 pub fn sickness(pod: Pod<'_>, forgiven: Option<Time>) -> Option<Sickness<'_>> {
-    let is_new = |end: &Value| forgiven.is_none() || text(&end["finishedAt"]).parse::<Time>().ok() > forgiven;
-    pod.containers().filter(|_| !pod.is_terminating()).find_map(|container| {
-        let (waiting, now, last) = (
-            &container["state"]["waiting"],
-            &container["state"]["terminated"],
-            &container["lastState"]["terminated"],
-        );
-        let (end, restarts) = (if now.is_null() { last } else { now }, count(&container["restartCount"]));
-        let (reason, message) = (text(&waiting["reason"]), text(&waiting["message"]));
-        let crashes = restarts >= 2
-            && is_new(end)
-            && (reason == "CrashLoopBackOff" || now["exitCode"].as_i64().is_some_and(|it| it != 0));
-        let (reason, detail, passing) = match reason {
-            _ if end["reason"] == "OOMKilled" && is_new(end) => {
-                ("OOMKilled", "it ran out of memory".to_owned(), false)
-            }
-            _ if crashes => (
-                "CrashLoopBackOff",
-                format!("exit code {} after {restarts} restarts", end["exitCode"]),
-                false,
-            ),
-            "InvalidImageName" | "ErrImageNeverPull" => (reason, message.to_owned(), false),
-            "ErrImagePull" | "ImagePullBackOff" => (
+    let is_new = |end: &Value| {
+        forgiven.is_none() || text(&end["finishedAt"]).parse::<Time>().ok() > forgiven
+    };
+    pod.containers()
+        .filter(|_| !pod.is_terminating())
+        .find_map(|container| {
+            let (waiting, now, last) = (
+                &container["state"]["waiting"],
+                &container["state"]["terminated"],
+                &container["lastState"]["terminated"],
+            );
+            let (end, restarts) = (
+                if now.is_null() { last } else { now },
+                count(&container["restartCount"]),
+            );
+            let (reason, message) = (text(&waiting["reason"]), text(&waiting["message"]));
+            let crashes = restarts >= 2
+                && is_new(end)
+                && (reason == "CrashLoopBackOff"
+                    || now["exitCode"].as_i64().is_some_and(|it| it != 0));
+            let (reason, detail, passing) = match reason {
+                _ if end["reason"] == "OOMKilled" && is_new(end) => {
+                    ("OOMKilled", "it ran out of memory".to_owned(), false)
+                }
+                _ if crashes => (
+                    "CrashLoopBackOff",
+                    format!("exit code {} after {restarts} restarts", end["exitCode"]),
+                    false,
+                ),
+                "InvalidImageName" | "ErrImageNeverPull" => (reason, message.to_owned(), false),
+                "ErrImagePull" | "ImagePullBackOff" => (
+                    reason,
+                    message.to_owned(),
+                    !["not found", "manifest unknown"]
+                        .iter()
+                        .any(|it| message.contains(it)),
+                ),
+                "CreateContainerConfigError" | "CreateContainerError" => {
+                    (reason, message.to_owned(), true)
+                }
+                _ => return None,
+            };
+            Some(Sickness {
+                pod,
+                container,
                 reason,
-                message.to_owned(),
-                !["not found", "manifest unknown"].iter().any(|it| message.contains(it)),
-            ),
-            "CreateContainerConfigError" | "CreateContainerError" => (reason, message.to_owned(), true),
-            _ => return None,
-        };
-        Some(Sickness { pod, container, reason, detail, passing })
-    })
+                detail,
+                passing,
+            })
+        })
 }
 
 impl Sickness<'_> {
     /// None if the container has never run.
     fn log(&self) -> Option<Probe> {
         let ended = !self.container["state"]["terminated"].is_null();
-        let (pod, container) = (self.pod.name().to_owned(), text(&self.container["name"]).to_owned());
+        let (pod, container) = (
+            self.pod.name().to_owned(),
+            text(&self.container["name"]).to_owned(),
+        );
         let id = format!("{POD_HEALTH}/{pod}/{}", self.container["restartCount"]);
         (ended || !self.container["lastState"]["terminated"].is_null()).then(|| Probe {
             id,
             timeout: Span::seconds(5),
-            question: Question::Log { pod, container, previous: !ended },
+            question: Question::Log {
+                pod,
+                container,
+                previous: !ended,
+            },
         })
     }
 }
 
 impl Pass<'_> {
     /// When a sickness that might have passed will count.
-    pub fn second_chance(&self) -> Option<crate::engine::Tick> {
-        self.memory.started(Timer::Sickness).map(|it| it + SECOND_CHANCE).filter(|it| *it > self.now.tick)
+    pub fn second_chance(&self) -> Option<crate::model::Tick> {
+        self.memory
+            .started(Timer::Sickness)
+            .map(|it| it + SECOND_CHANCE)
+            .filter(|it| *it > self.now.tick)
     }
 
     pub fn watch_pods(&mut self, release: &mut Release) -> Flow {
-        let canary = &self.census().canary;
-        let mut sick: Vec<Sickness> =
-            canary.pods.iter().filter_map(|pod| sickness(*pod, release.forgiven)).collect();
-        let tolerated =
-            self.record.spec.max_unready.of(canary.size).min(canary.size.saturating_sub(1)) as usize;
+        let canary = &self.inventory().canary;
+        let mut sick: Vec<Sickness> = canary
+            .pods
+            .iter()
+            .filter_map(|pod| sickness(*pod, release.forgiven))
+            .collect();
+        let tolerated = self
+            .record
+            .spec
+            .max_unready
+            .of(canary.size)
+            .min(canary.size.saturating_sub(1)) as usize;
         // A recall has nothing better to go back to.
         if sick.len() <= tolerated || release.pace == Pace::Recall {
             self.memory.stop(Timer::Sickness);
             return GO_ON;
         }
-        let since = self.memory.since(Timer::Sickness, (release.number, release.forgiven), self.now.tick);
+        let since = self.memory.since(
+            Timer::Sickness,
+            (release.number, release.forgiven),
+            self.now.tick,
+        );
         sick.retain(|it| !it.passing || since + SECOND_CHANCE <= self.now.tick);
-        let Some(first) = sick.first().filter(|_| sick.len() > tolerated) else { return GO_ON };
-        let others = if sick.len() > 1 { format!(", and {} more", sick.len() - 1) } else { String::new() };
-        let Sickness { pod, container, reason, detail, .. } = first;
+        let Some(first) = sick.first().filter(|_| sick.len() > tolerated) else {
+            return GO_ON;
+        };
+        let others = if sick.len() > 1 {
+            format!(", and {} more", sick.len() - 1)
+        } else {
+            String::new()
+        };
+        let Sickness {
+            pod,
+            container,
+            reason,
+            detail,
+            ..
+        } = first;
         let message = format!(
             "{} is failing{others}: {reason} in container {}: {detail}",
             pod.0,
@@ -115,13 +166,23 @@ impl Pass<'_> {
     }
 
     pub fn attach_log(&self, release: &mut Release) {
-        let cause = release.ending.as_ref().map(|it| &it.cause).or(release.stall.as_ref());
-        if let Some(Answer::Log(log)) =
-            self.memory.tracks.log().filter(|_| cause.is_some_and(|it| it.reason == Reason::PodsFailing))
+        let cause = release
+            .ending
+            .as_ref()
+            .map(|it| &it.cause)
+            .or(release.stall.as_ref());
+        if let Some(Answer::Log(log)) = self
+            .memory
+            .tracks
+            .log()
+            .filter(|_| cause.is_some_and(|it| it.reason == Reason::PodsFailing))
         {
             let lines: Vec<&str> = log.lines().filter(|it| !it.trim().is_empty()).collect();
             let tail = &lines[lines.len().saturating_sub(LOG_LINES)..];
-            release.log = tail.iter().map(|it| it.chars().take(LOG_WIDTH).collect()).collect();
+            release.log = tail
+                .iter()
+                .map(|it| it.chars().take(LOG_WIDTH).collect())
+                .collect();
         }
     }
 }
@@ -143,11 +204,41 @@ mod tests {
             (running.clone(), ended("Error"), 1, None, false),
             (looping.clone(), ended("Error"), 1, None, false),
             (running.clone(), ended("Error"), 2, None, false),
-            (looping, ended("Error"), 2, Some(("CrashLoopBackOff", false)), false),
-            (ended("Error"), ended("Error"), 2, Some(("CrashLoopBackOff", false)), false),
-            (running, ended("OOMKilled"), 1, Some(("OOMKilled", false)), false),
-            (waiting("ErrImagePull", "app:v9: not found"), json!({}), 0, Some(("ErrImagePull", false)), true),
-            (waiting("ErrImagePull", "pull QPS exceeded"), json!({}), 0, Some(("ErrImagePull", true)), true),
+            (
+                looping,
+                ended("Error"),
+                2,
+                Some(("CrashLoopBackOff", false)),
+                false,
+            ),
+            (
+                ended("Error"),
+                ended("Error"),
+                2,
+                Some(("CrashLoopBackOff", false)),
+                false,
+            ),
+            (
+                running,
+                ended("OOMKilled"),
+                1,
+                Some(("OOMKilled", false)),
+                false,
+            ),
+            (
+                waiting("ErrImagePull", "app:v9: not found"),
+                json!({}),
+                0,
+                Some(("ErrImagePull", false)),
+                true,
+            ),
+            (
+                waiting("ErrImagePull", "pull QPS exceeded"),
+                json!({}),
+                0,
+                Some(("ErrImagePull", true)),
+                true,
+            ),
             (
                 waiting("CreateContainerConfigError", "not found"),
                 json!({}),

@@ -22,15 +22,31 @@ const ENVIRONMENT: [(&str, &str); 7] = [
 
 pub fn needs(record: &Record) -> Vec<Query> {
     let templates = record.spec.checks.iter().filter_map(|it| it.job.as_ref());
-    let mut queries: Vec<Query> = templates.map(|it| Query::named(Kind::CRON_JOB, &it.cron_job)).collect();
-    queries.extend((!queries.is_empty()).then(|| Query::labelled(Kind::JOB, marks::made_by(&record.name))));
+    let mut queries: Vec<Query> = templates
+        .map(|it| Query::named(Kind::CRON_JOB, &it.cron_job))
+        .collect();
+    queries.extend(
+        (!queries.is_empty()).then(|| Query::labelled(Kind::JOB, marks::made_by(&record.name))),
+    );
     queries
 }
 
 /// Of the check's next measurement. It goes into a label, so it has 63 characters at most.
 pub fn name(record: &Record, release: &Release, state: &CheckState) -> String {
-    let stem: String = format!("{}-{}", record.name, state.name).replace('.', "-").chars().take(50).collect();
-    format!("{stem}-{}", digest(&json!([record.uid, release.number, state.name, state.serial])))
+    let stem: String = format!("{}-{}", record.name, state.name)
+        .replace('.', "-")
+        .chars()
+        .take(50)
+        .collect();
+    format!(
+        "{stem}-{}",
+        digest(&json!([
+            record.uid,
+            release.number,
+            state.name,
+            state.serial
+        ]))
+    )
 }
 
 pub fn find<'a>(
@@ -50,7 +66,8 @@ pub fn outcome(job: &Object) -> Option<Answer> {
             .find(|it| names.contains(&text(&it["type"])) && it["status"] == "True")
     };
     let Some(failure) = is(["Failed", "FailureTarget"]) else {
-        return is(["Complete", "SuccessCriteriaMet"]).map(|_| Answer::Passed(format!("{job} succeeded")));
+        return is(["Complete", "SuccessCriteriaMet"])
+            .map(|_| Answer::Passed(format!("{job} succeeded")));
     };
     Some(match text(&failure["reason"]) {
         "DeadlineExceeded" => Answer::Error(format!("{job} did not end in time")),
@@ -65,9 +82,9 @@ pub fn outcome(job: &Object) -> Option<Answer> {
 pub fn template<'a>(snapshot: &'a Snapshot, spec: &Job) -> Result<&'a Object, String> {
     match snapshot.get(Kind::CRON_JOB, &spec.cron_job) {
         None => Err(format!("cronjob/{} does not exist", spec.cron_job)),
-        Some(it) if it["spec"]["suspend"] != true => {
-            Err(format!("{it} must be suspended to serve as a check's template"))
-        }
+        Some(it) if it["spec"]["suspend"] != true => Err(format!(
+            "{it} must be suspended to serve as a check's template"
+        )),
         Some(it) => Ok(it),
     }
 }
@@ -77,17 +94,29 @@ pub fn create(snapshot: &Snapshot, spec: &Job, name: &str, facts: &Facts) -> Res
     let template = &cron["spec"]["jobTemplate"];
     let metadata = json!({"labels": template["metadata"]["labels"], "annotations": template["metadata"]["annotations"], "ownerReferences": [cron.as_owner()]});
     let mut job = json!({"metadata": metadata, "spec": template["spec"]});
-    set(&mut job, &["metadata", "labels", marks::ROLLOUT], &*facts.record.name);
-    let deadline =
-        job["spec"]["activeDeadlineSeconds"].as_u64().unwrap_or(u64::MAX).min(spec.timeout.0.as_secs());
+    set(
+        &mut job,
+        &["metadata", "labels", marks::ROLLOUT],
+        &*facts.record.name,
+    );
+    let deadline = job["spec"]["activeDeadlineSeconds"]
+        .as_u64()
+        .unwrap_or(u64::MAX)
+        .min(spec.timeout.0.as_secs());
     set(&mut job, &["spec", "activeDeadlineSeconds"], deadline);
     // A Job that is collected before it is seen would run again.
-    let kept = job["spec"]["ttlSecondsAfterFinished"].as_u64().map_or(KEPT_SECONDS.into(), |it| it.max(60));
+    let kept = job["spec"]["ttlSecondsAfterFinished"]
+        .as_u64()
+        .map_or(KEPT_SECONDS.into(), |it| it.max(60));
     set(&mut job, &["spec", "ttlSecondsAfterFinished"], kept);
-    let containers = job.pointer_mut("/spec/template/spec/containers").and_then(Value::as_array_mut);
+    let containers = job
+        .pointer_mut("/spec/template/spec/containers")
+        .and_then(Value::as_array_mut);
     for container in containers.into_iter().flatten() {
         let theirs = items(&container["env"]);
-        let ours = ENVIRONMENT.iter().filter(|(name, _)| !theirs.iter().any(|it| it["name"] == *name));
+        let ours = ENVIRONMENT
+            .iter()
+            .filter(|(name, _)| !theirs.iter().any(|it| it["name"] == *name));
         // First, so that the user's can refer to them.
         let all: Vec<Value> = ours
             .map(|(name, fact)| json!({"name": name, "value": facts.get(fact)}))
@@ -106,7 +135,12 @@ pub fn sweep(record: &Record, snapshot: &Snapshot) -> Vec<Write> {
         .flat_map(|release| release.checks.iter().map(|it| name(record, release, it)))
         .collect();
     let spent = |job: &&Object| {
-        !awaited.iter().any(|it| it == job.name()) && !matches!(outcome(job), Some(Answer::Failed(_)))
+        !awaited.iter().any(|it| it == job.name())
+            && !matches!(outcome(job), Some(Answer::Failed(_)))
     };
-    snapshot.all(Kind::JOB).filter(spent).filter_map(Write::delete).collect()
+    snapshot
+        .all(Kind::JOB)
+        .filter(spent)
+        .filter_map(Write::delete)
+        .collect()
 }

@@ -14,8 +14,7 @@ pub use track::Tracks;
 use super::{flow::*, memory::Timer, pass::Pass};
 use crate::{
     api::{Cause, Check, Consequence, Judgement, Pace, Reason, Release, Split, Stage, When},
-    engine::Tick,
-    model::json::digest,
+    model::{Tick, json::digest},
 };
 
 /// What is left of a check once stable has no traffic to be compared with.
@@ -31,24 +30,40 @@ fn without_stable(check: &Check) -> Option<Check> {
 // These are both logged and waited for. The words must be the same, so that nobody is told twice.
 
 fn no_data(check: &str, why: &str) -> Cause {
-    Cause::new(Reason::CheckNoData, format!("check {check} has no data: {why}"))
+    Cause::new(
+        Reason::CheckNoData,
+        format!("check {check} has no data: {why}"),
+    )
 }
 
 fn unmeasurable(check: &str, why: &str) -> Cause {
-    Cause::new(Reason::CheckError, format!("check {check} cannot be measured: {why}"))
+    Cause::new(
+        Reason::CheckError,
+        format!("check {check} cannot be measured: {why}"),
+    )
 }
 
 fn failing(check: &str, why: &str) -> Cause {
-    Cause::new(Reason::CheckFailing, format!("waiting for check {check} to pass: {why}"))
+    Cause::new(
+        Reason::CheckFailing,
+        format!("waiting for check {check} to pass: {why}"),
+    )
 }
 
 impl Pass<'_> {
     fn checks_of(&self, release: &Release, when: When, step: usize) -> Vec<Check> {
-        let applies =
-            |it: &&Check| it.when == when && (it.from_step <= step.max(1) || when == When::BeforeRelease);
-        let checks = self.record.spec.checks.iter().filter(applies).filter(|_| release.pace < Pace::Full);
-        let stable_is_idle =
-            (self.network.is_some() && release.routed == Split::ALL) || !self.census().stable.has_live();
+        let applies = |it: &&Check| {
+            it.when == when && (it.from_step <= step.max(1) || when == When::BeforeRelease)
+        };
+        let checks = self
+            .record
+            .spec
+            .checks
+            .iter()
+            .filter(applies)
+            .filter(|_| release.pace < Pace::Full);
+        let stable_is_idle = (self.network.is_some() && release.routed == Split::ALL)
+            || !self.inventory().stable.has_live();
         // With no step passed, nothing has been compared yet, and the check must not just vanish.
         match when == When::During && stable_is_idle && !release.passed.is_empty() {
             true => checks.filter_map(without_stable).collect(),
@@ -69,7 +84,12 @@ impl Pass<'_> {
         let occasion = match when {
             When::BeforeTraffic => release.plan.clone(),
             When::BeforeEviction => {
-                let old = self.census().stable.pods.iter().filter(|it| !it.is_terminating());
+                let old = self
+                    .inventory()
+                    .stable
+                    .pods
+                    .iter()
+                    .filter(|it| !it.is_terminating());
                 digest(&old.map(|it| it.uid()).collect())
             }
             _ => String::new(),
@@ -88,8 +108,11 @@ impl Pass<'_> {
 
     /// Lets the writes that take old pods away wait for their checks.
     pub(super) fn evicting(&mut self, release: &mut Release, flow: Flow) -> Flow {
-        let has_old_pods = self.census().stable.has_live();
-        if matches!(flow, Flow::Break(Act::Write(_))) && self.is(crate::api::Style::InPlace) && has_old_pods {
+        let has_old_pods = self.inventory().stable.has_live();
+        if matches!(flow, Flow::Break(Next::Write(_)))
+            && self.is(crate::api::Style::InPlace)
+            && has_old_pods
+        {
             self.before(release, When::BeforeEviction)?;
         }
         flow
@@ -98,27 +121,34 @@ impl Pass<'_> {
     /// Notes that a step has its traffic, which starts its measurements.
     pub(super) fn expose(&mut self, release: &mut Release) -> Flow {
         let step = release.step + usize::from(release.stage == Stage::Finish);
-        let changed =
-            self.has_checks(release, When::During) && std::mem::replace(&mut release.exposed, step) != step;
+        let changed = self.has_checks(release, When::During)
+            && std::mem::replace(&mut release.measured_step, step) != step;
         if changed { SAVE } else { GO_ON }
     }
 
     /// Keeps measuring the last step that got its traffic, whatever the release is waiting for.
     pub(super) fn monitor(&mut self, release: &mut Release) -> Flow {
-        let checks = self.checks_of(release, When::During, release.exposed);
-        if checks.is_empty() || release.exposed == 0 || self.census().desired == 0 {
+        let checks = self.checks_of(release, When::During, release.measured_step);
+        if checks.is_empty() || release.measured_step == 0 || self.inventory().desired == 0 {
             return GO_ON;
         }
         let moved = self.memory.started(Timer::Shares);
-        let since =
-            self.memory.since(Timer::Exposure, (release.number, release.exposed, moved), self.now.tick);
-        let settled = since + self.network.map(|it| it.traffic.settle.0).unwrap_or_default();
+        let since = self.memory.since(
+            Timer::Exposure,
+            (release.number, release.measured_step, moved),
+            self.now.tick,
+        );
+        let settled = since
+            + self
+                .network
+                .map(|it| it.traffic.settle.0)
+                .unwrap_or_default();
         // A Job that cannot be made must not keep the other checks from being measured.
         let mut making = GO_ON;
         for check in &checks {
-            self.open(release, check, &release.exposed.to_string())?;
+            self.open(release, check, &release.measured_step.to_string())?;
             match self.measure(release, check, since.as_nanos(), settled + check.window().0) {
-                flow @ Flow::Break(Act::Write(_)) => making = flow,
+                flow @ Flow::Break(Next::Write(_)) => making = flow,
                 flow => flow?,
             }
         }
@@ -127,7 +157,7 @@ impl Pass<'_> {
 
     /// Goes on once each running check has a fresh pass.
     pub(super) fn await_verdicts(&mut self, release: &Release) -> Flow {
-        let checks = self.checks_of(release, When::During, release.exposed);
+        let checks = self.checks_of(release, When::During, release.measured_step);
         self.await_passes(release, &checks, When::During)
     }
 
@@ -137,10 +167,17 @@ impl Pass<'_> {
         }
         // Counted from when the wait began, or slow checks might never all be fresh at once.
         let occasions: Vec<_> = release.checks.iter().map(|it| &it.occasion).collect();
-        let question = (release.number, release.gate.as_ref().map(|it| it.visit), when as u8, occasions);
+        let question = (
+            release.number,
+            release.gate.as_ref().map(|it| it.visit),
+            when as u8,
+            occasions,
+        );
         let asked = self.memory.since(Timer::Verdicts, question, self.now.tick);
-        let mut waits: Vec<(u8, Flow)> =
-            checks.iter().filter_map(|it| self.objection_of(release, it, asked)).collect();
+        let mut waits: Vec<(u8, Flow)> = checks
+            .iter()
+            .filter_map(|it| self.objection_of(release, it, asked))
+            .collect();
         waits.sort_by_key(|(urgency, _)| std::cmp::Reverse(*urgency));
         waits.into_iter().next().map_or(GO_ON, |(_, flow)| flow)
     }
@@ -149,20 +186,34 @@ impl Pass<'_> {
     fn objection_of(&self, release: &Release, check: &Check, asked: Tick) -> Option<(u8, Flow)> {
         let name = &check.name;
         let state = release.checks.iter().find(|it| it.name == *name);
-        let message = state.and_then(|it| it.last.as_ref()).map_or("", |it| &it.message);
+        let message = state
+            .and_then(|it| it.last.as_ref())
+            .map_or("", |it| &it.message);
         let warns = check.consequence(&self.record.spec) == Consequence::Warn;
         Some(match self.memory.tracks.last(name) {
             Some(_) if warns => return None,
             Some((Judgement::Pass, at)) if at + check.interval.0 >= asked => return None,
             Some((Judgement::NoData, _)) => (2, stop_for(Some(no_data(name, message)))),
             Some((Judgement::Error, _)) => (2, stop_for(Some(unmeasurable(name, message)))),
-            Some((Judgement::Fail, _)) => (1, Flow::Break(Act::Wait(failing(name, message), Limit::Person))),
+            Some((Judgement::Fail, _)) => (
+                1,
+                Flow::Break(Next::Wait(failing(name, message), Limit::Person)),
+            ),
             _ if check.when == When::During && check.prometheus.is_some() => {
-                let message =
-                    format!("waiting for check {name} to measure {} of settled traffic", check.window());
+                let message = format!(
+                    "waiting for check {name} to measure {} of settled traffic",
+                    check.window()
+                );
                 (0, wait(Reason::Measuring, message, Limit::Person))
             }
-            _ => (0, wait(Reason::Measuring, format!("waiting for check {name}"), Limit::Person)),
+            _ => (
+                0,
+                wait(
+                    Reason::Measuring,
+                    format!("waiting for check {name}"),
+                    Limit::Person,
+                ),
+            ),
         })
     }
 }
@@ -175,10 +226,14 @@ mod tests {
 
     #[test]
     fn only_absolute_limits_are_left_once_stable_is_idle() {
-        let check =
-            |source: Value| serde_json::from_value(json!({"name": "it", "prometheus": source})).unwrap();
+        let check = |source: Value| {
+            serde_json::from_value(json!({"name": "it", "prometheus": source})).unwrap()
+        };
         let slower = json!({"maxIncrease": "20%"});
-        assert_eq!(without_stable(&check(json!({"query": "q", "vsStable": slower}))), None);
+        assert_eq!(
+            without_stable(&check(json!({"query": "q", "vsStable": slower}))),
+            None
+        );
         assert_eq!(
             without_stable(&check(json!({"query": "q", "max": 1, "vsStable": slower}))),
             Some(check(json!({"query": "q", "max": 1})))

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::{
     api::{Check, Endpoint, Percent, Record, Release, Revision, Span, When, variables},
-    engine::{movers::Census, pass::Pass},
+    engine::{movers::Inventory, pass::Pass},
     model::Pod,
 };
 
@@ -62,25 +62,56 @@ pub struct Facts<'a> {
 
 /// A record is untrusted. Held to what a name can have, a value needs no escape in a query, a header or a shell.
 pub fn plain(text: &str) -> String {
-    text.chars().filter(|it| it.is_ascii_alphanumeric() || "-._".contains(*it)).collect()
+    text.chars()
+        .filter(|it| it.is_ascii_alphanumeric() || "-._".contains(*it))
+        .collect()
 }
 
 impl Side {
     fn new(revision: Option<&Revision>, pods: &[Pod]) -> Self {
-        let pods = pods.iter().filter(|it| !it.is_terminating()).map(|it| plain(it.name())).collect();
-        Self { revision: revision.map(|it| plain(&it.0)).unwrap_or_default(), pods }
+        let pods = pods
+            .iter()
+            .filter(|it| !it.is_terminating())
+            .map(|it| plain(it.name()))
+            .collect();
+        Self {
+            revision: revision.map(|it| plain(&it.0)).unwrap_or_default(),
+            pods,
+        }
     }
 }
 
 impl<'a> Facts<'a> {
     /// With no release, the measured side is stable.
-    pub fn new(record: &'a Record, release: Option<&Release>, census: &Census) -> Self {
+    pub fn new(record: &'a Record, release: Option<&Release>, inventory: &Inventory) -> Self {
         let Some(release) = release else {
-            let pods: Vec<Pod> = census.stable.pods.iter().chain(&census.others).copied().collect();
-            let stable = Side::new(record.status.stable_revision.as_ref().or(census.revision()), &pods);
-            return Self { record, step: 0, weight: Percent::ZERO, canary: stable.clone(), stable };
+            let pods: Vec<Pod> = inventory
+                .stable
+                .pods
+                .iter()
+                .chain(&inventory.others)
+                .copied()
+                .collect();
+            let stable = Side::new(
+                record
+                    .status
+                    .stable_revision
+                    .as_ref()
+                    .or(inventory.revision()),
+                &pods,
+            );
+            return Self {
+                record,
+                step: 0,
+                weight: Percent::ZERO,
+                canary: stable.clone(),
+                stable,
+            };
         };
-        let (new, old) = (u64::from(census.canary.ready()), u64::from(census.stable.ready()));
+        let (new, old) = (
+            u64::from(inventory.canary.ready()),
+            u64::from(inventory.stable.ready()),
+        );
         Self {
             record,
             step: release.step,
@@ -89,8 +120,8 @@ impl<'a> Facts<'a> {
             } else {
                 Percent::share(new, new + old)
             },
-            canary: Side::new(Some(&release.revision), &census.canary.pods),
-            stable: Side::new(Some(&release.from), &census.stable.pods),
+            canary: Side::new(Some(&release.revision), &inventory.canary.pods),
+            stable: Side::new(Some(&release.from), &inventory.stable.pods),
         }
     }
 
@@ -113,7 +144,8 @@ impl<'a> Facts<'a> {
     }
 
     pub fn get(&self, name: &str) -> String {
-        self.value(name, &self.canary, Span::default()).unwrap_or_default()
+        self.value(name, &self.canary, Span::default())
+            .unwrap_or_default()
     }
 
     fn fill(&self, text: &str, side: &Side, window: Span) -> String {
@@ -121,13 +153,18 @@ impl<'a> Facts<'a> {
     }
 
     fn endpoint(&self, check: &Check) -> Option<Endpoint> {
-        let Endpoint { url, secret, headers } = check.endpoint()?;
+        let Endpoint {
+            url,
+            secret,
+            headers,
+        } = check.endpoint()?;
         let in_url = |name: &str| {
             let value = self.value(name, &self.canary, check.window())?;
             Some(form_urlencoded::byte_serialize(value.as_bytes()).collect())
         };
-        let headers =
-            headers.into_iter().map(|(name, it)| (name, self.fill(&it, &self.canary, check.window())));
+        let headers = headers
+            .into_iter()
+            .map(|(name, it)| (name, self.fill(&it, &self.canary, check.window())));
         Some(Endpoint {
             url: url.map(|it| variables::expand(&it, in_url)),
             secret,
@@ -138,8 +175,9 @@ impl<'a> Facts<'a> {
     /// Flagger's fields come first, so that what was written for its webhooks works.
     fn payload(&self, check: &Check) -> Value {
         let metadata = check.webhook.iter().flat_map(|it| &it.metadata);
-        let metadata: Value =
-            metadata.map(|(key, it)| (key, self.fill(it, &self.canary, check.window()))).collect();
+        let metadata: Value = metadata
+            .map(|(key, it)| (key, self.fill(it, &self.canary, check.window())))
+            .collect();
         let mut payload = json!({
             "phase": "Progressing", "checksum": self.canary.revision, "metadata": metadata,
             "check": check.name, "when": check.when, "workload": self.record.workload().to_string(),
@@ -159,7 +197,11 @@ pub fn of(check: &Check, facts: &Facts, serial: &str) -> Option<Probe> {
     let endpoint = facts.endpoint(check)?;
     let question = match &check.prometheus {
         Some(prometheus) => {
-            let measured = if check.when == When::BeforeRelease { &facts.stable } else { &facts.canary };
+            let measured = if check.when == When::BeforeRelease {
+                &facts.stable
+            } else {
+                &facts.canary
+            };
             let sides = [Some(measured), prometheus.vs_stable.map(|_| &facts.stable)];
             // An empty pattern would match every series that has no such label.
             let by_pods = variables::names(&prometheus.query).any(|it| it == "pods");
@@ -167,15 +209,25 @@ pub fn of(check: &Check, facts: &Facts, serial: &str) -> Option<Probe> {
                 (!by_pods || !side.pods.is_empty())
                     .then(|| facts.fill(&prometheus.query, side, prometheus.window))
             };
-            Question::Prometheus { endpoint, queries: sides.into_iter().flatten().map(query).collect() }
+            Question::Prometheus {
+                endpoint,
+                queries: sides.into_iter().flatten().map(query).collect(),
+            }
         }
-        None => Question::Webhook { endpoint, payload: facts.payload(check) },
+        None => Question::Webhook {
+            endpoint,
+            payload: facts.payload(check),
+        },
     };
-    Some(Probe { id: format!("{}/{serial}", check.name), timeout: check.timeout(), question })
+    Some(Probe {
+        id: format!("{}/{serial}", check.name),
+        timeout: check.timeout(),
+        question,
+    })
 }
 
 impl<'a> Pass<'a> {
     pub(super) fn facts(&self, release: &Release) -> Facts<'a> {
-        Facts::new(self.record, Some(release), self.census())
+        Facts::new(self.record, Some(release), self.inventory())
     }
 }

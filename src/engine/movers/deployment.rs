@@ -13,7 +13,11 @@ pub fn is_paused(deployment: &Object) -> bool {
 }
 
 pub fn hold_of(deployment: &Object, record: &Record) -> Hold {
-    if is_paused(deployment) && super::is_held_by(deployment, record) { Hold::Ours } else { Hold::Absent }
+    if is_paused(deployment) && super::is_held_by(deployment, record) {
+        Hold::Ours
+    } else {
+        Hold::Absent
+    }
 }
 
 pub fn hold(deployment: &Object, record: &Record) -> Option<Write> {
@@ -28,7 +32,11 @@ pub fn hold(deployment: &Object, record: &Record) -> Option<Write> {
     })
 }
 
-pub fn give_back(deployment: &Object, record: &Record, last_release: Option<String>) -> Option<Write> {
+pub fn give_back(
+    deployment: &Object,
+    record: &Record,
+    last_release: Option<String>,
+) -> Option<Write> {
     super::give_back(deployment, record, last_release, |new| {
         if remove(new, &["metadata", "labels", marks::WAS_PAUSED]).is_none() {
             remove(new, &["spec", "paused"]);
@@ -38,21 +46,41 @@ pub fn give_back(deployment: &Object, record: &Record, last_release: Option<Stri
 
 /// A ReplicaSet's place in its Deployment's history.
 pub fn number(set: &Object) -> Option<u64> {
-    set.annotation("deployment.kubernetes.io/revision")?.parse().ok()
+    set.annotation("deployment.kubernetes.io/revision")?
+        .parse()
+        .ok()
 }
 
 /// Makes `new`, a ReplicaSet of ours, one that the Deployment controls and takes for correctly sized.
 pub fn enlist(deployment: &Object, new: &mut Value, other_owners: &[Value]) {
     let mut owner = deployment.as_owner();
     set(&mut owner, &["controller"], true);
-    let others = other_owners.iter().filter(|it| it["uid"] != deployment.uid()).cloned();
-    set(new, &["metadata", "ownerReferences"], [owner].into_iter().chain(others).collect::<Value>());
+    let others = other_owners
+        .iter()
+        .filter(|it| it["uid"] != deployment.uid())
+        .cloned();
+    set(
+        new,
+        &["metadata", "ownerReferences"],
+        [owner].into_iter().chain(others).collect::<Value>(),
+    );
     let labels = entries(&new["spec"]["template"]["metadata"]["labels"])
         .filter(|(key, _)| !key.starts_with(marks::PREFIX));
     let labels: Value = labels.map(|(key, value)| (key, value.clone())).collect();
     set(new, &["metadata", "labels"], labels);
-    for (key, value) in [("desired-replicas", deployment.replicas()), ("max-replicas", ceiling(deployment))] {
-        set(new, &["metadata", "annotations", &format!("deployment.kubernetes.io/{key}")], value.to_string());
+    for (key, value) in [
+        ("desired-replicas", deployment.replicas()),
+        ("max-replicas", ceiling(deployment)),
+    ] {
+        set(
+            new,
+            &[
+                "metadata",
+                "annotations",
+                &format!("deployment.kubernetes.io/{key}"),
+            ],
+            value.to_string(),
+        );
     }
 }
 
@@ -62,7 +90,8 @@ pub fn is_saturated(deployment: &Object, set: &Object) -> bool {
     set.revision() == deployment.revision()
         && labels(&set.template()["metadata"]["labels"])
             .eq(labels(&deployment.template()["metadata"]["labels"]))
-        && [set.replicas(), count(&set["status"]["availableReplicas"])] == [deployment.replicas(); 2]
+        && [set.replicas(), count(&set["status"]["availableReplicas"])]
+            == [deployment.replicas(); 2]
 }
 
 pub fn created(object: &Object) -> &str {
@@ -75,7 +104,10 @@ pub fn running(deployment: &Object, owned: &[&Object]) -> Result<Revision, Cause
     let current = |set: &&&Object| set.revision() == deployment.revision();
     let found = match active[..] {
         // At zero replicas, this is the one that a scale-up would revive.
-        [] => owned.iter().find(current).or_else(|| owned.iter().max_by_key(|set| created(set))),
+        [] => owned
+            .iter()
+            .find(current)
+            .or_else(|| owned.iter().max_by_key(|set| created(set))),
         [only] => Some(only),
         _ => None,
     };
@@ -87,7 +119,10 @@ pub fn running(deployment: &Object, owned: &[&Object]) -> Result<Revision, Cause
     } else {
         "is in the middle of a rollout of its own, and is held once that has ended or is undone"
     };
-    Err(Cause::new(Reason::NativeRollout, format!("{deployment} {advice}")))
+    Err(Cause::new(
+        Reason::NativeRollout,
+        format!("{deployment} {advice}"),
+    ))
 }
 
 /// `maxSurge` or `maxUnavailable` in pods.
@@ -96,8 +131,12 @@ fn limit(deployment: &Object, field: &str, round_up: bool) -> u32 {
         Value::String(percent) => {
             let percent: u32 = percent.trim_end_matches('%').parse().unwrap_or_default();
             let hundredths = u64::from(percent) * u64::from(deployment.replicas());
-            u32::try_from(if round_up { hundredths.div_ceil(100) } else { hundredths / 100 })
-                .unwrap_or(u32::MAX)
+            u32::try_from(if round_up {
+                hundredths.div_ceil(100)
+            } else {
+                hundredths / 100
+            })
+            .unwrap_or(u32::MAX)
         }
         other => count(other),
     }
@@ -105,15 +144,23 @@ fn limit(deployment: &Object, field: &str, round_up: bool) -> u32 {
 
 /// The most pods that its controller lets it have.
 pub fn ceiling(deployment: &Object) -> u32 {
-    deployment.replicas().saturating_add(limit(deployment, "maxSurge", true))
+    deployment
+        .replicas()
+        .saturating_add(limit(deployment, "maxSurge", true))
 }
 
 /// The fewest pods that its strategy lets it be left with. 10 replicas at 25% give 8.
 pub fn floor(deployment: &Object) -> u32 {
-    let unavailable = match (limit(deployment, "maxSurge", true), limit(deployment, "maxUnavailable", false))
-    {
+    let unavailable = match (
+        limit(deployment, "maxSurge", true),
+        limit(deployment, "maxUnavailable", false),
+    ) {
         (0, 0) => 1,
         (_, unavailable) => unavailable,
     };
-    deployment.replicas().saturating_sub(unavailable).max(1).min(deployment.replicas())
+    deployment
+        .replicas()
+        .saturating_sub(unavailable)
+        .max(1)
+        .min(deployment.replicas())
 }

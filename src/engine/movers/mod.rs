@@ -1,13 +1,13 @@
 //! Movers move pods. They know nothing of traffic.
 
-mod census;
 pub mod deployment;
+mod inventory;
 pub mod primary;
 mod replacing;
 mod replica_sets;
 mod steering;
 
-pub use census::{Census, Hold, Pods, Side};
+pub use inventory::{Hold, Inventory, Pods};
 use serde_json::Value;
 
 use super::flow::*;
@@ -18,12 +18,12 @@ use crate::{
 
 /// Each method that returns a [`Flow`] goes on once its work is done.
 pub trait Mover {
-    fn census(&self) -> &Census<'_>;
+    fn inventory(&self) -> &Inventory<'_>;
     /// Why this workload cannot be held or released.
     fn obstacle(&self) -> Option<Cause>;
     /// The user's objects whose fields it may change.
     fn borrowed(&self) -> Vec<&Object> {
-        self.census().workload.into_iter().collect()
+        self.inventory().workload.into_iter().collect()
     }
     /// The objects that a late write must be kept from.
     fn writable(&self) -> Vec<&Object>;
@@ -36,7 +36,7 @@ pub trait Mover {
         false
     }
     fn batch_size(&self, step: &Step) -> u32 {
-        step.pods(self.census().desired).min(self.full_size())
+        step.pods(self.inventory().desired).min(self.full_size())
     }
     /// New pods that are outside the current step's nodes, and came with no earlier step.
     fn strays(&self) -> u32 {
@@ -44,7 +44,7 @@ pub trait Mover {
     }
     /// The new pods that run before the commit point.
     fn full_size(&self) -> u32 {
-        self.census().desired
+        self.inventory().desired
     }
 
     /// Makes whatever must run before the workload can be held.
@@ -123,9 +123,11 @@ pub fn needs(record: &Record, snapshot: &Snapshot) -> Vec<Query> {
     queries.push(Query::labelled(Kind::POD, selector));
     queries.extend(match record.style() {
         Style::Primary => primary::needs(record, snapshot, selector),
-        _ if record.workload().is(Family::Deployment) => [selector.clone(), marks::made_by(&record.name)]
-            .map(|it| Query::labelled(Kind::REPLICA_SET, it))
-            .to_vec(),
+        _ if record.workload().is(Family::Deployment) => {
+            [selector.clone(), marks::made_by(&record.name)]
+                .map(|it| Query::labelled(Kind::REPLICA_SET, it))
+                .to_vec()
+        }
         _ => replacing::needs(record, selector),
     });
     queries
@@ -133,7 +135,11 @@ pub fn needs(record: &Record, snapshot: &Snapshot) -> Vec<Query> {
 
 /// What [`revision`] must be shown.
 pub fn config_needs(record: &Record, template: &Value) -> Vec<Query> {
-    if record.style() == Style::Primary { primary::config::needs(record, template) } else { Vec::new() }
+    if record.style() == Style::Primary {
+        primary::config::needs(record, template)
+    } else {
+        Vec::new()
+    }
 }
 
 /// The revision that the workload would have with this template.
@@ -146,8 +152,9 @@ pub fn revision(record: &Record, snapshot: &Snapshot, template: &Value) -> Revis
 
 /// Makes the workload's revision count its config, in the style that tracks it.
 pub fn resolve(record: &Record, snapshot: Snapshot) -> Snapshot {
-    let tracking =
-        (record.style() == Style::Primary).then(|| snapshot.find(&workload_query(record))).flatten();
+    let tracking = (record.style() == Style::Primary)
+        .then(|| snapshot.find(&workload_query(record)))
+        .flatten();
     match tracking.map(|it| it.with_revision(revision(record, &snapshot, it.template()))) {
         Some(workload) => snapshot.with([workload]),
         None => snapshot,
@@ -155,13 +162,18 @@ pub fn resolve(record: &Record, snapshot: Snapshot) -> Snapshot {
 }
 
 pub fn binding(spec: &Spec, workload: &Object) -> Binding {
-    let isolation_label = spec.traffic.as_ref().and_then(|it| it.isolation_label.as_deref());
+    let isolation_label = spec
+        .traffic
+        .as_ref()
+        .and_then(|it| it.isolation_label.as_deref());
     Binding {
         workload_ref: spec.workload_ref.clone(),
         style: spec.style(),
         traffic: spec.traffic.clone(),
         uid: workload.uid().to_owned(),
-        selector: Selector::of(&workload["spec"]["selector"]).without(isolation_label).to_query(),
+        selector: Selector::of(&workload["spec"]["selector"])
+            .without(isolation_label)
+            .to_query(),
     }
 }
 
@@ -174,14 +186,24 @@ pub fn is_held_by(workload: &Object, record: &Record) -> bool {
 }
 
 pub(super) fn held_by_another(workload: &Object, record: &Record) -> Option<Cause> {
-    let other = workload.label(marks::HELD_BY).filter(|it| *it != record.name)?;
-    let advice =
-        format!("run `kubectl rollouts delete {other}` first, or `kubectl rollouts doctor` if it is gone");
-    Some(Cause::new(Reason::AlreadyManaged, format!("{workload} is held by Rollout {other:?}; {advice}")))
+    let other = workload
+        .label(marks::HELD_BY)
+        .filter(|it| *it != record.name)?;
+    let advice = format!(
+        "run `kubectl rollouts delete {other}` first, or `kubectl rollouts doctor` if it is gone"
+    );
+    Some(Cause::new(
+        Reason::AlreadyManaged,
+        format!("{workload} is held by Rollout {other:?}; {advice}"),
+    ))
 }
 
 fn note_hold(workload: &mut Value, record: &Record) {
-    set(workload, &["metadata", "labels", marks::HELD_BY], &*record.name);
+    set(
+        workload,
+        &["metadata", "labels", marks::HELD_BY],
+        &*record.name,
+    );
 }
 
 fn give_back(
@@ -197,13 +219,23 @@ fn give_back(
         lift(new);
         remove(new, &["metadata", "labels", marks::HELD_BY]);
         if let Some(last_release) = last_release {
-            set(new, &["metadata", "annotations", marks::LAST_RELEASE], last_release);
+            set(
+                new,
+                &["metadata", "annotations", marks::LAST_RELEASE],
+                last_release,
+            );
         }
     })
 }
 
-fn label_pods<'a>(pods: impl IntoIterator<Item = &'a Pod<'a>>, key: &str, value: Option<&str>) -> Flow {
+fn label_pods<'a>(
+    pods: impl IntoIterator<Item = &'a Pod<'a>>,
+    key: &str,
+    value: Option<&str>,
+) -> Flow {
     write(
-        pods.into_iter().filter(|pod| !pod.is_terminating()).filter_map(|pod| Write::label(pod, key, value)),
+        pods.into_iter()
+            .filter(|pod| !pod.is_terminating())
+            .filter_map(|pod| Write::label(pod, key, value)),
     )
 }

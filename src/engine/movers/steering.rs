@@ -29,13 +29,19 @@ impl Pair {
     fn lands_at(self, sum: u32) -> u32 {
         let grows = self.old.saturating_add(self.new) < sum;
         let corrects_new = self.new > self.old || (self.new == self.old && grows);
-        if corrects_new { sum.saturating_sub(self.old) } else { self.new }
+        if corrects_new {
+            sum.saturating_sub(self.old)
+        } else {
+            self.new
+        }
     }
 }
 
 /// The most new pods that leave an old one, without which there is nothing to steer.
 pub fn most(deployment: &Object) -> u32 {
-    deployment.replicas().min(ceiling(deployment).saturating_sub(1))
+    deployment
+        .replicas()
+        .min(ceiling(deployment).saturating_sub(1))
 }
 
 /// The next write on the way to `wanted` new pods. None while pods must become available first.
@@ -46,7 +52,9 @@ pub fn next(sum: u32, floor: u32, size: Pair, available: Pair, wanted: u32) -> O
         let old = sum.saturating_sub(new);
         let by_new = new == 0 || (size.old > 0 && Pair { new, ..size }.lands_at(sum) == new);
         let by_old = size.new > 0 && old > 0 && Pair { old, ..size }.lands_at(sum) == new;
-        by_new.then_some(Move::New(new)).or(by_old.then_some(Move::Old(old)))
+        by_new
+            .then_some(Move::New(new))
+            .or(by_old.then_some(Move::Old(old)))
     };
     if size.old == 0 && size.new > 0 {
         return (wanted < size.new).then_some(Move::Old(1));
@@ -57,8 +65,11 @@ pub fn next(sum: u32, floor: u32, size: Pair, available: Pair, wanted: u32) -> O
     }
     let furthest = wanted.max(floor.saturating_sub(available.old).min(available.new));
     // Going down, a tie makes one size unreachable. It is stepped over once nothing else is left.
-    let over_the_tie =
-        || (furthest < size.new && available.old >= size.old).then(|| to(furthest.checked_sub(1)?)).flatten();
+    let over_the_tie = || {
+        (furthest < size.new && available.old >= size.old)
+            .then(|| to(furthest.checked_sub(1)?))
+            .flatten()
+    };
     (furthest..size.new).find_map(to).or_else(over_the_tie)
 }
 
@@ -84,7 +95,10 @@ pub fn obstacle(deployment: &Object, steps: &[Step]) -> Option<Cause> {
     } else if ceiling(deployment) > replicas.saturating_mul(2) {
         "has a maxSurge above its replicas, so its batches cannot be sized"
     } else if most(deployment) == 0
-        || steps.iter().filter(gated).any(|step| step.pods(replicas) > most(deployment))
+        || steps
+            .iter()
+            .filter(gated)
+            .any(|step| step.pods(replicas) > most(deployment))
     {
         "has no maxSurge, so a step that replaces every pod cannot be gated"
     } else {
@@ -109,7 +123,10 @@ mod tests {
                 Move::New(new) => Pair { new, ..size }.lands_at(sum),
                 Move::Old(old) => Pair { old, ..size }.lands_at(sum),
             };
-            size = Pair { old: sum - new, new };
+            size = Pair {
+                old: sum - new,
+                new,
+            };
             path.push(new);
             assert!(path.len() < 50);
         }
@@ -130,12 +147,30 @@ mod tests {
                 let (sum, floor) = (replicas + surge, (replicas - unavailable).max(1));
                 for wanted in 1..=replicas.min(sum - 1) {
                     assert_eq!(
-                        travel(sum, floor, Pair { old: replicas, new: 0 }, wanted).last(),
+                        travel(
+                            sum,
+                            floor,
+                            Pair {
+                                old: replicas,
+                                new: 0
+                            },
+                            wanted
+                        )
+                        .last(),
                         Some(&wanted),
                         "{sum} {floor}"
                     );
                     assert_eq!(
-                        travel(sum, floor, Pair { old: sum - wanted, new: wanted }, 0).last(),
+                        travel(
+                            sum,
+                            floor,
+                            Pair {
+                                old: sum - wanted,
+                                new: wanted
+                            },
+                            0
+                        )
+                        .last(),
                         Some(&0),
                         "{sum} {floor} {wanted}"
                     );

@@ -7,35 +7,19 @@ use std::{collections::HashSet, hash::Hash};
 use serde_json::{Map, Value, json};
 
 use super::{
-    movers::{Census, Side},
-    routers::{self, Reset, Router, Scene, istio::Subsets},
+    movers::Inventory,
+    routers::{self, Reset, Router, RouterContext, istio::Subsets},
 };
 use crate::{
-    api::{Cause, Percent, Reason, Record, Split, Step, Style, Traffic},
+    api::{Cause, Percent, Reason, Record, Side, Split, Step, Style, Traffic},
     model::{Kind, Object, Selector, Snapshot, Write, json::*, marks, slice},
 };
 
 pub const SERVICE_NAME: &str = "kubernetes.io/service-name";
 
-/// Labels and annotations by which a tool would take a copy of ours for its own, and prune it.
-pub fn is_a_deploy_tools(key: &str) -> bool {
-    let parts = [
-        marks::PREFIX,
-        "app.kubernetes.io/managed-by",
-        "applyset.kubernetes.io/",
-        "argocd.argoproj.io/",
-        "deployment.kubernetes.io/",
-        "deprecated.daemonset.",
-        "fluxcd.io/",
-        "helm.sh/",
-        "kubectl.kubernetes.io/last-applied",
-    ];
-    parts.iter().any(|part| key.contains(part))
-}
-
 pub struct Network<'a> {
     record: &'a Record,
-    census: &'a Census<'a>,
+    inventory: &'a Inventory<'a>,
     pub traffic: &'a Traffic,
     pub service: Option<&'a Object>,
     /// Only if it is ours.
@@ -61,48 +45,69 @@ pub struct Endpoints {
 }
 
 fn ready_endpoints<'a>(snapshot: &'a Snapshot, service: Option<&Object>) -> HashSet<&'a str> {
-    let Some(service) = service else { return HashSet::new() };
+    let Some(service) = service else {
+        return HashSet::new();
+    };
     // Slices of a deleted Service linger until they are collected.
     let of_service = |slice: &&Object| {
         slice.label(SERVICE_NAME) == Some(service.name())
             && slice.controller().is_none_or(|uid| uid == service.uid())
     };
-    snapshot.all(Kind::ENDPOINT_SLICE).filter(of_service).flat_map(slice::ready_pods).collect()
+    snapshot
+        .all(Kind::ENDPOINT_SLICE)
+        .filter(of_service)
+        .flat_map(slice::ready_pods)
+        .collect()
 }
 
 impl<'a> Network<'a> {
     /// None where traffic follows pod counts: the Service is then left alone.
-    pub fn new(record: &'a Record, snapshot: &'a Snapshot, census: &'a Census<'a>) -> Option<Self> {
+    pub fn new(
+        record: &'a Record,
+        snapshot: &'a Snapshot,
+        inventory: &'a Inventory<'a>,
+    ) -> Option<Self> {
         let traffic = record.network()?;
         let service = snapshot.get(Kind::SERVICE, &traffic.service);
         let named = snapshot.get(Kind::SERVICE, &traffic.canary_service());
         let canary_service = named.filter(|it| it.label(marks::ROLLOUT) == Some(&record.name));
-        let (behind_main, behind_canary) =
-            (ready_endpoints(snapshot, service), ready_endpoints(snapshot, canary_service));
+        let (behind_main, behind_canary) = (
+            ready_endpoints(snapshot, service),
+            ready_endpoints(snapshot, canary_service),
+        );
         let size = |count: usize| u32::try_from(count).unwrap_or(u32::MAX);
-        let canary_pods = || census.canary.pods.iter();
+        let canary_pods = || inventory.canary.pods.iter();
         let canaries = |behind: &HashSet<&str>| {
-            size(canary_pods().filter(|pod| pod.is_ready() && behind.contains(pod.uid())).count())
+            size(
+                canary_pods()
+                    .filter(|pod| pod.is_ready() && behind.contains(pod.uid()))
+                    .count(),
+            )
         };
-        let other = behind_main
-            .len()
-            .saturating_sub(canary_pods().filter(|pod| behind_main.contains(pod.uid())).count());
-        let scene = Scene {
+        let other = behind_main.len().saturating_sub(
+            canary_pods()
+                .filter(|pod| behind_main.contains(pod.uid()))
+                .count(),
+        );
+        let context = RouterContext {
             record,
             traffic,
             snapshot,
-            owns_canary: canary_service.is_some() || census.canary.size > 0,
+            owns_canary: canary_service.is_some() || inventory.canary.size > 0,
         };
         Some(Self {
             record,
-            census,
+            inventory,
             traffic,
             service,
             canary_service,
             squatter: named.filter(|_| canary_service.is_none()),
-            routers: routers::routers(scene),
-            subsets: Subsets::new(scene),
-            main_endpoints: Endpoints { canary: canaries(&behind_main), other: size(other) },
+            routers: routers::routers(context),
+            subsets: Subsets::new(context),
+            main_endpoints: Endpoints {
+                canary: canaries(&behind_main),
+                other: size(other),
+            },
             canary_endpoints: canaries(&behind_canary),
             behind_main,
             behind_canary,
@@ -113,46 +118,74 @@ impl<'a> Network<'a> {
     pub fn borrowed(&self) -> impl Iterator<Item = &Object> {
         let service = self.service.filter(|_| self.traffic.narrows_service());
         let rule = self.subsets.as_ref().and_then(|it| it.rule);
-        self.routers.iter().filter_map(|router| router.borrowed()).chain(rule).chain(service)
+        self.routers
+            .iter()
+            .filter_map(|router| router.borrowed())
+            .chain(rule)
+            .chain(service)
     }
 
     pub fn writable(&self) -> impl Iterator<Item = &Object> {
-        let made = self.routers.iter().filter(|it| it.borrowed().is_none()).filter_map(|it| it.written());
+        let made = self
+            .routers
+            .iter()
+            .filter(|it| it.borrowed().is_none())
+            .filter_map(|it| it.written());
         self.borrowed().chain(made).chain(self.canary_service)
     }
 
     pub fn routes_state(&self) -> impl Hash {
-        self.routers.iter().map(|it| (it.version(), it.verdict().is_pending())).collect::<Vec<_>>()
+        self.routers
+            .iter()
+            .map(|it| (it.version(), it.acceptance().is_pending()))
+            .collect::<Vec<_>>()
     }
 
     /// Our own part of the routes, which another Rollout's step or an edit of another rule leaves as it is.
     pub fn shares_state(&self) -> impl Hash {
         let shares = self.routers.iter().flat_map(|it| it.shares());
-        shares.map(|it| (it.weight.get(), it.role as u8)).collect::<Vec<_>>()
+        shares
+            .map(|it| (it.weight.get(), it.role as u8))
+            .collect::<Vec<_>>()
     }
 
     pub fn service_state(&self) -> impl Hash {
-        let subsets = self.subsets.as_ref().map(|it| (it.pins(), it.selects().map(|side| side as u8)));
-        (self.service.map(|it| (it.uid(), &it["spec"]["selector"])), self.main_endpoints.canary > 0, subsets)
+        let subsets = self
+            .subsets
+            .as_ref()
+            .map(|it| (it.pins(), it.selects().map(|side| side as u8)));
+        (
+            self.service.map(|it| (it.uid(), &it["spec"]["selector"])),
+            self.main_endpoints.canary > 0,
+            subsets,
+        )
     }
 
     pub fn canary_state(&self) -> impl Hash {
-        (self.canary_service.map(Object::uid), self.canary_endpoints > 0)
+        (
+            self.canary_service.map(Object::uid),
+            self.canary_endpoints > 0,
+        )
     }
 
     pub fn missing_service(&self) -> Option<Cause> {
         let message = format!("service/{} does not exist", self.traffic.service);
-        self.service.is_none().then(|| Cause::new(Reason::ServiceMissing, message))
+        self.service
+            .is_none()
+            .then(|| Cause::new(Reason::ServiceMissing, message))
     }
 
     /// Why traffic cannot be split.
     pub fn obstacle(&self) -> Option<Cause> {
         let Some(service) = self.service else {
-            return self.missing_service().filter(|_| self.create_service().is_none());
+            return self
+                .missing_service()
+                .filter(|_| self.create_service().is_none());
         };
         if let Some(squatter) = self.squatter {
-            let message =
-                format!("{squatter} exists and is not ours; set traffic.canaryService to a free name");
+            let message = format!(
+                "{squatter} exists and is not ours; set traffic.canaryService to a free name"
+            );
             return Some(Cause::new(Reason::NameTaken, message));
         }
         let unsuitable = self
@@ -170,22 +203,28 @@ impl<'a> Network<'a> {
 
     /// The same for any step of the plan, so that a release is refused and not left half-way.
     pub fn objection_to_plan(&self) -> Option<Cause> {
-        let (steps, desired) = (self.record.steps(), self.census.desired);
+        let (steps, desired) = (self.record.steps(), self.inventory.desired);
         let of_step = |(index, step): (usize, &Step)| {
             let pods = step.pods(desired);
-            let why = match self.census.replaces && step.selects() && pods == desired && desired > 0 {
-                true => "its batch replaces every pod, so the new ones would get every request".to_owned(),
-                false => self.objection(&step.split(pods, desired))?.message,
-            };
-            Some(Cause::new(Reason::RouteUnsuitable, format!("step {}: {why}", index + 1)))
+            let why =
+                match self.inventory.replaces && step.selects() && pods == desired && desired > 0 {
+                    true => "its batch replaces every pod, so the new ones would get every request"
+                        .to_owned(),
+                    false => self.objection(&step.split(pods, desired))?.message,
+                };
+            Some(Cause::new(
+                Reason::RouteUnsuitable,
+                format!("step {}: {why}", index + 1),
+            ))
         };
-        self.objection(&Split::ALL).or_else(|| steps.iter().enumerate().find_map(of_step))
+        self.objection(&Split::ALL)
+            .or_else(|| steps.iter().enumerate().find_map(of_step))
     }
 
     /// The same, with what only shows while the Service and the routes are as the user left them.
     pub fn obstacle_to_start(&self) -> Option<Cause> {
         self.obstacle().or_else(|| {
-            let ours: HashSet<&str> = self.census.all_pods().map(|pod| pod.0.uid()).collect();
+            let ours: HashSet<&str> = self.inventory.all_pods().map(|pod| pod.0.uid()).collect();
             if self.traffic.isolation_label.is_none() && !self.behind_main.is_subset(&ours) {
                 let message = format!(
                     "service/{} also leads to pods that are not of {}, and isolating the canary would cut them off; \
@@ -208,7 +247,10 @@ impl<'a> Network<'a> {
     fn unsuitable(&self, service: &Object) -> Option<String> {
         let selector = Value::from(user_selector(service));
         let label = self.traffic.isolation_label.as_ref();
-        if let Some(other) = service.annotation(marks::NARROWED_BY).filter(|it| *it != self.record.name) {
+        if let Some(other) = service
+            .annotation(marks::NARROWED_BY)
+            .filter(|it| *it != self.record.name)
+        {
             Some(format!("is in use by a release of Rollout {other:?}"))
         } else if Selector::of_labels(&selector).is_empty() {
             Some("has no selector".to_owned())
@@ -217,7 +259,7 @@ impl<'a> Network<'a> {
         } else if let Some(label) = label.filter(|label| selector[label].is_null()) {
             Some(format!("does not select on the isolation label {label:?}"))
         } else {
-            let labels = &self.census.workload?.template()["metadata"]["labels"];
+            let labels = &self.inventory.workload?.template()["metadata"]["labels"];
             (!Selector::of_labels(&selector).matches(labels))
                 .then(|| format!("does not select the pods of {}", self.record.workload()))
         }
@@ -245,22 +287,33 @@ impl<'a> Network<'a> {
     }
 
     fn may_change(&self, service: &Object) -> bool {
-        service.annotation(marks::NARROWED_BY).is_none_or(|name| name == self.record.name)
+        service
+            .annotation(marks::NARROWED_BY)
+            .is_none_or(|name| name == self.record.name)
     }
 
     pub fn is_isolated(&self) -> bool {
         self.traffic.isolation_label.is_some()
-            || self
-                .selects()
-                .is_some_and(|side| side == Side::Stable || self.is_a_switch() || side == self.home())
+            || self.selects().is_some_and(|side| {
+                side == Side::Stable || self.is_a_switch() || side == self.home()
+            })
     }
 
     /// The side that the Service should lead to during the steps. Scaled far down, a Deployment that is
     /// steered may have kept only new pods.
     pub fn home(&self) -> Side {
-        let Census { stable, canary, replaces, .. } = self.census;
+        let Inventory {
+            stable,
+            canary,
+            replaces,
+            ..
+        } = self.inventory;
         let steered = self.record.style() == Style::InPlace && !replaces;
-        if steered && stable.ready() == 0 && canary.ready() > 0 { Side::Canary } else { Side::Stable }
+        if steered && stable.ready() == 0 && canary.ready() > 0 {
+            Side::Canary
+        } else {
+            Side::Stable
+        }
     }
 
     fn selector(&self, service: &Object, side: Side) -> Map<String, Value> {
@@ -269,9 +322,18 @@ impl<'a> Network<'a> {
             selector.insert(marks::PRIMARY.to_owned(), Value::from(&*self.record.name));
             return selector;
         }
-        let key = if side == Side::Stable { marks::STABLE } else { marks::RELEASE };
-        selector
-            .extend(self.record.status.release.as_ref().map(|it| (key.to_owned(), Value::from(&*it.hash))));
+        let key = if side == Side::Stable {
+            marks::STABLE
+        } else {
+            marks::RELEASE
+        };
+        selector.extend(
+            self.record
+                .status
+                .release
+                .as_ref()
+                .map(|it| (key.to_owned(), Value::from(&*it.hash))),
+        );
         selector
     }
 
@@ -279,7 +341,9 @@ impl<'a> Network<'a> {
         if self.record.status.release.is_none() && self.record.style() != Style::Primary {
             return None;
         }
-        let service = self.service.filter(|it| self.traffic.narrows_service() && self.may_change(it))?;
+        let service = self
+            .service
+            .filter(|it| self.traffic.narrows_service() && self.may_change(it))?;
         let selector = Value::from(self.selector(service, side));
         let current = &service["spec"]["selector"];
         (*current != selector && !user_selector(service).is_empty()).then(|| {
@@ -290,7 +354,10 @@ impl<'a> Network<'a> {
 
     /// Lets requests reach all of the workload's pods again.
     pub fn widen(&self) -> Vec<Write> {
-        self.subsets.as_ref().map_or_else(|| self.restore_service().into_iter().collect(), |it| it.pin(false))
+        self.subsets.as_ref().map_or_else(
+            || self.restore_service().into_iter().collect(),
+            |it| it.pin(false),
+        )
     }
 
     fn restore_service(&self) -> Option<Write> {
@@ -317,25 +384,38 @@ impl<'a> Network<'a> {
 
     /// The canary Service is aimed at the new pods only after the user's has been narrowed.
     pub fn was_isolated(&self) -> bool {
-        self.canary_service.is_some_and(|it| !it["spec"]["selector"][marks::RELEASE].is_null())
+        self.canary_service
+            .is_some_and(|it| !it["spec"]["selector"][marks::RELEASE].is_null())
     }
 
     /// The highest weight that the canary has on any route.
     pub fn live_weight(&self) -> Percent {
-        self.routers.iter().map(|router| router.weight()).max().unwrap_or_default()
+        self.routers
+            .iter()
+            .map(|router| router.weight())
+            .max()
+            .unwrap_or_default()
     }
 
     pub fn leads_to_stable(&self) -> bool {
-        self.census.stable.pods.iter().all(|pod| !pod.is_ready() || self.behind_main.contains(pod.uid()))
+        self.inventory
+            .stable
+            .pods
+            .iter()
+            .all(|pod| !pod.is_ready() || self.behind_main.contains(pod.uid()))
     }
 
     /// Whether the canary Service, aimed at stable, has found every pod that serves now.
     pub fn probe_succeeded(&self) -> bool {
         let marker = self.record.status.release.as_ref().map(|it| &*it.hash);
-        let serving = self.census.all_pods().filter(|pod| {
-            pod.label(marks::STABLE) == marker && pod.is_ready() && self.behind_main.contains(pod.uid())
+        let serving = self.inventory.all_pods().filter(|pod| {
+            pod.label(marks::STABLE) == marker
+                && pod.is_ready()
+                && self.behind_main.contains(pod.uid())
         });
-        serving.into_iter().all(|pod| self.behind_canary.contains(pod.uid()))
+        serving
+            .into_iter()
+            .all(|pod| self.behind_canary.contains(pod.uid()))
     }
 
     pub fn delete_canary_service(&self) -> Option<Write> {
@@ -343,11 +423,17 @@ impl<'a> Network<'a> {
     }
 
     pub fn render(&self, split: &Split) -> Vec<Write> {
-        self.routers.iter().filter_map(|router| router.render(split)).collect()
+        self.routers
+            .iter()
+            .filter_map(|router| router.render(split))
+            .collect()
     }
 }
 
 fn user_selector(service: &Object) -> Map<String, Value> {
-    let theirs = entries(&service["spec"]["selector"]).filter(|(key, _)| !key.starts_with(marks::PREFIX));
-    theirs.map(|(key, value)| (key.clone(), value.clone())).collect()
+    let theirs =
+        entries(&service["spec"]["selector"]).filter(|(key, _)| !key.starts_with(marks::PREFIX));
+    theirs
+        .map(|(key, value)| (key.clone(), value.clone()))
+        .collect()
 }

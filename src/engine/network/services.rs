@@ -2,8 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::{Network, Side, is_a_deploy_tools};
-use crate::model::{Kind, Write, json::*, marks};
+use super::{Network, Side};
+use crate::model::{
+    Kind, Write,
+    json::*,
+    marks::{self, is_deploy_tool_key},
+};
 
 /// Annotations that tell a proxy or a monitor how to talk to the pods. Others, such as DNS names and
 /// load balancer settings, would clash on a second Service.
@@ -33,15 +37,23 @@ impl Network<'_> {
                     || [&port["name"], &port["targetPort"]].contains(&&it["name"])
             })
         };
-        let discovered: Vec<Value> = self.container_ports().into_iter().filter(|it| !known(it)).collect();
+        let discovered: Vec<Value> = self
+            .container_ports()
+            .into_iter()
+            .filter(|it| !known(it))
+            .collect();
         if !discovered.is_empty() {
             // With several ports, each needs a name.
-            ports.iter_mut().filter(|it| it["name"].is_null()).for_each(|it| set(it, &["name"], "main"));
+            ports
+                .iter_mut()
+                .filter(|it| it["name"].is_null())
+                .for_each(|it| set(it, &["name"], "main"));
             ports.extend(discovered);
         }
         let spec = json!({"selector": selector, "ports": ports});
         if let Some(canary) = self.canary_service {
-            let current = json!({"selector": canary["spec"]["selector"], "ports": canary["spec"]["ports"]});
+            let current =
+                json!({"selector": canary["spec"]["selector"], "ports": canary["spec"]["ports"]});
             return (current != spec)
                 .then(|| Write::patch(canary, json!({"spec": merge_patch(&current, &spec)})));
         }
@@ -52,34 +64,57 @@ impl Network<'_> {
                 .collect()
         };
         let mut canary = json!({"spec": spec, "metadata": {
-            "labels": copy("labels", &|key| !is_a_deploy_tools(key)),
+            "labels": copy("labels", &|key| !is_deploy_tool_key(key)),
             "annotations": copy("annotations", &|key| COPIED_ANNOTATIONS.iter().any(|it| key.starts_with(it))),
-            "ownerReferences": self.census.owners,
+            "ownerReferences": self.inventory.owners,
         }});
-        set(&mut canary, &["metadata", "labels", marks::ROLLOUT], &*self.record.name);
-        for field in ["ipFamilies", "ipFamilyPolicy", "sessionAffinity", "sessionAffinityConfig"] {
-            put(&mut canary, &["spec", field], service["spec"].get(field).cloned());
+        set(
+            &mut canary,
+            &["metadata", "labels", marks::ROLLOUT],
+            &*self.record.name,
+        );
+        for field in [
+            "ipFamilies",
+            "ipFamilyPolicy",
+            "sessionAffinity",
+            "sessionAffinityConfig",
+        ] {
+            put(
+                &mut canary,
+                &["spec", field],
+                service["spec"].get(field).cloned(),
+            );
         }
-        Some(Write::create(Kind::SERVICE, &self.traffic.canary_service(), canary))
+        Some(Write::create(
+            Kind::SERVICE,
+            &self.traffic.canary_service(),
+            canary,
+        ))
     }
 
     /// As Service ports, with `portDiscovery`.
     fn container_ports(&self) -> Vec<Value> {
-        let workload = self
-            .census
-            .workload
-            .filter(|_| self.record.spec.primary.as_ref().is_some_and(|it| it.port_discovery));
+        let workload = self.inventory.workload.filter(|_| {
+            self.record
+                .spec
+                .primary
+                .as_ref()
+                .is_some_and(|it| it.port_discovery)
+        });
         let containers = workload.map_or(&[][..], |it| items(&it.template()["spec"]["containers"]));
         let mut ports: Vec<Value> = Vec::new();
         for port in containers.iter().flat_map(|it| items(&it["ports"])) {
-            let (number, protocol) = (&port["containerPort"], port["protocol"].as_str().unwrap_or("TCP"));
-            let name = port["name"]
-                .as_str()
-                .map_or_else(|| format!("{}-{number}", protocol.to_lowercase()), str::to_owned);
-            if !ports
-                .iter()
-                .any(|it| it["name"] == name || (it["port"] == *number && it["protocol"] == protocol))
-            {
+            let (number, protocol) = (
+                &port["containerPort"],
+                port["protocol"].as_str().unwrap_or("TCP"),
+            );
+            let name = port["name"].as_str().map_or_else(
+                || format!("{}-{number}", protocol.to_lowercase()),
+                str::to_owned,
+            );
+            if !ports.iter().any(|it| {
+                it["name"] == name || (it["port"] == *number && it["protocol"] == protocol)
+            }) {
                 ports.push(json!({"name": name, "port": number, "targetPort": number, "protocol": protocol}));
             }
         }
@@ -88,9 +123,12 @@ impl Network<'_> {
 
     /// The main Service, where there is none and `portDiscovery` knows its ports. From then on it is the user's.
     pub fn create_service(&self) -> Option<Write> {
-        let (workload, ports) =
-            (self.census.workload.filter(|_| self.service.is_none())?, self.container_ports());
-        let selector = Some(&workload["spec"]["selector"]["matchLabels"]).filter(|it| it.is_object());
+        let (workload, ports) = (
+            self.inventory.workload.filter(|_| self.service.is_none())?,
+            self.container_ports(),
+        );
+        let selector =
+            Some(&workload["spec"]["selector"]["matchLabels"]).filter(|it| it.is_object());
         let spec = json!({"selector": selector.unwrap_or(&workload.template()["metadata"]["labels"]), "ports": ports});
         let service = json!({"metadata": {"ownerReferences": [workload.as_owner()]}, "spec": spec});
         (!ports.is_empty()).then(|| Write::create(Kind::SERVICE, &self.traffic.service, service))

@@ -20,7 +20,7 @@ use crate::{
 
 /// What the gateways say of a route as it is now. It never proves that traffic has moved.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Verdict {
+pub enum Acceptance {
     Accepted {
         gateways: Vec<String>,
     },
@@ -37,7 +37,7 @@ pub enum Verdict {
     },
 }
 
-impl Verdict {
+impl Acceptance {
     pub fn is_pending(&self) -> bool {
         matches!(self, Self::Pending { .. })
     }
@@ -86,7 +86,12 @@ impl<'a> Reset<'a> {
             0 => object.resource_version().to_owned(),
             generation => generation.to_string(),
         };
-        Self { object, version, deed: format!("{} reset {object}", object.last_writer()), remedy }
+        Self {
+            object,
+            version,
+            deed: format!("{} reset {object}", object.last_writer()),
+            remedy,
+        }
     }
 }
 
@@ -122,15 +127,18 @@ pub trait Router {
     fn is_noted(&self) -> bool;
     /// What to say if it turns out to have lost our change.
     fn reset(&self) -> Option<Reset<'_>>;
-    fn verdict(&self) -> Verdict;
+    fn acceptance(&self) -> Acceptance;
 
     /// Changes whenever the proxies have something new to learn.
     fn version(&self) -> Option<(&str, String)> {
-        self.written().map(|it| (it.uid(), it.generation().to_string()))
+        self.written()
+            .map(|it| (it.uid(), it.generation().to_string()))
     }
 
     fn feeds_canary(&self) -> bool {
-        self.shares().iter().any(|share| share.weight > Percent::ZERO)
+        self.shares()
+            .iter()
+            .any(|share| share.weight > Percent::ZERO)
     }
 
     /// The canary's highest share of a rule of the user's.
@@ -145,7 +153,10 @@ pub trait Router {
 }
 
 fn missing(router: &dyn Router) -> Cause {
-    Cause::new(Reason::RouteMissing, format!("{} does not exist", router.title()))
+    Cause::new(
+        Reason::RouteMissing,
+        format!("{} does not exist", router.title()),
+    )
 }
 
 fn unsuitable(router: &dyn Router, why: String) -> Cause {
@@ -158,14 +169,23 @@ fn telling(router: &dyn Router, write: Write, split: &Split) -> Write {
     let news = match split.is_none() {
         true => format!("{title} is restored"),
         false if split.selects() => format!("{title}: the canary gets {}", split.describe()),
-        false => format!("{title}: canary weight {} → {}", router.weight(), split.weight),
+        false => format!(
+            "{title}: canary weight {} → {}",
+            router.weight(),
+            split.weight
+        ),
     };
-    write.telling(Reason::WeightChanged, news)
+    write.with_event(Reason::WeightChanged, news)
 }
 
 /// The kinds of router that are given by name alone.
-pub const KINDS: [Kind; 5] =
-    [Kind::HTTP_ROUTE, Kind::GRPC_ROUTE, Kind::INGRESS, Kind::VIRTUAL_SERVICE, Kind::DESTINATION_RULE];
+pub const KINDS: [Kind; 5] = [
+    Kind::HTTP_ROUTE,
+    Kind::GRPC_ROUTE,
+    Kind::INGRESS,
+    Kind::VIRTUAL_SERVICE,
+    Kind::DESTINATION_RULE,
+];
 
 /// Lists a router of one of [`KINDS`].
 pub fn add(traffic: &mut Traffic, kind: Kind, name: &str) {
@@ -174,8 +194,14 @@ pub fn add(traffic: &mut Traffic, kind: Kind, name: &str) {
         Kind::HTTP_ROUTE => traffic.http_routes.push(name),
         Kind::GRPC_ROUTE => traffic.grpc_routes.push(name),
         Kind::INGRESS => traffic.ingresses.push(name),
-        Kind::VIRTUAL_SERVICE => traffic.istio.get_or_insert_default().virtual_services.push(name),
-        Kind::DESTINATION_RULE => traffic.istio.get_or_insert_default().destination_rule = Some(name),
+        Kind::VIRTUAL_SERVICE => traffic
+            .istio
+            .get_or_insert_default()
+            .virtual_services
+            .push(name),
+        Kind::DESTINATION_RULE => {
+            traffic.istio.get_or_insert_default().destination_rule = Some(name)
+        }
         _ => {}
     }
 }
@@ -188,19 +214,33 @@ pub fn listed(traffic: &Traffic) -> Vec<(Kind, &str)> {
         (Kind::INGRESS, &traffic.ingresses),
         (Kind::VIRTUAL_SERVICE, traffic.virtual_services()),
     ];
-    (by_name.into_iter().flat_map(|(kind, names)| names.iter().map(move |name| (kind, &**name))))
-        .chain(traffic.destination_rule().map(|name| (Kind::DESTINATION_RULE, name)))
-        .chain(traffic.custom.iter().map(|it| (Kind::custom(&it.api_version, &it.kind), &*it.name)))
-        .collect()
+    (by_name
+        .into_iter()
+        .flat_map(|(kind, names)| names.iter().map(move |name| (kind, &**name))))
+    .chain(
+        traffic
+            .destination_rule()
+            .map(|name| (Kind::DESTINATION_RULE, name)),
+    )
+    .chain(
+        traffic
+            .custom
+            .iter()
+            .map(|it| (Kind::custom(&it.api_version, &it.kind), &*it.name)),
+    )
+    .collect()
 }
 
 pub fn needs(traffic: &Traffic) -> impl Iterator<Item = Query> {
-    listed(traffic).into_iter().map(|(kind, name)| Query::named(kind, name)).chain(ingress::needs(traffic))
+    listed(traffic)
+        .into_iter()
+        .map(|(kind, name)| Query::named(kind, name))
+        .chain(ingress::needs(traffic))
 }
 
 /// What every router is shown.
 #[derive(Clone, Copy)]
-pub struct Scene<'a> {
+pub struct RouterContext<'a> {
     pub record: &'a Record,
     pub traffic: &'a Traffic,
     pub snapshot: &'a Snapshot,
@@ -208,29 +248,48 @@ pub struct Scene<'a> {
     pub owns_canary: bool,
 }
 
-pub fn routers(scene: Scene<'_>) -> Vec<Box<dyn Router + '_>> {
-    let (traffic, mut all) = (scene.traffic, Vec::<Box<dyn Router>>::new());
-    for (kind, names) in [(Kind::HTTP_ROUTE, &traffic.http_routes), (Kind::GRPC_ROUTE, &traffic.grpc_routes)]
-    {
-        all.extend(names.iter().map(|name| Box::new(gateway::route(scene, kind, name)) as Box<dyn Router>));
+pub fn routers(context: RouterContext<'_>) -> Vec<Box<dyn Router + '_>> {
+    let (traffic, mut all) = (context.traffic, Vec::<Box<dyn Router>>::new());
+    for (kind, names) in [
+        (Kind::HTTP_ROUTE, &traffic.http_routes),
+        (Kind::GRPC_ROUTE, &traffic.grpc_routes),
+    ] {
+        all.extend(
+            names
+                .iter()
+                .map(|name| Box::new(gateway::route(context, kind, name)) as Box<dyn Router>),
+        );
     }
     all.extend(
-        traffic.ingresses.iter().map(|name| Box::new(ingress::Ingress::new(scene, name)) as Box<dyn Router>),
+        traffic
+            .ingresses
+            .iter()
+            .map(|name| Box::new(ingress::Ingress::new(context, name)) as Box<dyn Router>),
     );
     all.extend(
         traffic
             .virtual_services()
             .iter()
-            .map(|name| Box::new(istio::route(scene, name, None)) as Box<dyn Router>),
+            .map(|name| Box::new(istio::route(context, name, None)) as Box<dyn Router>),
     );
-    all.extend(traffic.custom.iter().map(|it| Box::new(custom::Patched::new(scene, it)) as Box<dyn Router>));
+    all.extend(
+        traffic
+            .custom
+            .iter()
+            .map(|it| Box::new(custom::Patched::new(context, it)) as Box<dyn Router>),
+    );
     all
 }
 
 /// Why the routers cannot give this split together.
 pub fn objection(routers: &[Box<dyn Router + '_>], split: &Split) -> Option<String> {
-    let of_one = routers.iter().find_map(|it| Some(format!("{} {}", it.title(), it.objection(split)?)));
-    let selection =
-        split.describe_selection().filter(|_| !routers.iter().any(|it| it.carries_selection(split)));
-    of_one.or(selection.map(|it| format!("no rule that leads to the Service has requests for `{it}`")))
+    let of_one = routers
+        .iter()
+        .find_map(|it| Some(format!("{} {}", it.title(), it.objection(split)?)));
+    let selection = split
+        .describe_selection()
+        .filter(|_| !routers.iter().any(|it| it.carries_selection(split)));
+    of_one
+        .or(selection
+            .map(|it| format!("no rule that leads to the Service has requests for `{it}`")))
 }

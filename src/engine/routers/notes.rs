@@ -23,7 +23,9 @@ impl Notes {
 
     /// Each Service with its canary Service, which every kind of note names.
     pub fn services(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(|(service, note)| (&**service, text(&note["canary"])))
+        self.0
+            .iter()
+            .map(|(service, note)| (&**service, text(&note["canary"])))
     }
 
     /// The annotation, with this Service's note replaced.

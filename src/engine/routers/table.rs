@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{
-    Reset, Role, Router, Scene, Share, Verdict,
+    Acceptance, Reset, Role, Router, RouterContext, Share,
     notes::Notes,
     weights::{self, Backends, Changed},
 };
@@ -52,14 +52,14 @@ pub trait Format: Backends + Sized {
     /// Why the route must not be given these rules.
     fn objection(&self, route: &Object, split: &Split, rules: &[Value]) -> Option<String>;
     fn describe(&self, table: &str, rule: &Value) -> String;
-    fn verdict(&self, route: &Object) -> Verdict;
+    fn acceptance(&self, route: &Object) -> Acceptance;
 }
 
 pub struct Route<'a, F> {
     kind: Kind,
     name: &'a str,
     object: Option<&'a Object>,
-    scene: Scene<'a>,
+    context: RouterContext<'a>,
     format: F,
     notes: Notes,
     note: Option<Note>,
@@ -101,19 +101,31 @@ fn is_zero(number: &usize) -> bool {
 type Tables = Vec<Vec<Value>>;
 
 impl<'a, F: Format> Route<'a, F> {
-    pub fn new(scene: Scene<'a>, kind: Kind, name: &'a str, format: F) -> Self {
-        let object = scene.snapshot.get(kind, name);
+    pub fn new(context: RouterContext<'a>, kind: Kind, name: &'a str, format: F) -> Self {
+        let object = context.snapshot.get(kind, name);
         let notes = Notes::of(object);
-        Self { kind, name, object, scene, format, note: notes.get(&scene.traffic.service), notes }
+        Self {
+            kind,
+            name,
+            object,
+            context,
+            format,
+            note: notes.get(&context.traffic.service),
+            notes,
+        }
     }
 
     fn live(&self, table: usize) -> &'a [Value] {
-        self.object.map_or(&[], |it| items(&it["spec"][F::TABLES[table]]))
+        self.object
+            .map_or(&[], |it| items(&it["spec"][F::TABLES[table]]))
     }
 
     fn live_rules(&self) -> impl Iterator<Item = (usize, usize, &'a Value)> {
         (0..F::TABLES.len()).flat_map(|table| {
-            self.live(table).iter().enumerate().map(move |(index, rule)| (table, index, rule))
+            self.live(table)
+                .iter()
+                .enumerate()
+                .map(move |(index, rule)| (table, index, rule))
         })
     }
 
@@ -133,10 +145,14 @@ impl<'a, F: Format> Route<'a, F> {
         if added.is_empty() || !rules.iter().any(|it| self.feeds(it)) {
             return found;
         }
-        let digests: Vec<_> = rules.iter().map(|it| (digest(&it[F::MATCHES]), digest(it))).collect();
+        let digests: Vec<_> = rules
+            .iter()
+            .map(|it| (digest(&it[F::MATCHES]), digest(it)))
+            .collect();
         for ours in added {
-            let alike: Vec<usize> =
-                (0..rules.len()).filter(|at| digests[*at].0 == ours.matches && !found.contains(at)).collect();
+            let alike: Vec<usize> = (0..rules.len())
+                .filter(|at| digests[*at].0 == ours.matches && !found.contains(at))
+                .collect();
             if alike.len() > ours.twins {
                 found.extend(
                     alike
@@ -153,13 +169,19 @@ impl<'a, F: Format> Route<'a, F> {
         let added = self.added();
         let mut noted: Vec<&RuleNote> = self.note.iter().flat_map(|note| &note.rules).collect();
         let mut tables: Tables = vec![Vec::new(); F::TABLES.len()];
-        for (table, _, rule) in self.live_rules().filter(|(table, at, _)| *table > 0 || !added.contains(at)) {
+        for (table, _, rule) in self
+            .live_rules()
+            .filter(|(table, at, _)| *table > 0 || !added.contains(at))
+        {
             let mut rule = rule.clone();
-            if self.note.is_some() || self.scene.owns_canary {
+            if self.note.is_some() || self.context.owns_canary {
                 self.restore(&mut rule, &mut noted, table, tables[table].len());
             }
             let backends = rule.get_mut(F::BACKENDS).and_then(Value::as_array_mut);
-            backends.into_iter().flatten().for_each(|it| self.format.prepare(it));
+            backends
+                .into_iter()
+                .flatten()
+                .for_each(|it| self.format.prepare(it));
             tables[table].push(rule);
         }
         tables
@@ -168,20 +190,34 @@ impl<'a, F: Format> Route<'a, F> {
     /// Uses up the note that fits the rule best. Of two that fit alike, that is the first.
     fn restore(&self, rule: &mut Value, noted: &mut Vec<&RuleNote>, table: usize, index: usize) {
         self.format.remove_mirror(rule);
-        if !items(&rule[F::BACKENDS]).iter().any(|it| self.format.is_canary(it)) {
+        if !items(&rule[F::BACKENDS])
+            .iter()
+            .any(|it| self.format.is_canary(it))
+        {
             return;
         }
         let (matches, feeds) = (digest(&rule[F::MATCHES]), self.feeds(rule));
-        let Some(Value::Array(list)) = rule.get_mut(F::BACKENDS) else { return };
+        let Some(Value::Array(list)) = rule.get_mut(F::BACKENDS) else {
+            return;
+        };
         let likeness = |at: &usize| {
             let note = noted[*at];
             let same = note.matches == matches;
             // A new rule with an idle canary must not use up the note of the rule whose place it took.
             let in_its_place = feeds && !same && note.index == index;
-            (weights::is_as_left(&self.format, list, &note.backends), same, in_its_place)
+            (
+                weights::is_as_left(&self.format, list, &note.backends),
+                same,
+                in_its_place,
+            )
         };
-        let best = (0..noted.len()).rev().filter(|at| noted[*at].table == table).max_by_key(likeness);
-        let note = best.filter(|at| likeness(at) != (false, false, false)).map(|at| noted.remove(at));
+        let best = (0..noted.len())
+            .rev()
+            .filter(|at| noted[*at].table == table)
+            .max_by_key(likeness);
+        let note = best
+            .filter(|at| likeness(at) != (false, false, false))
+            .map(|at| noted.remove(at));
         // A note that fits less well may be another rule's, and the idle backend the user's.
         if let Some(note) = note.filter(|it| it.matches == matches && it.index == index) {
             weights::drop_idle(&self.format, list, &note.backends);
@@ -200,11 +236,17 @@ impl<'a, F: Format> Route<'a, F> {
 
     fn aim(&self, copy: &mut Value, split: &Split) {
         let backends = items(&copy[F::BACKENDS]);
-        let weighted =
-            backends.iter().zip(weights::weights(&self.format, backends)).filter(|(_, it)| *it > 0);
-        let (stable, others): (Vec<_>, Vec<_>) =
-            weighted.map(|(it, _)| it).partition(|it| self.format.is_stable(it));
-        let (Some(mut canary), alone) = (stable.first().copied().cloned(), others.is_empty()) else { return };
+        let weighted = backends
+            .iter()
+            .zip(weights::weights(&self.format, backends))
+            .filter(|(_, it)| *it > 0);
+        let (stable, others): (Vec<_>, Vec<_>) = weighted
+            .map(|(it, _)| it)
+            .partition(|it| self.format.is_stable(it));
+        let (Some(mut canary), alone) = (stable.first().copied().cloned(), others.is_empty())
+        else {
+            return;
+        };
         let mut aimed = Cow::Borrowed(split);
         if let Some(share) = split.mirror {
             self.format.make_canary(&mut canary);
@@ -215,7 +257,9 @@ impl<'a, F: Format> Route<'a, F> {
                 aimed.to_mut().headers = None;
             }
         }
-        let Some(Value::Array(list)) = copy.get_mut(F::BACKENDS) else { return };
+        let Some(Value::Array(list)) = copy.get_mut(F::BACKENDS) else {
+            return;
+        };
         weights::split(&self.format, list, &aimed);
         if split.mirror.is_none() {
             list.retain(|it| it["weight"] != 0);
@@ -225,23 +269,44 @@ impl<'a, F: Format> Route<'a, F> {
     /// The tables with this split, and our note of it.
     fn with(&self, split: &Split) -> Result<(Tables, Note), String> {
         let mut tables = self.restored();
-        let mut note = Note { canary: self.scene.traffic.canary_service(), ..Note::default() };
+        let mut note = Note {
+            canary: self.context.traffic.canary_service(),
+            ..Note::default()
+        };
         let mut copies = self.copies(&tables[0], split)?;
         for (table, rules) in tables.iter_mut().enumerate() {
             // Only the first table has requests with headers.
-            let split = if table == 0 { Cow::Borrowed(split) } else { Cow::Owned(Split::of(split.weight)) };
+            let split = if table == 0 {
+                Cow::Borrowed(split)
+            } else {
+                Cow::Owned(Split::of(split.weight))
+            };
             for (index, rule) in rules.iter_mut().enumerate() {
-                let Some(Value::Array(list)) = rule.get_mut(F::BACKENDS) else { continue };
+                let Some(Value::Array(list)) = rule.get_mut(F::BACKENDS) else {
+                    continue;
+                };
                 let backends = weights::split(&self.format, list, &split);
                 if !backends.is_empty() {
-                    note.rules.push(RuleNote { table, index, matches: digest(&rule[F::MATCHES]), backends });
+                    note.rules.push(RuleNote {
+                        table,
+                        index,
+                        matches: digest(&rule[F::MATCHES]),
+                        backends,
+                    });
                 }
             }
         }
         for (_, copy) in &mut copies {
             self.aim(copy, split);
-            let twins = tables[0].iter().filter(|it| it[F::MATCHES] == copy[F::MATCHES]).count();
-            note.added.push(Added { matches: digest(&copy[F::MATCHES]), whole: digest(copy), twins });
+            let twins = tables[0]
+                .iter()
+                .filter(|it| it[F::MATCHES] == copy[F::MATCHES])
+                .count();
+            note.added.push(Added {
+                matches: digest(&copy[F::MATCHES]),
+                whole: digest(copy),
+                twins,
+            });
         }
         copies.sort_by_key(|(origin, _)| *origin);
         for (origin, copy) in copies.into_iter().rev() {
@@ -251,15 +316,22 @@ impl<'a, F: Format> Route<'a, F> {
     }
 
     fn unsuitable(&self) -> Option<String> {
-        let service = &self.scene.traffic.service;
-        let mut ours =
-            self.live_rules().map(|(_, _, rule)| rule).filter(|it| self.share(it).is_some()).peekable();
+        let service = &self.context.traffic.service;
+        let mut ours = self
+            .live_rules()
+            .map(|(_, _, rule)| rule)
+            .filter(|it| self.share(it).is_some())
+            .peekable();
         if ours.peek().is_none() {
-            return Some(format!("has no rule that sends traffic to service/{service}"));
+            return Some(format!(
+                "has no rule that sends traffic to service/{service}"
+            ));
         }
         // Each release would take the other's weights for the user's own.
-        let backends: Vec<&Value> =
-            ours.map(|rule| &rule[F::BACKENDS]).filter(|_| self.note.is_none()).collect();
+        let backends: Vec<&Value> = ours
+            .map(|rule| &rule[F::BACKENDS])
+            .filter(|_| self.note.is_none())
+            .collect();
         let names = |name: &str| {
             backends
                 .iter()
@@ -270,7 +342,9 @@ impl<'a, F: Format> Route<'a, F> {
             .notes
             .services()
             .find(|(other, canary)| other != service && (names(other) || names(canary)))?;
-        Some(format!("has a rule that a release of service/{other} is splitting"))
+        Some(format!(
+            "has a rule that a release of service/{other} is splitting"
+        ))
     }
 }
 
@@ -292,25 +366,36 @@ impl<F: Format> Router for Route<'_, F> {
 
     fn objection(&self, split: &Split) -> Option<String> {
         let route = self.object?;
-        self.with(split).map_or_else(Some, |(tables, _)| self.format.objection(route, split, &tables[0]))
+        self.with(split).map_or_else(Some, |(tables, _)| {
+            self.format.objection(route, split, &tables[0])
+        })
     }
 
     fn carries_selection(&self, split: &Split) -> bool {
-        self.copies(&self.restored()[0], split).is_ok_and(|it| !it.is_empty())
+        self.copies(&self.restored()[0], split)
+            .is_ok_and(|it| !it.is_empty())
     }
 
     fn render(&self, split: &Split) -> Option<Write> {
         let (route, none) = (self.object?, Split::NONE);
-        let split = if self.format.is_prepared() { split } else { &none };
+        let split = if self.format.is_prepared() {
+            split
+        } else {
+            &none
+        };
         let (tables, note) = self.with(split).ok()?;
         let changes = !note.rules.is_empty() || !note.added.is_empty();
         if changes && self.format.objection(route, split, &tables[0]).is_some() {
             return None;
         }
-        let note = self.notes.with(&self.scene.traffic.service, changes.then_some(note));
+        let note = self
+            .notes
+            .with(&self.context.traffic.service, changes.then_some(note));
         let mut patch = json!({"metadata": {"annotations": {(marks::ORIGINAL): note}}});
-        for (table, rules) in
-            tables.into_iter().enumerate().filter(|(table, rules)| rules != self.live(*table))
+        for (table, rules) in tables
+            .into_iter()
+            .enumerate()
+            .filter(|(table, rules)| rules != self.live(*table))
         {
             set(&mut patch, &["spec", F::TABLES[table]], rules);
         }
@@ -319,12 +404,16 @@ impl<F: Format> Router for Route<'_, F> {
                 .then(|| Write::patch(route, patch));
         }
         let write = Write::patch(route, patch);
-        Some(if changes || self.feeds_canary() { super::telling(self, write, split) } else { write })
+        Some(if changes || self.feeds_canary() {
+            super::telling(self, write, split)
+        } else {
+            write
+        })
     }
 
     fn preview(&self, split: &Split) -> Option<Write> {
         match self.format.prepared().filter(|_| !split.is_none()) {
-            Some(format) => Route::new(self.scene, self.kind, self.name, format).render(split),
+            Some(format) => Route::new(self.context, self.kind, self.name, format).render(split),
             None => self.render(split),
         }
     }
@@ -338,7 +427,11 @@ impl<F: Format> Router for Route<'_, F> {
                 None if table == 0 && added.contains(&index) => (Role::Match, weight),
                 None => (Role::Weight, weight),
             };
-            Some(Share { rule: self.format.describe(F::TABLES[table], rule), weight, role })
+            Some(Share {
+                rule: self.format.describe(F::TABLES[table], rule),
+                weight,
+                role,
+            })
         };
         self.live_rules().filter_map(share).collect()
     }
@@ -357,8 +450,12 @@ impl<F: Format> Router for Route<'_, F> {
         Some(Reset::of(self.object?, &pointers.join(", ")))
     }
 
-    fn verdict(&self) -> Verdict {
-        let unknown = || Verdict::Pending { gateway: "a gateway".to_owned(), serving: false };
-        self.object.map_or_else(unknown, |it| self.format.verdict(it))
+    fn acceptance(&self) -> Acceptance {
+        let unknown = || Acceptance::Pending {
+            gateway: "a gateway".to_owned(),
+            serving: false,
+        };
+        self.object
+            .map_or_else(unknown, |it| self.format.acceptance(it))
     }
 }

@@ -26,16 +26,32 @@ struct Bench {
 impl Bench {
     fn new(flavour: Flavour, rng: &mut Rng) -> Self {
         let (traffic, objects) = generate::router(flavour, rng);
-        let mut record = Record::new("shop", "web", Spec::new(WorkloadRef::deployment("web"), Vec::new()));
-        record.status.release = Some(Release { hash: "abc".to_owned(), ..Release::default() });
-        Self { flavour, record, traffic, objects }
+        let mut record = Record::new(
+            "shop",
+            "web",
+            Spec::new(WorkloadRef::deployment("web"), Vec::new()),
+        );
+        record.status.release = Some(Release {
+            hash: "abc".to_owned(),
+            ..Release::default()
+        });
+        Self {
+            flavour,
+            record,
+            traffic,
+            objects,
+        }
     }
 
-    fn see<T>(&self, look: impl FnOnce(Scene, &dyn Router) -> T) -> T {
+    fn see<T>(&self, look: impl FnOnce(RouterContext, &dyn Router) -> T) -> T {
         let snapshot = Snapshot::new(self.objects.clone());
-        let scene =
-            Scene { record: &self.record, traffic: &self.traffic, snapshot: &snapshot, owns_canary: true };
-        look(scene, &*routers(scene)[0])
+        let context = RouterContext {
+            record: &self.record,
+            traffic: &self.traffic,
+            snapshot: &snapshot,
+            owns_canary: true,
+        };
+        look(context, &*routers(context)[0])
     }
 
     /// The last object is the user's route, or the copy of their Ingress.
@@ -44,7 +60,10 @@ impl Bench {
     }
 
     fn store(&mut self, write: Write) {
-        let at = self.objects.iter().position(|it| it.kind() == write.kind && it.name() == write.name);
+        let at = self
+            .objects
+            .iter()
+            .position(|it| it.kind() == write.kind && it.name() == write.name);
         match write.change {
             Change::Create(object) => self.objects.push(Object::new(write.kind, object)),
             Change::Patch(patch) => {
@@ -60,11 +79,15 @@ impl Bench {
     }
 
     fn subsets(&mut self, pinned: bool) {
-        let side = pinned.then_some(crate::engine::movers::Side::Stable);
+        let side = pinned.then_some(crate::api::Side::Stable);
         for define in [pinned, !pinned] {
-            let writes = self.see(|scene, _| {
-                let subsets = istio::Subsets::new(scene)?;
-                Some(if define { subsets.define(side).into_iter().collect() } else { subsets.pin(pinned) })
+            let writes = self.see(|context, _| {
+                let subsets = istio::Subsets::new(context)?;
+                Some(if define {
+                    subsets.define(side).into_iter().collect()
+                } else {
+                    subsets.pin(pinned)
+                })
             });
             writes.into_iter().flatten().for_each(|it| self.store(it));
         }
@@ -73,8 +96,13 @@ impl Bench {
     /// Renders until nothing is left to do, which takes one write, and one more for a create.
     fn give(&mut self, split: &Split) {
         for attempt in 0.. {
-            let Some(write) = self.see(|_, router| router.render(split)) else { break };
-            assert!(attempt <= usize::from(self.flavour == Flavour::Ingress), "rendered again: {write:?}");
+            let Some(write) = self.see(|_, router| router.render(split)) else {
+                break;
+            };
+            assert!(
+                attempt <= usize::from(self.flavour == Flavour::Ingress),
+                "rendered again: {write:?}"
+            );
             self.store(write);
         }
     }
@@ -92,13 +120,21 @@ impl Bench {
 }
 
 fn for_each_router(flavours: &[Flavour], property: impl Fn(&mut Bench, &mut Rng)) {
-    for (flavour, seed) in flavours.iter().flat_map(|it| (0..SEEDS).map(move |seed| (*it, seed))) {
+    for (flavour, seed) in flavours
+        .iter()
+        .flat_map(|it| (0..SEEDS).map(move |seed| (*it, seed)))
+    {
         let mut rng = Rng::with_seed(seed);
         let mut bench = Bench::new(flavour, &mut rng);
         let original = json!(bench.all());
-        let outcome =
-            std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| property(&mut bench, &mut rng)));
-        assert!(outcome.is_ok(), "{flavour:?}, seed {seed}:\n{original}\nbecame\n{}", json!(bench.all()));
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+            property(&mut bench, &mut rng)
+        }));
+        assert!(
+            outcome.is_ok(),
+            "{flavour:?}, seed {seed}:\n{original}\nbecame\n{}",
+            json!(bench.all())
+        );
     }
 }
 
@@ -113,7 +149,11 @@ fn any_series_of_splits_reads_back_and_is_restored_exactly() {
             let (shares, selected) =
                 bench.see(|_, it| (it.shares(), split.selects() && it.carries_selection(&split)));
             assert!(shares.iter().any(|it| it.role == Role::Weight));
-            assert_eq!(shares.iter().any(|it| it.role != Role::Weight), selected, "{split:?}");
+            assert_eq!(
+                shares.iter().any(|it| it.role != Role::Weight),
+                selected,
+                "{split:?}"
+            );
             for share in shares {
                 let wanted = match share.role {
                     Role::Weight => Some(split.weight),
@@ -132,36 +172,65 @@ fn any_series_of_splits_reads_back_and_is_restored_exactly() {
 #[test]
 fn every_request_keeps_its_rule_and_other_backends_keep_their_share() {
     let selected = std::cell::Cell::new(0);
-    for_each_router(&[Flavour::Http, Flavour::Grpc, Flavour::Istio, Flavour::Subsets], |bench, rng| {
-        let (original, split) = (bench.route(), bench.split(rng));
-        bench.subsets(true);
-        bench.give(&split);
-        let route = bench.route();
-        for request in std::iter::repeat_with(|| generate::request(bench.flavour, rng)).take(40) {
-            let [before, after] = [&original, &route].map(|it| oracle::serve(bench.flavour, it, &request));
-            let picked = split.selection().iter().any(|it| oracle::selects(it, &request));
-            let wanted = before.map(|it| it.under(&split, picked));
-            selected
-                .set(selected.get() + usize::from(picked && wanted.as_ref().is_some_and(|it| it.canary > 0)));
-            assert_eq!(after, wanted, "{request:?} under {split:?}");
-        }
-    });
-    assert!(selected.get() > 300, "only {} requests were picked out", selected.get());
+    for_each_router(
+        &[
+            Flavour::Http,
+            Flavour::Grpc,
+            Flavour::Istio,
+            Flavour::Subsets,
+        ],
+        |bench, rng| {
+            let (original, split) = (bench.route(), bench.split(rng));
+            bench.subsets(true);
+            bench.give(&split);
+            let route = bench.route();
+            for request in std::iter::repeat_with(|| generate::request(bench.flavour, rng)).take(40)
+            {
+                let [before, after] =
+                    [&original, &route].map(|it| oracle::serve(bench.flavour, it, &request));
+                let picked = split
+                    .selection()
+                    .iter()
+                    .any(|it| oracle::selects(it, &request));
+                let wanted = before.map(|it| it.under(&split, picked));
+                selected.set(
+                    selected.get()
+                        + usize::from(picked && wanted.as_ref().is_some_and(|it| it.canary > 0)),
+                );
+                assert_eq!(after, wanted, "{request:?} under {split:?}");
+            }
+        },
+    );
+    assert!(
+        selected.get() > 300,
+        "only {} requests were picked out",
+        selected.get()
+    );
 }
 
 #[test]
 fn an_ingress_copy_has_our_paths_alone_and_the_original_is_never_written() {
     for_each_router(&[Flavour::Ingress], |bench, rng| {
-        let (original, split) =
-            (bench.objects[0].clone(), Split { weight: Percent::share(1, 3), ..bench.split(rng) });
+        let (original, split) = (
+            bench.objects[0].clone(),
+            Split {
+                weight: Percent::share(1, 3),
+                ..bench.split(rng)
+            },
+        );
         bench.give(&split);
         let leading = |object: &Object, service: &str| -> Vec<_> {
             let paths = ingress::paths(object).filter(|(_, it)| it["service"]["name"] == service);
-            paths.map(|(path, it)| (path, it["service"]["port"].clone())).collect()
+            paths
+                .map(|(path, it)| (path, it["service"]["port"].clone()))
+                .collect()
         };
         let copy = &bench.objects[1];
         assert_eq!(leading(copy, "web-canary"), leading(&original, "web"));
-        assert_eq!(ingress::paths(copy).count(), leading(&original, "web").len());
+        assert_eq!(
+            ingress::paths(copy).count(),
+            leading(&original, "web").len()
+        );
         assert_eq!(*bench.objects[0], *original);
     });
 }
@@ -169,15 +238,23 @@ fn an_ingress_copy_has_our_paths_alone_and_the_original_is_never_written() {
 #[test]
 fn a_custom_patch_changes_only_what_it_names() {
     for_each_router(&[Flavour::Custom], |bench, rng| {
-        let (mut wanted, split) = (bench.route(), Split::of(Percent::share(rng.u64(1..=100), 100)));
+        let (mut wanted, split) = (
+            bench.route(),
+            Split::of(Percent::share(rng.u64(1..=100), 100)),
+        );
         bench.give(&Split::of(Percent::share(1, 2)));
         bench.give(&split);
-        let services = wanted["spec"]["weighted"]["services"].as_array_mut().unwrap();
+        let services = wanted["spec"]["weighted"]["services"]
+            .as_array_mut()
+            .unwrap();
         services[0]["weight"] = json!(100 - split.weight.get());
         services.push(json!({"name": "web-canary", "port": 80, "weight": split.weight.get()}));
         let route = bench.route();
         assert_eq!(route["spec"], wanted["spec"]);
-        assert_eq!(route["metadata"]["annotations"]["note"], split.weight.get().to_string());
+        assert_eq!(
+            route["metadata"]["annotations"]["note"],
+            split.weight.get().to_string()
+        );
     });
 }
 
@@ -206,31 +283,42 @@ fn an_edit_made_meanwhile_survives() {
 
 #[test]
 fn a_route_that_was_applied_again_is_left_as_applied() {
-    for_each_router(&[Flavour::Http, Flavour::Grpc, Flavour::Istio, Flavour::Custom], |bench, rng| {
-        let (mut wanted, split) = (bench.route(), bench.split(rng));
-        bench.give(&split);
-        generate::edit(bench.flavour, &mut wanted, rng);
-        let mut live = wanted.clone();
-        let path = ["metadata", "annotations", marks::ORIGINAL];
-        put(&mut live, &path, remove(&mut bench.route(), &path));
-        bench.objects = vec![Object::new(bench.objects[0].kind(), live)];
-        assert!(!bench.see(|_, it| it.feeds_canary()));
-        bench.give(&Split::NONE);
-        assert_eq!(bench.route(), wanted);
-    });
+    for_each_router(
+        &[
+            Flavour::Http,
+            Flavour::Grpc,
+            Flavour::Istio,
+            Flavour::Custom,
+        ],
+        |bench, rng| {
+            let (mut wanted, split) = (bench.route(), bench.split(rng));
+            bench.give(&split);
+            generate::edit(bench.flavour, &mut wanted, rng);
+            let mut live = wanted.clone();
+            let path = ["metadata", "annotations", marks::ORIGINAL];
+            put(&mut live, &path, remove(&mut bench.route(), &path));
+            bench.objects = vec![Object::new(bench.objects[0].kind(), live)];
+            assert!(!bench.see(|_, it| it.feeds_canary()));
+            bench.give(&Split::NONE);
+            assert_eq!(bench.route(), wanted);
+        },
+    );
 }
 
 #[test]
 fn with_the_note_gone_nothing_is_left_for_the_canary() {
-    for_each_router(&[Flavour::Http, Flavour::Grpc, Flavour::Istio], |bench, rng| {
-        let split = bench.split(rng);
-        bench.give(&split);
-        let mut live = bench.route();
-        remove(&mut live, &["metadata", "annotations"]);
-        bench.objects = vec![Object::new(bench.objects[0].kind(), live)];
-        bench.give(&Split::NONE);
-        assert!(!bench.see(|_, it| it.feeds_canary()));
-    });
+    for_each_router(
+        &[Flavour::Http, Flavour::Grpc, Flavour::Istio],
+        |bench, rng| {
+            let split = bench.split(rng);
+            bench.give(&split);
+            let mut live = bench.route();
+            remove(&mut live, &["metadata", "annotations"]);
+            bench.objects = vec![Object::new(bench.objects[0].kind(), live)];
+            bench.give(&Split::NONE);
+            assert!(!bench.see(|_, it| it.feeds_canary()));
+        },
+    );
 }
 
 #[test]
@@ -245,7 +333,12 @@ fn nothing_that_a_cluster_can_send_makes_a_router_panic() {
             *object = Object::new(object.kind(), value);
         }
         let restored = bench.see(|_, router| {
-            drop((router.obstacle(), router.shares(), router.verdict(), router.render(&split)));
+            drop((
+                router.obstacle(),
+                router.shares(),
+                router.acceptance(),
+                router.render(&split),
+            ));
             router.render(&Split::NONE)
         });
         restored.into_iter().for_each(|it| bench.store(it));

@@ -41,7 +41,13 @@ fn gcd(a: u64, b: u64) -> u64 {
 }
 
 pub fn weights(sides: &impl Backends, list: &[Value]) -> Vec<u64> {
-    list.iter().map(|it| sides.weight(it["weight"].as_u64(), list.len()).min(u32::MAX.into())).collect()
+    list.iter()
+        .map(|it| {
+            sides
+                .weight(it["weight"].as_u64(), list.len())
+                .min(u32::MAX.into())
+        })
+        .collect()
 }
 
 /// The canary's share of what the two sides get together. None if they get nothing.
@@ -60,15 +66,22 @@ pub fn share(sides: &impl Backends, list: &[Value]) -> Option<Percent> {
 /// theirs: 10% of `web: 1, other: 3` is `web: 90, other: 300, web-canary: 10`.
 pub fn split(sides: &impl Backends, list: &mut Vec<Value>, split: &Split) -> Vec<Changed> {
     let (before, share) = (weights(sides, list), u64::from(split.weight.get()));
-    let donors: Vec<usize> =
-        (0..list.len()).filter(|at| sides.is_stable(&list[*at]) && before[*at] > 0).collect();
+    let donors: Vec<usize> = (0..list.len())
+        .filter(|at| sides.is_stable(&list[*at]) && before[*at] > 0)
+        .collect();
     if donors.is_empty() || share == 0 {
         return Vec::new();
     }
     let common = donors.iter().fold(100, |all, at| gcd(all, before[*at]));
     // Equal weights of 1 are the default, and read best as percentages.
-    let whole = if common > 1 && common * share % 100 == 0 { 1 } else { 100 / common };
-    let factor = whole.min(MOST_WEIGHT / before.iter().copied().max().unwrap_or(1)).max(1);
+    let whole = if common > 1 && common * share % 100 == 0 {
+        1
+    } else {
+        100 / common
+    };
+    let factor = whole
+        .min(MOST_WEIGHT / before.iter().copied().max().unwrap_or(1))
+        .max(1);
     let was: Vec<Option<u64>> = list.iter().map(|it| it["weight"].as_u64()).collect();
     for (backend, weight) in list.iter_mut().zip(&before) {
         set(backend, &["weight"], weight * factor);
@@ -78,12 +91,19 @@ pub fn split(sides: &impl Backends, list: &mut Vec<Value>, split: &Split) -> Vec
         let moved = (all * share / 100).max(1);
         set(&mut list[at], &["weight"], all - moved);
         // Only its weight is noted, so the user's own canary backend cannot take our headers.
-        let is_free = |it: &Value| sides.is_canary(it) && it["weight"] == 0 && sides.same_port(it, &list[at]);
-        let theirs = list.iter().position(is_free).filter(|_| split.headers.is_none());
+        let is_free =
+            |it: &Value| sides.is_canary(it) && it["weight"] == 0 && sides.same_port(it, &list[at]);
+        let theirs = list
+            .iter()
+            .position(is_free)
+            .filter(|_| split.headers.is_none());
         let canary = theirs.unwrap_or_else(|| {
             let mut copy = list[at].clone();
             sides.make_canary(&mut copy);
-            split.headers.iter().for_each(|headers| sides.modify_headers(&mut copy, headers));
+            split
+                .headers
+                .iter()
+                .for_each(|headers| sides.modify_headers(&mut copy, headers));
             list.push(copy);
             list.len() - 1
         });
@@ -99,14 +119,19 @@ pub fn split(sides: &impl Backends, list: &mut Vec<Value>, split: &Split) -> Vec
 }
 
 pub fn is_as_left(sides: &impl Backends, list: &[Value], note: &[Changed]) -> bool {
-    let same =
-        |((it, weight), left): ((&Value, u64), &Changed)| weight == left.now && sides.id(it) == left.id;
+    let same = |((it, weight), left): ((&Value, u64), &Changed)| {
+        weight == left.now && sides.id(it) == left.id
+    };
     list.len() == note.len() && list.iter().zip(weights(sides, list)).zip(note).all(same)
 }
 
 /// Removes the backends that we added, if someone has set their weight to 0 and changed only weights.
 pub fn drop_idle(sides: &impl Backends, list: &mut Vec<Value>, note: &[Changed]) {
-    if list.iter().map(|it| sides.id(it)).eq(note.iter().map(|it| it.id.clone())) {
+    if list
+        .iter()
+        .map(|it| sides.id(it))
+        .eq(note.iter().map(|it| it.id.clone()))
+    {
         let mut added = note.iter().map(|it| it.added);
         list.retain(|it| !(added.next() == Some(true) && it["weight"] == 0));
     }
@@ -122,21 +147,36 @@ pub fn restore(sides: &impl Backends, list: &mut Vec<Value>, note: &[Changed]) {
         }
         return;
     }
-    let original = |backend: &Value| note.iter().find(|it| !it.added && it.id == sides.id(backend));
+    let original = |backend: &Value| {
+        note.iter()
+            .find(|it| !it.added && it.id == sides.id(backend))
+    };
     let mut merged = false;
     loop {
         let now = weights(sides, list);
         // We never write weight 0 to the canary, so such a backend is the user's.
-        let Some(at) = (0..list.len()).find(|at| sides.is_canary(&list[*at]) && now[*at] > 0) else { break };
+        let Some(at) = (0..list.len()).find(|at| sides.is_canary(&list[*at]) && now[*at] > 0)
+        else {
+            break;
+        };
         merged = true;
-        let heir = (list.iter().position(|it| sides.is_stable(it) && sides.same_port(it, &list[at])))
-            .or_else(|| list.iter().position(|it| sides.is_stable(it)));
+        let heir = (list
+            .iter()
+            .position(|it| sides.is_stable(it) && sides.same_port(it, &list[at])))
+        .or_else(|| list.iter().position(|it| sides.is_stable(it)));
         let Some(heir) = heir else {
             sides.make_stable(&mut list[at]);
             continue;
         };
-        set(&mut list[heir], &["weight"], (now[heir] + now[at]).min(MOST_WEIGHT));
-        let first = list.iter().position(|it| sides.id(it) == sides.id(&list[at])) == Some(at);
+        set(
+            &mut list[heir],
+            &["weight"],
+            (now[heir] + now[at]).min(MOST_WEIGHT),
+        );
+        let first = list
+            .iter()
+            .position(|it| sides.id(it) == sides.id(&list[at]))
+            == Some(at);
         if first && original(&list[at]).is_some() {
             set(&mut list[at], &["weight"], 0);
         } else {
@@ -144,11 +184,18 @@ pub fn restore(sides: &impl Backends, list: &mut Vec<Value>, note: &[Changed]) {
         }
     }
     // Where the shares are still the user's own, so are the numbers.
-    let Some(stated) = list.iter().map(|it| Some(original(it)?.was)).collect::<Option<Vec<_>>>() else {
+    let Some(stated) = list
+        .iter()
+        .map(|it| Some(original(it)?.was))
+        .collect::<Option<Vec<_>>>()
+    else {
         return;
     };
     let now = weights(sides, list);
-    let before: Vec<u64> = stated.iter().map(|it| sides.weight(*it, list.len()).min(MOST_WEIGHT)).collect();
+    let before: Vec<u64> = stated
+        .iter()
+        .map(|it| sides.weight(*it, list.len()).min(MOST_WEIGHT))
+        .collect();
     let (total, total_before) = (now.iter().sum::<u64>(), before.iter().sum::<u64>());
     let same_share = |(now, before): (&u64, &u64)| {
         u128::from(*now) * u128::from(total_before) == u128::from(*before) * u128::from(total)
@@ -167,21 +214,45 @@ mod tests {
     use super::{super::gateway::Gateway, *};
 
     fn web() -> Gateway<'static> {
-        Gateway { grpc: false, namespace: "shop", stable: "web", canary: "web-canary".to_owned() }
+        Gateway {
+            grpc: false,
+            namespace: "shop",
+            stable: "web",
+            canary: "web-canary".to_owned(),
+        }
     }
 
     fn list(backends: &[(&str, u64)]) -> Vec<Value> {
-        backends.iter().map(|(name, weight)| json!({"name": name, "port": 80, "weight": weight})).collect()
+        backends
+            .iter()
+            .map(|(name, weight)| json!({"name": name, "port": 80, "weight": weight}))
+            .collect()
     }
 
     #[test]
     fn only_our_part_of_a_rule_is_split_and_all_of_it_comes_back() {
         for (before, share, after) in [
-            (&[("web", 1)][..], "10", &[("web", 90), ("web-canary", 10)][..]),
+            (
+                &[("web", 1)][..],
+                "10",
+                &[("web", 90), ("web-canary", 10)][..],
+            ),
             (&[("web", 100)], "100", &[("web", 0), ("web-canary", 100)]),
-            (&[("web", 1), ("other", 3)], "10", &[("web", 90), ("other", 300), ("web-canary", 10)]),
-            (&[("web", 50), ("other", 50)], "10", &[("web", 45), ("other", 50), ("web-canary", 5)]),
-            (&[("web-canary", 0), ("web", 50)], "25", &[("web-canary", 25), ("web", 75)]),
+            (
+                &[("web", 1), ("other", 3)],
+                "10",
+                &[("web", 90), ("other", 300), ("web-canary", 10)],
+            ),
+            (
+                &[("web", 50), ("other", 50)],
+                "10",
+                &[("web", 45), ("other", 50), ("web-canary", 5)],
+            ),
+            (
+                &[("web-canary", 0), ("web", 50)],
+                "25",
+                &[("web-canary", 25), ("web", 75)],
+            ),
             (
                 &[("web", 999_999), ("other", 1)],
                 "50",
@@ -207,7 +278,11 @@ mod tests {
 
     #[test]
     fn our_backend_goes_also_if_someone_has_taken_its_weight() {
-        let note = split(&web(), &mut list(&[("web", 1)]), &Split::of("10".parse().unwrap()));
+        let note = split(
+            &web(),
+            &mut list(&[("web", 1)]),
+            &Split::of("10".parse().unwrap()),
+        );
         let mut backends = list(&[("web", 100), ("web-canary", 0)]);
         drop_idle(&web(), &mut backends, &note);
         assert_eq!(backends, list(&[("web", 100)]));
@@ -220,6 +295,8 @@ mod tests {
         assert!(!is_stable(
             json!({"name": "web", "kind": "ServiceImport", "group": "multicluster.x-k8s.io"})
         ));
-        assert!(is_stable(json!({"name": "web", "namespace": "shop", "kind": "Service", "group": ""})));
+        assert!(is_stable(
+            json!({"name": "web", "namespace": "shop", "kind": "Service", "group": ""})
+        ));
     }
 }

@@ -12,14 +12,15 @@ use super::{
 };
 use crate::{
     api::{
-        API_VERSION, Amount, Check, KIND, Notification, POD_HEALTH, Pause, Spec, Step, Traffic, WorkloadRef,
+        API_VERSION, Amount, Check, KIND, Notification, POD_HEALTH, Pause, Spec, Step, Traffic,
+        WorkloadRef,
     },
     manifest::{labels::check_namespace, node::Node, rollout},
     model::{
         json::{put, remove, set},
         template::LAST_APPLIED,
     },
-    view::text::clean,
+    text::clean,
 };
 
 /// Leaves room for a number.
@@ -59,7 +60,10 @@ pub struct Draft<'a> {
 pub fn workload_ref(field: &Field) -> Result<WorkloadRef, Flaw> {
     Ok(WorkloadRef {
         name: field.get("name").name()?,
-        kind: field.get("kind").text().ok_or_else(|| field.get("kind").flaw("is missing"))?,
+        kind: field
+            .get("kind")
+            .text()
+            .ok_or_else(|| field.get("kind").flaw("is missing"))?,
         api_version: field.get("apiVersion").text().filter(|it| it != "apps/v1"),
     })
 }
@@ -68,8 +72,10 @@ pub fn workload_ref(field: &Field) -> Result<WorkloadRef, Flaw> {
 pub fn version(root: &Field, known: &[&'static str]) -> Result<&'static str, Flaw> {
     let field = root.get("apiVersion");
     let text = field.text().unwrap_or_default();
-    let found =
-        known.iter().copied().find(|it| text.split_once('/').is_some_and(|(_, version)| version == *it));
+    let found = known.iter().copied().find(|it| {
+        text.split_once('/')
+            .is_some_and(|(_, version)| version == *it)
+    });
     found.ok_or_else(|| field.flaw(format!("only {} can be converted", known.join(" and "))))
 }
 
@@ -131,9 +137,10 @@ impl<'a> Draft<'a> {
 
     /// A new object in the Rollout's namespace.
     pub fn object(&self, api_version: &str, kind: &str, name: &str, spec: Value) -> Value {
-        let mut object =
-            json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec});
-        self.namespace.iter().for_each(|it| set(&mut object, &["metadata", "namespace"], &**it));
+        let mut object = json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec});
+        self.namespace
+            .iter()
+            .for_each(|it| set(&mut object, &["metadata", "namespace"], &**it));
         object
     }
 
@@ -154,17 +161,23 @@ impl<'a> Draft<'a> {
             return url.to_owned();
         };
         let host = inner.split(['/', '?', '#']).nth(2).unwrap_or_default();
-        self.note(format!("A short host name is taken for a Service, and written {host}."));
+        self.note(format!(
+            "A short host name is taken for a Service, and written {host}."
+        ));
         inner
     }
 
     /// A name like `wanted` that no check has yet.
     pub fn check_name(&self, wanted: &str) -> String {
         let base = slug(wanted, LONGEST_CHECK);
-        let is_free =
-            |name: &String| name != POD_HEALTH && self.spec.checks.iter().all(|it| it.name != *name);
+        let is_free = |name: &String| {
+            name != POD_HEALTH && self.spec.checks.iter().all(|it| it.name != *name)
+        };
         let numbered = (2..).map(|number| format!("{base}-{number}"));
-        std::iter::once(base.clone()).chain(numbered).find(is_free).unwrap_or(base)
+        std::iter::once(base.clone())
+            .chain(numbered)
+            .find(is_free)
+            .unwrap_or(base)
     }
 
     /// A check that `lint` would refuse is a loss, and not the end of the conversion.
@@ -175,16 +188,26 @@ impl<'a> Draft<'a> {
             from_step: it.from_step,
             ..check.clone()
         };
-        if self.spec.checks.iter().any(|it| it.from_step <= check.from_step && *it == again(it)) {
+        if self
+            .spec
+            .checks
+            .iter()
+            .any(|it| it.from_step <= check.from_step && *it == again(it))
+        {
             return Ok(());
         }
-        self.spec.checks.push(Check { name: self.check_name(&check.name), ..check });
-        self.objection(source, "spec.checks").inspect_err(|_| drop(self.spec.checks.pop()))
+        self.spec.checks.push(Check {
+            name: self.check_name(&check.name),
+            ..check
+        });
+        self.objection(source, "spec.checks")
+            .inspect_err(|_| drop(self.spec.checks.pop()))
     }
 
     pub fn notification(&mut self, source: &Field, notification: Notification) -> Result<(), Flaw> {
         self.spec.notifications.push(notification);
-        self.objection(source, "spec.notifications").inspect_err(|_| drop(self.spec.notifications.pop()))
+        self.objection(source, "spec.notifications")
+            .inspect_err(|_| drop(self.spec.notifications.pop()))
     }
 
     fn objection(&self, source: &Field, list: &str) -> Result<(), Flaw> {
@@ -201,12 +224,24 @@ impl<'a> Draft<'a> {
         let is_full_size = self.spec.style().is_full_size(&self.spec.workload_ref);
         let ends = [0, self.steps.len().saturating_sub(1)];
         for index in self.gates.iter().chain(&ends) {
-            self.steps.get_mut(*index).into_iter().for_each(|it| it.pause = Pause::Manual);
+            self.steps
+                .get_mut(*index)
+                .into_iter()
+                .for_each(|it| it.pause = Pause::Manual);
         }
         if self.steps.is_empty() || (self.unshielded && !is_full_size) {
-            self.spec.checks.iter_mut().filter(|it| it.from_step > 1).for_each(|it| it.from_step += 1);
-            self.steps
-                .insert(0, Step { replicas: (!is_full_size).then_some(Amount::Count(1)), ..Step::default() });
+            self.spec
+                .checks
+                .iter_mut()
+                .filter(|it| it.from_step > 1)
+                .for_each(|it| it.from_step += 1);
+            self.steps.insert(
+                0,
+                Step {
+                    replicas: (!is_full_size).then_some(Amount::Count(1)),
+                    ..Step::default()
+                },
+            );
         }
     }
 
@@ -222,31 +257,59 @@ impl<'a> Draft<'a> {
             set(&mut manifest, &["metadata", "labels"], json!(self.labels));
         }
         // By the reader that `lint` uses, so that nothing comes out which it would refuse.
-        let rollout = rollout::read(&Node::on_line(manifest.clone(), 1), clean(&self.root.origin()));
+        let rollout = rollout::read(
+            &Node::on_line(manifest.clone(), 1),
+            clean(&self.root.origin()),
+        );
         let rollout = rollout.map_err(|problems| {
             let flaws = problems.iter().map(|it| {
-                self.root.flaw(format!("would give a Rollout with a mistake in {}: {}", it.field, it.what))
+                self.root.flaw(format!(
+                    "would give a Rollout with a mistake in {}: {}",
+                    it.field, it.what
+                ))
             });
             flaws.chain(losses.iter().cloned()).collect::<Vec<_>>()
         })?;
         self.hand_over(&manifest);
         self.objects.push(manifest);
-        Ok(Conversion { peer, rollout, objects: self.objects, losses, notes: self.notes, order: self.order })
+        Ok(Conversion {
+            peer,
+            rollout,
+            objects: self.objects,
+            losses,
+            notes: self.notes,
+            order: self.order,
+        })
     }
 }
 
 /// People go on to edit the output, so it states only what matters, and every gate.
 fn without_defaults(spec: &Spec) -> Value {
     let mut value = json!(spec);
-    let of_check =
-        ["fromStep", "interval", "onNoData", "prometheus/timeout", "webhook/timeout", "job/timeout"];
+    let of_check = [
+        "fromStep",
+        "interval",
+        "onNoData",
+        "prometheus/timeout",
+        "webhook/timeout",
+        "job/timeout",
+    ];
     let of_checks =
         (0..spec.checks.len()).flat_map(|index| of_check.map(|it| format!("/checks/{index}/{it}")));
-    let of_spec =
-        ["/maxUnready", "/progressDeadline", "/keepStable", "/paused", "/disabled", "/traffic/settle"];
+    let of_spec = [
+        "/maxUnready",
+        "/progressDeadline",
+        "/keepStable",
+        "/paused",
+        "/disabled",
+        "/traffic/settle",
+    ];
     for pointer in of_checks.chain(of_spec.map(str::to_owned)) {
-        let (mut shorter, (parent, key)) = (value.clone(), pointer.rsplit_once('/').unwrap_or_default());
-        shorter.pointer_mut(parent).and_then(|it| remove(it, &[key]));
+        let (mut shorter, (parent, key)) =
+            (value.clone(), pointer.rsplit_once('/').unwrap_or_default());
+        shorter
+            .pointer_mut(parent)
+            .and_then(|it| remove(it, &[key]));
         if serde_json::from_value::<Spec>(shorter.clone()).is_ok_and(|it| it == *spec) {
             value = shorter;
         }

@@ -5,8 +5,8 @@ use super::{
     field::{Field, Flaw},
 };
 use crate::api::{
-    Amount, Family, IngressController, Istio, Match, OnFailure, Pair, Pause, Percent, Span, Step, Style,
-    Traffic, group_of,
+    Amount, Family, IngressController, Istio, Match, OnFailure, Pair, Pause, Percent, Span, Step,
+    Style, Traffic, group_of,
 };
 
 pub const GROUP: &str = "rollouts.kruise.io";
@@ -16,7 +16,11 @@ const ALL: Option<Amount> = Some(Amount::Share(Percent::ALL));
 pub fn translate<'a>(root: &Field<'a>) -> Result<Draft<'a>, Flaw> {
     let is_alpha = version(root, &["v1alpha1", "v1beta1"])? == "v1alpha1";
     let (spec, strategy) = (root.get("spec"), root.get("spec").get("strategy"));
-    let holder = if is_alpha { spec.get("objectRef") } else { spec.clone() };
+    let holder = if is_alpha {
+        spec.get("objectRef")
+    } else {
+        spec.clone()
+    };
     let mut draft = Draft::new(root, workload_ref(&holder.get("workloadRef"))?)?;
     // It only names a release, and Kruise's own conversion drops it.
     spec.ignore(&["rolloutID"]);
@@ -28,15 +32,26 @@ pub fn translate<'a>(root: &Field<'a>) -> Result<Draft<'a>, Flaw> {
     let is_blue_green = !is_alpha && strategy.get("blueGreen").exists();
     let plan = strategy.get(if is_blue_green { "blueGreen" } else { "canary" });
     if plan.get("steps").items().is_empty() {
-        return Err(plan.get("steps").flaw("is missing, or is not a list of steps"));
+        return Err(plan
+            .get("steps")
+            .flaw("is missing, or is not a list of steps"));
     }
     let by_partition = annotations(&root.get("metadata").get("annotations"));
     let wants_extra = is_blue_green
-        || if is_alpha { !by_partition } else { plan.get("enableExtraWorkloadForCanary").is_true() };
+        || if is_alpha {
+            !by_partition
+        } else {
+            plan.get("enableExtraWorkloadForCanary").is_true()
+        };
     let beside = wants_extra && draft.spec.workload_ref.is(Family::Deployment);
-    draft.spec.style = Some(if beside { Style::Canary } else { Style::InPlace });
+    draft.spec.style = Some(if beside {
+        Style::Canary
+    } else {
+        Style::InPlace
+    });
     if is_blue_green && !beside {
-        let why = "only a Deployment can run a second set of pods; any other kind is released in place";
+        let why =
+            "only a Deployment can run a second set of pods; any other kind is released in place";
         plan.lose_in_part(why);
         draft.unshielded = true;
     }
@@ -49,10 +64,16 @@ pub fn translate<'a>(root: &Field<'a>) -> Result<Draft<'a>, Flaw> {
         let before = root.ledger.count();
         let step = step(&mut draft, &field, is_alpha);
         field.audit();
-        draft.gates.extend((root.ledger.count() > before).then_some(draft.steps.len()));
+        draft
+            .gates
+            .extend((root.ledger.count() > before).then_some(draft.steps.len()));
         draft.steps.push(step);
     }
-    if let Some(last) = draft.steps.last_mut().filter(|it| !is_blue_green && it.replicas == ALL) {
+    if let Some(last) = draft
+        .steps
+        .last_mut()
+        .filter(|it| !is_blue_green && it.replicas == ALL)
+    {
         // Kruise does not stop there.
         last.pause = Pause::For(Span::default());
     }
@@ -69,10 +90,15 @@ pub fn translate<'a>(root: &Field<'a>) -> Result<Draft<'a>, Flaw> {
 fn annotations(annotations: &Field) -> bool {
     let mut by_partition = false;
     for (key, field) in annotations.entries() {
-        let value = field.take().and_then(|it| it.as_str().map(str::to_lowercase)).unwrap_or_default();
+        let value = field
+            .take()
+            .and_then(|it| it.as_str().map(str::to_lowercase))
+            .unwrap_or_default();
         match (key.strip_prefix("rollouts.kruise.io/"), &*value) {
             (Some("rolling-style"), "partition") => by_partition = true,
-            (Some("rollback-in-batch"), "true") => field.lose("a rollback does not follow the steps"),
+            (Some("rollback-in-batch"), "true") => {
+                field.lose("a rollback does not follow the steps")
+            }
             (None | Some("hash" | "rollback-in-batch"), _)
             | (Some("rolling-style"), "canary" | "")
             | (Some("trafficrouting"), "") => {}
@@ -84,18 +110,36 @@ fn annotations(annotations: &Field) -> bool {
 }
 
 fn routers(draft: &mut Draft, plan: &Field) -> Result<(), Flaw> {
-    let (routings, no_service) =
-        (plan.get("trafficRoutings").items(), plan.get("disableGenerateCanaryService"));
-    routings.iter().skip(1).for_each(|it| it.lose("a Rollout has one Service"));
+    let (routings, no_service) = (
+        plan.get("trafficRoutings").items(),
+        plan.get("disableGenerateCanaryService"),
+    );
+    routings
+        .iter()
+        .skip(1)
+        .for_each(|it| it.lose("a Rollout has one Service"));
     let mut rule = None;
     if let Some(routing) = routings.first() {
         let mut traffic = Traffic::new(&routing.get("service").name()?);
-        if let Some(seconds) = routing.get("gracePeriodSeconds").duration().filter(|it| !it.0.is_zero()) {
+        if let Some(seconds) = routing
+            .get("gracePeriodSeconds")
+            .duration()
+            .filter(|it| !it.0.is_zero())
+        {
             traffic.settle = seconds;
         }
-        traffic.http_routes.extend(routing.get("gateway").get("httpRouteName").optional_name()?);
+        traffic.http_routes.extend(
+            routing
+                .get("gateway")
+                .get("httpRouteName")
+                .optional_name()?,
+        );
         let ingress = routing.get("ingress");
-        if let Some(controller) = ingress.exists().then(|| ingress.or_lose(controller(&ingress))).flatten() {
+        if let Some(controller) = ingress
+            .exists()
+            .then(|| ingress.or_lose(controller(&ingress)))
+            .flatten()
+        {
             traffic.ingresses.push(ingress.get("name").name()?);
             traffic.ingress_controller = Some(controller);
         }
@@ -112,24 +156,34 @@ fn routers(draft: &mut Draft, plan: &Field) -> Result<(), Flaw> {
                 }
                 // Its subset is used only where Kruise makes no canary Service.
                 ("networking.istio.io", "DestinationRule") => rule = Some(it.get("name").name()?),
-                _ => it.lose("is steered by a Lua script; write it as a patch under traffic.custom"),
+                _ => {
+                    it.lose("is steered by a Lua script; write it as a patch under traffic.custom")
+                }
             }
         }
         draft.unshielded |= !traffic.has_router();
         draft.spec.traffic = Some(traffic);
     }
     let fits_subsets = draft.spec.style() == Style::Canary;
-    let only_istio =
-        draft.spec.traffic.as_mut().filter(|it| it.http_routes.is_empty() && it.ingresses.is_empty());
+    let only_istio = draft
+        .spec
+        .traffic
+        .as_mut()
+        .filter(|it| it.http_routes.is_empty() && it.ingresses.is_empty());
     let patch = plan.get("patchPodTemplateMetadata");
-    match (no_service.is_true(), only_istio.and_then(|it| it.istio.as_mut()), rule) {
+    match (
+        no_service.is_true(),
+        only_istio.and_then(|it| it.istio.as_mut()),
+        rule,
+    ) {
         (true, Some(istio), Some(rule)) if fits_subsets => {
             istio.destination_rule = Some(rule);
             // Kruise's subset selects on this label. Ours need none of the user's.
             patch.get("labels").ignore(&["istio.service.tag"]);
         }
         (true, ..) if !routings.is_empty() => {
-            no_service.lose("a canary Service is made, unless Istio's subsets split a Canary release");
+            no_service
+                .lose("a canary Service is made, unless Istio's subsets split a Canary release");
         }
         _ => {}
     }
@@ -143,15 +197,23 @@ fn controller(ingress: &Field) -> Result<IngressController, Flaw> {
         Some("higress") => Ok(IngressController::Higress),
         Some("aliyun-alb") => Ok(IngressController::Alb),
         Some("mse") => Ok(IngressController::Mse),
-        Some(_) => Err(class.flaw("is steered by a Lua script; write it as a patch under traffic.custom")),
+        Some(_) => {
+            Err(class.flaw("is steered by a Lua script; write it as a patch under traffic.custom"))
+        }
     }
 }
 
 fn step(draft: &mut Draft, field: &Field, is_alpha: bool) -> Step {
-    let weight: Option<Percent> = field.get(if is_alpha { "weight" } else { "traffic" }).read();
+    let weight: Option<Percent> = field
+        .get(if is_alpha { "weight" } else { "traffic" })
+        .read();
     let mut step = Step {
         replicas: field.get("replicas").read().or(weight.map(Amount::Share)),
-        pause: field.get("pause").get("duration").duration().map_or(Pause::Manual, Pause::For),
+        pause: field
+            .get("pause")
+            .get("duration")
+            .duration()
+            .map_or(Pause::Manual, Pause::For),
         ..Step::default()
     };
     let Some(traffic) = draft.spec.traffic.as_ref().filter(|it| it.has_router()) else {
@@ -180,8 +242,13 @@ fn step(draft: &mut Draft, field: &Field, is_alpha: bool) -> Step {
 
 /// On an Ingress, Kruise reads this header as the name of a cookie.
 fn cookie_from_header(it: &mut Match) {
-    let cookies = it.headers.extract_if(.., |it| it.name == "canary-by-cookie");
-    it.cookies.extend(cookies.map(|it| Pair { name: it.value, value: "always".to_owned() }));
+    let cookies = it
+        .headers
+        .extract_if(.., |it| it.name == "canary-by-cookie");
+    it.cookies.extend(cookies.map(|it| Pair {
+        name: it.value,
+        value: "always".to_owned(),
+    }));
 }
 
 fn order(draft: &mut Draft) {
@@ -198,5 +265,9 @@ fn order(draft: &mut Draft) {
 }
 
 fn phase(draft: &Draft) -> &'static str {
-    if draft.spec.disabled { "Disabled" } else { "Healthy" }
+    if draft.spec.disabled {
+        "Disabled"
+    } else {
+        "Healthy"
+    }
 }

@@ -82,14 +82,20 @@ pub struct Converted {
 
 impl Converted {
     pub fn losses(&self) -> Option<Invalid> {
-        let losses: Vec<_> = self.conversions.iter().flat_map(|it| it.losses.clone()).collect();
+        let losses: Vec<_> = self
+            .conversions
+            .iter()
+            .flat_map(|it| it.losses.clone())
+            .collect();
         (!losses.is_empty()).then_some(Invalid(losses))
     }
 
     pub fn notes(&self) -> impl Iterator<Item = String> {
-        self.conversions
-            .iter()
-            .flat_map(|it| it.notes.iter().map(|note| format!("rollout/{}: {note}", it.rollout.name)))
+        self.conversions.iter().flat_map(|it| {
+            it.notes
+                .iter()
+                .map(|note| format!("rollout/{}: {note}", it.rollout.name))
+        })
     }
 }
 
@@ -109,10 +115,18 @@ pub fn all(objects: &[Object]) -> Result<Converted, Invalid> {
     for (peer, object) in objects.iter().filter_map(|it| Some((it.peer()?, it))) {
         match translate(peer, object, &stock) {
             Ok(conversion) => {
-                let twice = conversion.objects.iter().map(order::id).find(|id| !made.insert(id.clone()));
+                let twice = conversion
+                    .objects
+                    .iter()
+                    .map(order::id)
+                    .find(|id| !made.insert(id.clone()));
                 flaws.extend(twice.map(|id| {
-                    let problem = Problem::new(format!("{id} would be made twice")).at(object.node.line);
-                    (object.file.clone(), problem.advise("Convert them one at a time."))
+                    let problem =
+                        Problem::new(format!("{id} would be made twice")).at(object.node.line);
+                    (
+                        object.file.clone(),
+                        problem.advise("Convert them one at a time."),
+                    )
                 }));
                 conversions.push(conversion);
             }
@@ -120,19 +134,34 @@ pub fn all(objects: &[Object]) -> Result<Converted, Invalid> {
         }
     }
     if conversions.is_empty() && flaws.is_empty() {
-        let problem =
-            Problem::new("nothing to convert: no Kruise Rollout, Flagger Canary or Argo Rollout found");
+        let problem = Problem::new(
+            "nothing to convert: no Kruise Rollout, Flagger Canary or Argo Rollout found",
+        );
         let advice = "Templates are converted with what uses them: repeat -f to name both.";
         flaws.push((String::new(), problem.advise(advice)));
     }
-    if flaws.is_empty() { Ok(Converted { conversions, unused: stock.unused() }) } else { Err(Invalid(flaws)) }
+    if flaws.is_empty() {
+        Ok(Converted {
+            conversions,
+            unused: stock.unused(),
+        })
+    } else {
+        Err(Invalid(flaws))
+    }
 }
 
 /// A Kruise Rollout needs no other object, so it can stand for one of ours, provided that nothing is lost.
 pub fn kruise_rollout(object: &Object) -> Result<Document, Vec<Flaw>> {
-    let Conversion { rollout, mut losses, .. } = translate(Peer::Kruise, object, &Stock::new(&[]))?;
-    let Some((_, last)) = losses.last_mut() else { return Ok(rollout) };
-    last.advice =
-        Some("`kubectl rollouts convert --lossy` puts manual gates in place of what is lost.".into());
+    let Conversion {
+        rollout,
+        mut losses,
+        ..
+    } = translate(Peer::Kruise, object, &Stock::new(&[]))?;
+    let Some((_, last)) = losses.last_mut() else {
+        return Ok(rollout);
+    };
+    last.advice = Some(
+        "`kubectl rollouts convert --lossy` puts manual gates in place of what is lost.".into(),
+    );
     Err(losses)
 }

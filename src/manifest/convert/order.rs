@@ -22,16 +22,27 @@ pub enum Command {
 pub fn id(object: &Value) -> String {
     let (kind, metadata) = (text(&object["kind"]).to_lowercase(), &object["metadata"]);
     let parts = [text(&metadata["namespace"]), &kind, text(&metadata["name"])];
-    parts.into_iter().filter(|it| !it.is_empty()).collect::<Vec<_>>().join("/")
+    parts
+        .into_iter()
+        .filter(|it| !it.is_empty())
+        .collect::<Vec<_>>()
+        .join("/")
 }
 
 impl Draft<'_> {
     pub fn stage(&mut self, what: impl Into<String>, commands: impl IntoIterator<Item = Command>) {
-        self.order.push(Stage { what: what.into(), commands: commands.into_iter().collect() });
+        self.order.push(Stage {
+            what: what.into(),
+            commands: commands.into_iter().collect(),
+        });
     }
 
     fn line(&self, arguments: &str) -> String {
-        let namespace = self.namespace.as_ref().map(|it| format!(" -n {it}")).unwrap_or_default();
+        let namespace = self
+            .namespace
+            .as_ref()
+            .map(|it| format!(" -n {it}"))
+            .unwrap_or_default();
         format!("kubectl{namespace} {arguments}")
     }
 
@@ -41,7 +52,10 @@ impl Draft<'_> {
 
     /// Shell for the live value of a field.
     pub fn live(&self, object: &str, field: &str) -> String {
-        format!("$({})", self.line(&format!("get {object} -o jsonpath='{{{field}}}'")))
+        format!(
+            "$({})",
+            self.line(&format!("get {object} -o jsonpath='{{{field}}}'"))
+        )
     }
 
     /// None if no object of these kinds was made.
@@ -63,13 +77,21 @@ impl Draft<'_> {
         let endpoints = (spec.checks.iter().filter_map(|it| it.endpoint()))
             .chain(spec.notifications.iter().map(|it| it.endpoint()));
         let secrets: std::collections::BTreeSet<_> = endpoints.filter_map(|it| it.secret).collect();
-        let labels = secrets.iter().map(|it| self.kubectl(&format!("label secret/{it} {}=true", marks::USE)));
+        let labels = secrets
+            .iter()
+            .map(|it| self.kubectl(&format!("label secret/{it} {}=true", marks::USE)));
         let commands: Vec<_> = labels.chain(self.apply(&["CronJob"])).collect();
         if !commands.is_empty() {
             self.stage("Provide what the checks and notifications use.", commands);
         }
         let what = "Store the Rollout, which holds the workload. Then put these objects in your manifests in place \
                     of the old ones, and let deploy tools go on.";
-        self.stage(what, [Command::Pipe(vec![id(rollout)], "kubectl rollouts apply -f -")]);
+        self.stage(
+            what,
+            [Command::Pipe(
+                vec![id(rollout)],
+                "kubectl rollouts apply -f -",
+            )],
+        );
     }
 }

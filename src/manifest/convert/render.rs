@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     manifest::{Invalid, yaml},
-    view::text::clean,
+    text::clean,
 };
 
 const WIDTH: usize = 108;
@@ -18,7 +18,10 @@ const WIDTH: usize = 108;
 impl Converted {
     /// `invocation` is the command that gives this output, for the cut-over to run again with `--only`.
     pub fn render(&self, invocation: &str) -> String {
-        let each = self.conversions.iter().map(|it| it.comments(invocation) + &stream(&it.objects));
+        let each = self
+            .conversions
+            .iter()
+            .map(|it| it.comments(invocation) + &stream(&it.objects));
         each.collect::<Vec<_>>().join("---\n")
     }
 
@@ -26,20 +29,33 @@ impl Converted {
     pub fn render_only(&self, ids: &[String]) -> Result<String, String> {
         let objects = || self.conversions.iter().flat_map(|it| &it.objects);
         let find = |wanted: &String| {
-            objects().find(|it| id(it) == *wanted).cloned().ok_or_else(|| {
-                format!("{wanted:?} is not one of: {}", objects().map(id).collect::<Vec<_>>().join(", "))
-            })
+            objects()
+                .find(|it| id(it) == *wanted)
+                .cloned()
+                .ok_or_else(|| {
+                    format!(
+                        "{wanted:?} is not one of: {}",
+                        objects().map(id).collect::<Vec<_>>().join(", ")
+                    )
+                })
         };
-        Ok(stream(&ids.iter().map(find).collect::<Result<Vec<_>, _>>()?))
+        Ok(stream(
+            &ids.iter().map(find).collect::<Result<Vec<_>, _>>()?,
+        ))
     }
 }
 
 impl Conversion {
     fn comments(&self, invocation: &str) -> String {
         let (name, origin) = (&self.rollout.name, &self.rollout.origin);
-        let mut lines = wrap("", &format!("From the {} {name} at {origin}.", self.peer.resource()));
+        let mut lines = wrap(
+            "",
+            &format!("From the {} {name} at {origin}.", self.peer.resource()),
+        );
         if !self.losses.is_empty() {
-            lines.extend(["", "NOT CARRIED OVER. Manual gates stand in for these:"].map(str::to_owned));
+            lines.extend(
+                ["", "NOT CARRIED OVER. Manual gates stand in for these:"].map(str::to_owned),
+            );
             for loss in &self.losses {
                 lines.extend(wrap("- ", &Invalid(vec![loss.clone()]).to_string()));
             }
@@ -48,16 +64,22 @@ impl Conversion {
             lines.extend(["", "Notes:"].map(str::to_owned));
             lines.extend(self.notes.iter().flat_map(|it| wrap("- ", it)));
         }
-        let heading = "Cut over in this order, and do not apply this file whole. Stop if a command fails.";
+        let heading =
+            "Cut over in this order, and do not apply this file whole. Stop if a command fails.";
         lines.extend(["", heading].map(str::to_owned));
         for (index, stage) in self.order.iter().enumerate() {
             lines.extend(wrap(&format!("{}. ", index + 1), &stage.what));
             lines.extend(stage.commands.iter().map(|it| match it {
                 Command::Shell(line) => format!("   $ {line}"),
-                Command::Pipe(ids, to) => format!("   $ {invocation} --only {} | {to}", ids.join(",")),
+                Command::Pipe(ids, to) => {
+                    format!("   $ {invocation} --only {} | {to}", ids.join(","))
+                }
             }));
         }
-        lines.iter().map(|it| format!("# {}", printable(it)).trim_end().to_owned() + "\n").collect()
+        lines
+            .iter()
+            .map(|it| format!("# {}", printable(it)).trim_end().to_owned() + "\n")
+            .collect()
     }
 }
 
@@ -81,24 +103,32 @@ fn wrap(bullet: &str, text: &str) -> Vec<String> {
 }
 
 fn stream(objects: &[Value]) -> String {
-    objects.iter().map(document).collect::<Vec<_>>().join("---\n")
+    objects
+        .iter()
+        .map(document)
+        .collect::<Vec<_>>()
+        .join("---\n")
 }
 
 /// YAML if that is safe to print and reads back the same, and else JSON with escapes, which is YAML too.
 fn document(object: &Value) -> String {
     let is_faithful = |text: &String| {
         text.split('\n').all(|line| printable(line) == line)
-            && yaml::parse(text).is_ok_and(|read| matches!(&read[..], [only] if only.to_value() == *object))
+            && yaml::parse(text)
+                .is_ok_and(|read| matches!(&read[..], [only] if only.to_value() == *object))
     };
-    serde_saphyr::to_string(object).ok().filter(is_faithful).unwrap_or_else(|| {
-        let mut text = String::new();
-        for letter in format!("{object:#}\n").chars() {
-            if letter == '\n' || printable(&letter.to_string()).starts_with(letter) {
-                text.push(letter);
-            } else {
-                write!(text, "\\u{:04x}", u32::from(letter)).ok();
+    serde_saphyr::to_string(object)
+        .ok()
+        .filter(is_faithful)
+        .unwrap_or_else(|| {
+            let mut text = String::new();
+            for letter in format!("{object:#}\n").chars() {
+                if letter == '\n' || printable(&letter.to_string()).starts_with(letter) {
+                    text.push(letter);
+                } else {
+                    write!(text, "\\u{:04x}", u32::from(letter)).ok();
+                }
             }
-        }
-        text
-    })
+            text
+        })
 }

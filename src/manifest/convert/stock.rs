@@ -7,7 +7,7 @@ use std::{
 };
 
 use super::Peer;
-use crate::{api::group_of, manifest::node::Node, view::text::clean};
+use crate::{api::group_of, manifest::node::Node, text::clean};
 
 /// A document of any kind. It may be a Secret.
 #[derive(Clone, Debug)]
@@ -26,7 +26,10 @@ impl Object {
     }
 
     pub(super) fn name(&self) -> &str {
-        self.node.get("metadata").and_then(|it| it.text("name")).unwrap_or_default()
+        self.node
+            .get("metadata")
+            .and_then(|it| it.text("name"))
+            .unwrap_or_default()
     }
 
     pub(super) fn namespace(&self) -> Option<&str> {
@@ -39,7 +42,9 @@ impl Object {
 
     /// A namespace that is left out is chosen when the file is applied, so it may be the same one.
     fn may_be_in(&self, namespace: Option<&str>) -> bool {
-        self.namespace().zip(namespace).is_none_or(|(ours, theirs)| ours == theirs)
+        self.namespace()
+            .zip(namespace)
+            .is_none_or(|(ours, theirs)| ours == theirs)
     }
 }
 
@@ -54,17 +59,38 @@ impl<'a> Stock<'a> {
     pub fn new(objects: &'a [Object]) -> Self {
         let (mut by_kind, mut by_name) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
         for (index, it) in objects.iter().enumerate() {
-            by_kind.entry((group_of(it.api_version()), it.kind())).or_default().push(index);
-            by_name.entry((group_of(it.api_version()), it.kind(), it.name())).or_default().push(index);
+            by_kind
+                .entry((group_of(it.api_version()), it.kind()))
+                .or_default()
+                .push(index);
+            by_name
+                .entry((group_of(it.api_version()), it.kind(), it.name()))
+                .or_default()
+                .push(index);
         }
-        Self { objects, by_kind, by_name, used: RefCell::default() }
+        Self {
+            objects,
+            by_kind,
+            by_name,
+            used: RefCell::default(),
+        }
     }
 
     /// Of two in the very namespace the last counts, as when they are applied. Of two that may be, neither does.
-    pub fn find(&self, group: &str, kind: &str, name: &str, namespace: Option<&str>) -> Option<&'a Object> {
+    pub fn find(
+        &self,
+        group: &str,
+        kind: &str,
+        name: &str,
+        namespace: Option<&str>,
+    ) -> Option<&'a Object> {
         let named = self.by_name.get(&(group, kind, name))?.iter().copied();
-        let fitting: Vec<_> = named.filter(|it| self.objects[*it].may_be_in(namespace)).collect();
-        let exact = fitting.iter().rfind(|it| self.objects[**it].namespace() == namespace);
+        let fitting: Vec<_> = named
+            .filter(|it| self.objects[*it].may_be_in(namespace))
+            .collect();
+        let exact = fitting
+            .iter()
+            .rfind(|it| self.objects[**it].namespace() == namespace);
         let index = *exact.or(fitting.first().filter(|_| fitting.len() == 1))?;
         self.mark_used(&self.objects[index]);
         Some(&self.objects[index])
@@ -72,7 +98,10 @@ impl<'a> Stock<'a> {
 
     pub fn all(&self, group: &str, kind: &str, namespace: Option<&str>) -> Vec<&'a Object> {
         let of_kind = self.by_kind.get(&(group, kind)).into_iter().flatten();
-        of_kind.map(|it| &self.objects[*it]).filter(|it| it.may_be_in(namespace)).collect()
+        of_kind
+            .map(|it| &self.objects[*it])
+            .filter(|it| it.may_be_in(namespace))
+            .collect()
     }
 
     pub fn mark_used(&self, object: &Object) {
@@ -81,8 +110,12 @@ impl<'a> Stock<'a> {
 
     pub fn unused(&self) -> Vec<String> {
         let used = self.used.borrow();
-        let unused =
-            self.objects.iter().filter(|it| it.peer().is_none() && !used.contains(&ptr::from_ref(*it)));
-        unused.map(|it| clean(&format!("{}/{}", it.kind().to_lowercase(), it.name()))).collect()
+        let unused = self
+            .objects
+            .iter()
+            .filter(|it| it.peer().is_none() && !used.contains(&ptr::from_ref(*it)));
+        unused
+            .map(|it| clean(&format!("{}/{}", it.kind().to_lowercase(), it.name())))
+            .collect()
     }
 }

@@ -28,10 +28,16 @@ pub fn fill(mut text: &str, lookup: &Lookup) -> Result<String, String> {
 
 /// A text that must be there, and that meant no variable of ours to the peer.
 pub fn literal(field: &Field) -> Result<String, Flaw> {
-    let text = field.read::<String>().ok_or_else(|| field.flaw("is missing"))?;
-    let clash = variables::names(&text).find(|it| variables::OF_CHECKS.contains(it)).map(str::to_owned);
+    let text = field
+        .read::<String>()
+        .ok_or_else(|| field.flaw("is missing"))?;
+    let clash = variables::names(&text)
+        .find(|it| variables::OF_CHECKS.contains(it))
+        .map(str::to_owned);
     match clash {
-        Some(name) => Err(field.flaw(format!("has $({name}), which would be taken for a variable"))),
+        Some(name) => Err(field.flaw(format!(
+            "has $({name}), which would be taken for a variable"
+        ))),
         None => Ok(text),
     }
 }
@@ -52,7 +58,8 @@ pub fn with_svc(url: &str, namespace: &str) -> Option<String> {
         _ if rest.split('/').next()?.contains('@') => return None,
         None if is_label(host) && host != "localhost" => format!(".{namespace}.svc"),
         Some((name, last)) if is_label(name) && is_label(last) => {
-            let looks_inner = (scheme == "http" || tail.starts_with(':')) && !DOMAINS.contains(&last);
+            let looks_inner =
+                (scheme == "http" || tail.starts_with(':')) && !DOMAINS.contains(&last);
             (looks_inner || last == namespace).then(|| ".svc".to_owned())?
         }
         _ => return None,
@@ -62,14 +69,31 @@ pub fn with_svc(url: &str, namespace: &str) -> Option<String> {
 
 /// `first`, and then `count` intervals.
 pub fn lasting(first: Span, count: u32, interval: Span) -> Span {
-    Span(first.0.saturating_add(interval.0.saturating_mul(count)).min(Span::LONGEST))
+    Span(
+        first
+            .0
+            .saturating_add(interval.0.saturating_mul(count))
+            .min(Span::LONGEST),
+    )
 }
 
 /// A valid name of at most `longest` characters that resembles `text`.
 pub fn slug(text: &str, longest: usize) -> String {
-    let words = text.split(|it: char| !it.is_ascii_alphanumeric()).filter(|it| !it.is_empty());
-    let name: String = words.collect::<Vec<_>>().join("-").to_lowercase().chars().take(longest).collect();
-    if name.is_empty() { "check".to_owned() } else { name.trim_end_matches('-').to_owned() }
+    let words = text
+        .split(|it: char| !it.is_ascii_alphanumeric())
+        .filter(|it| !it.is_empty());
+    let name: String = words
+        .collect::<Vec<_>>()
+        .join("-")
+        .to_lowercase()
+        .chars()
+        .take(longest)
+        .collect();
+    if name.is_empty() {
+        "check".to_owned()
+    } else {
+        name.trim_end_matches('-').to_owned()
+    }
 }
 
 /// A count that is over 100 stands for all.
@@ -80,8 +104,20 @@ pub fn percent(count: u32) -> Percent {
 /// From `exact`, `regex` or `prefix`, as Flagger and Argo both write it.
 pub fn comparison(field: &Field) -> Option<(Comparison, String)> {
     let pattern = || {
-        let by_prefix = || Some(format!("^{}.*$", crate::api::literal(&field.get("prefix").text()?)));
-        Some((Comparison::RegularExpression, field.get("regex").text().or_else(by_prefix)?))
+        let by_prefix = || {
+            Some(format!(
+                "^{}.*$",
+                crate::api::literal(&field.get("prefix").text()?)
+            ))
+        };
+        Some((
+            Comparison::RegularExpression,
+            field.get("regex").text().or_else(by_prefix)?,
+        ))
     };
-    field.get("exact").text().map(|it| (Comparison::Exact, it)).or_else(pattern)
+    field
+        .get("exact")
+        .text()
+        .map(|it| (Comparison::Exact, it))
+        .or_else(pattern)
 }

@@ -14,19 +14,36 @@ use crate::tui::{
 /// `confirm` is what `y` would do.
 pub fn keys(state: &State, confirm: &'static str, width: usize) -> Line<'static> {
     let entry = |binding: &Binding| -> Vec<Span<'static>> {
-        let key = binding.keys.first().copied().map(keys::label).unwrap_or_default();
-        let name = if binding.action == Action::Confirm { confirm } else { binding.bar };
+        let key = binding
+            .keys
+            .first()
+            .copied()
+            .map(keys::label)
+            .unwrap_or_default();
+        let name = if binding.action == Action::Confirm {
+            confirm
+        } else {
+            binding.bar
+        };
         vec![key.fg(style::ACCENT).bold(), format!(" {name}").into()]
     };
     let join = |bindings: &[&Binding]| {
-        Line::from(bindings.iter().map(|it| entry(it)).collect::<Vec<_>>().join(&Span::raw("  ")))
+        Line::from(
+            bindings
+                .iter()
+                .map(|it| entry(it))
+                .collect::<Vec<_>>()
+                .join(&Span::raw("  ")),
+        )
     };
     let mut offered: Vec<&Binding> = keys::of_mode(state.mode())
         .filter(|it| !it.bar.is_empty() && state.offers(it.action).is_ok())
         .collect();
     // Help and quit stay to the last, since they lead to all the rest.
     while join(&offered).width() > width
-        && let Some(last) = offered.iter().rposition(|it| !matches!(it.action, Action::Help | Action::Quit))
+        && let Some(last) = offered
+            .iter()
+            .rposition(|it| !matches!(it.action, Action::Help | Action::Quit))
     {
         offered.remove(last);
     }
@@ -37,14 +54,22 @@ pub fn bottom(state: &State, width: usize) -> Line<'static> {
     let mut line = Line::from(" ");
     match (&state.notice, state.mode()) {
         _ if state.dialog.is_some() => {}
-        (Some(notice), _) if notice.bad => line.push_span(format!("! {}", notice.text).fg(style::BAD).bold()),
+        (Some(notice), _) if notice.bad => {
+            line.push_span(format!("! {}", notice.text).fg(style::BAD).bold())
+        }
         (_, Mode::Typing) => {
-            line.extend(["/".fg(style::ACCENT).bold(), state.filter.clone().into(), "▏  ".into()]);
+            line.extend([
+                "/".fg(style::ACCENT).bold(),
+                state.filter.clone().into(),
+                "▏  ".into(),
+            ]);
             line.extend(keys(state, "", width.saturating_sub(line.width())));
         }
         (notice, _) => {
             // Good news must not hide the key for a rollback.
-            let news = notice.as_ref().map(|it| format!("✓ {}  ", it.text).fg(style::GOOD));
+            let news = notice
+                .as_ref()
+                .map(|it| format!("✓ {}  ", it.text).fg(style::GOOD));
             line.extend(news);
             line.extend(keys(state, "", width.saturating_sub(line.width())));
         }

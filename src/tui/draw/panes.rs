@@ -8,24 +8,38 @@ use ratatui::{
 use super::frame::Panel;
 use crate::{
     api::{Judgement, Pause, Phase, Style, Time},
-    engine::counted,
+    text::{between, counted},
     tui::{
         style::{self, ACCENT, BAD, GOOD, WAIT},
         text::{dotted, fit, table},
     },
-    view::{Batch, BatchState, Check, Health, PodView, Replicas, Route, RouteState, View, text::between},
+    view::{Batch, BatchState, Check, Health, PodView, Replicas, Route, RouteState, View},
 };
 
 fn titled(name: &'static str, rows: Vec<Vec<Line<'static>>>, need: usize) -> Panel {
-    Panel { title: name.bold().into(), lines: table(rows), need: Some(need), ..Panel::default() }
+    Panel {
+        title: name.bold().into(),
+        lines: table(rows),
+        need: Some(need),
+        ..Panel::default()
+    }
 }
 
 pub fn batches(view: &View, whole: bool, now: Time, width: usize) -> Panel {
     let going = view.release.as_ref().is_some_and(|it| it.ending.is_none());
     let most_dots = (width / 5).clamp(5, 40);
-    let digits = view.batches.iter().map(|it| it.pods.to_string().len()).max().unwrap_or(0);
+    let digits = view
+        .batches
+        .iter()
+        .map(|it| it.pods.to_string().len())
+        .max()
+        .unwrap_or(0);
     // With no router there is no weight, only the share that the pods get by their number.
-    let about = if view.desired_weight.is_some() { "" } else { "~" };
+    let about = if view.desired_weight.is_some() {
+        ""
+    } else {
+        "~"
+    };
     let row = |batch: &Batch, terse: bool| {
         let (mark, lit) = match batch.state {
             BatchState::Passed => ("✓".fg(GOOD), true),
@@ -33,8 +47,13 @@ pub fn batches(view: &View, whole: bool, now: Time, width: usize) -> Panel {
             BatchState::Current => ("◂".magenta().bold(), true),
             BatchState::Ahead => (" ".into(), false),
         };
-        let text =
-            |text: String| Line::from(if lit || view.release.is_none() { text.into() } else { text.dim() });
+        let text = |text: String| {
+            Line::from(if lit || view.release.is_none() {
+                text.into()
+            } else {
+                text.dim()
+            })
+        };
         let pods = view.pods.iter().filter(|pod| match batch.step {
             Some(step) => pod.batch.is_some_and(|it| it <= step),
             None => true,
@@ -42,11 +61,19 @@ pub fn batches(view: &View, whole: bool, now: Time, width: usize) -> Panel {
         vec![
             mark.into(),
             text(batch.label()),
-            text(format!("{:>digits$} {}", batch.pods, if batch.pods == 1 { "pod" } else { "pods" })),
+            text(format!(
+                "{:>digits$} {}",
+                batch.pods,
+                if batch.pods == 1 { "pod" } else { "pods" }
+            )),
             fit(
                 text(format!(
                     "{:>4}",
-                    format!("{}{}", if batch.step.is_some() { about } else { "" }, batch.traffic())
+                    format!(
+                        "{}{}",
+                        if batch.step.is_some() { about } else { "" },
+                        batch.traffic()
+                    )
                 )),
                 width / 3,
             ),
@@ -56,9 +83,21 @@ pub fn batches(view: &View, whole: bool, now: Time, width: usize) -> Panel {
     };
     let ready = |side: &'static str, ready: u32, of: u32| {
         let count = format!("{ready}/{of}");
-        Line::from(vec![side.dim(), if ready < of { count.fg(WAIT) } else { count.into() }, " ready".dim()])
+        Line::from(vec![
+            side.dim(),
+            if ready < of {
+                count.fg(WAIT)
+            } else {
+                count.into()
+            },
+            " ready".dim(),
+        ])
     };
-    let Replicas { ready: stable_ready, desired, updated } = view.stable_replicas;
+    let Replicas {
+        ready: stable_ready,
+        desired,
+        updated,
+    } = view.stable_replicas;
     let note = match &view.release {
         Some(_) if !whole => Line::default(),
         Some(_) => dotted([
@@ -67,17 +106,35 @@ pub fn batches(view: &View, whole: bool, now: Time, width: usize) -> Panel {
         ]),
         None => ready("stable ", stable_ready, desired),
     };
-    let anchor = view.batches.iter().position(|it| it.state == BatchState::Current).unwrap_or(0);
-    let panel = |terse| titled("Batches", view.batches.iter().map(|it| row(it, terse)).collect(), 5);
+    let anchor = view
+        .batches
+        .iter()
+        .position(|it| it.state == BatchState::Current)
+        .unwrap_or(0);
+    let panel = |terse| {
+        titled(
+            "Batches",
+            view.batches.iter().map(|it| row(it, terse)).collect(),
+            5,
+        )
+    };
     let full = panel(false);
     // A step's matches widen every row. The words then give way to the approver's name.
     let is_cut = |(batch, line): (&Batch, &Line)| batch.approval.is_some() && line.width() > width;
     let terse = view.batches.iter().zip(&full.lines).any(is_cut);
-    Panel { note, anchor, ..if terse { panel(true) } else { full } }
+    Panel {
+        note,
+        anchor,
+        ..if terse { panel(true) } else { full }
+    }
 }
 
 /// A dot for each pod, or for each few. However few they are, failing pods get one.
-fn dots<'a>(pods: impl Iterator<Item = &'a PodView> + Clone, size: u32, most: usize) -> Line<'static> {
+fn dots<'a>(
+    pods: impl Iterator<Item = &'a PodView> + Clone,
+    size: u32,
+    most: usize,
+) -> Line<'static> {
     let size = (size as usize).max(1);
     let cells = size.min(most);
     let count = |health| pods.clone().filter(|pod| pod.health == health).count() * cells;
@@ -90,11 +147,16 @@ fn dots<'a>(pods: impl Iterator<Item = &'a PodView> + Clone, size: u32, most: us
         (Some(Health::Failing), failing),
         (None, cells - ready - starting - failing),
     ];
-    runs.into_iter().flat_map(|(health, count)| std::iter::repeat_n(style::dot(health), count)).collect()
+    runs.into_iter()
+        .flat_map(|(health, count)| std::iter::repeat_n(style::dot(health), count))
+        .collect()
 }
 
 fn gate(view: &View, batch: &Batch, now: Time, terse: bool) -> Span<'static> {
-    let waiting = view.gate.as_ref().filter(|_| batch.state == BatchState::Current);
+    let waiting = view
+        .gate
+        .as_ref()
+        .filter(|_| batch.state == BatchState::Current);
     match (batch.pause, &batch.approval, waiting) {
         (_, Some(act), _) if terse => format!("by {}", act.by).dim(),
         (_, Some(act), _) => format!("approved by {}", act.by).dim(),
@@ -115,7 +177,13 @@ fn gate(view: &View, batch: &Batch, now: Time, terse: bool) -> Span<'static> {
 
 pub fn pods(view: &View, width: usize) -> Panel {
     // The state says most, so the name and the node give way to it.
-    let widest = |text: fn(&PodView) -> &str| view.pods.iter().map(|pod| text(pod).len()).max().unwrap_or(0);
+    let widest = |text: fn(&PodView) -> &str| {
+        view.pods
+            .iter()
+            .map(|pod| text(pod).len())
+            .max()
+            .unwrap_or(0)
+    };
     let restarted = view.pods.iter().any(|pod| pod.restarts > 0);
     let spare = width.saturating_sub(widest(|pod| &pod.state) + if restarted { 26 } else { 12 });
     let nodes = spare >= widest(|pod| &pod.name) + widest(|pod| &pod.node) + 2;
@@ -125,22 +193,45 @@ pub fn pods(view: &View, width: usize) -> Panel {
         let hidden = pod.name.chars().count().saturating_sub(spare.max(8));
         let name = match hidden {
             0 => pod.name.clone(),
-            _ => ['…'].into_iter().chain(pod.name.chars().skip(hidden + 1)).collect(),
+            _ => ['…']
+                .into_iter()
+                .chain(pod.name.chars().skip(hidden + 1))
+                .collect(),
         };
         vec![
             style::dot(Some(pod.health)).into(),
             name.into(),
-            pod.batch.map_or("end".to_owned(), |step| format!("step {step}")).dim().into(),
-            if nodes { pod.node.clone().dim().into() } else { Line::default() },
-            if pod.health == Health::Failing { state.fg(BAD).bold() } else { state.into() }.into(),
-            if pod.restarts > 0 { counted(pod.restarts, "restart").fg(WAIT).into() } else { Line::default() },
+            pod.batch
+                .map_or("end".to_owned(), |step| format!("step {step}"))
+                .dim()
+                .into(),
+            if nodes {
+                pod.node.clone().dim().into()
+            } else {
+                Line::default()
+            },
+            if pod.health == Health::Failing {
+                state.fg(BAD).bold()
+            } else {
+                state.into()
+            }
+            .into(),
+            if pod.restarts > 0 {
+                counted(pod.restarts, "restart").fg(WAIT).into()
+            } else {
+                Line::default()
+            },
         ]
     };
     let mut panel = titled("New pods", view.pods.iter().map(row).collect(), 3);
     if view.pods.is_empty() {
         panel.lines = vec!["none".dim().into()];
     } else {
-        let restarts = view.pods.iter().map(|pod| u64::from(pod.restarts)).sum::<u64>();
+        let restarts = view
+            .pods
+            .iter()
+            .map(|pod| u64::from(pod.restarts))
+            .sum::<u64>();
         panel.note = counted(restarts, "restart").dim().into();
     }
     panel
@@ -151,14 +242,25 @@ pub fn routes(view: &View, whole: bool, width: usize) -> Panel {
     // Where room is short, the bars give way to what is wrong.
     let roomy = width >= 100;
     let bars = roomy
-        || (width >= 70 && view.routes.iter().all(|it| it.is_well() || it.state == RouteState::Pending));
+        || (width >= 70
+            && view
+                .routes
+                .iter()
+                .all(|it| it.is_well() || it.state == RouteState::Pending));
     let row = |route: &Route| {
         let message = route.message.clone();
         let (mark, message) = match route.state {
             _ if !whole => (" ".into(), "reading…".dim()),
             RouteState::Accepted if !roomy => ("✓".fg(GOOD), "accepted".dim()),
             RouteState::Accepted => ("✓".fg(GOOD), message.dim()),
-            RouteState::Written => ("·".into(), if roomy { message.dim() } else { "written".dim() }),
+            RouteState::Written => (
+                "·".into(),
+                if roomy {
+                    message.dim()
+                } else {
+                    "written".dim()
+                },
+            ),
             RouteState::Pending => ("◐".fg(WAIT), message.fg(WAIT)),
             RouteState::Reset => ("!".fg(BAD).bold(), message.fg(BAD)),
             RouteState::Rejected | RouteState::Unusable => ("✗".fg(BAD), message.fg(BAD)),
@@ -166,10 +268,21 @@ pub fn routes(view: &View, whole: bool, width: usize) -> Panel {
         let mut row = vec![mark.into(), fit(route.name.clone().into(), width / 3)];
         row.push(fit(route.label().dim().into(), width / 5));
         let weights = route.weight.map(|live| {
-            let (text, want) = (format!("{live:>3}%").bold(), format!("{:>3}%", route.desired_weight));
-            let text = if live == route.desired_weight { text } else { text.fg(WAIT) };
+            let (text, want) = (
+                format!("{live:>3}%").bold(),
+                format!("{:>3}%", route.desired_weight),
+            );
+            let text = if live == route.desired_weight {
+                text
+            } else {
+                text.fg(WAIT)
+            };
             [
-                if bars { bar(live, cells) } else { Line::default() },
+                if bars {
+                    bar(live, cells)
+                } else {
+                    Line::default()
+                },
                 vec!["live ".dim(), text, "  want ".dim(), want.into()].into(),
             ]
         });
@@ -179,7 +292,11 @@ pub fn routes(view: &View, whole: bool, width: usize) -> Panel {
     };
     let panel = titled("Routes", view.routes.iter().map(row).collect(), 3);
     let anchor = view.routes.iter().position(|it| !it.is_well()).unwrap_or(0);
-    Panel { note: "weight on the canary".dim().into(), anchor, ..panel }
+    Panel {
+        note: "weight on the canary".dim().into(),
+        anchor,
+        ..panel
+    }
 }
 
 /// Empty only at 0%, and full only at 100%.
@@ -189,7 +306,11 @@ fn bar(weight: u8, cells: usize) -> Line<'static> {
         100.. => cells,
         weight => ((weight * cells + 50) / 100).clamp(1, cells - 1),
     };
-    vec!["█".repeat(filled).fg(ACCENT), "░".repeat(cells - filled).dim()].into()
+    vec![
+        "█".repeat(filled).fg(ACCENT),
+        "░".repeat(cells - filled).dim(),
+    ]
+    .into()
 }
 
 pub fn checks(view: &View, now: Time, width: usize) -> Panel {
@@ -207,33 +328,77 @@ pub fn checks(view: &View, now: Time, width: usize) -> Panel {
     };
     // Values are columns. Where there is none, the sentence takes their place.
     let columns = |check: &Check| {
-        let stable = check.stable().map(|it| format!(", stable {it}")).unwrap_or_default();
-        let value =
-            if check.passing { check.outcome().bold() } else { colour(check, check.outcome()).bold() };
-        let count = check.count().map(|it| format!("{it} failed")).unwrap_or_default();
+        let stable = check
+            .stable()
+            .map(|it| format!(", stable {it}"))
+            .unwrap_or_default();
+        let value = if check.passing {
+            check.outcome().bold()
+        } else {
+            colour(check, check.outcome()).bold()
+        };
+        let count = check
+            .count()
+            .map(|it| format!("{it} failed"))
+            .unwrap_or_default();
         vec![
             vec![value, stable.dim()].into(),
             fit(check.limit.replace("stable ", "").dim().into(), width / 4),
             check.sparkline().fg(ACCENT).into(),
-            if check.failures > 0 { count.fg(BAD) } else { count.dim() }.into(),
+            if check.failures > 0 {
+                count.fg(BAD)
+            } else {
+                count.dim()
+            }
+            .into(),
         ]
     };
-    let mut values =
-        table(view.checks.iter().filter(|it| it.value.is_some()).map(columns).collect()).into_iter();
+    let mut values = table(
+        view.checks
+            .iter()
+            .filter(|it| it.value.is_some())
+            .map(columns)
+            .collect(),
+    )
+    .into_iter();
     let row = |check: &Check| {
         let mut detail = check
             .value
             .and_then(|_| values.next())
             .unwrap_or_else(|| colour(check, check.message.clone()).into());
         let stale = if view.unattended { "STALE, " } else { "" };
-        detail.extend(check.measured_at.map(|at| format!("  {stale}{} ago", between(at, now)).dim()));
-        vec![mark(check).into(), fit(check.name.clone().into(), width / 4), detail]
+        detail.extend(
+            check
+                .measured_at
+                .map(|at| format!("  {stale}{} ago", between(at, now)).dim()),
+        );
+        vec![
+            mark(check).into(),
+            fit(check.name.clone().into(), width / 4),
+            detail,
+        ]
     };
     let anchor = view.checks.iter().position(|it| !it.passing).unwrap_or(0);
-    let note = if view.unattended { "nobody acts on these".fg(BAD).into() } else { Line::default() };
-    Panel { note, anchor, ..titled("Checks", view.checks.iter().map(row).collect(), 3) }
+    let note = if view.unattended {
+        "nobody acts on these".fg(BAD).into()
+    } else {
+        Line::default()
+    };
+    Panel {
+        note,
+        anchor,
+        ..titled("Checks", view.checks.iter().map(row).collect(), 3)
+    }
 }
 
 pub fn events(view: &View, now: Time) -> Panel {
-    titled("Events", view.events.iter().rev().map(|event| style::event(event, now)).collect(), 3)
+    titled(
+        "Events",
+        view.events
+            .iter()
+            .rev()
+            .map(|event| style::event(event, now))
+            .collect(),
+        3,
+    )
 }

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     api::{self, Phase, Stage},
-    engine::counted,
+    text::{clean, counted},
     tui::{
         dialog::{Dialog, Question, Subject},
         keys::{Deed, Mode},
@@ -22,7 +22,7 @@ use crate::{
         style::{ACCENT, BAD, WAIT},
         text::{self, fit},
     },
-    view::{View, text::clean},
+    view::View,
 };
 
 const WIDTH: u16 = 76;
@@ -30,9 +30,16 @@ const MOST_LISTED: usize = 5;
 
 pub fn draw(state: &State, dialog: &Dialog, screen: Rect, buffer: &mut Buffer) {
     let (title, verb, colour, mut lines) = match &dialog.question {
-        Question::Leave => ("Quit in the middle of a release?".to_owned(), "", WAIT, leaving(state)),
+        Question::Leave => (
+            "Quit in the middle of a release?".to_owned(),
+            "",
+            WAIT,
+            leaving(state),
+        ),
         Question::Deed(subject) => {
-            let Some(Ok(view)) = state.board.rows.get(&subject.key).map(|row| &row.view) else { return };
+            let Some(Ok(view)) = state.board.rows.get(&subject.key).map(|row| &row.view) else {
+                return;
+            };
             let (title, verb, colour) = match subject.deed {
                 Deed::Approve => ("Approve", "approve", ACCENT),
                 Deed::Promote => ("Fully promote", "promote", WAIT),
@@ -41,7 +48,10 @@ pub fn draw(state: &State, dialog: &Dialog, screen: Rect, buffer: &mut Buffer) {
                 Deed::Continue => ("Continue", "continue", ACCENT),
                 Deed::TakeOver => ("Take over", "take over", ACCENT),
             };
-            let title = clean(&format!("{title} {} on {}?", subject.key, state.place.context));
+            let title = clean(&format!(
+                "{title} {} on {}?",
+                subject.key, state.place.context
+            ));
             (title, verb, colour, consequences(subject, view))
         }
     };
@@ -54,9 +64,18 @@ pub fn draw(state: &State, dialog: &Dialog, screen: Rect, buffer: &mut Buffer) {
 
     let mut foot = vec![Line::default()];
     let field = |label: String, text: &str, active: bool| {
-        Line::from(vec![label.dim(), clean(text).bold(), if active { "▏" } else { "" }.into()])
+        Line::from(vec![
+            label.dim(),
+            clean(text).bold(),
+            if active { "▏" } else { "" }.into(),
+        ])
     };
-    if let Question::Deed(Subject { deed: Deed::Promote, key, .. }) = &dialog.question {
+    if let Question::Deed(Subject {
+        deed: Deed::Promote,
+        key,
+        ..
+    }) = &dialog.question
+    {
         foot.push(field(
             format!("Type {} to go on: ", key.name),
             &dialog.name,
@@ -64,23 +83,57 @@ pub fn draw(state: &State, dialog: &Dialog, screen: Rect, buffer: &mut Buffer) {
         ));
     }
     if dialog.explaining || !dialog.reason.is_empty() {
-        foot.push(field("Reason: ".to_owned(), &dialog.reason, dialog.explaining));
+        foot.push(field(
+            "Reason: ".to_owned(),
+            &dialog.reason,
+            dialog.explaining,
+        ));
     }
     foot.push(bar::keys(state, verb, inner));
     let foot = paragraphs(foot, inner, 4);
     lines.truncate(usize::from(screen.height).saturating_sub(foot.len() + 2));
     lines.extend(foot);
 
-    let height = u16::try_from(lines.len() + 2).unwrap_or(u16::MAX).min(screen.height);
-    let area = Rect::new((screen.width - width) / 2, (screen.height - height) / 2, width, height);
-    buffer.set_style(screen, Style::new().add_modifier(Modifier::DIM).remove_modifier(Modifier::BOLD));
+    let height = u16::try_from(lines.len() + 2)
+        .unwrap_or(u16::MAX)
+        .min(screen.height);
+    let area = Rect::new(
+        (screen.width - width) / 2,
+        (screen.height - height) / 2,
+        width,
+        height,
+    );
+    buffer.set_style(
+        screen,
+        Style::new()
+            .add_modifier(Modifier::DIM)
+            .remove_modifier(Modifier::BOLD),
+    );
     // The margin also takes in any wide character that the border would cut in half.
-    Clear.render(Rect { x: area.x.saturating_sub(1), width: width + 2, ..area }.intersection(screen), buffer);
-    let title = if fits { format!(" {title} ").fg(Color::Reset).bold().into() } else { Line::default() };
-    let block = Block::bordered().border_type(BorderType::Rounded).border_style(colour);
+    Clear.render(
+        Rect {
+            x: area.x.saturating_sub(1),
+            width: width + 2,
+            ..area
+        }
+        .intersection(screen),
+        buffer,
+    );
+    let title = if fits {
+        format!(" {title} ").fg(Color::Reset).bold().into()
+    } else {
+        Line::default()
+    };
+    let block = Block::bordered()
+        .border_type(BorderType::Rounded)
+        .border_style(colour);
     block.title(fit(title, inner)).render(area, buffer);
     for (y, line) in (area.y + 1..area.bottom().saturating_sub(1)).zip(lines) {
-        frame::put(line, Rect::new(area.x + 2, y, width.saturating_sub(4), 1), buffer);
+        frame::put(
+            line,
+            Rect::new(area.x + 2, y, width.saturating_sub(4), 1),
+            buffer,
+        );
     }
     dialog.drawn.set(true);
 }
@@ -90,8 +143,10 @@ fn consequences(subject: &Subject, view: &View) -> Vec<Line<'static>> {
         Some(_) => format!(", step {} of {}", subject.step, view.steps),
         None => String::new(),
     };
-    let mut lines =
-        vec![Line::from(vec![view.images.clone().bold(), format!(" ({}){place}.", subject.revision).into()])];
+    let mut lines = vec![Line::from(vec![
+        view.images.clone().bold(),
+        format!(" ({}){place}.", subject.revision).into(),
+    ])];
     let stable = view.stable_replicas;
     let stage = view.release.as_ref().map(|it| it.stage);
     let finish = match view.style {
@@ -103,9 +158,15 @@ fn consequences(subject: &Subject, view: &View) -> Vec<Line<'static>> {
     match subject.deed {
         Deed::Approve => {
             if let Some((now, next)) = ahead(view) {
-                let traffic = if view.desired_weight.is_some() { "Weight" } else { "Share" };
+                let traffic = if view.desired_weight.is_some() {
+                    "Weight"
+                } else {
+                    "Share"
+                };
                 let pods = format!("new pods {} → {}", now.pods, next.pods);
-                lines.push(format!("{traffic} {} → {}, {pods}.", now.traffic(), next.traffic()).into());
+                lines.push(
+                    format!("{traffic} {} → {}, {pods}.", now.traffic(), next.traffic()).into(),
+                );
                 let last = format!("This is the last gate: {finish}.");
                 lines.extend(next.step.is_none().then(|| last.fg(WAIT).into()));
             }
@@ -113,29 +174,40 @@ fn consequences(subject: &Subject, view: &View) -> Vec<Line<'static>> {
         }
         Deed::Promote => {
             let pods = counted(view.replicas.desired, "new pod");
-            lines.push(format!("It goes to {pods} and 100% of traffic as soon as they are ready.").into());
-            lines.push(format!("Every pause and check is skipped, and {finish}.").fg(WAIT).into());
+            lines.push(
+                format!("It goes to {pods} and 100% of traffic as soon as they are ready.").into(),
+            );
+            lines.push(
+                format!("Every pause and check is skipped, and {finish}.")
+                    .fg(WAIT)
+                    .into(),
+            );
             lines.extend(checks(view));
         }
         Deed::Rollback => {
             let old = &view.stable_images;
             lines.push(match stage {
                 None => format!("It has not started. The template goes back to {old}.").into(),
-                Some(Stage::Commit | Stage::Retire) => {
-                    format!("It is past the commit point, so {old} is released again, without pauses.")
-                        .fg(WAIT)
-                        .into()
-                }
-                Some(_) if view.style == api::Style::InPlace => {
-                    format!("{} will be replaced with {old}.", counted(view.replicas.updated, "new pod"))
-                        .into()
-                }
+                Some(Stage::Commit | Stage::Retire) => format!(
+                    "It is past the commit point, so {old} is released again, without pauses."
+                )
+                .fg(WAIT)
+                .into(),
+                Some(_) if view.style == api::Style::InPlace => format!(
+                    "{} will be replaced with {old}.",
+                    counted(view.replicas.updated, "new pod")
+                )
+                .into(),
                 Some(_) => {
                     let ready = format!("{}/{} ready", stable.ready, stable.desired);
                     format!("All traffic returns to {old} ({ready}). Then the new pods go.").into()
                 }
             });
-            lines.extend(subject.then_leave.map(|_| "The dashboard quits when that is done.".into()));
+            lines.extend(
+                subject
+                    .then_leave
+                    .map(|_| "The dashboard quits when that is done.".into()),
+            );
         }
         Deed::Pause | Deed::Continue => {
             lines.push(view.bare_message().to_owned().dim().into());
@@ -143,7 +215,9 @@ fn consequences(subject: &Subject, view: &View) -> Vec<Line<'static>> {
         }
         Deed::TakeOver => {
             lines.extend(
-                view.driver.as_ref().map(|it| format!("{} is driving, and will follow.", it.name).into()),
+                view.driver
+                    .as_ref()
+                    .map(|it| format!("{} is driving, and will follow.", it.name).into()),
             );
             let next = match view.phase {
                 Phase::WaitingForApproval => "It stays at this gate until someone approves.",
@@ -162,10 +236,18 @@ fn consequences(subject: &Subject, view: &View) -> Vec<Line<'static>> {
 
 fn checks(view: &View) -> Vec<Line<'static>> {
     let failing = view.checks.iter().filter(|it| !it.passing);
-    let lines: Vec<Line> =
-        failing.map(|it| format!("✗ {}: {}", it.name, it.message).fg(BAD).bold().into()).collect();
+    let lines: Vec<Line> = failing
+        .map(|it| {
+            format!("✗ {}: {}", it.name, it.message)
+                .fg(BAD)
+                .bold()
+                .into()
+        })
+        .collect();
     match view.checks.iter().filter(|it| it.result.is_some()).count() {
-        count @ 1.. if lines.is_empty() => vec![format!("{} passing.", counted(count, "check")).into()],
+        count @ 1.. if lines.is_empty() => {
+            vec![format!("{} passing.", counted(count, "check")).into()]
+        }
         _ => lines,
     }
 }
@@ -173,12 +255,19 @@ fn checks(view: &View) -> Vec<Line<'static>> {
 fn leaving(state: &State) -> Vec<Line<'static>> {
     let driven = state.driven();
     let one = |(key, view): &(&crate::driver::fleet::Key, &View)| {
-        Line::from(vec![text::key(key, 24).bold(), format!(" stays at {}.", exposure(view)).into()])
+        Line::from(vec![
+            text::key(key, 24).bold(),
+            format!(" stays at {}.", exposure(view)).into(),
+        ])
     };
     let mut lines: Vec<Line> = driven.iter().take(MOST_LISTED).map(one).collect();
     lines.extend(
-        (driven.len() > MOST_LISTED).then(|| format!("And {} more.", driven.len() - MOST_LISTED).into()),
+        (driven.len() > MOST_LISTED)
+            .then(|| format!("And {} more.", driven.len() - MOST_LISTED).into()),
     );
-    lines.push("You are the driver. Until someone takes over, nothing moves and nothing is checked.".into());
+    lines.push(
+        "You are the driver. Until someone takes over, nothing moves and nothing is checked."
+            .into(),
+    );
     lines
 }

@@ -9,13 +9,13 @@ use super::{frame::Panel, paragraphs};
 use crate::{
     api::{Phase, Revision, Time},
     driver::fleet::Rights,
-    engine::counted,
+    text::{between, counted},
     tui::{
         state::State,
         style::{self, badge, moment},
         text::{self, dotted},
     },
-    view::{Batch, BatchState, View, board::Row, text::between},
+    view::{Batch, BatchState, View, board::Row},
 };
 
 pub fn panel(state: &State, width: usize) -> Panel {
@@ -28,20 +28,36 @@ pub fn panel(state: &State, width: usize) -> Panel {
     };
     let mut title = vec![text::key(key, width * 2 / 5).bold().into()];
     let mut lines = Vec::new();
-    if let Some((_, why)) = state.stale().filter(|_| state.opened || state.board.stale.is_none()) {
-        lines.push(format!("This may be out of date: {why}").fg(style::BAD).into());
+    if let Some((_, why)) = state
+        .stale()
+        .filter(|_| state.opened || state.board.stale.is_none())
+    {
+        lines.push(
+            format!("This may be out of date: {why}")
+                .fg(style::BAD)
+                .into(),
+        );
     }
     match &row.view {
         Ok(view) => {
-            title.extend([view.workload.clone().dim().into(), view.style.to_string().dim().into()]);
+            title.extend([
+                view.workload.clone().dim().into(),
+                view.style.to_string().dim().into(),
+            ]);
             lines.extend(sentences(row, view, state.now, width));
         }
-        Err(why) => lines.push(vec![badge("✗ UNREADABLE", style::BAD), format!(" {why}").into()].into()),
+        Err(why) => {
+            lines.push(vec![badge("✗ UNREADABLE", style::BAD), format!(" {why}").into()].into())
+        }
     }
     if let Rights::Lacking(what) = &row.rights {
         lines.push(format!("Read-only: {what}").fg(style::WAIT).into());
     }
-    Panel { title: dotted(title), lines: paragraphs(lines, width, 3), ..Panel::default() }
+    Panel {
+        title: dotted(title),
+        lines: paragraphs(lines, width, 3),
+        ..Panel::default()
+    }
 }
 
 fn sentences(row: &Row, view: &View, now: Time, width: usize) -> Vec<Line<'static>> {
@@ -52,31 +68,69 @@ fn sentences(row: &Row, view: &View, now: Time, width: usize) -> Vec<Line<'stati
             Some((name, None)) => format!("{name} is gone"),
             None => "Nobody is driving".to_owned(),
         };
-        let alarm = format!(" {who}. Nothing moves or is checked.").fg(style::BAD).bold();
+        let alarm = format!(" {who}. Nothing moves or is checked.")
+            .fg(style::BAD)
+            .bold();
         lines.push(vec![badge("! UNATTENDED", style::BAD), alarm].into());
     }
     let (mark, word, colour) = style::phase(view.phase);
     let (label, message) = match (row.gone, &view.last_release) {
         (false, _) => (badge(&format!("{mark} {word}"), colour), why(view)),
         (true, last) => {
-            let end = last.as_ref().map(|it| format!("; {} ended as {}", it.revision, it.outcome));
-            (badge("○ REMOVED", Color::Reset), format!("the Rollout is gone{}", end.unwrap_or_default()))
+            let end = last
+                .as_ref()
+                .map(|it| format!("; {} ended as {}", it.revision, it.outcome));
+            (
+                badge("○ REMOVED", Color::Reset),
+                format!("the Rollout is gone{}", end.unwrap_or_default()),
+            )
         }
     };
     let mut headline = Line::from(vec![label, " ".into()]);
-    let message = if view.reason.is_warning() && !row.gone { message.fg(style::BAD) } else { message.into() };
+    let message = if view.reason.is_warning() && !row.gone {
+        message.fg(style::BAD)
+    } else {
+        message.into()
+    };
     headline.extend(dotted([message.into(), clock(view, now).dim().into()]));
     lines.push(headline);
     let tail = &view.failure_log[view.failure_log.len().saturating_sub(3)..];
-    lines.extend(tail.iter().map(|it| text::fit(vec!["│ ".dim(), it.clone().into()].into(), width)));
-    lines.extend(view.exceptions().into_iter().map(|it| it.fg(style::WAIT).into()));
+    lines.extend(
+        tail.iter()
+            .map(|it| text::fit(vec!["│ ".dim(), it.clone().into()].into(), width)),
+    );
+    lines.extend(
+        view.exceptions()
+            .into_iter()
+            .map(|it| it.fg(style::WAIT).into()),
+    );
 
     let mut facts = vec![revisions(view), driver(row, view)];
     if let Some(started) = view.release.as_ref().map(|it| &it.started) {
-        let why = started.why.as_ref().map(|why| format!(": \"{why}\"")).unwrap_or_default();
-        facts.push(format!("started by {} at {}{why}", started.by, moment(started.at, now)).dim().into());
+        let why = started
+            .why
+            .as_ref()
+            .map(|why| format!(": \"{why}\""))
+            .unwrap_or_default();
+        facts.push(
+            format!(
+                "started by {} at {}{why}",
+                started.by,
+                moment(started.at, now)
+            )
+            .dim()
+            .into(),
+        );
     } else if let Some(last) = &view.last_release {
-        facts.push(format!("last release {} at {}", last.outcome, moment(last.ended, now)).dim().into());
+        facts.push(
+            format!(
+                "last release {} at {}",
+                last.outcome,
+                moment(last.ended, now)
+            )
+            .dim()
+            .into(),
+        );
     }
     facts.truncate(if width < 56 { 2 } else { 3 });
     if dotted(facts.clone()).width() > width && facts.len() > 2 {
@@ -115,14 +169,21 @@ pub fn clock(view: &View, now: Time) -> String {
 
 fn revisions(view: &View) -> Line<'static> {
     let side = |images: &str, revision: &Option<Revision>| {
-        let hash = revision.as_ref().map(|it| format!(" {it}")).unwrap_or_default();
+        let hash = revision
+            .as_ref()
+            .map(|it| format!(" {it}"))
+            .unwrap_or_default();
         [images.to_owned().into(), hash.dim()]
     };
     let [images, hash] = side(&view.images, &view.revision);
     if view.stable_revision.is_none() || view.stable_revision == view.revision {
         return vec![images, hash].into();
     }
-    let arrow = if matches!(view.phase, Phase::RollingBack | Phase::RolledBack) { " ← " } else { " → " };
+    let arrow = if matches!(view.phase, Phase::RollingBack | Phase::RolledBack) {
+        " ← "
+    } else {
+        " → "
+    };
     side(&view.stable_images, &view.stable_revision)
         .into_iter()
         .chain([arrow.into(), images.bold(), hash])
@@ -142,11 +203,18 @@ fn driver(row: &Row, view: &View) -> Line<'static> {
 
 /// The current batch and the one after it.
 pub fn ahead(view: &View) -> Option<(&Batch, &Batch)> {
-    let mut batches = view.batches.iter().skip_while(|it| it.state != BatchState::Current);
+    let mut batches = view
+        .batches
+        .iter()
+        .skip_while(|it| it.state != BatchState::Current);
     batches.next().zip(batches.next())
 }
 
 /// `5 new pods and 50% of the traffic`
 pub fn exposure(view: &View) -> String {
-    format!("{} and {}", counted(view.replicas.updated, "new pod"), view.exposure())
+    format!(
+        "{} and {}",
+        counted(view.replicas.updated, "new pod"),
+        view.exposure()
+    )
 }

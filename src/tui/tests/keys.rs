@@ -1,31 +1,47 @@
 use crossterm::event::KeyModifiers;
 
 use super::*;
-use crate::{api::Pace, engine::requests::Wish, tui::page::Page};
+use crate::{api::Pace, engine::requests::Command, tui::page::Page};
 
-fn asks(wish: Wish, why: Option<&str>) -> [Effect; 1] {
-    [Effect::Ask { key: Key::new("shop", "web"), wish, why: why.map(Into::into) }]
+fn asks(command: Command, why: Option<&str>) -> [Effect; 1] {
+    [Effect::Ask {
+        key: Key::new("shop", "web"),
+        command,
+        why: why.map(Into::into),
+    }]
 }
 
 #[test]
 fn an_approval_names_the_visit_on_show_and_only_y_confirms_it() {
     let mut state = dashboard(None, [at_gate()]);
     assert_eq!(press(&mut state, "a\r a"), []);
-    let wish = Wish::Approve { revision: revision("7f4b21"), visit: 3 };
-    assert_eq!(press(&mut state, "many day\ry"), asks(wish, Some("any day")));
+    let command = Command::Approve {
+        revision: revision("7f4b21"),
+        visit: 3,
+    };
+    assert_eq!(
+        press(&mut state, "many day\ry"),
+        asks(command, Some("any day"))
+    );
 }
 
 #[test]
 fn a_yes_that_arrives_before_the_question_is_drawn_does_not_count() {
     let mut state = dashboard(None, [at_gate()]);
-    assert_eq!(['a', 'y'].map(|key| state.press(KeyCode::Char(key).into())), [None, None]);
+    assert_eq!(
+        ['a', 'y'].map(|key| state.press(KeyCode::Char(key).into())),
+        [None, None]
+    );
 }
 
 #[test]
 fn a_chord_is_not_its_letter() {
     let mut state = dashboard(None, [at_gate()]);
-    assert_eq!(state.press(KeyEvent::new(KeyCode::Char('p'), KeyModifiers::CONTROL)), None);
-    assert_eq!(press(&mut state, "p"), asks(Wish::Pause, None));
+    assert_eq!(
+        state.press(KeyEvent::new(KeyCode::Char('p'), KeyModifiers::CONTROL)),
+        None
+    );
+    assert_eq!(press(&mut state, "p"), asks(Command::Pause, None));
 }
 
 #[test]
@@ -53,7 +69,13 @@ fn a_full_promotion_needs_the_name() {
     assert_eq!(press(&mut state, "Ay\r\x1bAweb\r"), []);
     assert_eq!(
         press(&mut state, "y"),
-        asks(Wish::Release { revision: revision("7f4b21"), pace: Pace::Full }, None)
+        asks(
+            Command::Release {
+                revision: revision("7f4b21"),
+                pace: Pace::Full
+            },
+            None
+        )
     );
 }
 
@@ -62,12 +84,27 @@ fn a_stale_screen_takes_a_rollback_but_no_approval() {
     let mut state = dashboard(None, [at_gate()]);
     state.board.stale = Some((ago(12), "no answer".into()));
     assert_eq!(press(&mut state, "ay"), [Effect::Yaml]);
-    assert_eq!(press(&mut state, "ry"), asks(Wish::Rollback { revision: revision("7f4b21") }, None));
+    assert_eq!(
+        press(&mut state, "ry"),
+        asks(
+            Command::Rollback {
+                revision: revision("7f4b21")
+            },
+            None
+        )
+    );
 }
 
 #[test]
 fn read_only_mode_takes_no_key_that_writes() {
-    let mut state = dashboard(None, [View { driver: None, unattended: true, ..at_gate() }]);
+    let mut state = dashboard(
+        None,
+        [View {
+            driver: None,
+            unattended: true,
+            ..at_gate()
+        }],
+    );
     state.place.read_only = true;
     assert_eq!(press(&mut state, "aArpt"), []);
     assert!(state.dialog.is_none());
@@ -75,8 +112,18 @@ fn read_only_mode_takes_no_key_that_writes() {
 
 #[test]
 fn quitting_asks_only_the_driver_of_a_release() {
-    let other = Some(DriverView { name: "ci@runner".into(), last_seen: None, is_me: false });
-    for view in [at_rest("web"), View { driver: other, ..at_gate() }] {
+    let other = Some(DriverView {
+        name: "ci@runner".into(),
+        last_seen: None,
+        is_me: false,
+    });
+    for view in [
+        at_rest("web"),
+        View {
+            driver: other,
+            ..at_gate()
+        },
+    ] {
         assert_eq!(press(&mut dashboard(None, [view]), "q"), [Effect::Quit]);
     }
     let mut state = dashboard(None, [at_gate()]);
@@ -91,7 +138,13 @@ fn rows_keep_their_places_and_the_selection_its_name() {
     put(&mut state, at_gate());
     put(&mut state, at_rest("a"));
     state.settle(ago(0));
-    let names = |state: &State| state.order.iter().map(|key| key.name.clone()).collect::<Vec<_>>();
+    let names = |state: &State| {
+        state
+            .order
+            .iter()
+            .map(|key| key.name.clone())
+            .collect::<Vec<_>>()
+    };
     assert_eq!(names(&state), ["b", "c", "web", "a"]);
     press(&mut state, "/\x1b");
     assert_eq!(names(&state), ["web", "a", "b", "c"]);
@@ -120,7 +173,10 @@ fn a_log_cannot_reach_the_terminal() {
     page.show_log(Ok("a\u{1b}]0;title\u{7}\tb\r\n\u{9b}2J".into()));
     state.page = Some(page);
     let screen = screen(&state, 80, 24);
-    assert!(screen.contains("a\u{fffd}]0;title\u{fffd}    b") && screen.contains("\u{fffd}2J"), "{screen}");
+    assert!(
+        screen.contains("a\u{fffd}]0;title\u{fffd}    b") && screen.contains("\u{fffd}2J"),
+        "{screen}"
+    );
 }
 
 /// The test runs itself in a pseudo-terminal, where it takes the screen and panics.
@@ -141,5 +197,9 @@ fn a_panic_gives_the_terminal_back() {
     assert_eq!(terminal.wait_exit(), 101);
     assert!(!terminal.screen().alternate_screen());
     // In raw mode the line would not start at the margin.
-    assert!(terminal.text().lines().any(|line| line == "on purpose"), "{}", terminal.text());
+    assert!(
+        terminal.text().lines().any(|line| line == "on purpose"),
+        "{}",
+        terminal.text()
+    );
 }

@@ -21,11 +21,19 @@ use crate::{
 
 /// In local time, so that screens are the same in every time zone.
 fn ago(seconds: i64) -> Time {
-    Local.with_ymd_and_hms(2030, 1, 15, 14, 13, 30).unwrap().to_utc() - TimeDelta::seconds(seconds)
+    Local
+        .with_ymd_and_hms(2030, 1, 15, 14, 13, 30)
+        .unwrap()
+        .to_utc()
+        - TimeDelta::seconds(seconds)
 }
 
 fn act(by: &str, seconds: i64) -> Act {
-    Act { by: by.into(), at: ago(seconds), why: None }
+    Act {
+        by: by.into(),
+        at: ago(seconds),
+        why: None,
+    }
 }
 
 fn revision(hash: &str) -> Revision {
@@ -90,9 +98,20 @@ fn at_gate() -> View {
         weight: Some(50),
         desired_weight: Some(50),
         pod_share: 33,
-        replicas: Replicas { desired: 10, updated: 5, ready: 5 },
-        stable_replicas: Replicas { desired: 10, updated: 10, ready: 10 },
-        routes: vec![route("httproute/web", "/api"), route("httproute/web-int", "/")],
+        replicas: Replicas {
+            desired: 10,
+            updated: 5,
+            ready: 5,
+        },
+        stable_replicas: Replicas {
+            desired: 10,
+            updated: 10,
+            ready: 10,
+        },
+        routes: vec![
+            route("httproute/web", "/api"),
+            route("httproute/web-int", "/"),
+        ],
         checks: vec![Check {
             name: "pods".into(),
             result: Some(crate::api::Judgement::Pass),
@@ -110,7 +129,11 @@ fn at_gate() -> View {
         pods: pods(5),
         leaked_pods: 0,
         left_out_nodes: Vec::new(),
-        gate: Some(GateView { visit: 3, since: ago(130), until: None }),
+        gate: Some(GateView {
+            visit: 3,
+            since: ago(130),
+            until: None,
+        }),
         release: Some(ReleaseView {
             number: 4,
             started: act("alice", 900),
@@ -118,14 +141,22 @@ fn at_gate() -> View {
             ending: None,
         }),
         last_release: None,
-        driver: Some(DriverView { name: "sam@laptop".into(), last_seen: None, is_me: true }),
+        driver: Some(DriverView {
+            name: "sam@laptop".into(),
+            last_seen: None,
+            is_me: true,
+        }),
         unattended: false,
         lost_driver: None,
         events: vec![
             event(660, Reason::Approved, "ci approved 7f4b21 at step 1"),
             event(320, Reason::StepPassed, "step 2 passed; on to 5 new pods"),
             event(140, Reason::WeightChanged, "weight 10% → 50%"),
-            event(130, Reason::WaitingForApproval, "step 3 of 3 is ready and waits for approval"),
+            event(
+                130,
+                Reason::WaitingForApproval,
+                "step 3 of 3 is ready and waits for approval",
+            ),
         ],
     }
 }
@@ -147,17 +178,23 @@ fn at_rest(name: &str) -> View {
         events: Vec::new(),
         ..at_gate()
     };
-    view.batches.iter_mut().for_each(|it| (it.state, it.approval) = (BatchState::Ahead, None));
-    view.routes.iter_mut().for_each(|it| (it.weight, it.desired_weight) = (Some(0), 0));
+    view.batches
+        .iter_mut()
+        .for_each(|it| (it.state, it.approval) = (BatchState::Ahead, None));
+    view.routes
+        .iter_mut()
+        .for_each(|it| (it.weight, it.desired_weight) = (Some(0), 0));
     view
 }
 
 fn put(state: &mut State, view: View) {
-    let (key, ours) =
-        (Key::new(&view.namespace, &view.name), view.driver.as_ref().is_some_and(|it| it.is_me));
+    let (key, ours) = (
+        Key::new(&view.namespace, &view.name),
+        view.driver.as_ref().is_some_and(|it| it.is_me),
+    );
     let row = Row {
         view: Ok(view),
-        whole: true,
+        fully_read: true,
         gone: false,
         ours,
         recalling: false,

@@ -7,29 +7,79 @@ use crate::api::Outcome;
 
 fn in_phase(phase: Phase) -> View {
     let flying = |stage, ending| {
-        let release = Some(ReleaseView { stage, ending, ..at_gate().release.unwrap() });
-        View { gate: None, release, ..at_gate() }
+        let release = Some(ReleaseView {
+            stage,
+            ending,
+            ..at_gate().release.unwrap()
+        });
+        View {
+            gate: None,
+            release,
+            ..at_gate()
+        }
     };
-    let changed = || View { revision: Some(revision("7f4b21")), images: "web:1.9".into(), ..at_rest("web") };
-    let unheld = || View { stable_revision: None, ..at_rest("web") };
+    let changed = || View {
+        revision: Some(revision("7f4b21")),
+        images: "web:1.9".into(),
+        ..at_rest("web")
+    };
+    let unheld = || View {
+        stable_revision: None,
+        ..at_rest("web")
+    };
     let (mut view, reason, message) = match phase {
-        Phase::Initial => (unheld(), Reason::WorkloadStale, "deployment/web is not held yet"),
+        Phase::Initial => (
+            unheld(),
+            Reason::WorkloadStale,
+            "deployment/web is not held yet",
+        ),
         Phase::Healthy => return at_rest("web"),
-        Phase::Pending => (changed(), Reason::ChangeHeld, "7f4b21 is held and waits for its release"),
-        Phase::Progressing => (flying(Stage::Steps, None), Reason::PodsStarting, "4 of 5 new pods are ready"),
+        Phase::Pending => (
+            changed(),
+            Reason::ChangeHeld,
+            "7f4b21 is held and waits for its release",
+        ),
+        Phase::Progressing => (
+            flying(Stage::Steps, None),
+            Reason::PodsStarting,
+            "4 of 5 new pods are ready",
+        ),
         Phase::WaitingForApproval => return at_gate(),
         Phase::Paused => (at_gate(), Reason::Paused, "sam paused"),
-        Phase::Promoting => (flying(Stage::Finish, None), Reason::PodsStarting, "5 of 10 new pods are ready"),
-        Phase::RollingBack => (flying(Stage::Steps, Some(Outcome::RolledBack)), Reason::Settling, "settling"),
-        Phase::RolledBack => {
-            (changed(), Reason::RevisionRejected, "7f4b21 was rolled back before and stays held")
+        Phase::Promoting => (
+            flying(Stage::Finish, None),
+            Reason::PodsStarting,
+            "5 of 10 new pods are ready",
+        ),
+        Phase::RollingBack => (
+            flying(Stage::Steps, Some(Outcome::RolledBack)),
+            Reason::Settling,
+            "settling",
+        ),
+        Phase::RolledBack => (
+            changed(),
+            Reason::RevisionRejected,
+            "7f4b21 was rolled back before and stays held",
+        ),
+        Phase::Stalled => {
+            return View {
+                driver: at_gate().driver,
+                unattended: false,
+                phase,
+                ..abandoned()
+            };
         }
-        Phase::Stalled => return View { driver: at_gate().driver, unattended: false, phase, ..abandoned() },
         Phase::Disabling => (at_rest("web"), Reason::Settling, "settling"),
-        Phase::Disabled => {
-            (unheld(), Reason::Disabled, "deployment/web is not held, and rolls out by itself")
-        }
-        Phase::Terminating => (at_rest("web"), Reason::Deleted, "deployment/web is given back"),
+        Phase::Disabled => (
+            unheld(),
+            Reason::Disabled,
+            "deployment/web is not held, and rolls out by itself",
+        ),
+        Phase::Terminating => (
+            at_rest("web"),
+            Reason::Deleted,
+            "deployment/web is given back",
+        ),
     };
     match phase {
         Phase::Progressing => {
@@ -39,14 +89,21 @@ fn in_phase(phase: Phase) -> View {
             view.routes.iter_mut().for_each(|it| it.weight = Some(10));
         }
         Phase::Promoting => {
-            (view.batches[2].state, view.batches[3].state) = (BatchState::Passed, BatchState::Current)
+            (view.batches[2].state, view.batches[3].state) =
+                (BatchState::Passed, BatchState::Current)
         }
-        Phase::RollingBack => {
-            view.routes.iter_mut().for_each(|it| (it.weight, it.desired_weight) = (Some(0), 0))
-        }
+        Phase::RollingBack => view
+            .routes
+            .iter_mut()
+            .for_each(|it| (it.weight, it.desired_weight) = (Some(0), 0)),
         _ => {}
     }
-    View { phase, reason, message: message.into(), ..view }
+    View {
+        phase,
+        reason,
+        message: message.into(),
+        ..view
+    }
 }
 
 fn abandoned() -> View {
@@ -57,7 +114,11 @@ fn abandoned() -> View {
         gate: None,
         driver: None,
         unattended: true,
-        lost_driver: Some(DriverView { name: "alice@mbp".into(), last_seen: Some(ago(110)), is_me: false }),
+        lost_driver: Some(DriverView {
+            name: "alice@mbp".into(),
+            last_seen: Some(ago(110)),
+            is_me: false,
+        }),
         checks: vec![Check {
             name: "pods".into(),
             result: Some(crate::api::Judgement::Fail),
@@ -68,16 +129,26 @@ fn abandoned() -> View {
     };
     view.replicas.ready = 4;
     view.pods.reverse();
-    (view.pods[0].health, view.pods[0].state, view.pods[0].restarts) =
-        (Health::Failing, "OOMKilled".into(), 14);
+    (
+        view.pods[0].health,
+        view.pods[0].state,
+        view.pods[0].restarts,
+    ) = (Health::Failing, "OOMKilled".into(), 14);
     let reset = &mut view.routes[1];
-    (reset.weight, reset.state, reset.message) =
-        (Some(0), RouteState::Reset, "reset by kustomize-controller".into());
+    (reset.weight, reset.state, reset.message) = (
+        Some(0),
+        RouteState::Reset,
+        "reset by kustomize-controller".into(),
+    );
     view
 }
 
 fn fleet(resting: usize) -> State {
-    let api = View { name: "api".into(), namespace: "data".into(), ..at_gate() };
+    let api = View {
+        name: "api".into(),
+        namespace: "data".into(),
+        ..at_gate()
+    };
     let rest = (0..resting).map(|number| at_rest(&format!("app-{number:03}")));
     dashboard(Some("all namespaces"), rest.chain([abandoned(), api]))
 }
@@ -85,11 +156,30 @@ fn fleet(resting: usize) -> State {
 #[test]
 fn every_phase() {
     use Phase::*;
-    let flying = [Progressing, WaitingForApproval, Paused, Promoting, RollingBack, Stalled];
-    for phase in
-        [Initial, Healthy, Pending, RolledBack, Disabling, Disabled, Terminating].into_iter().chain(flying)
+    let flying = [
+        Progressing,
+        WaitingForApproval,
+        Paused,
+        Promoting,
+        RollingBack,
+        Stalled,
+    ];
+    for phase in [
+        Initial,
+        Healthy,
+        Pending,
+        RolledBack,
+        Disabling,
+        Disabled,
+        Terminating,
+    ]
+    .into_iter()
+    .chain(flying)
     {
-        assert_snapshot!(format!("phase_{phase}"), screen(&dashboard(None, [in_phase(phase)]), 80, 24));
+        assert_snapshot!(
+            format!("phase_{phase}"),
+            screen(&dashboard(None, [in_phase(phase)]), 80, 24)
+        );
     }
 }
 
@@ -105,14 +195,22 @@ fn the_main_sizes() {
 
 #[test]
 fn dialogs_and_pages() {
-    let all =
-        [("approve", "amlooks fine"), ("promote", "Awe"), ("rollback", "r"), ("quit", "q"), ("help", "?")];
+    let all = [
+        ("approve", "amlooks fine"),
+        ("promote", "Awe"),
+        ("rollback", "r"),
+        ("quit", "q"),
+        ("help", "?"),
+    ];
     for (name, keys) in all {
         let mut state = dashboard(None, [at_gate()]);
         press(&mut state, keys);
         assert_snapshot!(name, screen(&state, 80, 24));
     }
-    for (name, view, key) in [("take_over", abandoned(), "t"), ("continue", in_phase(Phase::Paused), "p")] {
+    for (name, view, key) in [
+        ("take_over", abandoned(), "t"),
+        ("continue", in_phase(Phase::Paused), "p"),
+    ] {
         let mut state = dashboard(None, [view]);
         press(&mut state, key);
         assert_snapshot!(name, screen(&state, 80, 24));
@@ -132,8 +230,15 @@ fn lists() {
 
 #[test]
 fn five_hundred_pods_leave_room_for_the_rest() {
-    let mut view =
-        View { pods: pods(500), replicas: Replicas { desired: 1000, updated: 500, ready: 499 }, ..at_gate() };
+    let mut view = View {
+        pods: pods(500),
+        replicas: Replicas {
+            desired: 1000,
+            updated: 500,
+            ready: 499,
+        },
+        ..at_gate()
+    };
     (view.batches[2].pods, view.batches[3].pods) = (500, 1000);
     (view.pods[0].health, view.pods[0].state, view.pods[0].batch) =
         (Health::Failing, "Error".into(), Some(3));
@@ -143,7 +248,8 @@ fn five_hundred_pods_leave_room_for_the_rest() {
 #[test]
 fn stale_and_read_only_with_wide_characters() {
     let mut view = at_gate();
-    view.release.as_mut().unwrap().started.why = Some("接続プールを二十から五十に増やす 🚀".repeat(2));
+    view.release.as_mut().unwrap().started.why =
+        Some("接続プールを二十から五十に増やす 🚀".repeat(2));
     view.routes[0].rule = "/商品".into();
     let mut state = dashboard(None, [view]);
     state.place.read_only = true;
@@ -159,7 +265,10 @@ fn no_size_is_too_small_and_the_context_shows_wherever_it_can() {
         for width in [0, 1, 2, 3, 5, 7, 8, 9, 12, 40, 118, 190] {
             for height in [0, 1, 2, 3, 4, 5, 7, 17] {
                 let screen = screen(&state, width, height);
-                assert!(width < 40 || height < 17 || screen.contains("prod-eu"), "{screen}");
+                assert!(
+                    width < 40 || height < 17 || screen.contains("prod-eu"),
+                    "{screen}"
+                );
             }
         }
     }

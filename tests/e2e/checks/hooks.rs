@@ -20,7 +20,8 @@ fn webhooks_run_at_their_moments_with_flaggers_payload() {
     let workload = Workload::deploy(&ns, "StatefulSet", |spec| {
         spec["template"]["spec"]["containers"][0]["env"] = json!([])
     });
-    let load_test = json!({"webhook": {"metadata": {"cmd": "hey http://$(canaryService).$(namespace)/"}}});
+    let load_test =
+        json!({"webhook": {"metadata": {"cmd": "hey http://$(canaryService).$(namespace)/"}}});
     // So long an interval leaves one call for each occasion.
     let checks = [
         hook(&mock, "release", "BeforeRelease"),
@@ -30,23 +31,52 @@ fn webhooks_run_at_their_moments_with_flaggers_payload() {
         hook(&mock, "finish", "BeforeFinish"),
     ]
     .map(|it| with(it, json!({"interval": "10m"})));
-    ns.store(&with(workload.spec("InPlace", true), json!({"checks": checks}))).ok();
+    ns.store(&with(
+        workload.spec("InPlace", true),
+        json!({"checks": checks}),
+    ))
+    .ok();
     workload.ship("v2");
     let gate = assert_stands(&ns, "WaitingForApproval", 30);
     ns.run("promote web").ok();
     workload.await_pods(&[("v2", 3)]);
 
     let calls = mock.calls("/");
-    let seen = calls.iter().map(|it| (&*it.path, it.body["pods"].as_array().unwrap().len()));
+    let seen = calls
+        .iter()
+        .map(|it| (&*it.path, it.body["pods"].as_array().unwrap().len()));
     // The next driver asks it again, and so does the finish.
-    let seen: Vec<_> =
-        seen.enumerate().filter(|(index, it)| *index <= 3 || it.0 != "/during").map(|it| it.1).collect();
-    let moments = ["/release", "/eviction", "/traffic", "/during", "/finish", "/eviction", "/eviction"];
-    assert_eq!(seen, moments.into_iter().zip([0, 0, 1, 1, 1, 1, 2]).collect::<Vec<_>>());
-    assert_eq!(json!([calls[2].body["weight"], calls[3].body["weight"]]), json!([0, 30]));
+    let seen: Vec<_> = seen
+        .enumerate()
+        .filter(|(index, it)| *index <= 3 || it.0 != "/during")
+        .map(|it| it.1)
+        .collect();
+    let moments = [
+        "/release",
+        "/eviction",
+        "/traffic",
+        "/during",
+        "/finish",
+        "/eviction",
+        "/eviction",
+    ];
+    assert_eq!(
+        seen,
+        moments
+            .into_iter()
+            .zip([0, 0, 1, 1, 1, 1, 2])
+            .collect::<Vec<_>>()
+    );
+    assert_eq!(
+        json!([calls[2].body["weight"], calls[3].body["weight"]]),
+        json!([0, 30])
+    );
 
     let (during, command) = (&calls[3], format!("hey http://web-canary.{}/", ns.name()));
-    assert_eq!([&*during.method, &*during.headers["content-type"]], ["POST", "application/json"]);
+    assert_eq!(
+        [&*during.method, &*during.headers["content-type"]],
+        ["POST", "application/json"]
+    );
     assert_eq!(
         json!(["name", "namespace", "phase", "checksum", "metadata"].map(|it| &during.body[it])),
         json!(["web", ns.name(), "Progressing", gate["revision"], {"cmd": command}])
@@ -63,7 +93,9 @@ fn a_failure_waits_warns_pauses_or_rolls_back_and_full_skips_checks() {
         ("pause", "During", "Pause"),
         ("rollback", "BeforeFinish", "Rollback"),
     ]
-    .map(|(name, when, consequence)| with(hook(&mock, name, when), json!({"onFailure": consequence})));
+    .map(|(name, when, consequence)| {
+        with(hook(&mock, name, when), json!({"onFailure": consequence}))
+    });
     mock.answer("/", Response::Status(500));
     let (app, original) = held(&ns, 2, &judged("0s", json!(checks)));
     app.set_image("app:v2");
@@ -74,7 +106,11 @@ fn a_failure_waits_warns_pauses_or_rolls_back_and_full_skips_checks() {
     assert_eq!(app.pods().len(), 2);
 
     mock.answer("/wait", Response::Status(204));
-    driver.finish().exits(6).says("check warn failed").says("check pause failed 3 times");
+    driver
+        .finish()
+        .exits(6)
+        .says("check warn failed")
+        .says("check pause failed 3 times");
     let status = assert_stands(&ns, "Stalled", 50);
     assert_eq!(
         json!(["warn", "pause", "rollback"].map(|it| &check(&status, it)["failures"])),
@@ -82,7 +118,9 @@ fn a_failure_waits_warns_pauses_or_rolls_back_and_full_skips_checks() {
     );
 
     mock.answer("/pause", Response::Status(200));
-    ns.run("continue web").exits(3).says("check rollback failed");
+    ns.run("continue web")
+        .exits(3)
+        .says("check rollback failed");
     assert_eq!(image(&ns), "app:v1");
     original.assert_restored(&ns);
 
@@ -95,8 +133,13 @@ fn a_failure_waits_warns_pauses_or_rolls_back_and_full_skips_checks() {
 fn the_finish_is_checked_after_a_step_that_took_all_traffic() {
     let (ns, mock) = (namespace(), Mock::start());
     mock.answer("/", Response::Status(500));
-    let mut spec =
-        judged("0s", json!([with(hook(&mock, "finish", "BeforeFinish"), json!({"onFailure": "Rollback"}))]));
+    let mut spec = judged(
+        "0s",
+        json!([with(
+            hook(&mock, "finish", "BeforeFinish"),
+            json!({"onFailure": "Rollback"})
+        )]),
+    );
     spec["steps"][0]["weight"] = json!(100);
     let (app, original) = held(&ns, 1, &spec);
     app.set_image("app:v2");
@@ -113,15 +156,25 @@ fn a_job_outlives_its_driver_and_decides_the_release() {
     );
     smoke_test(&ns, "test:fail", false);
     ns.write("rollout.json", &rollout("web", &spec).to_string());
-    ns.run("plan -f rollout.json").exits(1).says("must be suspended");
+    ns.run("plan -f rollout.json")
+        .exits(1)
+        .says("must be suspended");
 
     smoke_test(&ns, "test:fail", true);
     ns.store(&spec).ok();
     app.set_image("app:v2");
-    ns.run("wait web").exits(3).says("check smoke failed").says("kubectl logs job/web-smoke-");
-    let [failed] = &ns.list("Job", "")[..] else { panic!("a failed Job stays, for its log") };
+    ns.run("wait web")
+        .exits(3)
+        .says("check smoke failed")
+        .says("kubectl logs job/web-smoke-");
+    let [failed] = &ns.list("Job", "")[..] else {
+        panic!("a failed Job stays, for its log")
+    };
     let failed = failed["metadata"]["name"].as_str().unwrap();
-    assert!(ns.kubectl(&["logs", &format!("job/{failed}")]).contains("a test has failed"));
+    assert!(
+        ns.kubectl(&["logs", &format!("job/{failed}")])
+            .contains("a test has failed")
+    );
     ns.delete("Job", failed);
 
     smoke_test(&ns, "test:succeed3600", true);
@@ -129,10 +182,19 @@ fn a_job_outlives_its_driver_and_decides_the_release() {
     let first = ns.spawn("wait web");
     let running = |pod: &Value| pod["spec"]["containers"][0]["image"] == "test:succeed3600";
     let pod = wait_for("the Job's pod", || {
-        ns.list("Pod", "job-name").into_iter().find(running).ok_or(first.stderr())
+        ns.list("Pod", "job-name")
+            .into_iter()
+            .find(running)
+            .ok_or(first.stderr())
     });
     let variable = json!({"name": "ROLLOUT_CANARY_SERVICE", "value": "web-canary"});
-    assert!(pod["spec"]["containers"][0]["env"].as_array().unwrap().contains(&variable), "{pod}");
+    assert!(
+        pod["spec"]["containers"][0]["env"]
+            .as_array()
+            .unwrap()
+            .contains(&variable),
+        "{pod}"
+    );
     let killed = ns.status()["driver"].clone();
     drop(first);
 
@@ -141,10 +203,15 @@ fn a_job_outlives_its_driver_and_decides_the_release() {
     ns.wait_status("the next driver", |it| {
         it["driver"] != killed && it["reason"] == "Measuring" && it["weight"] == 0
     });
-    let jobs: Value = ns.list("Job", "").iter().map(|it| it["metadata"]["uid"].clone()).collect();
+    let jobs: Value = ns
+        .list("Job", "")
+        .iter()
+        .map(|it| it["metadata"]["uid"].clone())
+        .collect();
     assert_eq!(jobs, json!([pod["metadata"]["ownerReferences"][0]["uid"]]));
     // Another Job would run for an hour, so only this one can open the gate.
-    let patch = json!([{"op": "replace", "path": "/spec/containers/0/image", "value": "test:succeed0"}]);
+    let patch =
+        json!([{"op": "replace", "path": "/spec/containers/0/image", "value": "test:succeed0"}]);
     ns.patch("Pod", pod["metadata"]["name"].as_str().unwrap(), &patch);
     second.finish().ok().says("check smoke passed");
     assert_stands(&ns, "WaitingForApproval", 50);
@@ -155,13 +222,22 @@ fn a_job_outlives_its_driver_and_decides_the_release() {
 fn a_check_is_judged_though_reads_take_longer_than_its_interval() {
     let (ns, mock) = (namespace(), Mock::start());
     mock.answer("/", Response::Status(500));
-    let check = with(hook(&mock, "it", "BeforeRelease"), json!({"onFailure": "Pause"}));
+    let check = with(
+        hook(&mock, "it", "BeforeRelease"),
+        json!({"onFailure": "Pause"}),
+    );
     let (app, _) = held(&ns, 1, &judged("manual", json!([check])));
     let proxy = ns.proxy(move |request| {
         let reads_the_record = !request.is_write() && request.path.ends_with("/web.rollout");
         let is_slow = reads_the_record && !mock.calls("/").is_empty();
-        if is_slow { Fault::Delay(Duration::from_millis(1500)) } else { Fault::Pass }
+        if is_slow {
+            Fault::Delay(Duration::from_millis(1500))
+        } else {
+            Fault::Pass
+        }
     });
     app.set_image("app:v2");
-    ns.run_with(proxy.kubeconfig(), "wait web").exits(6).says("check it failed");
+    ns.run_with(proxy.kubeconfig(), "wait web")
+        .exits(6)
+        .says("check it failed");
 }

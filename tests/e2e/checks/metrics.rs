@@ -26,7 +26,12 @@ fn query(ns: &Namespace, name: &str, query: &str, limits: Value) -> Value {
 fn errors_and_latency(ns: &Namespace) -> Value {
     json!([
         query(ns, "errors", Prometheus::ERROR_RATE, json!({"max": 0.01})),
-        query(ns, "latency", Prometheus::LATENCY, json!({"vsStable": {"maxIncrease": "20%", "slack": 0.02}})),
+        query(
+            ns,
+            "latency",
+            Prometheus::LATENCY,
+            json!({"vsStable": {"maxIncrease": "20%", "slack": 0.02}})
+        ),
     ])
 }
 
@@ -34,13 +39,21 @@ fn errors_and_latency(ns: &Namespace) -> Value {
 #[track_caller]
 fn measured(ns: &Namespace, app: &App, image: &str, query: &str) -> f64 {
     let pods = Vec::from_iter(app.pods_of(image)).join("|");
-    let query = query.replace("$(namespace)", ns.name()).replace("$(pods)", &pods).replace("$(window)", "4s");
+    let query = query
+        .replace("$(namespace)", ns.name())
+        .replace("$(pods)", &pods)
+        .replace("$(window)", "4s");
     ns.prometheus().wait_value(&query)
 }
 
 #[track_caller]
 fn await_requests(ns: &Namespace, app: &App, image: &str) {
-    measured(ns, app, image, &format!("({}) >= 0", Prometheus::ERROR_RATE));
+    measured(
+        ns,
+        app,
+        image,
+        &format!("({}) >= 0", Prometheus::ERROR_RATE),
+    );
 }
 
 fn a_good_release_passes_and_an_approval_waits_for_a_fresh_pass() {
@@ -50,26 +63,44 @@ fn a_good_release_passes_and_an_approval_waits_for_a_fresh_pass() {
     await_requests(&ns, &app, "app:v1");
     let plan = &ns.run("plan web -o json").ok().json()["items"][0];
     assert_eq!(
-        json!([check(plan, "errors")["result"], check(plan, "errors")["value"]]),
+        json!([
+            check(plan, "errors")["result"],
+            check(plan, "errors")["value"]
+        ]),
         json!(["Pass", 0.0])
     );
-    assert!(check(plan, "latency")["value"].as_f64().unwrap() > 0.0, "{plan}");
+    assert!(
+        check(plan, "latency")["value"].as_f64().unwrap() > 0.0,
+        "{plan}"
+    );
     ns.run("plan web").ok().prints("STABLE NOW");
 
     to_gate(&ns, &app, "app:v2-slow5");
     let status = assert_stands(&ns, "WaitingForApproval", 50);
     let (errors, latency) = (check(&status, "errors"), check(&status, "latency"));
-    assert_eq!(json!([errors["result"], errors["value"], errors["limit"]]), json!(["Pass", 0.0, "max 0.01"]));
+    assert_eq!(
+        json!([errors["result"], errors["value"], errors["limit"]]),
+        json!(["Pass", 0.0, "max 0.01"])
+    );
     let [new, old] = ["value", "stableValue"].map(|it| latency[it].as_f64().unwrap());
     assert!(new >= 0.005 && old < new, "{latency}");
-    assert_eq!(latency["trend"].as_array().unwrap().last(), Some(&latency["value"]));
-    ns.run("status web").ok().prints("max 0.01").prints("stable +20% +0.02").prints("█");
+    assert_eq!(
+        latency["trend"].as_array().unwrap().last(),
+        Some(&latency["value"])
+    );
+    ns.run("status web")
+        .ok()
+        .prints("max 0.01")
+        .prints("stable +20% +0.02")
+        .prints("█");
 
     // The passes in the record are those of a driver that has gone.
     ns.prometheus().stop();
     let promote = ns.spawn("promote web");
     promote.wait_to_say("cannot be measured");
-    ns.wait_status("the approval to wait", |it| it["reason"] == "CheckError" && it["weight"] == 50);
+    ns.wait_status("the approval to wait", |it| {
+        it["reason"] == "CheckError" && it["weight"] == 50
+    });
     assert_eq!(app.pods_of("app:v2-slow5").len(), 1);
     ns.prometheus().start();
     promote.finish().ok().says("is released");
@@ -85,19 +116,29 @@ fn assert_caught(new_image: &str, why: &[&str]) {
     app.set_image(new_image);
     ns.run("wait web").exits(3).says(why[0]);
     let history = ns.run("history web").ok().prints("RolledBack");
-    why.iter().fold(history, |history, words| history.prints(words));
-    assert_eq!(json!([ns.status()["lastRelease"]["reason"], image(&ns)]), json!(["CheckFailed", "app:v1"]));
+    why.iter()
+        .fold(history, |history, words| history.prints(words));
+    assert_eq!(
+        json!([ns.status()["lastRelease"]["reason"], image(&ns)]),
+        json!(["CheckFailed", "app:v1"])
+    );
     original.assert_restored(&ns);
     drop(load);
     assert_share(&app, "v1", 100.0);
 }
 
 fn errors_are_rolled_back_with_no_keypress() {
-    assert_caught("app:v2-errors5", &["check errors failed 3 times", "above the max of 0.01"]);
+    assert_caught(
+        "app:v2-errors5",
+        &["check errors failed 3 times", "above the max of 0.01"],
+    );
 }
 
 fn a_release_slower_than_stable_is_rolled_back() {
-    assert_caught("app:v2-slow60", &["check latency failed 3 times", "as stable has"]);
+    assert_caught(
+        "app:v2-slow60",
+        &["check latency failed 3 times", "as stable has"],
+    );
 }
 
 fn no_traffic_is_neither_a_pass_nor_a_failure() {
@@ -107,7 +148,11 @@ fn no_traffic_is_neither_a_pass_nor_a_failure() {
         query(&ns, "nan", Prometheus::ERROR_RATE, json!({"max": 0.01})),
         query(&ns, "empty", busy, json!({"min": 0})),
     ]);
-    let (app, _) = held(&ns, 2, &with(judged("0s", checks), json!({"progressDeadline": DEADLINE})));
+    let (app, _) = held(
+        &ns,
+        2,
+        &with(judged("0s", checks), json!({"progressDeadline": DEADLINE})),
+    );
     app.set_image("app:v2");
     ns.run("wait web").exits(6).says("has no data");
     // The first deadline may have passed before Prometheus found the pod.
@@ -133,12 +178,21 @@ fn several_series_or_a_stopped_prometheus_are_neither() {
     ns.prometheus().wait_value("count(up) > 1");
     app.set_image("app:v2");
     ns.run("wait web").exits(6).says("series; aggregate them");
-    assert_eq!(check(&assert_stands(&ns, "Stalled", 50), "up")["result"], "Error");
+    assert_eq!(
+        check(&assert_stands(&ns, "Stalled", 50), "up")["result"],
+        "Error"
+    );
 
     ns.prometheus().stop();
     ns.store(&asking("max(up)")).ok();
-    ns.run("continue web").exits(6).says("cannot reach").says("--prometheus");
-    assert_eq!(check(&assert_stands(&ns, "Stalled", 50), "up")["failures"], 0);
+    ns.run("continue web")
+        .exits(6)
+        .says("cannot reach")
+        .says("--prometheus");
+    assert_eq!(
+        check(&assert_stands(&ns, "Stalled", 50), "up")["failures"],
+        0
+    );
 
     ns.prometheus().start();
     ns.prometheus().wait_value("max(up) == 1");
@@ -152,7 +206,10 @@ fn the_example_releases_by_itself() {
     secret(&ns, "slack", json!({"url": slack.url("/hook")}));
     let mut example = include_str!("../../../examples/checks.yaml").to_owned();
     for (theirs, ours) in [
-        ("http://prometheus.monitoring.svc:9090", &*ns.prometheus().url()),
+        (
+            "http://prometheus.monitoring.svc:9090",
+            &*ns.prometheus().url(),
+        ),
         ("  traffic:\n", "  traffic:\n    settle: 1s\n"),
         ("pause: 5m", "pause: 0s"),
         ("interval: 30s", "interval: 1s"),
@@ -166,10 +223,22 @@ fn the_example_releases_by_itself() {
     let load = app.traffic().rate(RATE).start();
     app.set_image("app:v2");
     let passed = ns.run("wait web").ok();
-    ["smoke", "errors", "latency"].iter().fold(passed, |ran, name| ran.says(&format!("check {name} passed")));
+    ["smoke", "errors", "latency"]
+        .iter()
+        .fold(passed, |ran, name| {
+            ran.says(&format!("check {name} passed"))
+        });
     wait_for("the message", || {
-        let texts: Vec<_> = slack.calls("/hook").iter().map(|it| it.body["text"].to_string()).collect();
-        texts.iter().any(|it| it.contains("is released")).then_some(()).ok_or(format!("{texts:?}"))
+        let texts: Vec<_> = slack
+            .calls("/hook")
+            .iter()
+            .map(|it| it.body["text"].to_string())
+            .collect();
+        texts
+            .iter()
+            .any(|it| it.contains("is released"))
+            .then_some(())
+            .ok_or(format!("{texts:?}"))
     });
     load.stop().assert_no_failures();
 }

@@ -31,14 +31,20 @@ fn with(mut object: Value, more: Value) -> Value {
 /// A check's entry in a status or a plan.
 #[track_caller]
 fn check<'a>(status: &'a Value, name: &str) -> &'a Value {
-    let found = status["checks"].as_array().unwrap().iter().find(|it| it["name"] == name);
+    let found = status["checks"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|it| it["name"] == name);
     found.unwrap_or_else(|| panic!("no check {name} in {status}"))
 }
 
 /// A Secret that Rollouts may use.
 fn secret(ns: &Namespace, name: &str, data: Value) {
     let metadata = json!({"name": name, "labels": {"kubectl-rollouts.io/use": "true"}});
-    ns.apply(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data}));
+    ns.apply(
+        &json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data}),
+    );
 }
 
 /// The CronJob `web-smoke`, which is never due.
@@ -52,6 +58,10 @@ fn smoke_test(ns: &Namespace, image: &str, suspend: bool) {
 #[track_caller]
 fn assert_stands(ns: &Namespace, phase: &str, weight: u8) -> Value {
     let status = ns.status();
-    assert_eq!(json!([status["phase"], status["weight"]]), json!([phase, weight]), "{status}");
+    assert_eq!(
+        json!([status["phase"], status["weight"]]),
+        json!([phase, weight]),
+        "{status}"
+    );
     status
 }

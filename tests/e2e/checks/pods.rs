@@ -14,16 +14,33 @@ fn pods_that_cannot_run_are_rolled_back_with_their_reason_and_log() {
     let (app, original) = held(&ns, 2, &spec(&[50]));
     let load = app.traffic().rate(20).start();
     for (marker, reason, log) in [
-        ("crash", "CrashLoopBackOff", Some("fatal: cannot open the database")),
+        (
+            "crash",
+            "CrashLoopBackOff",
+            Some("fatal: cannot open the database"),
+        ),
         ("nopull", "ErrImagePull", None),
-        ("noconfig", r#"CreateContainerConfigError in container app: secret "database" not found"#, None),
+        (
+            "noconfig",
+            r#"CreateContainerConfigError in container app: secret "database" not found"#,
+            None,
+        ),
         ("oom", "OOMKilled", Some("allocating the cache")),
     ] {
         app.set_image(&format!("app:v2-{marker}"));
         ns.run("wait web").exits(3).says(reason);
         ns.run("history web").ok().prints(reason);
-        let shown = ns.run("status web").ok().prints(reason).prints(log.unwrap_or_default());
-        assert_eq!(shown.stdout.contains("LOG OF THE FAILING POD"), log.is_some(), "{}", shown.stdout);
+        let shown = ns
+            .run("status web")
+            .ok()
+            .prints(reason)
+            .prints(log.unwrap_or_default());
+        assert_eq!(
+            shown.stdout.contains("LOG OF THE FAILING POD"),
+            log.is_some(),
+            "{}",
+            shown.stdout
+        );
         assert_eq!(image(&ns), "app:v1");
     }
     original.assert_restored(&ns);
@@ -41,11 +58,13 @@ fn running_out_of_memory_ends_a_release_at_a_gate_and_while_paused() {
         let driver = resident(&ns);
         ns.wait_status(phase, |it| it["phase"] == phase && it["driver"].is_object());
         // A marker's own timer could go off before the release has come this far.
-        let patch =
-            json!([{"op": "replace", "path": "/spec/containers/0/image", "value": format!("{image}-oom")}]);
+        let patch = json!([{"op": "replace", "path": "/spec/containers/0/image", "value": format!("{image}-oom")}]);
         ns.patch("Pod", app.pods_of(image).first().unwrap(), &patch);
         ns.wait_status("the rollback", |it| it["phase"] == "RolledBack");
-        ns.run("status web").ok().prints("OOMKilled").prints("allocating the cache");
+        ns.run("status web")
+            .ok()
+            .prints("OOMKilled")
+            .prints("allocating the cache");
         driver.signal("TERM");
         driver.finish();
     }
@@ -60,6 +79,9 @@ fn one_restart_and_a_slow_start_pass() {
         app.set_image(image);
         ns.run("wait web").ok().says("is released");
         let pod = ns.get("Pod", app.pods_of(image).first().unwrap());
-        assert_eq!(pod["status"]["containerStatuses"][0]["restartCount"], restarts);
+        assert_eq!(
+            pod["status"]["containerStatuses"][0]["restartCount"],
+            restarts
+        );
     }
 }

@@ -16,8 +16,16 @@ fn credentials_reach_prometheus_but_never_through_the_service_proxy() {
     ns.app(1);
     let (mock, authority) = Mock::start_tls(ns.cluster());
     mock.answer("/", Response::Sample(0.25));
-    secret(&ns, "token", json!({"token": "sesame", "ca.crt": authority, "header.x-api-key": "key-1"}));
-    secret(&ns, "basic", json!({"username": "ann", "password": "sesame", "ca.crt": authority}));
+    secret(
+        &ns,
+        "token",
+        json!({"token": "sesame", "ca.crt": authority, "header.x-api-key": "key-1"}),
+    );
+    secret(
+        &ns,
+        "basic",
+        json!({"username": "ann", "password": "sesame", "ca.crt": authority}),
+    );
     secret(&ns, "no-ca", json!({"token": "sesame"}));
     let plan = |url: &str, secret: &str, flags: &str| {
         let headers = json!({"x-scope-orgid": "$(namespace)"});
@@ -28,11 +36,20 @@ fn credentials_reach_prometheus_but_never_through_the_service_proxy() {
     };
     let tried = |ran: Ran| check(&ran.ok().json()["items"][0], "it").clone();
 
-    for (name, authorization) in [("token", "Bearer sesame"), ("basic", "Basic YW5uOnNlc2FtZQ==")] {
-        assert_eq!(tried(plan(&mock.url(&format!("/{name}")), name, ""))["value"], 0.25);
+    for (name, authorization) in [
+        ("token", "Bearer sesame"),
+        ("basic", "Basic YW5uOnNlc2FtZQ=="),
+    ] {
+        assert_eq!(
+            tried(plan(&mock.url(&format!("/{name}")), name, ""))["value"],
+            0.25
+        );
         let call = &mock.calls(&format!("/{name}/api/v1/query"))[0];
         assert_eq!(
-            [&call.headers["authorization"], &call.headers["x-scope-orgid"]],
+            [
+                &call.headers["authorization"],
+                &call.headers["x-scope-orgid"]
+            ],
             [authorization, ns.name()]
         );
     }
@@ -45,9 +62,15 @@ fn credentials_reach_prometheus_but_never_through_the_service_proxy() {
     assert!(mock.calls("/no-ca").is_empty());
 
     let prometheus = ns.prometheus();
-    plan(&prometheus.url(), "no-ca", "").exits(1).says("drops credentials").says("--prometheus URL");
+    plan(&prometheus.url(), "no-ca", "")
+        .exits(1)
+        .says("drops credentials")
+        .says("--prometheus URL");
     let forwarded = format!("--prometheus {}", prometheus.local_url());
-    assert_eq!(tried(plan(&prometheus.url(), "no-ca", &forwarded))["value"], 7.0);
+    assert_eq!(
+        tried(plan(&prometheus.url(), "no-ca", &forwarded))["value"],
+        7.0
+    );
 }
 
 fn a_server_learns_no_cluster_credential_and_leaks_no_secret() {
@@ -55,17 +78,27 @@ fn a_server_learns_no_cluster_credential_and_leaks_no_secret() {
     let app = ns.app(2);
     let store = |check: Value| ns.store(&judged("manual", json!([check])));
     for header in ["Authorization", "Impersonate-User", "Host"] {
-        store(with(hook(&mock, "it", "During"), json!({"webhook": {"headers": {header: "x"}}})))
-            .exits(2)
-            .says("may not set");
+        store(with(
+            hook(&mock, "it", "During"),
+            json!({"webhook": {"headers": {header: "x"}}}),
+        ))
+        .exits(2)
+        .says("may not set");
     }
     let data = json!({"url": mock.url("/echo/hush-path"), "token": "hush-token", "header.x-key": "hush-key"});
     ns.apply(
         &json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "hook"}, "stringData": data}),
     );
     let echo = json!({"name": "echo", "interval": "1s", "onFailure": "Wait", "webhook": {"secretRef": {"name": "hook"}}});
-    let checks = json!([echo, hook(&mock, "redirect", "During"), hook(&mock, "huge", "During")]);
-    let spec = with(judged("manual", checks), json!({"notifications": [{"secretRef": {"name": "hook"}}]}));
+    let checks = json!([
+        echo,
+        hook(&mock, "redirect", "During"),
+        hook(&mock, "huge", "During")
+    ]);
+    let spec = with(
+        judged("manual", checks),
+        json!({"notifications": [{"secretRef": {"name": "hook"}}]}),
+    );
     mock.answer("/echo", Response::Echo(500));
     mock.answer("/redirect", Response::Redirect(elsewhere.url("/")));
     mock.answer("/huge", Response::Huge(8 << 20));
@@ -73,10 +106,17 @@ fn a_server_learns_no_cluster_credential_and_leaks_no_secret() {
     // Past `apply` and the preflight, as anyone with the right to ConfigMaps could write it.
     ns.store(&judged("manual", json!([]))).ok();
     to_gate(&ns, &app, "app:v2");
-    ns.patch("ConfigMap", "web.rollout", &json!({"data": {"spec": spec.to_string()}}));
-    ns.run("plan web").exits(1).says("kubectl-rollouts.io/use=true");
+    ns.patch(
+        "ConfigMap",
+        "web.rollout",
+        &json!({"data": {"spec": spec.to_string()}}),
+    );
+    ns.run("plan web")
+        .exits(1)
+        .says("kubectl-rollouts.io/use=true");
     let driver = resident(&ns);
-    let says = |status: &Value, name, words| check(status, name)["message"].to_string().contains(words);
+    let says =
+        |status: &Value, name, words| check(status, name)["message"].to_string().contains(words);
     ns.wait_status("three errors", |it| {
         says(it, "echo", "only with the label")
             && says(it, "redirect", "not followed")
@@ -86,7 +126,10 @@ fn a_server_learns_no_cluster_credential_and_leaks_no_secret() {
 
     secret(&ns, "hook", data);
     ns.wait_status("the echo", |it| says(it, "echo", "[secret]"));
-    assert_eq!(mock.calls("/echo")[0].headers["authorization"], "Bearer hush-token");
+    assert_eq!(
+        mock.calls("/echo")[0].headers["authorization"],
+        "Bearer hush-token"
+    );
     ::sandbox::wait_for("the echo in an Event", || {
         let events = json!(ns.list("Event", "")).to_string();
         events.contains("[secret]").then_some(()).ok_or(events)
@@ -97,28 +140,53 @@ fn a_server_learns_no_cluster_credential_and_leaks_no_secret() {
         driver.stderr(),
     ];
     written.extend(
-        ["status web -o wide", "status web -o json", "history web", "plan web"]
-            .map(|it| format!("{:?}", ns.run(it).ok())),
+        [
+            "status web -o wide",
+            "status web -o json",
+            "history web",
+            "plan web",
+        ]
+        .map(|it| format!("{:?}", ns.run(it).ok())),
     );
-    written.iter().for_each(|it| assert!(!it.contains("hush"), "{it}"));
+    written
+        .iter()
+        .for_each(|it| assert!(!it.contains("hush"), "{it}"));
 
     assert!(elsewhere.calls("/").is_empty());
-    let token = ns.kubectl(&["config", "view", "--raw", "-o", "jsonpath={.users[0].user.token}"]);
+    let token = ns.kubectl(&[
+        "config",
+        "view",
+        "--raw",
+        "-o",
+        "jsonpath={.users[0].user.token}",
+    ]);
     assert!(!format!("{:?}", mock.calls("/")).contains(&token));
-    assert!(mock.calls("/huge").iter().all(|it| !it.headers.contains_key("authorization")));
+    assert!(
+        mock.calls("/huge")
+            .iter()
+            .all(|it| !it.headers.contains_key("authorization"))
+    );
 }
 
 fn a_driver_of_many_calls_only_allowed_urls() {
     let (ns, mock) = (namespace(), Mock::start());
     let calling = |names: &[&str]| {
-        let checks = names.iter().map(|name| hook(&mock, name, "During")).collect();
-        with(judged("manual", checks), json!({"notifications": [{"url": mock.url("/notice")}]}))
+        let checks = names
+            .iter()
+            .map(|name| hook(&mock, name, "During"))
+            .collect();
+        with(
+            judged("manual", checks),
+            json!({"notifications": [{"url": mock.url("/notice")}]}),
+        )
     };
     let (app, _) = held(&ns, 2, &calling(&["open"]));
     let is_refused = |it: &Value| it["message"].to_string().contains("--allow-url");
     app.set_image("app:v2");
     let driver = ns.spawn("watch --drive");
-    ns.wait_status("a refusal to begin", |it| it["phase"] == "Pending" && is_refused(it));
+    ns.wait_status("a refusal to begin", |it| {
+        it["phase"] == "Pending" && is_refused(it)
+    });
     driver.signal("TERM");
     driver.finish().ok();
     assert!(mock.calls("/").is_empty());
@@ -127,7 +195,11 @@ fn a_driver_of_many_calls_only_allowed_urls() {
     await_gate(&ns, 1, 50);
     // In flight, where no preflight sees it.
     let edited = calling(&["open", "open-not"]).to_string();
-    ns.patch("ConfigMap", "web.rollout", &json!({"data": {"spec": edited}}));
+    ns.patch(
+        "ConfigMap",
+        "web.rollout",
+        &json!({"data": {"spec": edited}}),
+    );
     ns.wait_status("a refusal to call", |it| is_refused(check(it, "open-not")));
     assert!(mock.wait_calls("/", 1).iter().all(|it| it.path == "/open"));
 }

@@ -8,7 +8,10 @@ use serde_json::{Value, json};
 use super::scene::*;
 use crate::namespace;
 
-tests![a_finish_survives_a_kill_after_each_write, a_rollback_survives_a_kill_after_each_write];
+tests![
+    a_finish_survives_a_kill_after_each_write,
+    a_rollback_survives_a_kill_after_each_write
+];
 
 /// More kills than this mean that the drivers repeat each other's work.
 const MOST_KILLS: usize = 60;
@@ -29,11 +32,18 @@ fn kill_after_each_write(line: &str, version: &str) {
         (oracle.join().unwrap(), killed)
     });
     assert_eq!(end_state(&stormy), end);
-    println!("{line}: {} kills, for {} writes of an undisturbed run", killed.len(), expected.len());
+    println!(
+        "{line}: {} kills, for {} writes of an undisturbed run",
+        killed.len(),
+        expected.len()
+    );
     let (expected, killed) = (numbered(expected), numbered(killed));
     assert!(expected.len() >= 10, "{expected:#?}");
     let missed: Vec<_> = expected.difference(&killed).collect();
-    assert!(missed.is_empty(), "no kill followed {missed:#?}; they followed {killed:#?}");
+    assert!(
+        missed.is_empty(),
+        "no kill followed {missed:#?}; they followed {killed:#?}"
+    );
 }
 
 fn undisturbed(ns: &Namespace, line: &str, version: &str) -> (Vec<String>, Value) {
@@ -43,8 +53,10 @@ fn undisturbed(ns: &Namespace, line: &str, version: &str) -> (Vec<String>, Value
     scene.spawn(&proxy, line).finish().ok();
     scene.ends_on(version);
     let mut effects = Vec::new();
-    for request in
-        proxy.requests().iter().filter(|it| it.is_write() && it.code.is_some_and(|code| code < 300))
+    for request in proxy
+        .requests()
+        .iter()
+        .filter(|it| it.is_write() && it.code.is_some_and(|code| code < 300))
     {
         effects.extend(effect(request, &before));
         if writes(request, "configmaps") {
@@ -63,9 +75,15 @@ fn killed(ns: &Namespace, line: &str, version: &str) -> Vec<String> {
     loop {
         let status = stored_status(ns);
         let before = progress(&status);
-        let line = if status["release"].is_null() { "wait web" } else { line };
+        let line = if status["release"].is_null() {
+            "wait web"
+        } else {
+            line
+        };
         let baseline = before.clone();
-        let Some(last) = scene.kill_after(line, move |it| effect(it, &baseline).is_some()) else { break };
+        let Some(last) = scene.kill_after(line, move |it| effect(it, &baseline).is_some()) else {
+            break;
+        };
         effects.extend(effect(&last, &before));
         assert!(effects.len() <= MOST_KILLS, "{effects:#?}");
     }
@@ -110,16 +128,26 @@ fn effect(request: &Seen, before: &Value) -> Option<String> {
     fields.retain(|key, value| {
         !["uid", "resourceVersion"].contains(&&**key) && !value.is_null() && *value != json!({})
     });
-    let object = if object.starts_with("pods") { "pod" } else { object };
+    let object = if object.starts_with("pods") {
+        "pod"
+    } else {
+        object
+    };
     (!fields.is_empty() || body != json!({}))
         .then(|| format!("{object} {:?} {body}", fields.keys().collect::<Vec<_>>()))
 }
 
 /// Tells the writes to pods apart, whose names differ from run to run.
 fn numbered(effects: Vec<String>) -> BTreeSet<(String, usize)> {
-    let earlier =
-        |at: usize| effects[..at].iter().filter(|it| it.starts_with("pod ") && **it == effects[at]).count();
-    (0..effects.len()).map(|at| (effects[at].clone(), earlier(at))).collect()
+    let earlier = |at: usize| {
+        effects[..at]
+            .iter()
+            .filter(|it| it.starts_with("pod ") && **it == effects[at])
+            .count()
+    };
+    (0..effects.len())
+        .map(|at| (effects[at].clone(), earlier(at)))
+        .collect()
 }
 
 fn end_state(ns: &Namespace) -> Value {
@@ -127,9 +155,14 @@ fn end_state(ns: &Namespace) -> Value {
         let one = |it: &Value| {
             let metadata = &it["metadata"];
             let owners = metadata["ownerReferences"].as_array().into_iter().flatten();
-            let owners: Vec<Value> =
-                owners.map(|it| json!([it["kind"], it["name"], it["controller"]])).collect();
-            let rest = if kind == "Pod" { json!(null) } else { json!([metadata["name"], it["spec"]]) };
+            let owners: Vec<Value> = owners
+                .map(|it| json!([it["kind"], it["name"], it["controller"]]))
+                .collect();
+            let rest = if kind == "Pod" {
+                json!(null)
+            } else {
+                json!([metadata["name"], it["spec"]])
+            };
             json!([metadata["labels"], owners, rest])
         };
         // Pods are listed by their names, which are random.

@@ -44,8 +44,17 @@ impl<'a> Scene<'a> {
         let app = App::deploy(ns, manifests);
         let original = Original::of(ns);
         ns.store(spec).ok();
-        let load = app.traffic().rate(20).limit(Duration::from_secs(1200)).start();
-        Self { ns, app, original, load }
+        let load = app
+            .traffic()
+            .rate(20)
+            .limit(Duration::from_secs(1200))
+            .start();
+        Self {
+            ns,
+            app,
+            original,
+            load,
+        }
     }
 
     /// `app:v2` is held, and nothing has driven it.
@@ -62,7 +71,10 @@ impl<'a> Scene<'a> {
     }
 
     pub fn spawn(&self, proxy: &Proxy, line: &str) -> Running {
-        Running::start(self.ns.plugin(line).env("KUBECONFIG", proxy.kubeconfig()), self.ns.dir())
+        Running::start(
+            self.ns.plugin(line).env("KUBECONFIG", proxy.kubeconfig()),
+            self.ns.dir(),
+        )
     }
 
     /// Kills the command right after the first write of these that lands. Its Lease goes too, so that the
@@ -73,12 +85,21 @@ impl<'a> Scene<'a> {
         line: &str,
         fatal: impl Fn(&Seen) -> bool + Send + Sync + 'static,
     ) -> Option<Seen> {
-        let proxy =
-            self.ns.proxy(move |it| if it.is_write() && fatal(it) { Fault::Last } else { Fault::Pass });
+        let proxy = self.ns.proxy(move |it| {
+            if it.is_write() && fatal(it) {
+                Fault::Last
+            } else {
+                Fault::Pass
+            }
+        });
         let mut driver = self.spawn(&proxy, line);
         let ended = ::sandbox::wait_within(Duration::from_secs(150), "a write or the end", || {
             let ended = driver.has_ended();
-            if ended || proxy.last_request().is_some() { Ok(ended) } else { Err(driver.stderr()) }
+            if ended || proxy.last_request().is_some() {
+                Ok(ended)
+            } else {
+                Err(driver.stderr())
+            }
         });
         let last = proxy.last_request();
         if ended && last.is_none() {
@@ -87,7 +108,8 @@ impl<'a> Scene<'a> {
         }
         drop(driver);
         for lease in self.ns.list("Lease", "") {
-            self.ns.delete("Lease", lease["metadata"]["name"].as_str().unwrap());
+            self.ns
+                .delete("Lease", lease["metadata"]["name"].as_str().unwrap());
         }
         last
     }
@@ -97,7 +119,10 @@ impl<'a> Scene<'a> {
     pub fn ends_on(self, version: &str) {
         let wanted = format!("app:{version}");
         assert_eq!(image(self.ns), wanted);
-        assert_eq!((self.app.pods_of(&wanted).len(), self.app.pods().len()), (2, 2));
+        assert_eq!(
+            (self.app.pods_of(&wanted).len(), self.app.pods().len()),
+            (2, 2)
+        );
         self.original.assert_restored(self.ns);
         self.app.sample(20).assert_share(version, 100.0);
         self.load.stop().assert_no_failures();
@@ -140,12 +165,22 @@ impl HeldWrite {
             }
             Fault::Pass
         });
-        Self { proxy, catches, caught, release }
+        Self {
+            proxy,
+            catches,
+            caught,
+            release,
+        }
     }
 
     #[track_caller]
     pub fn wait_caught(&self) {
-        wait_for("the write", || self.caught.load(Ordering::SeqCst).then_some(()).ok_or(String::new()));
+        wait_for("the write", || {
+            self.caught
+                .load(Ordering::SeqCst)
+                .then_some(())
+                .ok_or(String::new())
+        });
     }
 
     /// Lets it through, and returns what the API server answers.
@@ -153,7 +188,13 @@ impl HeldWrite {
     pub fn deliver(&self) -> u16 {
         self.release.send(()).unwrap();
         wait_for("the answer", || {
-            self.proxy.requests().into_iter().find(self.catches).unwrap().code.ok_or(String::new())
+            self.proxy
+                .requests()
+                .into_iter()
+                .find(self.catches)
+                .unwrap()
+                .code
+                .ok_or(String::new())
         })
     }
 }

@@ -14,7 +14,10 @@ tests![
 fn the_traefik_example_shifts_weight_and_a_custom_mirror_copies() {
     let ns = namespace_with_routers();
     ns.gateway_with(&[Provider::Crd]);
-    let (app, traffic) = (unrouted(&ns, "web", "v1", 2), traefik_service(&ns, all_to_web()));
+    let (app, traffic) = (
+        unrouted(&ns, "web", "v1", 2),
+        traefik_service(&ns, all_to_web()),
+    );
     assert_only(&traffic, "v1");
     let (before, load) = (Before::of(&ns, KINDS), traffic.start());
     store_example(&ns, "traefik");
@@ -22,25 +25,40 @@ fn the_traefik_example_shifts_weight_and_a_custom_mirror_copies() {
     assert_split(&traffic, &[("v2", 20), ("v1", 80)]);
     ns.run("promote web").ok();
     assert_split(&traffic, &[("v2", 50), ("v1", 50)]);
-    assert_eq!(rows(&ns, &["name", "weight", "state"]), json!([["traefikservice/web", 50, "Written"]]));
+    assert_eq!(
+        rows(&ns, &["name", "weight", "state"]),
+        json!([["traefikservice/web", 50, "Written"]])
+    );
     ns.run("promote web").ok();
     assert_only(&traffic, "v2");
     before.assert_restored(&ns);
 
     traefik_service(&ns, json!({"mirroring": {"name": "web", "port": 80}}));
     let copies = json!([{"name": "$(canaryService)", "port": 80, "percent": "$(mirror)"}]);
-    let routers = custom(json!([{"op": "add", "path": "/spec/mirroring/mirrors", "value": copies}]));
+    let routers =
+        custom(json!([{"op": "add", "path": "/spec/mirroring/mirrors", "value": copies}]));
     let before = Before::of(&ns, KINDS);
-    ns.store(&plan(json!({"custom": routers}), json!([{"replicas": 1, "mirror": "20%"}]))).ok();
+    ns.store(&plan(
+        json!({"custom": routers}),
+        json!([{"replicas": 1, "mirror": "20%"}]),
+    ))
+    .ok();
     to_gate(&ns, &app, "app:v3");
     let copied = |request: &str, least: u64| {
         wait_for("mirrored requests", || {
             let count = app.received("app:v3", request);
-            if count >= least { Ok(count) } else { Err(count.to_string()) }
+            if count >= least {
+                Ok(count)
+            } else {
+                Err(count.to_string())
+            }
         })
     };
     copied("GET /", 1);
-    assert_eq!(traffic.clone().path("/counted").sample(200).versions(), [("v2", 200)].into());
+    assert_eq!(
+        traffic.clone().path("/counted").sample(200).versions(),
+        [("v2", 200)].into()
+    );
     assert!(copied("GET /counted", 36) <= 44);
     ns.run("promote web").ok();
     assert_only(&traffic, "v3");
@@ -51,35 +69,67 @@ fn the_traefik_example_shifts_weight_and_a_custom_mirror_copies() {
 fn a_custom_router_is_waited_for_until_it_is_ready() {
     let ns = namespace_with_routers();
     let app = unrouted(&ns, "web", "v1", 1);
-    ns.apply(&object("traefik.io/v1alpha1", "TraefikService", "web", all_to_web()));
+    ns.apply(&object(
+        "traefik.io/v1alpha1",
+        "TraefikService",
+        "web",
+        all_to_web(),
+    ));
     let report_ready = || {
         let generation = ns.get("TraefikService", "web")["metadata"]["generation"].take();
         let ready = json!({"type": "Ready", "status": "True", "observedGeneration": generation});
-        ns.patch("TraefikService", "web/status", &json!({"status": {"conditions": [ready]}}));
+        ns.patch(
+            "TraefikService",
+            "web/status",
+            &json!({"status": {"conditions": [ready]}}),
+        );
     };
     report_ready();
     let before = Before::of(&ns, KINDS);
     let mut routers = json!({"custom": custom_weights()});
-    refused(&ns, &plan(routers.clone(), json!([{"replicas": 1, "matches": by_header()}]))).says("matches");
-    refused(&ns, &plan(routers.clone(), json!([{"replicas": 1, "mirror": "5%"}]))).says("$(mirror)");
+    refused(
+        &ns,
+        &plan(
+            routers.clone(),
+            json!([{"replicas": 1, "matches": by_header()}]),
+        ),
+    )
+    .says("matches");
+    refused(
+        &ns,
+        &plan(routers.clone(), json!([{"replicas": 1, "mirror": "5%"}])),
+    )
+    .says("$(mirror)");
     routers["custom"][0]["readyCondition"] = json!("Ready");
     let label = json!({"op": "add", "path": "/spec/note", "value": "$(namespace)/$(name) $(service) $(revision) step $(step)"});
-    routers["custom"][0]["patch"].as_array_mut().unwrap().push(label);
+    routers["custom"][0]["patch"]
+        .as_array_mut()
+        .unwrap()
+        .push(label);
     ns.store(&plan(routers, json!([{"weight": "40%"}]))).ok();
 
     app.set_image("app:v2");
     let driver = ns.spawn("wait web --for gate");
     // The condition is true, but of the generation before ours.
     let status = ns.wait_status("the write", |it| it["weight"] == 40);
-    assert_eq!(json!([status["phase"], status["routes"][0]["state"]]), json!(["Progressing", "Pending"]));
-    let note = format!("{}/web web {} step 1", ns.name(), status["revision"].as_str().unwrap());
+    assert_eq!(
+        json!([status["phase"], status["routes"][0]["state"]]),
+        json!(["Progressing", "Pending"])
+    );
+    let note = format!(
+        "{}/web web {} step 1",
+        ns.name(),
+        status["revision"].as_str().unwrap()
+    );
     assert_eq!(ns.get("TraefikService", "web")["spec"]["note"], note);
     report_ready();
     driver.finish().ok();
     assert_eq!(rows(&ns, &["state"]), json!([["Accepted"]]));
 
     let driver = ns.spawn("rollback web");
-    ns.wait_until("TraefikService", "web", "its own spec", |it| it["spec"] == all_to_web());
+    ns.wait_until("TraefikService", "web", "its own spec", |it| {
+        it["spec"] == all_to_web()
+    });
     report_ready();
     driver.finish().ok();
     before.assert_restored(&ns);
@@ -97,7 +147,11 @@ fn a_custom_router_whose_only_field_we_took_can_be_applied_again() {
         "dials.test.example",
         definition,
     ));
-    ns.kubectl(&["wait", "--for=condition=Established", "crd/dials.test.example"]);
+    ns.kubectl(&[
+        "wait",
+        "--for=condition=Established",
+        "crd/dials.test.example",
+    ]);
     let apply = |weight: u8| {
         ns.write(
             "dial.json",
@@ -115,9 +169,11 @@ fn a_custom_router_whose_only_field_we_took_can_be_applied_again() {
     };
     apply(0);
     let patch = json!([{"op": "replace", "path": "/spec/weight", "value": "$(weight)"}]);
-    let dial = json!({"apiVersion": "test.example/v1", "kind": "Dial", "name": "web", "patch": patch});
+    let dial =
+        json!({"apiVersion": "test.example/v1", "kind": "Dial", "name": "web", "patch": patch});
     let app = unrouted(&ns, "web", "v1", 1);
-    ns.store(&plan(json!({"custom": [dial]}), json!([{"weight": 10}]))).ok();
+    ns.store(&plan(json!({"custom": [dial]}), json!([{"weight": 10}])))
+        .ok();
     to_gate(&ns, &app, "app:v2");
     ns.run("rollback web").ok();
     assert_eq!(apply(7), "7");

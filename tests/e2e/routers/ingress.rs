@@ -12,10 +12,16 @@ tests![
 
 fn the_ingress_example_steers_by_header_cookie_and_weight() {
     let ns = namespace();
-    let traffic = ns.gateway_with(&[Provider::IngressNginx]).traffic("ingress.test");
+    let traffic = ns
+        .gateway_with(&[Provider::IngressNginx])
+        .traffic("ingress.test");
     unrouted(&ns, "other", "other", 1);
     let app = unrouted(&ns, "web", "v1", 2);
-    let original = ns.apply(&ingress("web", "nginx", &[("/", "web"), ("/other", "other")]));
+    let original = ns.apply(&ingress(
+        "web",
+        "nginx",
+        &[("/", "web"), ("/other", "other")],
+    ));
     assert_only(&traffic, "v1");
     let (before, load) = (Before::of(&ns, &["Ingress"]), traffic.start());
     store_example(&ns, "ingress");
@@ -23,7 +29,10 @@ fn the_ingress_example_steers_by_header_cookie_and_weight() {
     for (version, end, winner) in [("v2", "rollback", "v1"), ("v3", "promote", "v3")] {
         to_gate(&ns, &app, &format!("app:{version}"));
         assert_only(&flagged(&traffic), version);
-        assert_only(&traffic.clone().header("cookie", "id=1; canary=always"), version);
+        assert_only(
+            &traffic.clone().header("cookie", "id=1; canary=always"),
+            version,
+        );
         assert_only(&traffic, "v1");
         // Traefik tries longer rules first, so its header rule for `/` outranks `/other` whatever the copy says.
         assert_eq!(
@@ -33,7 +42,10 @@ fn the_ingress_example_steers_by_header_cookie_and_weight() {
         ns.run("promote web").ok();
         assert_split(&flagged(&traffic), &[(version, 20), ("v1", 80)]);
         assert_only(&traffic.clone().path("/other"), "other");
-        assert_eq!(rows(&ns, &["name", "weight", "state"]), json!([["ingress/web", 20, "Written"]]));
+        assert_eq!(
+            rows(&ns, &["name", "weight", "state"]),
+            json!([["ingress/web", 20, "Written"]])
+        );
         ns.run(&format!("{end} web")).ok();
         assert_only(&traffic, winner);
         before.assert_restored(&ns);
@@ -51,7 +63,12 @@ fn each_ingress_controller_gets_its_own_annotations() {
         ("alb", "ingress.k8s.alibabacloud/alb"),
         ("haproxy", "haproxy.org/ingress-controller"),
     ] {
-        ns.apply(&object("networking.k8s.io/v1", "IngressClass", class, json!({"controller": controller})));
+        ns.apply(&object(
+            "networking.k8s.io/v1",
+            "IngressClass",
+            class,
+            json!({"controller": controller}),
+        ));
     }
     for class in ["edge", "alb", "mse", "haproxy"] {
         ns.apply(&ingress(class, class, &[("/", "web")]));
@@ -59,10 +76,17 @@ fn each_ingress_controller_gets_its_own_annotations() {
     let before = Before::of(&ns, &["Ingress"]);
     let steering = |name: &str| {
         let mut copy = ns.get("Ingress", &format!("{name}-web-canary"));
-        assert_eq!(copy["spec"], ingress(name, name, &[("/", "web-canary")])["spec"]);
+        assert_eq!(
+            copy["spec"],
+            ingress(name, name, &[("/", "web-canary")])["spec"]
+        );
         let annotations = copy["metadata"]["annotations"].as_object_mut().unwrap();
         let short = |(key, value): (&String, &Value)| {
-            Some((key.split_once(".ingress.kubernetes.io/").map(|(a, b)| format!("{a}/{b}"))?, value.clone()))
+            Some((
+                key.split_once(".ingress.kubernetes.io/")
+                    .map(|(a, b)| format!("{a}/{b}"))?,
+                value.clone(),
+            ))
         };
         annotations.iter().filter_map(short).collect::<Value>()
     };
@@ -71,12 +95,19 @@ fn each_ingress_controller_gets_its_own_annotations() {
         "matches": [{"queryParams": [{"name": "beta", "value": "1"}]}],
         "requestHeaderModifier": {"set": [{"name": "x-variant", "value": "b"}]},
     }]);
-    refused(&ns, &plan(json!({"ingresses": ["haproxy"]}), json!([{"weight": "10%"}])))
-        .says("ingress/haproxy")
-        .says("ingressController");
+    refused(
+        &ns,
+        &plan(
+            json!({"ingresses": ["haproxy"]}),
+            json!([{"weight": "10%"}]),
+        ),
+    )
+    .says("ingress/haproxy")
+    .says("ingressController");
     refused(&ns, &plan(json!({"ingresses": ["edge"]}), by_query.clone())).says("ingress/edge");
 
-    let matches = json!([{"headers": [{"name": "x-user", "type": "RegularExpression", "value": "^qa-"}]}]);
+    let matches =
+        json!([{"headers": [{"name": "x-user", "type": "RegularExpression", "value": "^qa-"}]}]);
     ns.store(&plan(
         json!({"ingresses": ["edge", "alb", "mse"]}),
         json!([{"weight": "10%", "matches": matches}]),
@@ -85,15 +116,30 @@ fn each_ingress_controller_gets_its_own_annotations() {
     to_gate(&ns, &app, "app:v2");
     let nginx = json!({"nginx/canary": "true", "nginx/canary-weight": "10", "nginx/canary-by-header": "x-user", "nginx/canary-by-header-pattern": "^qa-"});
     let alb = json!({"alb/canary": "true", "alb/canary-weight": "10", "alb/canary-by-header": "x-user", "alb/canary-by-header-pattern": "^qa-", "alb/order": "1"});
-    assert_eq!(["edge", "mse", "alb"].map(steering), [nginx.clone(), nginx, alb]);
+    assert_eq!(
+        ["edge", "mse", "alb"].map(steering),
+        [nginx.clone(), nginx, alb]
+    );
     ns.run("rollback web").ok();
     before.assert_restored(&ns);
 
-    ns.store(&plan(json!({"ingresses": ["haproxy"], "ingressController": "MSE"}), by_query)).ok();
+    ns.store(&plan(
+        json!({"ingresses": ["haproxy"], "ingressController": "MSE"}),
+        by_query,
+    ))
+    .ok();
     to_gate(&ns, &app, "app:v3");
     let mse = steering("haproxy");
-    let keys = ["mse/canary-by-query", "mse/canary-by-query-value", "mse/request-header-control-update"];
-    assert_eq!(json!(keys.map(|it| &mse[it])), json!(["beta", "1", "x-variant b"]), "{mse}");
+    let keys = [
+        "mse/canary-by-query",
+        "mse/canary-by-query-value",
+        "mse/request-header-control-update",
+    ];
+    assert_eq!(
+        json!(keys.map(|it| &mse[it])),
+        json!(["beta", "1", "x-variant b"]),
+        "{mse}"
+    );
     ns.run("promote web").ok();
     before.assert_restored(&ns);
 }

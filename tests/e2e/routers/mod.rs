@@ -10,8 +10,14 @@ use serde_json::{Value, json};
 
 use crate::{routing::*, support::*};
 
-const KINDS: &[&str] =
-    &["HTTPRoute", "GRPCRoute", "Ingress", "VirtualService", "DestinationRule", "TraefikService"];
+const KINDS: &[&str] = &[
+    "HTTPRoute",
+    "GRPCRoute",
+    "Ingress",
+    "VirtualService",
+    "DestinationRule",
+    "TraefikService",
+];
 
 fn object(api_version: &str, kind: &str, name: &str, spec: Value) -> Value {
     json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec})
@@ -21,7 +27,12 @@ fn object(api_version: &str, kind: &str, name: &str, spec: Value) -> Value {
 fn ingress(name: &str, class: &str, paths: &[(&str, &str)]) -> Value {
     let path = |(path, service): &(&str, &str)| json!({"path": path, "pathType": "Prefix", "backend": {"service": {"name": service, "port": {"number": 80}}}});
     let rule = json!({"host": "ingress.test", "http": {"paths": paths.iter().map(path).collect::<Value>()}});
-    object("networking.k8s.io/v1", "Ingress", name, json!({"ingressClassName": class, "rules": [rule]}))
+    object(
+        "networking.k8s.io/v1",
+        "Ingress",
+        name,
+        json!({"ingressClassName": class, "rules": [rule]}),
+    )
 }
 
 fn istio(kind: &str, name: &str, spec: Value) -> Value {
@@ -46,8 +57,18 @@ fn destinations(route: &Value, field: &str) -> Value {
 #[track_caller]
 fn traefik_service(ns: &Namespace, spec: Value) -> Traffic {
     let routes = json!([{"match": "Host(`custom.test`)", "kind": "Rule", "services": [{"name": "web", "kind": "TraefikService"}]}]);
-    ns.apply(&object("traefik.io/v1alpha1", "TraefikService", "web", spec));
-    ns.apply(&object("traefik.io/v1alpha1", "IngressRoute", "web", json!({"routes": routes})));
+    ns.apply(&object(
+        "traefik.io/v1alpha1",
+        "TraefikService",
+        "web",
+        spec,
+    ));
+    ns.apply(&object(
+        "traefik.io/v1alpha1",
+        "IngressRoute",
+        "web",
+        json!({"routes": routes}),
+    ));
     ns.gateway().traffic("custom.test")
 }
 

@@ -19,13 +19,10 @@ impl<'a> App<'a> {
     pub fn manifests(name: &str, image: &str, replicas: u32) -> [Value; 3] {
         let labels = json!({"app": name});
         let object = |api_version: &str, kind: &str, spec: Value| json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name, "labels": labels}, "spec": spec});
-        let container =
-            json!({"name": "app", "image": image, "ports": [{"name": "http", "containerPort": 8080}]});
+        let container = json!({"name": "app", "image": image, "ports": [{"name": "http", "containerPort": 8080}]});
         let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [container]}});
-        let deployment =
-            json!({"replicas": replicas, "selector": {"matchLabels": labels}, "template": template});
-        let service =
-            json!({"selector": labels, "ports": [{"name": "http", "port": 80, "targetPort": "http"}]});
+        let deployment = json!({"replicas": replicas, "selector": {"matchLabels": labels}, "template": template});
+        let service = json!({"selector": labels, "ports": [{"name": "http", "port": 80, "targetPort": "http"}]});
         let route = json!({"parentRefs": [{"name": Gateway::NAME}], "rules": [{"backendRefs": [{"name": name, "port": 80}]}]});
         [
             object("apps/v1", "Deployment", deployment),
@@ -47,30 +44,45 @@ impl<'a> App<'a> {
 
     /// An app that something else, such as Helm, has deployed.
     pub fn existing(namespace: &'a Namespace, name: &str) -> Self {
-        Self { namespace, name: name.into() }
+        Self {
+            namespace,
+            name: name.into(),
+        }
     }
 
     /// Waits until as many pods answer through the gateway as the Deployment asks for, and it calls them available.
     #[track_caller]
     pub fn wait_serving(&self) {
         let traffic = self.traffic();
-        let deployment =
-            self.namespace.wait_until("Deployment", &self.name, "all replicas available", |deployment| {
-                let available = deployment["status"]["availableReplicas"].as_u64().unwrap_or(0);
+        let deployment = self.namespace.wait_until(
+            "Deployment",
+            &self.name,
+            "all replicas available",
+            |deployment| {
+                let available = deployment["status"]["availableReplicas"]
+                    .as_u64()
+                    .unwrap_or(0);
                 deployment["spec"]["replicas"] == available
-            });
+            },
+        );
         let replicas = deployment["spec"]["replicas"].as_u64().unwrap_or(0) as usize;
-        wait_for(&format!("{replicas} pods of {} to answer", self.name), || {
-            let report = traffic.sample(replicas * 2);
-            if report.pods().len() >= replicas { Ok(()) } else { Err(report.to_string()) }
-        });
+        wait_for(
+            &format!("{replicas} pods of {} to answer", self.name),
+            || {
+                let report = traffic.sample(replicas * 2);
+                if report.pods().len() >= replicas {
+                    Ok(())
+                } else {
+                    Err(report.to_string())
+                }
+            },
+        );
     }
 
     /// Patches the image of the first container.
     #[track_caller]
     pub fn set_image(&self, image: &str) {
-        let patch =
-            json!([{"op": "replace", "path": "/spec/template/spec/containers/0/image", "value": image}]);
+        let patch = json!([{"op": "replace", "path": "/spec/template/spec/containers/0/image", "value": image}]);
         self.namespace.patch("Deployment", &self.name, &patch);
     }
 
@@ -85,23 +97,33 @@ impl<'a> App<'a> {
     /// The names of those [`Self::pods`] that run `image`.
     #[track_caller]
     pub fn pods_of(&self, image: &str) -> BTreeSet<String> {
-        let pods = self.pods().into_iter().filter(|pod| pod["spec"]["containers"][0]["image"] == image);
-        pods.map(|pod| text(&pod["metadata"]["name"]).into()).collect()
+        let pods = self
+            .pods()
+            .into_iter()
+            .filter(|pod| pod["spec"]["containers"][0]["image"] == image);
+        pods.map(|pod| text(&pod["metadata"]["name"]).into())
+            .collect()
     }
 
     /// How many requests such as `GET /cart` have reached the pods that run `image`, mirrored ones included.
     #[track_caller]
     pub fn received(&self, image: &str, request: &str) -> u64 {
         let count = |pod: &String| {
-            let path = self.namespace.path("Pod", &format!("{pod}:8080/proxy{RECEIVED}"));
-            must(self.namespace.request("GET", &path, None))[request].as_u64().unwrap_or(0)
+            let path = self
+                .namespace
+                .path("Pod", &format!("{pod}:8080/proxy{RECEIVED}"));
+            must(self.namespace.request("GET", &path, None))[request]
+                .as_u64()
+                .unwrap_or(0)
         };
         self.pods_of(image).iter().map(count).sum()
     }
 
     /// Requests for the host `NAME.test`. Two apps in a namespace need such names in their routes' `hostnames`.
     pub fn traffic(&self) -> Traffic {
-        self.namespace.gateway().traffic(&format!("{}.test", self.name))
+        self.namespace
+            .gateway()
+            .traffic(&format!("{}.test", self.name))
     }
 
     pub fn sample(&self, requests: usize) -> Report {

@@ -45,7 +45,9 @@ pub struct Audited {
 
 impl Audited {
     pub fn took(&self) -> Duration {
-        self.answered.duration_since(self.received).unwrap_or_default()
+        self.answered
+            .duration_since(self.received)
+            .unwrap_or_default()
     }
 
     pub fn is_write(&self) -> bool {
@@ -62,7 +64,11 @@ pub(crate) fn parse(log: &str) -> Result<Vec<Audited>> {
             continue;
         }
         let (body, object) = (event["requestObject"].take(), &event["objectRef"]);
-        let resource = format!("{}/{}", text(&object["resource"]), text(&object["subresource"]));
+        let resource = format!(
+            "{}/{}",
+            text(&object["resource"]),
+            text(&object["subresource"])
+        );
         requests.push(Audited {
             user: text(&event["user"]["username"]).into(),
             verb: text(&event["verb"]).into(),

@@ -37,9 +37,14 @@ pub(crate) struct Host {
 
 impl Host {
     pub fn start(&self, name: &str, Process { program, args, env }: Process) -> Result<()> {
-        let program =
-            programs::find(&self.folders, program).with_context(|| format!("{program} is missing"))?;
-        self.control.order(&Order::Start { name: name.into(), program, args, env })
+        let program = programs::find(&self.folders, program)
+            .with_context(|| format!("{program} is missing"))?;
+        self.control.order(&Order::Start {
+            name: name.into(),
+            program,
+            args,
+            env,
+        })
     }
 
     fn start_alone(&self, process: Process) -> Result<()> {
@@ -52,7 +57,9 @@ impl Host {
             Ok(()) => probe().map(Ok),
             Err(death) => Ok(Err(death)),
         });
-        outcome.flatten().with_context(|| format!("cannot wait for {what}"))
+        outcome
+            .flatten()
+            .with_context(|| format!("cannot wait for {what}"))
     }
 
     pub fn server(&self) -> String {
@@ -78,7 +85,10 @@ impl Cluster {
 
     fn bring_up(kinds: Kinds, audited: bool) -> Result<Self> {
         let state = StateDir::create()?;
-        std::fs::write(state.path().join(audit::POLICY), audit::policy().to_string())?;
+        std::fs::write(
+            state.path().join(audit::POLICY),
+            audit::policy().to_string(),
+        )?;
         // Before the programs, so that nobody downloads them only to learn that they cannot run.
         let control = Control::launch(state.path())?;
         let host = Host {
@@ -89,8 +99,12 @@ impl Cluster {
             control,
             state,
         };
-        let inner = host.credentials.kubeconfig(&format!("https://127.0.0.1:{API_PORT}"), ADMIN, "default");
-        let outer = host.credentials.kubeconfig(&host.server(), ADMIN, "default");
+        let inner =
+            host.credentials
+                .kubeconfig(&format!("https://127.0.0.1:{API_PORT}"), ADMIN, "default");
+        let outer = host
+            .credentials
+            .kubeconfig(&host.server(), ADMIN, "default");
         std::fs::write(host.state.path().join(INNER_KUBECONFIG), inner)?;
         std::fs::write(host.state.path().join("kubeconfig"), &outer)?;
 
@@ -112,31 +126,51 @@ impl Cluster {
             api.request("POST", "/api/v1/nodes", Some((api::JSON, &node)))?;
         }
         for spec in definitions.iter().map(|definition| &definition["spec"]) {
-            let served = items(&spec["versions"]).iter().find(|version| version["served"] == true);
+            let served = items(&spec["versions"])
+                .iter()
+                .find(|version| version["served"] == true);
             let version = text(&served.context("a definition serves no version")?["name"]);
             let plural = &spec["names"]["plural"];
             host.wait(text(plural), || {
-                let list = api.request("GET", &format!("/apis/{}/{version}", text(&spec["group"])), None)?;
-                ensure!(items(&list["resources"]).iter().any(|it| it["name"] == *plural), "it is not served");
+                let list = api.request(
+                    "GET",
+                    &format!("/apis/{}/{version}", text(&spec["group"])),
+                    None,
+                )?;
+                ensure!(
+                    items(&list["resources"])
+                        .iter()
+                        .any(|it| it["name"] == *plural),
+                    "it is not served"
+                );
                 Ok(())
             })?;
         }
         if kinds != Kinds::OldGatewayApi {
-            host.wait("the Gateway API", || Ok(api.try_apply(&crate::gateway::class())?))?;
+            host.wait("the Gateway API", || {
+                Ok(api.try_apply(&crate::gateway::class())?)
+            })?;
         }
         host.start_alone(control_plane::controller_manager())?;
         host.start_alone(control_plane::scheduler())?;
         host.control.order(&Order::RunKubelet)?;
         // The built-in `edit` role is empty until a controller has aggregated it.
         host.wait("the controller manager", || {
-            let role = api.request("GET", "/apis/rbac.authorization.k8s.io/v1/clusterroles/admin", None)?;
+            let role = api.request(
+                "GET",
+                "/apis/rbac.authorization.k8s.io/v1/clusterroles/admin",
+                None,
+            )?;
             role["rules"]
                 .to_string()
                 .contains("replicasets")
                 .then_some(())
                 .ok_or(anyhow!("it has done nothing"))
         })?;
-        Ok(Self { api, host: Arc::new(host) })
+        Ok(Self {
+            api,
+            host: Arc::new(host),
+        })
     }
 
     /// A new namespace, named `name`, or `name-2` and so on if that has been used.
@@ -158,17 +192,27 @@ impl Cluster {
     /// The path of one of the sandbox's programs, such as `kubectl`.
     #[track_caller]
     pub fn program(&self, name: &str) -> PathBuf {
-        must(programs::find(&self.host.folders, name).ok_or(format!("the sandbox has no program {name:?}")))
+        must(
+            programs::find(&self.host.folders, name)
+                .ok_or(format!("the sandbox has no program {name:?}")),
+        )
     }
 
     /// A command that finds this cluster in `KUBECONFIG`, and the sandbox's `kubectl` and `helm` on its `PATH`. Its
     /// home is the cluster's folder, so the user's settings and caches stay out of it.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let inherited = std::env::var_os("PATH").unwrap_or_default();
-        let path = self.host.folders.iter().cloned().chain(std::env::split_paths(&inherited));
+        let path = self
+            .host
+            .folders
+            .iter()
+            .cloned()
+            .chain(std::env::split_paths(&inherited));
         let mut command = Command::new(program);
         command.env("PATH", must(std::env::join_paths(path)));
-        command.env("KUBECONFIG", self.kubeconfig()).env("HOME", self.dir());
+        command
+            .env("KUBECONFIG", self.kubeconfig())
+            .env("HOME", self.dir());
         for name in [
             "HTTP_PROXY",
             "HTTPS_PROXY",
@@ -185,7 +229,8 @@ impl Cluster {
     /// Every request of [`crate::USERS`] so far, and every change to a route, a Deployment, or what tells that a pod is ready.
     pub fn audit(&self) -> Result<Vec<Audited>> {
         audit::parse(
-            &std::fs::read_to_string(self.dir().join(audit::LOG)).context("the cluster is not audited")?,
+            &std::fs::read_to_string(self.dir().join(audit::LOG))
+                .context("the cluster is not audited")?,
         )
     }
 
@@ -194,10 +239,14 @@ impl Cluster {
     #[track_caller]
     pub fn restart_api_server(&self, meanwhile: impl FnOnce()) {
         let process = control_plane::api_server(self.host.audited);
-        must(self.host.control.order(&Order::Stop { name: process.program.into() }));
+        must(self.host.control.order(&Order::Stop {
+            name: process.program.into(),
+        }));
         meanwhile();
         must(self.host.start_alone(process));
-        must(self.host.wait("the API server", || Ok(self.request("GET", "/readyz", None)?)));
+        must(self.host.wait("the API server", || {
+            Ok(self.request("GET", "/readyz", None)?)
+        }));
     }
 }
 
@@ -212,9 +261,24 @@ impl Deref for Cluster {
 /// Runs a command that must succeed, and returns its standard output.
 #[track_caller]
 pub fn run(command: &mut Command) -> String {
-    let line = format!("{:?} {:?}", command.get_program(), command.get_args().collect::<Vec<_>>());
-    let output = must(command.output().with_context(|| format!("cannot run {line}")));
-    let (stdout, stderr) = (String::from_utf8_lossy(&output.stdout), String::from_utf8_lossy(&output.stderr));
-    assert!(output.status.success(), "{line} ended with {}\n{stdout}{stderr}", output.status);
+    let line = format!(
+        "{:?} {:?}",
+        command.get_program(),
+        command.get_args().collect::<Vec<_>>()
+    );
+    let output = must(
+        command
+            .output()
+            .with_context(|| format!("cannot run {line}")),
+    );
+    let (stdout, stderr) = (
+        String::from_utf8_lossy(&output.stdout),
+        String::from_utf8_lossy(&output.stderr),
+    );
+    assert!(
+        output.status.success(),
+        "{line} ended with {}\n{stdout}{stderr}",
+        output.status
+    );
     stdout.into_owned()
 }

@@ -12,7 +12,9 @@ use std::sync::Mutex;
 
 use anyhow::{Context, Result, anyhow, bail};
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, Shutdown, SocketFlags, SocketType};
-use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer, SendAncillaryMessage};
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer, SendAncillaryMessage,
+};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{lock, state};
@@ -59,10 +61,20 @@ pub struct Control {
 impl Control {
     /// Starts the current executable again, as the first process of new namespaces.
     pub fn launch(state: &Path) -> Result<Self> {
-        let (ours, theirs) =
-            net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+        let (ours, theirs) = net::socketpair(
+            AddressFamily::UNIX,
+            SocketType::SEQPACKET,
+            SocketFlags::CLOEXEC,
+            None,
+        )?;
         let supervisor = Command::new("unshare")
-            .args(["--map-root-user", "--net", "--pid", "--fork", "--kill-child"])
+            .args([
+                "--map-root-user",
+                "--net",
+                "--pid",
+                "--fork",
+                "--kill-child",
+            ])
             .arg(std::env::current_exe()?)
             .arg(SUPERVISE)
             .arg(state)
@@ -73,9 +85,15 @@ impl Control {
             .process_group(0)
             .spawn()
             .map_err(|error| anyhow!("cannot run unshare: {error}\n{ADVICE}"))?;
-        let control = Self { socket: Mutex::new(ours), supervisor };
+        let control = Self {
+            socket: Mutex::new(ours),
+            supervisor,
+        };
         if control.order(&Order::Check).is_err() {
-            bail!("cannot set up private namespaces: {}\n{ADVICE}", state::log_tail(state, "supervisor"));
+            bail!(
+                "cannot set up private namespaces: {}\n{ADVICE}",
+                state::log_tail(state, "supervisor")
+            );
         }
         Ok(control)
     }
@@ -89,13 +107,17 @@ impl Control {
     pub fn forward(&self, to: SocketAddr) -> Result<Port> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
         self.exchange(&Order::Forward { to }, Some(listener.as_fd()))?;
-        Ok(Port { address: listener.local_addr()?, listener })
+        Ok(Port {
+            address: listener.local_addr()?,
+            listener,
+        })
     }
 
     fn exchange(&self, order: &Order, attached: Option<BorrowedFd>) -> Result<()> {
         let socket = lock(&self.socket);
         send(socket.as_fd(), order, attached).context("the sandbox's supervisor is gone")?;
-        let (answer, _) = receive::<Answer>(socket.as_fd())?.context("the sandbox's supervisor is gone")?;
+        let (answer, _) =
+            receive::<Answer>(socket.as_fd())?.context("the sandbox's supervisor is gone")?;
         answer.map_err(|message| anyhow!(message))
     }
 }
@@ -120,14 +142,23 @@ impl Drop for Port {
     }
 }
 
-pub fn send(socket: BorrowedFd, message: &impl Serialize, attached: Option<BorrowedFd>) -> Result<()> {
+pub fn send(
+    socket: BorrowedFd,
+    message: &impl Serialize,
+    attached: Option<BorrowedFd>,
+) -> Result<()> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut ancillary = SendAncillaryBuffer::new(&mut space);
     if attached.is_some() {
         ancillary.push(SendAncillaryMessage::ScmRights(attached.as_slice()));
     }
     let bytes = serde_json::to_vec(message)?;
-    net::sendmsg(socket, &[IoSlice::new(&bytes)], &mut ancillary, SendFlags::NOSIGNAL)?;
+    net::sendmsg(
+        socket,
+        &[IoSlice::new(&bytes)],
+        &mut ancillary,
+        SendFlags::NOSIGNAL,
+    )?;
     Ok(())
 }
 
@@ -137,7 +168,12 @@ pub fn receive<T: DeserializeOwned>(socket: BorrowedFd) -> Result<Option<(T, Opt
     let mut ancillary = RecvAncillaryBuffer::new(&mut space);
     let mut bytes = vec![0; 1 << 16];
     let received = rustix::io::retry_on_intr(|| {
-        net::recvmsg(socket, &mut [IoSliceMut::new(&mut bytes)], &mut ancillary, RecvFlags::CMSG_CLOEXEC)
+        net::recvmsg(
+            socket,
+            &mut [IoSliceMut::new(&mut bytes)],
+            &mut ancillary,
+            RecvFlags::CMSG_CLOEXEC,
+        )
     })?;
     if received.bytes == 0 {
         return Ok(None);
@@ -146,5 +182,8 @@ pub fn receive<T: DeserializeOwned>(socket: BorrowedFd) -> Result<Option<(T, Opt
         RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
         _ => None,
     });
-    Ok(Some((serde_json::from_slice(&bytes[..received.bytes])?, attached)))
+    Ok(Some((
+        serde_json::from_slice(&bytes[..received.bytes])?,
+        attached,
+    )))
 }

@@ -17,7 +17,11 @@ impl Process {
     pub fn new(program: &'static str, args: &str) -> Self {
         // Collecting garbage less often trades some memory for the processor time that tests compete for.
         let env = vec![("GOGC".into(), "200".into())];
-        Self { program, args: args.split_whitespace().map(Into::into).collect(), env }
+        Self {
+            program,
+            args: args.split_whitespace().map(Into::into).collect(),
+            env,
+        }
     }
 
     pub fn env(mut self, name: &str, value: impl ToString) -> Self {
@@ -32,7 +36,11 @@ pub fn etcd() -> Process {
         --listen-client-urls=http://127.0.0.1:2379 --advertise-client-urls=http://127.0.0.1:2379
         --listen-peer-urls=http://127.0.0.1:2380";
     let etcd = Process::new("etcd", args);
-    if cfg!(target_arch = "aarch64") { etcd.env("ETCD_UNSUPPORTED_ARCH", "arm64") } else { etcd }
+    if cfg!(target_arch = "aarch64") {
+        etcd.env("ETCD_UNSUPPORTED_ARCH", "arm64")
+    } else {
+        etcd
+    }
 }
 
 pub fn api_server(audited: bool) -> Process {
@@ -59,7 +67,10 @@ pub fn controller_manager() -> Process {
     // The Nodes send no heartbeats, so their lifecycle controller would evict every pod.
     Process::new(
         "kube-controller-manager",
-        &format!("{} --controllers=*,-node-lifecycle-controller", client_args()),
+        &format!(
+            "{} --controllers=*,-node-lifecycle-controller",
+            client_args()
+        ),
     )
 }
 

@@ -35,25 +35,43 @@ fn official_or(project: &str, compact: fn() -> Vec<Value>) -> Result<Vec<Value>>
         return Ok(compact());
     };
     let folder = Path::new(&root).join(project);
-    read_folder(&folder)
-        .with_context(|| format!("cannot read definitions from {} (see SANDBOX_CRDS)", folder.display()))
+    read_folder(&folder).with_context(|| {
+        format!(
+            "cannot read definitions from {} (see SANDBOX_CRDS)",
+            folder.display()
+        )
+    })
 }
 
 /// The definition of one of OpenKruise's workloads, or of a made-up kind.
 pub fn workload(api_version: &str, kind: &str) -> Result<Value> {
-    let (group, version) = api_version.split_once('/').context("a custom kind needs a group")?;
-    let (of_kruise, plural) = (group == "apps.kruise.io", format!("{}s", kind.to_lowercase()));
+    let (group, version) = api_version
+        .split_once('/')
+        .context("a custom kind needs a group")?;
+    let (of_kruise, plural) = (
+        group == "apps.kruise.io",
+        format!("{}s", kind.to_lowercase()),
+    );
     let Some(root) = std::env::var_os("SANDBOX_CRDS").filter(|_| of_kruise) else {
-        let versions = if of_kruise { vec!["v1alpha1", "v1beta1"] } else { vec![version] };
+        let versions = if of_kruise {
+            vec!["v1alpha1", "v1beta1"]
+        } else {
+            vec![version]
+        };
         return Ok(schemaless(group, kind, &plural, &versions));
     };
     let folder = Path::new(&root).join("kruise");
     let all = read_folder(&folder)
         .with_context(|| format!("cannot read {} (see SANDBOX_CRDS)", folder.display()))?;
-    let mut official =
-        all.into_iter().find(|it| it["spec"]["names"]["kind"] == kind).context("no such kind")?;
+    let mut official = all
+        .into_iter()
+        .find(|it| it["spec"]["names"]["kind"] == kind)
+        .context("no such kind")?;
     // With no conversion webhook, storing would prune a strategy that was written in the other version.
-    let versions = official["spec"]["versions"].as_array_mut().into_iter().flatten();
+    let versions = official["spec"]["versions"]
+        .as_array_mut()
+        .into_iter()
+        .flatten();
     for stored in versions.filter(|it| it["storage"] == true) {
         let spec = &mut stored["schema"]["openAPIV3Schema"]["properties"]["spec"];
         spec["properties"]["updateStrategy"]["x-kubernetes-preserve-unknown-fields"] = json!(true);
@@ -65,7 +83,10 @@ fn read_folder(folder: &Path) -> Result<Vec<Value>> {
     let mut definitions = Vec::new();
     for entry in fs::read_dir(folder)? {
         let path = entry?.path();
-        if path.extension().is_some_and(|extension| extension == "yaml") {
+        if path
+            .extension()
+            .is_some_and(|extension| extension == "yaml")
+        {
             let documents = serde_saphyr::from_multiple::<Value>(&fs::read_to_string(&path)?);
             definitions.extend(documents.with_context(|| path.display().to_string())?);
         }
@@ -76,7 +97,9 @@ fn read_folder(folder: &Path) -> Result<Vec<Value>> {
 
 /// These validate nothing and keep every field. They state only the defaults, on which gateways and clients rely.
 fn gateway_api() -> Vec<Value> {
-    let parents = list(object(json!({"group": string(GROUP), "kind": string("Gateway")})));
+    let parents = list(object(
+        json!({"group": string(GROUP), "kind": string("Gateway")}),
+    ));
     let backends = list(object(json!({
         "group": string(""),
         "kind": string("Service"),
@@ -86,9 +109,13 @@ fn gateway_api() -> Vec<Value> {
 
     let exact = object(json!({"type": string("Exact")}));
     let any_path = json!({"type": "PathPrefix", "value": "/"});
-    let path = or(object(json!({"type": string("PathPrefix"), "value": string("/")})), any_path.clone());
-    let http_match =
-        object(json!({"path": path, "headers": list(exact.clone()), "queryParams": list(exact.clone())}));
+    let path = or(
+        object(json!({"type": string("PathPrefix"), "value": string("/")})),
+        any_path.clone(),
+    );
+    let http_match = object(
+        json!({"path": path, "headers": list(exact.clone()), "queryParams": list(exact.clone())}),
+    );
     let http_rule = object(
         json!({"backendRefs": backends, "matches": or(list(http_match), json!([{"path": any_path}]))}),
     );
@@ -96,8 +123,12 @@ fn gateway_api() -> Vec<Value> {
 
     let same = json!({"from": "Same"});
     let namespaces = or(object(json!({"from": string("Same")})), same.clone());
-    let allowed_routes = or(object(json!({"namespaces": namespaces})), json!({"namespaces": same}));
-    let gateway = object(json!({"listeners": list(object(json!({"allowedRoutes": allowed_routes})))}));
+    let allowed_routes = or(
+        object(json!({"namespaces": namespaces})),
+        json!({"namespaces": same}),
+    );
+    let gateway =
+        object(json!({"listeners": list(object(json!({"allowedRoutes": allowed_routes})))}));
 
     let (stable, both, anything) = (&["v1"], &["v1", "v1beta1"], object(json!({})));
     vec![
@@ -107,15 +138,25 @@ fn gateway_api() -> Vec<Value> {
             "HTTPRoute",
             "httproutes",
             both,
-            &route(or(list(http_rule), json!([{"matches": [{"path": any_path}]}]))),
+            &route(or(
+                list(http_rule),
+                json!([{"matches": [{"path": any_path}]}]),
+            )),
         ),
         definition(
             "GRPCRoute",
             "grpcroutes",
             stable,
-            &route(list(object(json!({"backendRefs": backends, "matches": list(grpc_match)})))),
+            &route(list(object(
+                json!({"backendRefs": backends, "matches": list(grpc_match)}),
+            ))),
         ),
-        definition("TLSRoute", "tlsroutes", stable, &route(list(object(json!({"backendRefs": backends}))))),
+        definition(
+            "TLSRoute",
+            "tlsroutes",
+            stable,
+            &route(list(object(json!({"backendRefs": backends})))),
+        ),
         definition("ReferenceGrant", "referencegrants", both, &anything),
         definition("BackendTLSPolicy", "backendtlspolicies", stable, &anything),
     ]
@@ -123,32 +164,48 @@ fn gateway_api() -> Vec<Value> {
 
 fn old_gateway_api() -> Vec<Value> {
     let old = |(kind, version): (&str, &str)| {
-        let mut route = gateway_api().into_iter().find(|it| it["spec"]["names"]["kind"] == kind)?;
+        let mut route = gateway_api()
+            .into_iter()
+            .find(|it| it["spec"]["names"]["kind"] == kind)?;
         let mut served = route["spec"]["versions"][0].take();
         served["name"] = json!(version);
         // Unlike the objects around it, this one drops the fields that it does not name.
         let mirror = json!({"type": "object", "properties": {"backendRef": object(json!({}))}});
-        let rules = &mut served["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]["rules"];
+        let rules =
+            &mut served["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"]["rules"];
         rules["items"]["properties"]["filters"] = list(object(json!({"requestMirror": mirror})));
         route["spec"]["versions"] = json!([served]);
         Some(route)
     };
-    [("HTTPRoute", "v1beta1"), ("GRPCRoute", "v1alpha2")].into_iter().filter_map(old).collect()
+    [("HTTPRoute", "v1beta1"), ("GRPCRoute", "v1alpha2")]
+        .into_iter()
+        .filter_map(old)
+        .collect()
 }
 
 fn istio() -> Vec<Value> {
     let versions = ["v1", "v1beta1", "v1alpha3"];
-    [("VirtualService", "virtualservices"), ("DestinationRule", "destinationrules")]
-        .map(|(kind, plural)| schemaless("networking.istio.io", kind, plural, &versions))
-        .into()
+    [
+        ("VirtualService", "virtualservices"),
+        ("DestinationRule", "destinationrules"),
+    ]
+    .map(|(kind, plural)| schemaless("networking.istio.io", kind, plural, &versions))
+    .into()
 }
 
 /// Traefik serves none of its kinds until it can list them all.
 fn traefik() -> Vec<Value> {
-    let kinds = "IngressRoute IngressRouteTCP IngressRouteUDP Middleware MiddlewareTCP ServersTransport
+    let kinds =
+        "IngressRoute IngressRouteTCP IngressRouteUDP Middleware MiddlewareTCP ServersTransport
         ServersTransportTCP TLSOption TLSStore TraefikService";
-    let define =
-        |kind: &str| schemaless("traefik.io", kind, &format!("{}s", kind.to_lowercase()), &["v1alpha1"]);
+    let define = |kind: &str| {
+        schemaless(
+            "traefik.io",
+            kind,
+            &format!("{}s", kind.to_lowercase()),
+            &["v1alpha1"],
+        )
+    };
     kinds.split_whitespace().map(define).collect()
 }
 

@@ -34,28 +34,47 @@ pub struct Credentials {
 impl Credentials {
     /// Writes the token file and the service-account key pair into `state`.
     pub fn create(state: &Path) -> Result<Self> {
-        let tokens: Vec<_> = [ADMIN].into_iter().chain(USERS).map(|user| (user, random_token())).collect();
+        let tokens: Vec<_> = [ADMIN]
+            .into_iter()
+            .chain(USERS)
+            .map(|user| (user, random_token()))
+            .collect();
         let rows = tokens.iter().map(|(user, token)| {
-            let group = if *user == ADMIN { "system:masters" } else { "developers" };
+            let group = if *user == ADMIN {
+                "system:masters"
+            } else {
+                "developers"
+            };
             format!("{token},{user},{user},{group}\n")
         });
         fs::write(state.join("tokens.csv"), rows.collect::<String>())?;
 
         let (algorithm, random) = (&ECDSA_P256_SHA256_ASN1_SIGNING, SystemRandom::new());
-        let private = EcdsaKeyPair::generate_pkcs8(algorithm, &random).map_err(|error| anyhow!("{error}"))?;
+        let private =
+            EcdsaKeyPair::generate_pkcs8(algorithm, &random).map_err(|error| anyhow!("{error}"))?;
         let pair = EcdsaKeyPair::from_pkcs8(algorithm, private.as_ref(), &random)
             .map_err(|error| anyhow!("{error}"))?;
         let public = [P256_HEADER, pair.public_key().as_ref()].concat();
-        fs::write(state.join("accounts.key"), pem::encode(&pem::Pem::new("PRIVATE KEY", private.as_ref())))?;
-        fs::write(state.join("accounts.pub"), pem::encode(&pem::Pem::new("PUBLIC KEY", public)))?;
-        Ok(Self { state: state.into(), tokens })
+        fs::write(
+            state.join("accounts.key"),
+            pem::encode(&pem::Pem::new("PRIVATE KEY", private.as_ref())),
+        )?;
+        fs::write(
+            state.join("accounts.pub"),
+            pem::encode(&pem::Pem::new("PUBLIC KEY", public)),
+        )?;
+        Ok(Self {
+            state: state.into(),
+            tokens,
+        })
     }
 
     pub fn kubeconfig(&self, server: &str, user: &str, namespace: &str) -> String {
         let Some((_, token)) = self.tokens.iter().find(|(name, _)| *name == user) else {
             panic!("the sandbox has no user {user:?}; it has {USERS:?}");
         };
-        let cluster = json!({"server": server, "certificate-authority": self.state.join(CERTIFICATE)});
+        let cluster =
+            json!({"server": server, "certificate-authority": self.state.join(CERTIFICATE)});
         kubeconfig(cluster, user, json!({"token": token}), namespace)
     }
 }
@@ -76,15 +95,23 @@ pub fn kubeconfig(cluster: Value, user: &str, credentials: Value, namespace: &st
 pub fn acceptor(state: &Path) -> Result<TlsAcceptor> {
     let chain = vec![CertificateDer::from_pem_file(state.join(CERTIFICATE))?];
     let key = PrivateKeyDer::from_pem_file(state.join(CERTIFICATE_KEY))?;
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, which a private network can spare")]
-    let builder = ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
-    let config =
-        builder.with_safe_default_protocol_versions()?.with_no_client_auth().with_single_cert(chain, key)?;
+    #[expect(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, which a private network can spare"
+    )]
+    let builder =
+        ServerConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+    let config = builder
+        .with_safe_default_protocol_versions()?
+        .with_no_client_auth()
+        .with_single_cert(chain, key)?;
     Ok(TlsAcceptor::from(Arc::new(config)))
 }
 
 pub fn random_token() -> String {
     let mut bytes = [0; 16];
-    SystemRandom::new().fill(&mut bytes).expect("the system has randomness");
+    SystemRandom::new()
+        .fill(&mut bytes)
+        .expect("the system has randomness");
     crate::hex(&bytes)
 }

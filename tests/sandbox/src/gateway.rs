@@ -45,7 +45,11 @@ impl Gateway {
     /// The name for a route's `parentRefs`.
     pub const NAME: &str = "gateway";
 
-    pub(crate) fn start(cluster: &Cluster, namespace: &str, providers: &[Provider]) -> Result<Self> {
+    pub(crate) fn start(
+        cluster: &Cluster,
+        namespace: &str,
+        providers: &[Provider],
+    ) -> Result<Self> {
         static STARTED: AtomicU32 = AtomicU32::new(1);
         let address = Ipv4Addr::from_bits(
             Ipv4Addr::new(127, 1, 0, 0).to_bits() + STARTED.fetch_add(1, Ordering::Relaxed),
@@ -77,13 +81,25 @@ impl Gateway {
         }
         let (host, process) = (&cluster.host, format!("traefik-{namespace}"));
         let port = host.control.forward((address, 80).into())?;
-        host.start(&process, Process::new("traefik", &args).env("KUBECONFIG", INNER_KUBECONFIG))?;
-        let gateway = Self { cluster: cluster.clone(), process, port, floor: Default::default() };
+        host.start(
+            &process,
+            Process::new("traefik", &args).env("KUBECONFIG", INNER_KUBECONFIG),
+        )?;
+        let gateway = Self {
+            cluster: cluster.clone(),
+            process,
+            port,
+            floor: Default::default(),
+        };
         host.wait("the gateway", || {
             let status = &api.request("GET", &api.path("Gateway", Self::NAME), None)?["status"];
-            let programmed =
-                |condition: &Value| condition["type"] == "Programmed" && condition["status"] == "True";
-            ensure!(items(&status["conditions"]).iter().any(programmed), "its status is {status}");
+            let programmed = |condition: &Value| {
+                condition["type"] == "Programmed" && condition["status"] == "True"
+            };
+            ensure!(
+                items(&status["conditions"]).iter().any(programmed),
+                "its status is {status}"
+            );
             Ok(())
         })?;
         Ok(gateway)
@@ -102,6 +118,8 @@ impl Gateway {
 
 impl Drop for Gateway {
     fn drop(&mut self) {
-        let _ = self.cluster.host.control.order(&Order::Stop { name: self.process.clone() });
+        let _ = self.cluster.host.control.order(&Order::Stop {
+            name: self.process.clone(),
+        });
     }
 }

@@ -22,7 +22,10 @@ pub async fn read_message(body: &mut RecvStream) -> Result<()> {
         bytes.extend(chunk);
     }
     let ([_, length @ ..], message) = bytes.split_first_chunk::<5>().context("no gRPC message")?;
-    ensure!(u32::from_be_bytes(*length) as usize == message.len(), "not one whole gRPC message");
+    ensure!(
+        u32::from_be_bytes(*length) as usize == message.len(),
+        "not one whole gRPC message"
+    );
     Ok(())
 }
 
@@ -44,23 +47,42 @@ impl Channel {
         Ok(Self(sender))
     }
 
-    pub async fn call(&self, host: &str, path: &str, metadata: &[(String, String)]) -> Result<Outcome> {
+    pub async fn call(
+        &self,
+        host: &str,
+        path: &str,
+        metadata: &[(String, String)],
+    ) -> Result<Outcome> {
         let request = Request::post(format!("http://{host}{path}"))
             .header("content-type", CONTENT_TYPE)
             .header("te", "trailers");
-        let request = metadata.iter().fold(request, |request, (name, value)| request.header(name, value));
-        let (response, mut sending) = self.0.clone().ready().await?.send_request(request.body(())?, false)?;
+        let request = metadata.iter().fold(request, |request, (name, value)| {
+            request.header(name, value)
+        });
+        let (response, mut sending) = self
+            .0
+            .clone()
+            .ready()
+            .await?
+            .send_request(request.body(())?, false)?;
         // A gateway that refuses the call may have closed the stream already, and its answer says more.
         let _ = sending.send_data(EMPTY, true);
         let (head, mut body) = response.await?.into_parts();
         let message = read_message(&mut body).await;
         // A call that fails at once has its status among the headers.
         let trailers = body.trailers().await?.unwrap_or_default();
-        let error = match trailers.get("grpc-status").or(head.headers.get("grpc-status")) {
+        let error = match trailers
+            .get("grpc-status")
+            .or(head.headers.get("grpc-status"))
+        {
             Some(code) if code == "0" => message.err().map(|error| error.to_string()),
             Some(code) => Some(format!("gRPC status {}", code.to_str()?)),
             None => Some("no gRPC status".into()),
         };
-        Ok(Outcome { status: head.status.as_u16(), headers: head.headers, error })
+        Ok(Outcome {
+            status: head.status.as_u16(),
+            headers: head.headers,
+            error,
+        })
     }
 }

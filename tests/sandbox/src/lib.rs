@@ -79,5 +79,7 @@ fn hex(bytes: &[u8]) -> String {
 
 /// Locks past poisoning, so that one failed test does not fail those that share its cluster.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+    mutex
+        .lock()
+        .unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -69,7 +69,9 @@ impl Reply {
             other => {
                 if let Some(name) = other.strip_prefix(SEEN) {
                     let entry = self.seen.entry(name.into());
-                    entry.and_modify(|all| *all = format!("{all},{}", value())).or_insert_with(value);
+                    entry
+                        .and_modify(|all| *all = format!("{all},{}", value()))
+                        .or_insert_with(value);
                 }
             }
         }
@@ -92,12 +94,19 @@ impl Traffic {
     }
 
     pub fn method(self, method: &str) -> Self {
-        Self { method: method.into(), ..self }
+        Self {
+            method: method.into(),
+            ..self
+        }
     }
 
     /// Unary gRPC calls over cleartext HTTP/2, to a method such as `shop.Cart/Add`.
     pub fn grpc(self, method: &str) -> Self {
-        Self { grpc: true, path: format!("/{method}"), ..self }
+        Self {
+            grpc: true,
+            path: format!("/{method}"),
+            ..self
+        }
     }
 
     /// Asks the pods to fill [`Reply::seen`].
@@ -106,7 +115,10 @@ impl Traffic {
     }
 
     pub fn path(self, path: &str) -> Self {
-        Self { path: path.into(), ..self }
+        Self {
+            path: path.into(),
+            ..self
+        }
     }
 
     pub fn header(mut self, name: &str, value: &str) -> Self {
@@ -126,10 +138,17 @@ impl Traffic {
 
     /// Sends `requests` one after another, as fast as they are answered.
     pub fn sample(&self, requests: usize) -> Report {
-        let (mut connection, mut failed) =
-            (Connection::default(), self.floor.write().unwrap_or_else(PoisonError::into_inner));
+        let (mut connection, mut failed) = (
+            Connection::default(),
+            self.floor.write().unwrap_or_else(PoisonError::into_inner),
+        );
         let replies: Vec<Reply> = (0..requests).map(|_| self.send(&mut connection)).collect();
-        failed.extend(replies.iter().filter(|reply| reply.error.is_some()).cloned());
+        failed.extend(
+            replies
+                .iter()
+                .filter(|reply| reply.error.is_some())
+                .cloned(),
+        );
         Report { replies }
     }
 
@@ -139,8 +158,13 @@ impl Traffic {
     pub fn wait_share(&self, version: &str, percent: f64) {
         wait_for(&format!("{version} to get {percent}% of requests"), || {
             let report = self.sample(200);
-            let reached = report.failures().is_empty() && (report.share(version) - percent).abs() <= 3.0;
-            if reached { Ok(()) } else { Err(report.to_string()) }
+            let reached =
+                report.failures().is_empty() && (report.share(version) - percent).abs() <= 3.0;
+            if reached {
+                Ok(())
+            } else {
+                Err(report.to_string())
+            }
         });
     }
 
@@ -189,15 +213,23 @@ impl Traffic {
                 tokio::time::timeout(TIMEOUT, self.call(&mut connection.grpc, &mut reply)).await?
             })
         } else {
-            self.exchange(&mut connection.http, &mut reply).map_err(Into::into)
+            self.exchange(&mut connection.http, &mut reply)
+                .map_err(Into::into)
         };
         if let Err(error) = outcome {
             (reply.status, reply.error) = (0, Some(error.to_string()));
         }
-        Reply { took: sent.elapsed(), ..reply }
+        Reply {
+            took: sent.elapsed(),
+            ..reply
+        }
     }
 
-    async fn call(&self, connection: &mut Option<Channel>, reply: &mut Reply) -> anyhow::Result<()> {
+    async fn call(
+        &self,
+        connection: &mut Option<Channel>,
+        reply: &mut Reply,
+    ) -> anyhow::Result<()> {
         let channel = match connection.take() {
             Some(channel) => channel,
             None => Channel::open(self.gateway).await?,
@@ -211,7 +243,11 @@ impl Traffic {
     }
 
     /// Just enough HTTP for our pods and the gateway's errors. A general client costs too much in a debug build.
-    fn exchange(&self, connection: &mut Option<BufReader<TcpStream>>, reply: &mut Reply) -> io::Result<()> {
+    fn exchange(
+        &self,
+        connection: &mut Option<BufReader<TcpStream>>,
+        reply: &mut Reply,
+    ) -> io::Result<()> {
         let mut stream = match connection.take() {
             Some(stream) => stream,
             None => {
@@ -221,7 +257,10 @@ impl Traffic {
                 BufReader::new(stream)
             }
         };
-        let mut request = format!("{} {} HTTP/1.1\r\nhost: {}\r\n", self.method, self.path, self.host);
+        let mut request = format!(
+            "{} {} HTTP/1.1\r\nhost: {}\r\n",
+            self.method, self.path, self.host
+        );
         for (name, value) in &self.headers {
             request += &format!("{name}: {value}\r\n");
         }
@@ -236,14 +275,26 @@ impl Traffic {
         let mut response = httparse::Response::new(&mut headers);
         response.parse(&head).map_err(io::Error::other)?;
         let header = |name| {
-            let found = response.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name));
-            found.map(|header| String::from_utf8_lossy(header.value).into_owned()).unwrap_or_default()
+            let found = response
+                .headers
+                .iter()
+                .find(|header| header.name.eq_ignore_ascii_case(name));
+            found
+                .map(|header| String::from_utf8_lossy(header.value).into_owned())
+                .unwrap_or_default()
         };
-        let length = if self.method == "HEAD" { Some(0) } else { header("content-length").parse().ok() };
+        let length = if self.method == "HEAD" {
+            Some(0)
+        } else {
+            header("content-length").parse().ok()
+        };
         let mut body = vec![0; length.unwrap_or(0)];
         stream.read_exact(&mut body)?;
         reply.status = response.code.unwrap_or(0);
-        response.headers.iter().for_each(|header| reply.note(header.name, header.value));
+        response
+            .headers
+            .iter()
+            .for_each(|header| reply.note(header.name, header.value));
         reply.error = (reply.status != 200).then(|| String::from_utf8_lossy(&body).trim().into());
         *connection = (length.is_some() && header("connection") != "close").then_some(stream);
         Ok(())
@@ -270,14 +321,22 @@ impl Load {
     pub fn report(&self) -> Report {
         let mut replies = lock(&self.shared.replies).clone();
         let sampled = self.floor.read().unwrap_or_else(PoisonError::into_inner);
-        replies.extend(sampled.iter().filter(|reply| reply.sent >= self.started).cloned());
+        replies.extend(
+            sampled
+                .iter()
+                .filter(|reply| reply.sent >= self.started)
+                .cloned(),
+        );
         Report { replies }
     }
 
     /// Panics if the load had reached its limit, since its report would pass for more than it covers.
     #[track_caller]
     pub fn stop(mut self) -> Report {
-        assert!(Instant::now() < self.end, "the load reached its time limit before it was stopped");
+        assert!(
+            Instant::now() < self.end,
+            "the load reached its time limit before it was stopped"
+        );
         self.halt();
         self.report()
     }
@@ -310,7 +369,11 @@ impl Report {
     /// Replies by version, including the errors that a pod answered with.
     pub fn versions(&self) -> BTreeMap<&str, usize> {
         let mut counts = BTreeMap::new();
-        for reply in self.replies.iter().filter(|reply| !reply.version.is_empty()) {
+        for reply in self
+            .replies
+            .iter()
+            .filter(|reply| !reply.version.is_empty())
+        {
             *counts.entry(reply.version.as_str()).or_default() += 1;
         }
         counts
@@ -318,23 +381,40 @@ impl Report {
 
     /// The percentage of all requests that `version` answered.
     pub fn share(&self, version: &str) -> f64 {
-        100.0 * self.versions().get(version).map_or(0.0, |&count| count as f64) / self.total() as f64
+        100.0
+            * self
+                .versions()
+                .get(version)
+                .map_or(0.0, |&count| count as f64)
+            / self.total() as f64
     }
 
     /// The names of the pods that answered.
     pub fn pods(&self) -> BTreeSet<String> {
-        self.replies.iter().filter(|reply| !reply.pod.is_empty()).map(|reply| reply.pod.clone()).collect()
+        self.replies
+            .iter()
+            .filter(|reply| !reply.pod.is_empty())
+            .map(|reply| reply.pod.clone())
+            .collect()
     }
 
     /// The requests that did not end in a 200, and the calls that did not end in OK.
     pub fn failures(&self) -> Vec<&Reply> {
-        self.replies.iter().filter(|reply| reply.error.is_some()).collect()
+        self.replies
+            .iter()
+            .filter(|reply| reply.error.is_some())
+            .collect()
     }
 
     /// Only the requests sent in a period.
     pub fn between(&self, from: Instant, to: Instant) -> Self {
         Self {
-            replies: self.replies.iter().filter(|reply| (from..to).contains(&reply.sent)).cloned().collect(),
+            replies: self
+                .replies
+                .iter()
+                .filter(|reply| (from..to).contains(&reply.sent))
+                .cloned()
+                .collect(),
         }
     }
 
@@ -367,9 +447,17 @@ impl fmt::Display for Report {
             failures.len(),
             self.versions()
         )?;
-        for Reply { sent, status, error, .. } in failures.into_iter().take(10) {
-            let (offset, error) =
-                (sent.duration_since(self.replies[0].sent), error.as_deref().unwrap_or_default());
+        for Reply {
+            sent,
+            status,
+            error,
+            ..
+        } in failures.into_iter().take(10)
+        {
+            let (offset, error) = (
+                sent.duration_since(self.replies[0].sent),
+                error.as_deref().unwrap_or_default(),
+            );
             write!(formatter, "\n  at {offset:.2?}: {status} {error}")?;
         }
         Ok(())

@@ -66,13 +66,22 @@ impl Mock {
     /// Over HTTPS. Also returns the PEM of its private authority, which is the cluster's.
     #[track_caller]
     pub fn start_tls(cluster: &Cluster) -> (Self, String) {
-        let authority = must(std::fs::read_to_string(cluster.dir().join(credentials::CERTIFICATE)));
-        (must(credentials::acceptor(cluster.dir()).and_then(|tls| Self::listen(Some(tls)))), authority)
+        let authority = must(std::fs::read_to_string(
+            cluster.dir().join(credentials::CERTIFICATE),
+        ));
+        (
+            must(credentials::acceptor(cluster.dir()).and_then(|tls| Self::listen(Some(tls)))),
+            authority,
+        )
     }
 
     fn listen(tls: Option<TlsAcceptor>) -> Result<Self> {
         let listener = RUNTIME.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)))?;
-        let origin = format!("{}://{}", if tls.is_some() { "https" } else { "http" }, listener.local_addr()?);
+        let origin = format!(
+            "{}://{}",
+            if tls.is_some() { "https" } else { "http" },
+            listener.local_addr()?
+        );
         let script = Arc::<Mutex<Script>>::default();
         let shared = script.clone();
         let server = RUNTIME.spawn(async move {
@@ -88,7 +97,11 @@ impl Mock {
                 });
             }
         });
-        Ok(Self { origin, script, server })
+        Ok(Self {
+            origin,
+            script,
+            server,
+        })
     }
 
     pub fn url(&self, path: &str) -> String {
@@ -102,7 +115,12 @@ impl Mock {
 
     /// The requests so far whose path begins with `prefix`, oldest first.
     pub fn calls(&self, prefix: &str) -> Vec<Call> {
-        lock(&self.script).calls.iter().filter(|call| call.path.starts_with(prefix)).cloned().collect()
+        lock(&self.script)
+            .calls
+            .iter()
+            .filter(|call| call.path.starts_with(prefix))
+            .cloned()
+            .collect()
     }
 
     /// The same, once there are at least `count`.
@@ -110,7 +128,11 @@ impl Mock {
     pub fn wait_calls(&self, prefix: &str, count: usize) -> Vec<Call> {
         wait_for(&format!("{count} calls to {prefix}"), || {
             let calls = self.calls(prefix);
-            if calls.len() >= count { Ok(calls) } else { Err(format!("{calls:?}")) }
+            if calls.len() >= count {
+                Ok(calls)
+            } else {
+                Err(format!("{calls:?}"))
+            }
         })
     }
 }
@@ -121,9 +143,14 @@ impl Drop for Mock {
     }
 }
 
-async fn serve(stream: impl AsyncRead + AsyncWrite + Unpin, script: Arc<Mutex<Script>>) -> Result<()> {
+async fn serve(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    script: Arc<Mutex<Script>>,
+) -> Result<()> {
     let service = service_fn(|request| respond(request, script.clone()));
-    Ok(http1::Builder::new().serve_connection(TokioIo::new(stream), service).await?)
+    Ok(http1::Builder::new()
+        .serve_connection(TokioIo::new(stream), service)
+        .await?)
 }
 
 async fn respond(
@@ -136,30 +163,45 @@ async fn respond(
         method: head.method.to_string(),
         path: head.uri.path().into(),
         headers: headers
-            .map(|(name, it)| (name.to_string(), String::from_utf8_lossy(it.as_bytes()).into()))
+            .map(|(name, it)| {
+                (
+                    name.to_string(),
+                    String::from_utf8_lossy(it.as_bytes()).into(),
+                )
+            })
             .collect(),
         body: serde_json::from_slice(&body.collect().await?.to_bytes()).unwrap_or_default(),
     };
     let response = {
         let mut script = lock(&script);
         script.calls.push(call.clone());
-        let fitting = script.responses.iter().rfind(|(prefix, _)| call.path.starts_with(*prefix));
+        let fitting = script
+            .responses
+            .iter()
+            .rfind(|(prefix, _)| call.path.starts_with(*prefix));
         fitting.map_or(Response::Status(200), |(_, response)| response.clone())
     };
     let reply = http::Response::builder();
     Ok(match response {
         Response::Status(code) => reply.status(code).body(String::new()),
         Response::Echo(code) => {
-            let words: Vec<_> = [call.path].into_iter().chain(call.headers.into_values()).collect();
+            let words: Vec<_> = [call.path]
+                .into_iter()
+                .chain(call.headers.into_values())
+                .collect();
             reply.status(code).body(words.join(" "))
         }
         Response::Sample(value) => {
             let result = json!([{"metric": {}, "value": [0, value.to_string()]}]);
             reply.body(
-                json!({"status": "success", "data": {"resultType": "vector", "result": result}}).to_string(),
+                json!({"status": "success", "data": {"resultType": "vector", "result": result}})
+                    .to_string(),
             )
         }
-        Response::Redirect(url) => reply.status(307).header("location", url).body(String::new()),
+        Response::Redirect(url) => reply
+            .status(307)
+            .header("location", url)
+            .body(String::new()),
         Response::Huge(bytes) => reply.body("x".repeat(bytes)),
         Response::Hang => std::future::pending().await,
     }?)

@@ -26,16 +26,23 @@ pub struct Namespace {
 impl Namespace {
     #[track_caller]
     pub(crate) fn create(cluster: &Cluster, wanted: &str) -> Self {
-        let label = wanted.to_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "-");
+        let label = wanted
+            .to_lowercase()
+            .replace(|c: char| !c.is_ascii_alphanumeric(), "-");
         let label = label[..label.len().min(50)].trim_matches('-');
         // The folder claims the name. It stays, so that a name is never used twice.
         let parent = cluster.dir().join("namespaces");
         must(fs::create_dir_all(&parent));
-        let mut names =
-            [label.to_owned()].into_iter().chain((2..10_000).map(|count| format!("{label}-{count}")));
-        let name =
-            must(names.find(|name| fs::create_dir(parent.join(name)).is_ok()).ok_or("no folder can be made"));
-        cluster.create(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}));
+        let mut names = [label.to_owned()]
+            .into_iter()
+            .chain((2..10_000).map(|count| format!("{label}-{count}")));
+        let name = must(
+            names
+                .find(|name| fs::create_dir(parent.join(name)).is_ok())
+                .ok_or("no folder can be made"),
+        );
+        cluster
+            .create(&json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}}));
         let (api, dir) = (cluster.within(&name), parent.join(&name));
         let namespace = Self {
             api,
@@ -66,7 +73,8 @@ impl Namespace {
     pub fn write(&self, name: &str, contents: &str) -> PathBuf {
         let path = self.dir.join(name);
         must(
-            fs::create_dir_all(path.parent().unwrap_or(&self.dir)).and_then(|()| fs::write(&path, contents)),
+            fs::create_dir_all(path.parent().unwrap_or(&self.dir))
+                .and_then(|()| fs::write(&path, contents)),
         );
         path
     }
@@ -81,7 +89,9 @@ impl Namespace {
         let host = &self.cluster.host;
         self.write(
             &format!("{user}.kubeconfig"),
-            &host.credentials.kubeconfig(&host.server(), user, &self.name),
+            &host
+                .credentials
+                .kubeconfig(&host.server(), user, &self.name),
         )
     }
 
@@ -101,7 +111,9 @@ impl Namespace {
     /// As [`Cluster::command`], but working in this namespace and its folder.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = self.cluster.command(program);
-        command.env("KUBECONFIG", self.kubeconfig()).current_dir(&self.dir);
+        command
+            .env("KUBECONFIG", self.kubeconfig())
+            .current_dir(&self.dir);
         command
     }
 
@@ -119,19 +131,25 @@ impl Namespace {
 
     /// This namespace's gateway, started on first use.
     pub fn gateway(&self) -> &Gateway {
-        self.gateway.get_or_init(|| must(Gateway::start(&self.cluster, &self.name, &[])))
+        self.gateway
+            .get_or_init(|| must(Gateway::start(&self.cluster, &self.name, &[])))
     }
 
     /// Starts the gateway with more providers. It must come before any other use of the gateway.
     #[track_caller]
     pub fn gateway_with(&self, providers: &[Provider]) -> &Gateway {
-        assert!(self.gateway.get().is_none(), "the gateway is running already");
-        self.gateway.get_or_init(|| must(Gateway::start(&self.cluster, &self.name, providers)))
+        assert!(
+            self.gateway.get().is_none(),
+            "the gateway is running already"
+        );
+        self.gateway
+            .get_or_init(|| must(Gateway::start(&self.cluster, &self.name, providers)))
     }
 
     /// This namespace's Prometheus, started on first use. It adds a pod and a Service named `prometheus`.
     pub fn prometheus(&self) -> &Prometheus {
-        self.prometheus.get_or_init(|| must(Prometheus::install(self)))
+        self.prometheus
+            .get_or_init(|| must(Prometheus::install(self)))
     }
 
     /// Deploys the app `web` at `app:v1`, and waits until it serves.
@@ -161,11 +179,18 @@ impl Drop for Namespace {
         self.gateway.take();
         self.prometheus.take();
         // With its controller gone, a Rollout's finalizer would keep the namespace controller busy for ever.
-        let rollouts = format!("/apis/kubectl-rollouts.io/v1/namespaces/{}/rollouts", self.name);
+        let rollouts = format!(
+            "/apis/kubectl-rollouts.io/v1/namespaces/{}/rollouts",
+            self.name
+        );
         let free = json!({"metadata": {"finalizers": null}});
         for rollout in items(&self.request("GET", &rollouts, None).unwrap_or_default()["items"]) {
             let path = format!("{rollouts}/{}", text(&rollout["metadata"]["name"]));
-            let _ = self.request("PATCH", &path, Some(("application/merge-patch+json", &free)));
+            let _ = self.request(
+                "PATCH",
+                &path,
+                Some(("application/merge-patch+json", &free)),
+            );
         }
         let _ = self.request("DELETE", &format!("/api/v1/namespaces/{}", self.name), None);
     }

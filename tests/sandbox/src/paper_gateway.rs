@@ -37,7 +37,11 @@ fn accept_all(api: &Api, kind: &str) -> Result<(), ApiError> {
         let status = accepted(route);
         if route["status"] != status {
             let path = format!("{collection}/{}/status", text(&route["metadata"]["name"]));
-            api.request("PATCH", &path, Some(("application/merge-patch+json", &json!({"status": status}))))?;
+            api.request(
+                "PATCH",
+                &path,
+                Some(("application/merge-patch+json", &json!({"status": status}))),
+            )?;
         }
     }
     Ok(())

@@ -29,10 +29,13 @@ impl Prometheus {
         let pod = json!({"containers": [{"name": NAME, "image": NAME}]});
         let service = json!({"selector": {"app": NAME}, "ports": [{"port": PORT}]});
         for (kind, spec) in [("Pod", pod), ("Service", service)] {
-            namespace
-                .try_apply(&json!({"apiVersion": "v1", "kind": kind, "metadata": metadata, "spec": spec}))?;
+            namespace.try_apply(
+                &json!({"apiVersion": "v1", "kind": kind, "metadata": metadata, "spec": spec}),
+            )?;
         }
-        let pod = namespace.wait_until("Pod", NAME, "an address", |pod| pod["status"]["podIP"].is_string());
+        let pod = namespace.wait_until("Pod", NAME, "an address", |pod| {
+            pod["status"]["podIP"].is_string()
+        });
         let inner = (text(&pod["status"]["podIP"]).parse::<Ipv4Addr>()?, PORT).into();
 
         let cluster = namespace.cluster().clone();
@@ -51,9 +54,17 @@ impl Prometheus {
                 {"source_labels": ["__meta_kubernetes_pod_name"], "target_label": "pod"},
             ],
         });
-        namespace.write("prometheus/config.json", &json!({"scrape_configs": [job]}).to_string());
+        namespace.write(
+            "prometheus/config.json",
+            &json!({"scrape_configs": [job]}).to_string(),
+        );
         let port = cluster.host.control.forward(inner)?;
-        let prometheus = Self { cluster, namespace: namespace.name().into(), inner, port };
+        let prometheus = Self {
+            cluster,
+            namespace: namespace.name().into(),
+            inner,
+            port,
+        };
         prometheus.start();
         Ok(prometheus)
     }
@@ -82,7 +93,9 @@ impl Prometheus {
     /// Kills it. Its Service keeps the endpoint, so connections are refused.
     #[track_caller]
     pub fn stop(&self) {
-        must(self.cluster.host.control.order(&Order::Stop { name: self.process() }));
+        must(self.cluster.host.control.order(&Order::Stop {
+            name: self.process(),
+        }));
     }
 
     /// Starts it again after [`Self::stop`], with the samples that it had.
@@ -96,7 +109,9 @@ impl Prometheus {
         );
         let host = &self.cluster.host;
         must(host.start(&self.process(), Process::new(NAME, &args)));
-        must(host.wait("Prometheus", || Ok(self.cluster.request("GET", &self.path("/-/ready"), None)?)));
+        must(host.wait("Prometheus", || {
+            Ok(self.cluster.request("GET", &self.path("/-/ready"), None)?)
+        }));
     }
 
     /// Waits until an instant query gives one series, and returns its value, which may be NaN.
@@ -105,16 +120,24 @@ impl Prometheus {
         let escaped: String = query.bytes().map(|byte| format!("%{byte:02X}")).collect();
         let path = self.path(&format!("/api/v1/query?query={escaped}"));
         wait_for(query, || {
-            let reply = self.cluster.request("GET", &path, None).map_err(|error| error.to_string())?;
+            let reply = self
+                .cluster
+                .request("GET", &path, None)
+                .map_err(|error| error.to_string())?;
             match items(&reply["data"]["result"]) {
-                [one] => text(&one["value"][1]).parse().map_err(|_| reply.to_string()),
+                [one] => text(&one["value"][1])
+                    .parse()
+                    .map_err(|_| reply.to_string()),
                 _ => Err(reply.to_string()),
             }
         })
     }
 
     fn path(&self, rest: &str) -> String {
-        format!("/api/v1/namespaces/{}/services/{NAME}:{PORT}/proxy{rest}", self.namespace)
+        format!(
+            "/api/v1/namespaces/{}/services/{NAME}:{PORT}/proxy{rest}",
+            self.namespace
+        )
     }
 
     fn process(&self) -> String {
@@ -124,6 +147,8 @@ impl Prometheus {
 
 impl Drop for Prometheus {
     fn drop(&mut self) {
-        let _ = self.cluster.host.control.order(&Order::Stop { name: self.process() });
+        let _ = self.cluster.host.control.order(&Order::Stop {
+            name: self.process(),
+        });
     }
 }

@@ -38,7 +38,9 @@ impl Seen {
     }
 
     pub fn is_watch(&self) -> bool {
-        self.query.split('&').any(|pair| matches!(pair, "watch=true" | "watch=1"))
+        self.query
+            .split('&')
+            .any(|pair| matches!(pair, "watch=true" | "watch=1"))
     }
 }
 
@@ -85,7 +87,8 @@ impl Proxy {
         let listener = RUNTIME.block_on(TcpListener::bind((Ipv4Addr::LOCALHOST, 0)))?;
         let address = listener.local_addr()?;
         let cluster = json!({"server": format!("http://{address}")});
-        let config = credentials::kubeconfig(cluster, credentials::ADMIN, json!({}), namespace.name());
+        let config =
+            credentials::kubeconfig(cluster, credentials::ADMIN, json!({}), namespace.name());
         let client = namespace.client.clone();
         let shared = Arc::new(Shared {
             client,
@@ -174,11 +177,18 @@ async fn handle(shared: Arc<Shared>, request: Request<Incoming>) -> Result<Respo
         }
     }
     head.headers.remove(header::HOST);
-    let _turn = if matches!(fault, Fault::Last) { Some(shared.turn.lock().await) } else { None };
+    let _turn = if matches!(fault, Fault::Last) {
+        Some(shared.turn.lock().await)
+    } else {
+        None
+    };
     if shared.last.get().is_some() {
         bail!("after the last request");
     }
-    let mut response = shared.client.send(Request::from_parts(head, body.into())).await?;
+    let mut response = shared
+        .client
+        .send(Request::from_parts(head, body.into()))
+        .await?;
     lock(&shared.seen)[index].code = Some(response.status().as_u16());
     match fault {
         Fault::DropReply => bail!("dropped"),
@@ -193,7 +203,10 @@ async fn handle(shared: Arc<Shared>, request: Request<Incoming>) -> Result<Respo
 }
 
 fn refusal(code: u16) -> Result<Response<Body>> {
-    let reason = StatusCode::from_u16(code)?.canonical_reason().unwrap_or_default().replace(' ', "");
+    let reason = StatusCode::from_u16(code)?
+        .canonical_reason()
+        .unwrap_or_default()
+        .replace(' ', "");
     let status = json!({
         "apiVersion": "v1",
         "kind": "Status",

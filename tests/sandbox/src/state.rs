@@ -20,7 +20,10 @@ impl StateDir {
     pub fn create() -> Result<Self> {
         let parent = parent();
         sweep(&parent);
-        let path = parent.join(format!("{PREFIX}{}", &crate::credentials::random_token()[..8]));
+        let path = parent.join(format!(
+            "{PREFIX}{}",
+            &crate::credentials::random_token()[..8]
+        ));
         DirBuilder::new()
             .mode(0o700)
             .create(&path)
@@ -46,9 +49,14 @@ impl Drop for StateDir {
 /// Memory where there is enough of it, since etcd syncs every write.
 fn parent() -> PathBuf {
     let memory = Path::new("/dev/shm");
-    let roomy = rustix::fs::statvfs(memory).is_ok_and(|fs| fs.f_bavail * fs.f_frsize >= ROOM_NEEDED);
+    let roomy =
+        rustix::fs::statvfs(memory).is_ok_and(|fs| fs.f_bavail * fs.f_frsize >= ROOM_NEEDED);
     let writable = rustix::fs::access(memory, rustix::fs::Access::WRITE_OK).is_ok();
-    if roomy && writable { memory.into() } else { std::env::temp_dir() }
+    if roomy && writable {
+        memory.into()
+    } else {
+        std::env::temp_dir()
+    }
 }
 
 /// Removes this user's state folders whose owner is dead.
@@ -56,7 +64,9 @@ fn sweep(parent: &Path) {
     let user = rustix::process::geteuid().as_raw();
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
         let ours = entry.file_name().to_string_lossy().starts_with(PREFIX)
-            && entry.metadata().is_ok_and(|meta| meta.is_dir() && meta.uid() == user);
+            && entry
+                .metadata()
+                .is_ok_and(|meta| meta.is_dir() && meta.uid() == user);
         if ours && File::open(entry.path().join("lock")).is_ok_and(|lock| lock.try_lock().is_ok()) {
             let _ = fs::remove_dir_all(entry.path());
         }
@@ -95,10 +105,13 @@ mod tests {
         abandoned._lock.unlock().unwrap();
         StateDir::create().unwrap();
         // Polled, because a concurrent start may be the one that is removing it.
-        crate::wait_for(
-            "the sweep",
-            || if abandoned.path.exists() { Err("the folder".into()) } else { Ok(()) },
-        );
+        crate::wait_for("the sweep", || {
+            if abandoned.path.exists() {
+                Err("the folder".into())
+            } else {
+                Ok(())
+            }
+        });
         assert!(live.path.exists());
     }
 }

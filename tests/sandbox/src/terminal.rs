@@ -33,7 +33,11 @@ impl Terminal {
     fn try_spawn(command: &Command, columns: u16, rows: u16) -> Result<Self> {
         let mut builder = CommandBuilder::new(command.get_program());
         builder.args(command.get_args());
-        builder.cwd(command.get_current_dir().unwrap_or(&std::env::current_dir()?));
+        builder.cwd(
+            command
+                .get_current_dir()
+                .unwrap_or(&std::env::current_dir()?),
+        );
         builder.env("TERM", "xterm-256color");
         builder.env_remove("NO_COLOR");
         for (name, value) in command.get_envs() {
@@ -42,26 +46,47 @@ impl Terminal {
                 None => builder.env_remove(name),
             }
         }
-        let pair = native_pty_system().openpty(PtySize { rows, cols: columns, ..PtySize::default() })?;
+        let pair = native_pty_system().openpty(PtySize {
+            rows,
+            cols: columns,
+            ..PtySize::default()
+        })?;
         let child = pair.slave.spawn_command(builder)?;
         let keyboard = Arc::new(Mutex::new(pair.master.take_writer()?));
-        let parser = Arc::new(Mutex::new(vt100::Parser::new(rows.try_into()?, columns.try_into()?, 0)));
+        let parser = Arc::new(Mutex::new(vt100::Parser::new(
+            rows.try_into()?,
+            columns.try_into()?,
+            0,
+        )));
 
-        let (mut output, screen, answers) =
-            (pair.master.try_clone_reader()?, parser.clone(), keyboard.clone());
+        let (mut output, screen, answers) = (
+            pair.master.try_clone_reader()?,
+            parser.clone(),
+            keyboard.clone(),
+        );
         let reader = thread::spawn(move || {
             let mut buffer = [0; 1 << 14];
             while let Ok(count @ 1..) = output.read(&mut buffer) {
                 let mut parser = lock(&screen);
                 parser.process(&buffer[..count]);
                 // A program that asks where the cursor is waits for the answer.
-                if buffer[..count].windows(CURSOR_QUERY.len()).any(|bytes| bytes == CURSOR_QUERY) {
+                if buffer[..count]
+                    .windows(CURSOR_QUERY.len())
+                    .any(|bytes| bytes == CURSOR_QUERY)
+                {
                     let (row, column) = parser.screen().cursor_position();
-                    let _ = lock(&answers).write_all(format!("\x1b[{};{}R", row + 1, column + 1).as_bytes());
+                    let _ = lock(&answers)
+                        .write_all(format!("\x1b[{};{}R", row + 1, column + 1).as_bytes());
                 }
             }
         });
-        Ok(Self { master: pair.master, child, keyboard, parser, reader })
+        Ok(Self {
+            master: pair.master,
+            child,
+            keyboard,
+            parser,
+            reader,
+        })
     }
 
     /// Types `keys`. Enter is `\r`, Escape `\x1b`, Ctrl-C `\x03` and the down arrow `\x1b[B`.
@@ -82,14 +107,20 @@ impl Terminal {
     /// Waits until `text` is on the screen, and returns all that is. A failure shows the screen.
     #[track_caller]
     pub fn wait_for(&self, text: &str) -> String {
-        self.wait_until(&format!("{text:?} on the screen"), |screen| screen.contains(text))
+        self.wait_until(&format!("{text:?} on the screen"), |screen| {
+            screen.contains(text)
+        })
     }
 
     #[track_caller]
     pub fn wait_until(&self, what: &str, mut condition: impl FnMut(&str) -> bool) -> String {
         wait_for(what, || {
             let screen = self.text();
-            if condition(&screen) { Ok(screen) } else { Err(format!("\n{screen}")) }
+            if condition(&screen) {
+                Ok(screen)
+            } else {
+                Err(format!("\n{screen}"))
+            }
         })
     }
 
@@ -97,7 +128,11 @@ impl Terminal {
     pub fn resize(&self, columns: u16, rows: u16) {
         let size = |cells| must(NonZeroU16::try_from(cells));
         lock(&self.parser).set_size(size(rows), size(columns));
-        must(self.master.resize(PtySize { rows, cols: columns, ..PtySize::default() }));
+        must(self.master.resize(PtySize {
+            rows,
+            cols: columns,
+            ..PtySize::default()
+        }));
     }
 
     pub fn pid(&self) -> u32 {
@@ -108,9 +143,11 @@ impl Terminal {
     /// after a signal.
     #[track_caller]
     pub fn wait_exit(&mut self) -> u32 {
-        wait_for("the program to exit", || match must(self.child.try_wait()) {
-            Some(status) if self.reader.is_finished() => Ok(status.exit_code()),
-            _ => Err(format!("\n{}", self.text())),
+        wait_for("the program to exit", || {
+            match must(self.child.try_wait()) {
+                Some(status) if self.reader.is_finished() => Ok(status.exit_code()),
+                _ => Err(format!("\n{}", self.text())),
+            }
         })
     }
 }

@@ -50,16 +50,27 @@ impl Clock {
     }
 
     pub fn spawn(&self, task: impl Future<Output = ()> + 'static) {
-        self.spawner.spawn_local(task).expect("the pool outlives its tasks");
+        self.spawner
+            .spawn_local(task)
+            .expect("the pool outlives its tasks");
     }
 
     pub async fn sleep(&self, span: Duration) {
-        let timer = Timer(self, (self.now() + span, self.serial.replace(self.serial.get() + 1)));
+        let timer = Timer(
+            self,
+            (
+                self.now() + span,
+                self.serial.replace(self.serial.get() + 1),
+            ),
+        );
         std::future::poll_fn(|context| {
             if self.now() >= timer.1.0 {
                 return Poll::Ready(());
             }
-            self.timers.borrow_mut().entry(timer.1).or_insert_with(|| context.waker().clone());
+            self.timers
+                .borrow_mut()
+                .entry(timer.1)
+                .or_insert_with(|| context.waker().clone());
             Poll::Pending
         })
         .await;
@@ -72,7 +83,9 @@ impl Clock {
             if !go_on() {
                 return false;
             }
-            let Some(((at, _), waker)) = self.timers.borrow_mut().pop_first() else { return true };
+            let Some(((at, _), waker)) = self.timers.borrow_mut().pop_first() else {
+                return true;
+            };
             self.now.set(at.max(self.now()));
             waker.wake();
         }

@@ -8,8 +8,10 @@ use crate::{
     api::{Phase, Spec},
     clock::secs,
     cluster::store,
-    driver::protocol::Seen,
-    engine::requests::{self, Wish},
+    engine::{
+        Seen,
+        requests::{self, Command},
+    },
     model::{
         Kind, Pod, Snapshot,
         json::{put, remove, set},
@@ -26,9 +28,18 @@ const A_WHILE: Duration = secs(25);
 
 /// Weights need a router where the Service is the switch.
 fn plan(setting: &Setting, mut steps: Value) -> Value {
-    for step in steps.as_array_mut().into_iter().flatten().filter(|_| setting.is_a_switch()) {
+    for step in steps
+        .as_array_mut()
+        .into_iter()
+        .flatten()
+        .filter(|_| setting.is_a_switch())
+    {
         let weight = remove(step, &["weight"]);
-        put(step, &["replicas"], weight.filter(|_| !setting.mover.is_full_size()));
+        put(
+            step,
+            &["replicas"],
+            weight.filter(|_| !setting.mover.is_full_size()),
+        );
     }
     steps
 }
@@ -71,10 +82,18 @@ pub fn manifests(setting: &Setting) -> Vec<(Kind, Value)> {
     let mut manifests = world::manifests(setting.mover.kind(), setting.replicas, setting.router);
     if setting.mover.has_primary() {
         let volumes = json!([{"name": "settings", "configMap": {"name": "web"}}]);
-        set(&mut manifests[0].1, &["spec", "template", "spec", "volumes"], volumes);
+        set(
+            &mut manifests[0].1,
+            &["spec", "template", "spec", "volumes"],
+            volumes,
+        );
     }
     if setting.traffic == Traffic::IsolationLabel {
-        set(&mut manifests[0].1, &["spec", "template", "metadata", "labels", "track"], "live");
+        set(
+            &mut manifests[0].1,
+            &["spec", "template", "metadata", "labels", "track"],
+            "live",
+        );
         set(&mut manifests[1].1, &["spec", "selector", "track"], "live");
     }
     manifests
@@ -82,37 +101,53 @@ pub fn manifests(setting: &Setting) -> Vec<(Kind, Value)> {
 
 pub fn config(setting: &Setting) -> Option<(Kind, Value)> {
     let config = json!({"metadata": {"name": "web"}, "data": {"colour": "red"}});
-    setting.mover.has_primary().then_some((Kind::CONFIG_MAP, config))
+    setting
+        .mover
+        .has_primary()
+        .then_some((Kind::CONFIG_MAP, config))
 }
 
 impl Run {
     pub fn set_image(&self, image: &str) {
-        let patch =
-            json!({"spec": {"template": {"spec": {"containers": [{"name": "app", "image": image}]}}}});
-        self.world.store.borrow_mut().patch(self.schedule.setting.mover.kind(), "web", &patch);
+        let patch = json!({"spec": {"template": {"spec": {"containers": [{"name": "app", "image": image}]}}}});
+        self.world
+            .store
+            .borrow_mut()
+            .patch(self.schedule.setting.mover.kind(), "web", &patch);
     }
 
     fn edit_spec(&self, change: impl FnOnce(&mut Spec)) {
-        let Some(mut record) = self.record() else { return };
+        let Some(mut record) = self.record() else {
+            return;
+        };
         change(&mut record.spec);
         self.promises.plan_edited(&record.spec);
         let patch = json!({"data": {"spec": json!(record.spec).to_string()}});
-        self.world.store.borrow_mut().patch(Kind::CONFIG_MAP, "web.rollout", &patch);
+        self.world
+            .store
+            .borrow_mut()
+            .patch(Kind::CONFIG_MAP, "web.rollout", &patch);
     }
 
     fn scale(&self, replicas: u32) {
         self.promises.scaled(replicas);
-        let Some(serving) = self.serving() else { return };
+        let Some(serving) = self.serving() else {
+            return;
+        };
         let mut store = self.world.store.borrow_mut();
         match serving.kind() {
             Kind::DAEMON_SET => world::set_nodes(&mut store, replicas),
-            kind => drop(store.patch(kind, serving.name(), &json!({"spec": {"replicas": replicas}}))),
+            kind => drop(store.patch(
+                kind,
+                serving.name(),
+                &json!({"spec": {"replicas": replicas}}),
+            )),
         }
     }
 
-    async fn ask(self: &Rc<Self>, wish: &Wish) -> bool {
+    async fn ask(self: &Rc<Self>, command: &Command) -> bool {
         let mut process = Process::new(self, "user", Duration::ZERO);
-        process.ask(wish).await
+        process.ask(command).await
     }
 
     /// Ships the new revision once the workload is held, then answers whatever waits for a person.
@@ -124,25 +159,33 @@ impl Run {
             let status = &record.status;
             if !shipped && status.stable_revision.is_some() {
                 shipped = true;
-                self.set_image(if setting.broken { "app:v2-neverready" } else { "app:v2" });
+                self.set_image(if setting.broken {
+                    "app:v2-neverready"
+                } else {
+                    "app:v2"
+                });
             }
-            let gate = status
-                .release
-                .as_ref()
-                .and_then(|it| Some((it, it.gate.as_ref().filter(|gate| gate.approval.is_none())?)));
+            let gate = status.release.as_ref().and_then(|it| {
+                Some((it, it.gate.as_ref().filter(|gate| gate.approval.is_none())?))
+            });
             match (status.phase, gate) {
                 (Phase::WaitingForApproval, Some((release, gate))) => {
                     world.clock.sleep(self.some_ms(100..3000)).await;
-                    let wish = Wish::Approve { revision: release.revision.clone(), visit: gate.visit };
+                    let command = Command::Approve {
+                        revision: release.revision.clone(),
+                        visit: gate.visit,
+                    };
                     self.promises.approve(release.number, release.step);
-                    self.last_approval.replace(Some(wish.clone()));
-                    self.spawn_ask(wish);
+                    self.last_approval.replace(Some(command.clone()));
+                    self.spawn_ask(command);
                     world.clock.sleep(secs(1)).await;
                     continue;
                 }
-                (Phase::Stalled, _) if status.release.as_ref().is_some_and(|it| it.stall.is_some()) => {
+                (Phase::Stalled, _)
+                    if status.release.as_ref().is_some_and(|it| it.stall.is_some()) =>
+                {
                     world.clock.sleep(A_WHILE).await;
-                    self.spawn_ask(Wish::Continue);
+                    self.spawn_ask(Command::Continue);
                     continue;
                 }
                 _ => world.changed(watcher, &[Kind::CONFIG_MAP], since).await,
@@ -151,10 +194,10 @@ impl Run {
     }
 
     /// In a process of its own, which a fault may kill.
-    fn spawn_ask(self: &Rc<Self>, wish: Wish) {
+    fn spawn_ask(self: &Rc<Self>, command: Command) {
         let run = self.clone();
         self.world.clock.spawn(async move {
-            run.ask(&wish).await;
+            run.ask(&command).await;
         });
     }
 
@@ -162,20 +205,33 @@ impl Run {
         let Some(record) = self.record() else { return };
         let seen = Seen::new(
             record.clone(),
-            Snapshot::new(self.workload().into_iter().chain(self.get(Kind::CONFIG_MAP))),
+            Snapshot::new(
+                self.workload()
+                    .into_iter()
+                    .chain(self.get(Kind::CONFIG_MAP)),
+            ),
         );
-        let Some(revision) =
-            requests::subject(&record, seen.workload()).filter(|_| !requests::is_recalling(&record.status))
+        let Some(revision) = requests::subject(&record, seen.workload())
+            .filter(|_| !requests::is_recalling(&record.status))
         else {
             return;
         };
         let mut process = Process::new(self, "rollback", Duration::ZERO);
-        if process.ask(&Wish::Rollback { revision: revision.clone() }).await {
+        if process
+            .ask(&Command::Rollback {
+                revision: revision.clone(),
+            })
+            .await
+        {
             self.promises.rolled_back(self, &record, revision);
             let restored = |seen: &Seen| {
-                seen.snapshot.all(self.world.router.kind()).all(|it| it.annotation(marks::ORIGINAL).is_none())
+                seen.snapshot
+                    .all(self.world.router.kind())
+                    .all(|it| it.annotation(marks::ORIGINAL).is_none())
             };
-            process.drive(|seen| seen.record.status.release.is_none() || (and_leave && restored(seen))).await;
+            process
+                .drive(|seen| seen.record.status.release.is_none() || (and_leave && restored(seen)))
+                .await;
         }
         process.leave().await;
     }
@@ -184,10 +240,17 @@ impl Run {
         let world = &self.world;
         let manifests = manifests(&setting);
         let ((kind, mut workload), service) = (manifests[0].clone(), &manifests[1].1);
-        let ours = |kind| world.store.borrow().read(&crate::model::Query::labelled(kind, marks::ROLLOUT));
+        let ours = |kind| {
+            world
+                .store
+                .borrow()
+                .read(&crate::model::Query::labelled(kind, marks::ROLLOUT))
+        };
         self.promises.disturbed(&self, deed);
         match deed {
-            Deed::Rollback | Deed::RollbackAndLeave => self.roll_back(deed == Deed::RollbackAndLeave).await,
+            Deed::Rollback | Deed::RollbackAndLeave => {
+                self.roll_back(deed == Deed::RollbackAndLeave).await
+            }
             Deed::ThirdRevision => self.set_image("app:v3"),
             Deed::Revert => self.set_image("app:v1"),
             Deed::Scale(replicas) => self.scale(replicas.max(setting.mover.least_replicas())),
@@ -212,7 +275,7 @@ impl Run {
                     spec.steps = serde_json::from_value(plan(&setting, steps)).expect("valid steps")
                 });
             }
-            Deed::Delete => self.spawn_ask(Wish::Delete),
+            Deed::Delete => self.spawn_ask(Command::Delete),
             Deed::DisableForAWhile => {
                 self.edit_spec(|spec| spec.disabled = true);
                 world.clock.sleep(A_WHILE).await;
@@ -224,37 +287,45 @@ impl Run {
                 self.edit_spec(|spec| spec.paused = false);
             }
             Deed::LiftHold => {
-                let spec = json!({"paused": null, "updateStrategy": workload["spec"]["updateStrategy"]});
-                world.store.borrow_mut().patch(kind, "web", &json!({"spec": spec}));
+                let spec =
+                    json!({"paused": null, "updateStrategy": workload["spec"]["updateStrategy"]});
+                world
+                    .store
+                    .borrow_mut()
+                    .patch(kind, "web", &json!({"spec": spec}));
             }
             Deed::ResetRoute => {
                 let mut store = world.store.borrow_mut();
                 // A tool that prunes takes the canary Ingress.
                 store.remove(Kind::INGRESS, "web-canary");
-                store.edit(manifests[2].0, "web", |it| it["spec"] = manifests[2].1["spec"].clone());
+                store.edit(manifests[2].0, "web", |it| {
+                    it["spec"] = manifests[2].1["spec"].clone()
+                });
             }
             // Subsets do the Service's work.
             Deed::ResetService if setting.router == Router::Subsets => {
-                world
-                    .store
-                    .borrow_mut()
-                    .edit(manifests[3].0, "web", |it| it["spec"] = manifests[3].1["spec"].clone());
+                world.store.borrow_mut().edit(manifests[3].0, "web", |it| {
+                    it["spec"] = manifests[3].1["spec"].clone()
+                });
             }
-            Deed::ResetService => drop(
+            Deed::ResetService => drop(world.store.borrow_mut().edit(Kind::SERVICE, "web", |it| {
+                it["spec"] = service["spec"].clone()
+            })),
+            Deed::DeleteCanarySet => ours(Kind::REPLICA_SET).iter().for_each(|it| {
                 world
                     .store
                     .borrow_mut()
-                    .edit(Kind::SERVICE, "web", |it| it["spec"] = service["spec"].clone()),
-            ),
-            Deed::DeleteCanarySet => ours(Kind::REPLICA_SET)
-                .iter()
-                .for_each(|it| world.store.borrow_mut().remove(Kind::REPLICA_SET, it.name())),
+                    .remove(Kind::REPLICA_SET, it.name())
+            }),
             Deed::DeleteCanaryService => ours(Kind::SERVICE)
                 .iter()
                 .for_each(|it| world.store.borrow_mut().remove(Kind::SERVICE, it.name())),
             Deed::KillCanaryPods => {
                 let pods = world.store.borrow().list(Kind::POD);
-                for pod in pods.iter().filter(|it| image(it) != "app:v1" && Pod(it).is_ready()) {
+                for pod in pods
+                    .iter()
+                    .filter(|it| image(it) != "app:v1" && Pod(it).is_ready())
+                {
                     world.store.borrow_mut().remove(Kind::POD, pod.name());
                 }
             }
@@ -267,14 +338,18 @@ impl Run {
                 store.remove(kind, "web");
                 store.create(kind, workload);
             }
-            Deed::RepeatApproval => {
-                self.last_approval.borrow().iter().for_each(|wish| self.spawn_ask(wish.clone()))
-            }
+            Deed::RepeatApproval => self
+                .last_approval
+                .borrow()
+                .iter()
+                .for_each(|command| self.spawn_ask(command.clone())),
         }
     }
 
     pub fn store_record(self: &Rc<Self>, spec: &Spec) {
-        let crate::model::Scope::Name(name) = store::Home::ConfigMap.query("web").scope else { return };
+        let crate::model::Scope::Name(name) = store::Backend::ConfigMap.query("web").scope else {
+            return;
+        };
         let metadata = json!({"name": name, "labels": {(marks::RECORD): "true"}});
         self.world.store.borrow_mut().create(
             Kind::CONFIG_MAP,

@@ -14,9 +14,9 @@ use crate::{
     api::{self, Act, Time},
     clock::{ms, secs},
     cluster::{Api, ApiError, Fault as Refusal, lease::Leases, store},
-    driver::protocol::{AskError, Protocol, Seen, Turn},
-    engine::{Now, requests::Wish},
-    model::{Kind, Object, Query, Snapshot, Write},
+    driver::protocol::{AskError, Protocol, Turn},
+    engine::{Seen, requests::Command},
+    model::{Kind, Now, Object, Query, Snapshot, Write},
     run::Run,
     schedule::Fault,
     world::NAMESPACE,
@@ -45,7 +45,11 @@ pub struct Process {
 }
 
 fn error(fault: Refusal) -> ApiError {
-    ApiError { fault, attempt: "do that".to_owned(), cause: format!("{fault:?}") }
+    ApiError {
+        fault,
+        attempt: "do that".to_owned(),
+        cause: format!("{fault:?}"),
+    }
 }
 
 impl Link {
@@ -73,24 +77,29 @@ impl Link {
 
     fn land_later(&self, write: &Write, delay: Duration) {
         let (run, name, write) = (self.run.clone(), self.name.clone(), write.clone());
-        self.run.world.later(delay, move |_| drop(run.land(&name, &write)));
+        self.run
+            .world
+            .later(delay, move |_| drop(run.land(&name, &write)));
     }
 }
 
 impl Api for Link {
-    fn homes(&self) -> &[store::Home] {
-        &[store::Home::ConfigMap]
+    fn backends(&self) -> &[store::Backend] {
+        &[store::Backend::ConfigMap]
     }
 
     fn now(&self) -> Now {
         let now = self.run.world.clock.now();
-        Now { wall: Time::UNIX_EPOCH + now + self.skew, tick: now - self.born }
+        Now {
+            wall: Time::UNIX_EPOCH + now + self.skew,
+            tick: now - self.born,
+        }
     }
 
     async fn read(&self, _: &str, query: &Query) -> Result<Vec<Object>, ApiError> {
         self.travel().await;
         let found = self.run.world.store.borrow().read(query);
-        if *query == store::Home::ConfigMap.query("web")
+        if *query == store::Backend::ConfigMap.query("web")
             && let Some(span) = self.freeze_after_read.take()
         {
             self.frozen_until.set(self.run.world.clock.now() + span);
@@ -102,7 +111,11 @@ impl Api for Link {
     async fn write(&self, _: &str, write: &Write) -> Result<Object, ApiError> {
         self.thaw().await;
         let (run, now) = (&self.run, self.run.world.clock.now());
-        let fault = if write.kind == Kind::LEASE { None } else { run.reach_point() };
+        let fault = if write.kind == Kind::LEASE {
+            None
+        } else {
+            run.reach_point()
+        };
         match fault {
             Some(Fault::CrashBefore) => return self.crash().await,
             Some(Fault::CrashInFlight(delay)) => {
@@ -119,9 +132,9 @@ impl Api for Link {
             Some(Fault::Conflict) => return Err(error(Refusal::Conflict)),
             Some(Fault::Freeze(span)) => self.frozen_until.set(now + span),
             Some(Fault::FreezeAfterRead(span)) => self.freeze_after_read.set(Some(span)),
-            Some(Fault::Stale(kind, span)) => {
-                self.stale.set(Some((run.schedule.setting.watched()[kind], now + span)))
-            }
+            Some(Fault::Stale(kind, span)) => self
+                .stale
+                .set(Some((run.schedule.setting.watched()[kind], now + span))),
             Some(Fault::CrashAfter | Fault::LoseReply) | None => {}
         }
         self.travel().await;
@@ -137,7 +150,10 @@ impl Api for Link {
 impl Process {
     pub fn new(run: &Rc<Run>, role: &str, skew: Duration) -> Self {
         let name = format!("{role}-{}", run.world.new_watcher());
-        let leases = Leases::new(api::Driver { lease: name.clone(), name: name.clone() });
+        let leases = Leases::new(api::Driver {
+            lease: name.clone(),
+            name: name.clone(),
+        });
         let link = Link {
             run: run.clone(),
             name,
@@ -150,14 +166,26 @@ impl Process {
             stale: Cell::default(),
             cache: RefCell::default(),
         };
-        Self { link: Rc::new(link), leases, protocol: Protocol::new(NAMESPACE, "web", true) }
+        Self {
+            link: Rc::new(link),
+            leases,
+            protocol: Protocol::new(NAMESPACE, "web", true),
+        }
     }
 
     /// Asks until there is an answer, as a person would.
-    pub async fn ask(&mut self, wish: &Wish) -> bool {
+    pub async fn ask(&mut self, command: &Command) -> bool {
         loop {
-            let act = Act { by: self.link.name.clone(), at: self.link.now().wall, why: None };
-            match self.protocol.ask(&*self.link, &self.leases, wish, &act).await {
+            let act = Act {
+                by: self.link.name.clone(),
+                at: self.link.now().wall,
+                why: None,
+            };
+            match self
+                .protocol
+                .ask(&*self.link, &self.leases, command, &act)
+                .await
+            {
                 Err(AskError::Store(_)) => self.link.run.world.clock.sleep(ms(100)).await,
                 answer => return answer.is_ok(),
             }
@@ -173,18 +201,28 @@ impl Process {
     /// What its watches have. One that is stale keeps what it had.
     fn cached(&self) -> Option<Seen> {
         let (link, mut cache) = (&self.link, self.link.cache.borrow_mut());
-        let stale =
-            link.stale.get().filter(|(_, until)| *until > link.run.world.clock.now()).map(|(kind, _)| kind);
+        let stale = link
+            .stale
+            .get()
+            .filter(|(_, until)| *until > link.run.world.clock.now())
+            .map(|(kind, _)| kind);
         let mut fetch = |query: Query| {
             if stale != Some(query.kind) || !cache.contains_key(&query) {
                 cache.insert(query.clone(), link.run.world.store.borrow().read(&query));
             }
             cache[&query].clone()
         };
-        let record = link.run.decode(&fetch(store::Home::ConfigMap.query("web")).pop()?);
+        let record = link
+            .run
+            .decode(&fetch(store::Backend::ConfigMap.query("web")).pop()?);
         Some(Seen::new(
             record,
-            Snapshot::new(self.protocol.queries(&self.leases).into_iter().flat_map(fetch)),
+            Snapshot::new(
+                self.protocol
+                    .queries(&self.leases)
+                    .into_iter()
+                    .flat_map(fetch),
+            ),
         ))
     }
 
@@ -205,7 +243,11 @@ impl Process {
             }
             let probes: Vec<_> = self.protocol.probes().cloned().collect();
             for probe in &probes {
-                self.protocol.answer(&probe.id, run.promises.answer(run, &link.name, probe), link.now());
+                self.protocol.answer(
+                    &probe.id,
+                    run.promises.answer(run, &link.name, probe),
+                    link.now(),
+                );
             }
             let until = match turn {
                 Ok(Turn::Gone) => return,
@@ -220,10 +262,15 @@ impl Process {
             };
             slept = true;
             // A stale watch catches up in the end, and that wakes the driver too.
-            let caught_up =
-                link.stale.get().map(|(_, until)| until).filter(|until| *until > world.clock.now());
+            let caught_up = link
+                .stale
+                .get()
+                .map(|(_, until)| until)
+                .filter(|until| *until > world.clock.now());
             let timer = match [until, caught_up].into_iter().flatten().min() {
-                Some(until) => Either::Left(world.clock.sleep(until.saturating_sub(world.clock.now()))),
+                Some(until) => {
+                    Either::Left(world.clock.sleep(until.saturating_sub(world.clock.now())))
+                }
                 None => Either::Right(future::pending()),
             };
             let own_lease = self.protocol.is_driver(&self.leases);

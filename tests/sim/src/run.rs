@@ -14,7 +14,7 @@ use crate::{
     api::Record,
     clock::{Clock, ms, secs},
     cluster::{self, store},
-    engine::requests::Wish,
+    engine::requests::Command,
     model::{Change, Kind, Object, Write, marks},
     people,
     process::Process,
@@ -31,7 +31,7 @@ pub struct Run {
     pub world: Rc<World>,
     rng: RefCell<fastrand::Rng>,
     pub promises: Promises,
-    pub last_approval: RefCell<Option<Wish>>,
+    pub last_approval: RefCell<Option<Command>>,
     pub schedule: Schedule,
     points: Cell<usize>,
     /// The record is read far more often than it changes.
@@ -76,7 +76,13 @@ impl Run {
     }
 
     pub fn canary_weight(&self) -> u64 {
-        self.world.store.borrow().all(self.world.router.kind()).map(canary_weight).max().unwrap_or(0)
+        self.world
+            .store
+            .borrow()
+            .all(self.world.router.kind())
+            .map(canary_weight)
+            .max()
+            .unwrap_or(0)
     }
 
     pub fn workload(&self) -> Option<Object> {
@@ -86,18 +92,30 @@ impl Run {
     /// What runs the stable pods: the workload, or its primary.
     pub fn serving(&self) -> Option<Object> {
         let workload = self.workload()?;
-        let primary = self.world.store.borrow().get(workload.kind(), "web-primary");
-        primary.filter(|_| workload.label(marks::SIZE).is_some()).or(Some(workload))
+        let primary = self
+            .world
+            .store
+            .borrow()
+            .get(workload.kind(), "web-primary");
+        primary
+            .filter(|_| workload.label(marks::SIZE).is_some())
+            .or(Some(workload))
     }
 
     pub fn decode(&self, object: &Object) -> Record {
         let mut decoded = self.decoded.borrow_mut();
         decoded.take_if(|it| it.resource_version != object.resource_version());
-        decoded.get_or_insert_with(|| store::decode(object).expect("a record that can be read")).clone()
+        decoded
+            .get_or_insert_with(|| store::decode(object).expect("a record that can be read"))
+            .clone()
     }
 
     pub fn record(&self) -> Option<Record> {
-        let object = self.world.store.borrow().get(Kind::CONFIG_MAP, "web.rollout")?;
+        let object = self
+            .world
+            .store
+            .borrow()
+            .get(Kind::CONFIG_MAP, "web.rollout")?;
         Some(self.decode(&object))
     }
 
@@ -109,7 +127,10 @@ impl Run {
             self.note(|| format!("*** {event:?}"));
             match *event {
                 Event::Fault(it) => fault = Some(it),
-                Event::Deed(deed) => self.world.clock.spawn(self.clone().act(deed, self.schedule.setting)),
+                Event::Deed(deed) => self
+                    .world
+                    .clock
+                    .spawn(self.clone().act(deed, self.schedule.setting)),
             }
         }
         if let Some(fault) = fault {
@@ -124,7 +145,13 @@ impl Run {
         let reply = self.world.store.borrow_mut().write(write);
         self.note(|| self.describe(writer, write, &reply));
         let change = format!("{:?}", write.change);
-        (self.world.clock.now(), writer, write.title(), change, reply.is_ok())
+        (
+            self.world.clock.now(),
+            writer,
+            write.title(),
+            change,
+            reply.is_ok(),
+        )
             .hash(&mut *self.writes.borrow_mut());
         if let Ok(after) = &reply {
             self.promises.check_write(
@@ -137,14 +164,21 @@ impl Run {
         reply
     }
 
-    fn describe(&self, writer: &str, write: &Write, reply: &Result<Object, cluster::Fault>) -> String {
+    fn describe(
+        &self,
+        writer: &str,
+        write: &Write,
+        reply: &Result<Object, cluster::Fault>,
+    ) -> String {
         let what = match (&write.change, reply) {
             (_, Err(fault)) => format!("refused: {fault:?}"),
             (Change::Delete { .. }, _) => "deleted".to_owned(),
             (Change::Evict { .. }, _) => "evicted".to_owned(),
             (_, Ok(object)) if write.name == "web.rollout" => {
                 let status = self.decode(object).status;
-                let release = status.release.map(|it| (it.stage, it.step, it.routed.weight.get()));
+                let release = status
+                    .release
+                    .map(|it| (it.stage, it.step, it.routed.weight.get()));
                 format!(
                     "{} {release:?} epoch {}/{} {:?}: {}",
                     status.phase,
@@ -185,7 +219,10 @@ pub fn run(schedule: &Schedule, traced: bool) -> Outcome {
     if setting.mover.kind() == Kind::DAEMON_SET {
         set_nodes(&mut world.store.borrow_mut(), setting.replicas);
     }
-    for (kind, manifest) in people::manifests(&setting).into_iter().chain(people::config(&setting)) {
+    for (kind, manifest) in people::manifests(&setting)
+        .into_iter()
+        .chain(people::config(&setting))
+    {
         world.store.borrow_mut().create(kind, manifest);
     }
     clock.run(&mut pool, || true);
@@ -209,12 +246,26 @@ pub fn run(schedule: &Schedule, traced: bool) -> Outcome {
     }
     clock.spawn(run.clone().be_the_user(setting));
     let ended = clock.run(&mut pool, || {
-        run.promises.check_traffic(&run) && clock.now() < LONGEST_RUN && run.points.get() < MOST_POINTS
+        run.promises.check_traffic(&run)
+            && clock.now() < LONGEST_RUN
+            && run.points.get() < MOST_POINTS
     });
     run.promises.check_end(&run, ended);
 
-    let images = run.world.store.borrow().all(Kind::POD).map(|pod| image(pod).to_owned()).collect();
+    let images = run
+        .world
+        .store
+        .borrow()
+        .all(Kind::POD)
+        .map(|pod| image(pod).to_owned())
+        .collect();
     let trace = run.trace.as_ref().map(RefCell::take).unwrap_or_default();
     let hash = run.writes.borrow().finish();
-    Outcome { points: run.points.get(), images, broken_promise: run.promises.broken(), trace, hash }
+    Outcome {
+        points: run.points.get(),
+        images,
+        broken_promise: run.promises.broken(),
+        trace,
+        hash,
+    }
 }

@@ -93,7 +93,11 @@ impl Mover {
 
     /// With no surge, a lone pod cannot be replaced without an outage.
     pub fn least_replicas(self) -> u32 {
-        if self.kind() == Kind::DEPLOYMENT { 1 } else { 2 }
+        if self.kind() == Kind::DEPLOYMENT {
+            1
+        } else {
+            2
+        }
     }
 }
 
@@ -203,7 +207,9 @@ impl Deed {
     pub fn all(setting: &Setting) -> Vec<Self> {
         let applies = |deed: &Self| match deed {
             Self::ChangeConfig => setting.mover.has_primary(),
-            Self::DeleteCanarySet => setting.mover.kind() == Kind::DEPLOYMENT && !setting.mover.has_primary(),
+            Self::DeleteCanarySet => {
+                setting.mover.kind() == Kind::DEPLOYMENT && !setting.mover.has_primary()
+            }
             Self::ResetRoute => setting.traffic != Traffic::NoRouter,
             Self::ResetService | Self::DeleteCanaryService => {
                 setting.traffic != Traffic::NoRouter || setting.is_a_switch()
@@ -242,9 +248,18 @@ impl Fault {
             Self::Throttle,
             Self::Conflict,
         ];
-        let timed =
-            [Self::CrashInFlight, Self::Delay, Self::Freeze, Self::FreezeAfterRead].map(|fault| fault(span));
-        plain.into_iter().chain(timed).chain((0..WATCHED.len()).map(|kind| Self::Stale(kind, span))).collect()
+        let timed = [
+            Self::CrashInFlight,
+            Self::Delay,
+            Self::Freeze,
+            Self::FreezeAfterRead,
+        ]
+        .map(|fault| fault(span));
+        plain
+            .into_iter()
+            .chain(timed)
+            .chain((0..WATCHED.len()).map(|kind| Self::Stale(kind, span)))
+            .collect()
     }
 }
 
@@ -276,7 +291,11 @@ impl Setting {
 
     /// In place, it takes three pods for both steps to leave an old one.
     pub fn of(mover: Mover, traffic: Traffic) -> Self {
-        Self { mover, replicas: if mover.is_in_place() { 3 } else { 2 }, ..Self::plain(traffic) }
+        Self {
+            mover,
+            replicas: if mover.is_in_place() { 3 } else { 2 },
+            ..Self::plain(traffic)
+        }
     }
 
     /// [`WATCHED`], for this kind of workload and of route.
@@ -291,14 +310,16 @@ impl Setting {
 
     /// With no router, the Service's selector moves the traffic.
     pub fn is_a_switch(&self) -> bool {
-        self.traffic == Traffic::NoRouter && (self.mover == Mover::BlueGreen || self.mover.has_primary())
+        self.traffic == Traffic::NoRouter
+            && (self.mover == Mover::BlueGreen || self.mover.has_primary())
     }
 }
 
 impl Schedule {
     pub fn new(seed: u64, mut setting: Setting, events: Vec<(usize, Event)>) -> Self {
-        let disturbed =
-            events.iter().any(|(_, event)| matches!(event, Event::Deed(deed) if deed.stops_serving_pods()));
+        let disturbed = events
+            .iter()
+            .any(|(_, event)| matches!(event, Event::Deed(deed) if deed.stops_serving_pods()));
         // Until the third point the workload is not held, and rolls by itself.
         let unheld = events.iter().any(|(point, _)| *point < 3);
         // In these styles it is Kubernetes that stops pods which serve. So it is where the Service is not narrowed.
@@ -311,13 +332,23 @@ impl Schedule {
         {
             setting.lags.drain = SETTLE;
         }
-        Self { seed, setting, events }
+        Self {
+            seed,
+            setting,
+            events,
+        }
     }
 
     pub fn random(seed: u64) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
         // Each watch is either prompt or slow, as the races are between the two.
-        let mut lag = |slow: u64| ms(if rng.bool() { rng.u64(1..20) } else { rng.u64(1..slow) });
+        let mut lag = |slow: u64| {
+            ms(if rng.bool() {
+                rng.u64(1..20)
+            } else {
+                rng.u64(1..slow)
+            })
+        };
         let lags = Lags {
             controllers: lag(100),
             pod_watch: lag(400),
@@ -327,16 +358,24 @@ impl Schedule {
             pod_start: lag(4000),
             drain: ms(0),
         };
-        let traffic =
-            [Traffic::Marker, Traffic::Marker, Traffic::Marker, Traffic::IsolationLabel, Traffic::NoRouter]
-                [rng.usize(..5)];
+        let traffic = [
+            Traffic::Marker,
+            Traffic::Marker,
+            Traffic::Marker,
+            Traffic::IsolationLabel,
+            Traffic::NoRouter,
+        ][rng.usize(..5)];
         let mover = Mover::ALL[rng.usize(..Mover::ALL.len() + 1).saturating_sub(1)];
         let side_by_side = matches!(mover, Mover::Canary | Mover::BlueGreen);
         let router = Router::ALL[rng.usize(..Router::ALL.len() + 2).saturating_sub(2)];
         let by_subsets = side_by_side && traffic == Traffic::Marker;
         let setting = Setting {
             mover,
-            router: if router == Router::Subsets && !by_subsets { Router::Istio } else { router },
+            router: if router == Router::Subsets && !by_subsets {
+                Router::Istio
+            } else {
+                router
+            },
             selects: rng.u8(..3) == 0 && !mover.is_in_place(),
             replicas: rng.u32(mover.least_replicas()..=3 + u32::from(mover.is_in_place())),
             traffic: if traffic == Traffic::IsolationLabel && !side_by_side {
@@ -353,7 +392,11 @@ impl Schedule {
         // Events come in clusters, since a fault matters most when something happens during it.
         let (mut point, deeds) = (rng.usize(..60), Deed::all(&setting));
         let events = (0..rng.usize(1..=5)).map(|_| {
-            point += if rng.bool() { rng.usize(..3) } else { rng.usize(..20) };
+            point += if rng.bool() {
+                rng.usize(..3)
+            } else {
+                rng.usize(..20)
+            };
             let faults = Fault::all(ms(rng.u64(100..40_000)));
             let event = match rng.u8(..10) {
                 0 => Event::Deed(Deed::Rollback),
@@ -364,7 +407,16 @@ impl Schedule {
             (point, event)
         });
         let events = events.collect();
-        let metrics = rng.choice([Metrics::Good, Metrics::Bad, Metrics::Late]).filter(|_| rng.u8(..8) == 0);
-        Self::new(seed, Setting { metrics: metrics.unwrap_or(Metrics::Unchecked), ..setting }, events)
+        let metrics = rng
+            .choice([Metrics::Good, Metrics::Bad, Metrics::Late])
+            .filter(|_| rng.u8(..8) == 0);
+        Self::new(
+            seed,
+            Setting {
+                metrics: metrics.unwrap_or(Metrics::Unchecked),
+                ..setting
+            },
+            events,
+        )
     }
 }

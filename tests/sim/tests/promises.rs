@@ -22,10 +22,18 @@ fn number(name: &str) -> Option<u64> {
 /// With `SIM_HASHES=FILE`, appends a hash of the schedule and one of its writes, to compare two builds.
 fn note_hash(schedule: &Schedule, writes: u64) {
     use std::{hash::*, io::Write};
-    let Ok(path) = std::env::var("SIM_HASHES") else { return };
+    let Ok(path) = std::env::var("SIM_HASHES") else {
+        return;
+    };
     let name = BuildHasherDefault::<DefaultHasher>::default().hash_one(format!("{schedule:?}"));
-    let line = format!("{name:016x} {writes:016x} seed {} {:?}\n", schedule.seed, schedule.setting.mover);
-    let file = std::fs::OpenOptions::new().create(true).append(true).open(path);
+    let line = format!(
+        "{name:016x} {writes:016x} seed {} {:?}\n",
+        schedule.seed, schedule.setting.mover
+    );
+    let file = std::fs::OpenOptions::new()
+        .create(true)
+        .append(true)
+        .open(path);
     file.unwrap().write_all(line.as_bytes()).unwrap();
 }
 
@@ -44,7 +52,12 @@ fn check(schedules: &[Schedule], image: Option<&str>) {
                         .find(|it| image.is_some_and(|image| *it != image))
                         .map(|it| format!("P4: it ends with {it}"));
                     let mut failures = failures.lock().unwrap();
-                    failures.extend(outcome.broken_promise.or(other_end).map(|why| (schedule, why)));
+                    failures.extend(
+                        outcome
+                            .broken_promise
+                            .or(other_end)
+                            .map(|why| (schedule, why)),
+                    );
                     if failures.len() >= ENOUGH {
                         break;
                     }
@@ -75,35 +88,62 @@ fn check(schedules: &[Schedule], image: Option<&str>) {
 }
 
 /// One schedule for each of these groups of events, at each write that follows `before`.
-fn at_each_point(setting: Setting, before: &[(usize, Event)], groups: &[Vec<Event>]) -> Vec<Schedule> {
+fn at_each_point(
+    setting: Setting,
+    before: &[(usize, Event)],
+    groups: &[Vec<Event>],
+) -> Vec<Schedule> {
     let points = sim::run(&Schedule::new(0, setting, before.to_vec()), false).points;
     let first = before.last().map_or(0, |(point, _)| point + 1);
     let schedule = |point, group: &Vec<Event>| {
         Schedule::new(
             0,
             setting,
-            before.iter().copied().chain(group.iter().map(|event| (point, *event))).collect(),
+            before
+                .iter()
+                .copied()
+                .chain(group.iter().map(|event| (point, *event)))
+                .collect(),
         )
     };
-    (first..points).flat_map(|point| groups.iter().map(move |group| schedule(point, group))).collect()
+    (first..points)
+        .flat_map(|point| groups.iter().map(move |group| schedule(point, group)))
+        .collect()
 }
 
 fn each_fault() -> Vec<Vec<Event>> {
-    Fault::all(LONG).into_iter().map(|fault| vec![Event::Fault(fault)]).collect()
+    Fault::all(LONG)
+        .into_iter()
+        .map(|fault| vec![Event::Fault(fault)])
+        .collect()
 }
 
 #[test]
 fn a_release_reaches_the_same_end_whatever_fault_strikes_whichever_write() {
-    let settings =
-        TRAFFIC.map(|traffic| Setting { timed: traffic == Traffic::Marker, ..Setting::plain(traffic) });
-    check(&settings.map(|setting| at_each_point(setting, &[], &each_fault())).concat(), Some("app:v2"));
+    let settings = TRAFFIC.map(|traffic| Setting {
+        timed: traffic == Traffic::Marker,
+        ..Setting::plain(traffic)
+    });
+    check(
+        &settings
+            .map(|setting| at_each_point(setting, &[], &each_fault()))
+            .concat(),
+        Some("app:v2"),
+    );
 }
 
 /// The deed comes after the first weight, and each fault at each write that follows from it.
 fn each_fault_after(deed: Deed) -> Vec<Schedule> {
-    let schedules = at_each_point(Setting::plain(Traffic::Marker), &[(22, Event::Deed(deed))], &each_fault());
+    let schedules = at_each_point(
+        Setting::plain(Traffic::Marker),
+        &[(22, Event::Deed(deed))],
+        &each_fault(),
+    );
     // A fault at the very first points strikes the request itself.
-    schedules.into_iter().filter(|it| it.events[1].0 > 25).collect()
+    schedules
+        .into_iter()
+        .filter(|it| it.events[1].0 > 25)
+        .collect()
 }
 
 #[test]
@@ -118,26 +158,43 @@ fn a_delete_leaves_nothing_behind_whatever_fault_strikes_whichever_write() {
 
 #[test]
 fn anything_may_happen_at_any_point() {
-    check(&TRAFFIC.map(|traffic| each_deed_at_each_point(Setting::plain(traffic))).concat(), None);
+    check(
+        &TRAFFIC
+            .map(|traffic| each_deed_at_each_point(Setting::plain(traffic)))
+            .concat(),
+        None,
+    );
 }
 
 fn each_deed_at_each_point(setting: Setting) -> Vec<Schedule> {
-    let deeds: Vec<_> = Deed::all(&setting).into_iter().map(|deed| vec![Event::Deed(deed)]).collect();
+    let deeds: Vec<_> = Deed::all(&setting)
+        .into_iter()
+        .map(|deed| vec![Event::Deed(deed)])
+        .collect();
     at_each_point(setting, &[], &deeds)
 }
 
 fn each_deed_at_every_third_point(setting: &Setting) -> Vec<Schedule> {
     let deeds = Deed::all(setting).len();
     let schedules = each_deed_at_each_point(*setting).into_iter().enumerate();
-    schedules.filter(|(at, _)| (at / deeds + at % deeds).is_multiple_of(3)).map(|(_, it)| it).collect()
+    schedules
+        .filter(|(at, _)| (at / deeds + at % deeds).is_multiple_of(3))
+        .map(|(_, it)| it)
+        .collect()
 }
 
 fn moved(mover: Mover) -> Vec<Setting> {
-    [Traffic::Marker, Traffic::NoRouter].map(|traffic| Setting::of(mover, traffic)).to_vec()
+    [Traffic::Marker, Traffic::NoRouter]
+        .map(|traffic| Setting::of(mover, traffic))
+        .to_vec()
 }
 
 fn routed(router: Router) -> Vec<Setting> {
-    vec![Setting { router, selects: true, ..Setting::plain(Traffic::Marker) }]
+    vec![Setting {
+        router,
+        selects: true,
+        ..Setting::plain(Traffic::Marker)
+    }]
 }
 
 /// The protocol is the same for every mover and router, so these get only the faults that leave their work half done.
@@ -180,14 +237,26 @@ variants! {
 
 #[test]
 fn only_a_failed_check_rolls_back_whatever_the_style_and_whenever_the_driver_dies() {
-    for (metrics, image) in [(Metrics::Good, "app:v2"), (Metrics::Bad, "app:v1"), (Metrics::Late, "app:v2")] {
+    for (metrics, image) in [
+        (Metrics::Good, "app:v2"),
+        (Metrics::Bad, "app:v1"),
+        (Metrics::Late, "app:v2"),
+    ] {
         let calm = Mover::ALL
             .into_iter()
             .flat_map(moved)
             .map(|it| Schedule::new(0, Setting { metrics, ..it }, Vec::new()));
-        let setting = Setting { metrics, ..Setting::plain(Traffic::Marker) };
+        let setting = Setting {
+            metrics,
+            ..Setting::plain(Traffic::Marker)
+        };
         let crashes = at_each_point(setting, &[], &[vec![Event::Fault(Fault::CrashAfter)]]);
-        check(&calm.chain(crashes.into_iter().step_by(3)).collect::<Vec<_>>(), Some(image));
+        check(
+            &calm
+                .chain(crashes.into_iter().step_by(3))
+                .collect::<Vec<_>>(),
+            Some(image),
+        );
     }
 }
 
@@ -207,7 +276,10 @@ fn a_late_write_undoes_no_rollback() {
             );
         }
     }
-    check(&at_each_point(Setting::plain(Traffic::Marker), &[], &groups), None);
+    check(
+        &at_each_point(Setting::plain(Traffic::Marker), &[], &groups),
+        None,
+    );
 }
 
 #[test]
@@ -215,7 +287,14 @@ fn a_sleeper_undoes_nothing_of_the_driver_that_took_over() {
     let sleeps = [Fault::Freeze, Fault::FreezeAfterRead]
         .map(|fault| [17, 21, 25].map(|span| vec![Event::Fault(fault(Duration::from_secs(span)))]));
     check(
-        &at_each_point(Setting { standby: true, ..Setting::plain(Traffic::Marker) }, &[], &sleeps.concat()),
+        &at_each_point(
+            Setting {
+                standby: true,
+                ..Setting::plain(Traffic::Marker)
+            },
+            &[],
+            &sleeps.concat(),
+        ),
         Some("app:v2"),
     );
 }
@@ -229,26 +308,37 @@ fn endpoints_that_are_not_the_canarys_do_not_count() {
 
 #[test]
 fn random_schedules_keep_the_promises() {
-    let seeds = number("SIM_SEED").map_or(0..number("SIM_RUNS").unwrap_or(10_000), |seed| seed..seed + 1);
+    let seeds = number("SIM_SEED").map_or(0..number("SIM_RUNS").unwrap_or(10_000), |seed| {
+        seed..seed + 1
+    });
     check(&seeds.map(Schedule::random).collect::<Vec<_>>(), None);
 }
 
 #[test]
 fn a_revision_that_was_rolled_back_at_zero_replicas_is_not_revived() {
-    let setting = Setting { standby: true, replicas: 4, ..Setting::of(Mover::Steering, Traffic::Marker) };
+    let setting = Setting {
+        standby: true,
+        replicas: 4,
+        ..Setting::of(Mover::Steering, Traffic::Marker)
+    };
     let deeds = [Deed::ScaleToZeroAndBack, Deed::Rollback].map(Event::Deed);
     let mut schedules = at_each_point(setting, &[], &[deeds.to_vec()]);
     // The next release begins with the scale-up, before the revived pods are there to be seen.
-    schedules
-        .iter_mut()
-        .for_each(|it| it.events.push((it.events[0].0 + 4, Event::Deed(Deed::ThirdRevision))));
+    schedules.iter_mut().for_each(|it| {
+        it.events
+            .push((it.events[0].0 + 4, Event::Deed(Deed::ThirdRevision)))
+    });
     check(&schedules, None);
 }
 
 #[test]
 fn steering_that_can_only_shrink_by_way_of_zero_withdraws_the_weight_first() {
-    let mut setting = Setting { replicas: 2, ..Setting::of(Mover::Steering, Traffic::Marker) };
-    (setting.lags.endpoints, setting.lags.routes) = (Duration::from_millis(5), Duration::from_secs(1));
+    let mut setting = Setting {
+        replicas: 2,
+        ..Setting::of(Mover::Steering, Traffic::Marker)
+    };
+    (setting.lags.endpoints, setting.lags.routes) =
+        (Duration::from_millis(5), Duration::from_secs(1));
     let edits = [false, true].map(|grow| vec![Event::Deed(Deed::EditPlan { grow })]);
     check(&at_each_point(setting, &[], &edits), Some("app:v2"));
 }
@@ -257,10 +347,16 @@ fn steering_that_can_only_shrink_by_way_of_zero_withdraws_the_weight_first() {
 fn a_primary_may_be_enabled_again_at_any_write_of_its_disabling() {
     // The driver sleeps for longer than the Rollout is disabled.
     let sleep = [vec![Event::Fault(Fault::Freeze(2 * LONG))]];
-    let (change, disable) = (Event::Deed(Deed::ChangeConfig), Event::Deed(Deed::DisableForAWhile));
+    let (change, disable) = (
+        Event::Deed(Deed::ChangeConfig),
+        Event::Deed(Deed::DisableForAWhile),
+    );
     for mover in [Mover::Primary, Mover::PrimaryDaemonSet] {
         for before in [vec![(18, disable)], vec![(18, change), (18, disable)]] {
-            check(&at_each_point(Setting::of(mover, Traffic::Marker), &before, &sleep), None);
+            check(
+                &at_each_point(Setting::of(mover, Traffic::Marker), &before, &sleep),
+                None,
+            );
         }
     }
 }
@@ -268,7 +364,10 @@ fn a_primary_may_be_enabled_again_at_any_write_of_its_disabling() {
 #[test]
 fn pods_that_a_lifted_hold_started_are_not_removed_together_with_the_stable_ones() {
     let lift = |(pod_start, seed): (u64, u64)| {
-        let mut setting = Setting { replicas: 1, ..Setting::plain(Traffic::Marker) };
+        let mut setting = Setting {
+            replicas: 1,
+            ..Setting::plain(Traffic::Marker)
+        };
         (setting.lags.pod_watch, setting.lags.pod_start) =
             (Duration::from_millis(9), Duration::from_millis(pod_start));
         Schedule::new(seed, setting, vec![(11, Event::Deed(Deed::LiftHold))])
@@ -282,8 +381,15 @@ fn a_workload_whose_status_is_stale_is_waited_for() {
     let mut setting = Setting::plain(Traffic::Marker);
     setting.lags.controllers = Duration::from_secs(2);
     let outcome = sim::run(&Schedule::new(0, setting, Vec::new()), true);
-    assert!(outcome.trace.contains("waiting for the controller of deployment/web to see its last change"));
-    assert_eq!((outcome.broken_promise, outcome.images), (None, vec!["app:v2".to_owned(); 2]));
+    assert!(
+        outcome
+            .trace
+            .contains("waiting for the controller of deployment/web to see its last change")
+    );
+    assert_eq!(
+        (outcome.broken_promise, outcome.images),
+        (None, vec!["app:v2".to_owned(); 2])
+    );
 }
 
 #[test]

@@ -11,20 +11,31 @@ use crate::{
 
 /// What the template refers to and the spec does not opt out, with whether it is optional.
 fn listed(record: &Record, template: &Value) -> Vec<(Kind, String, bool)> {
-    let ignored = record.spec.primary.as_ref().map_or(&[][..], |it| &it.ignore_config);
-    let references =
-        config::references(template).into_iter().map(|((kind, name), optional)| (kind, name, optional));
-    references.filter(|(kind, name, _)| !ignored.contains(&kind.title(name))).collect()
+    let ignored = record
+        .spec
+        .primary
+        .as_ref()
+        .map_or(&[][..], |it| &it.ignore_config);
+    let references = config::references(template)
+        .into_iter()
+        .map(|((kind, name), optional)| (kind, name, optional));
+    references
+        .filter(|(kind, name, _)| !ignored.contains(&kind.title(name)))
+        .collect()
 }
 
 pub fn needs(record: &Record, template: &Value) -> Vec<Query> {
-    listed(record, template).iter().map(|(kind, name, _)| Query::named(*kind, name)).collect()
+    listed(record, template)
+        .iter()
+        .map(|(kind, name, _)| Query::named(*kind, name))
+        .collect()
 }
 
 pub fn tracked<'a>(record: &Record, snapshot: &'a Snapshot, template: &Value) -> Vec<&'a Object> {
     // A copy of a token would never be filled in or renewed.
     let wanted = |it: &&Object| {
-        it.annotation(marks::TRACK) != Some("false") && it["type"] != "kubernetes.io/service-account-token"
+        it.annotation(marks::TRACK) != Some("false")
+            && it["type"] != "kubernetes.io/service-account-token"
     };
     listed(record, template)
         .iter()
@@ -46,13 +57,19 @@ pub fn content(object: &Object) -> [&Value; 2] {
 }
 
 pub fn revision(record: &Record, snapshot: &Snapshot, template: &Value) -> Revision {
-    let (tracked, plain) = (tracked(record, snapshot, template), template::revision(template));
+    let (tracked, plain) = (
+        tracked(record, snapshot, template),
+        template::revision(template),
+    );
     if tracked.is_empty() {
         return plain;
     }
     Revision(digest(&json!([
         plain,
-        tracked.iter().map(|it| json!([it.to_string(), content(it)])).collect::<Value>()
+        tracked
+            .iter()
+            .map(|it| json!([it.to_string(), content(it)]))
+            .collect::<Value>()
     ])))
 }
 
@@ -63,10 +80,13 @@ pub fn suffix(workload: &Object, revision: &Revision) -> String {
 /// Immutable, so that a pod that restarts gets what it ran well on.
 pub fn copy(record: &Record, workload: &Object, source: &Object) -> Write {
     let labels = json!({(marks::ROLLOUT): record.name, (marks::REVISION): workload.revision()});
-    let mut copy =
-        json!({"metadata": {"labels": labels, "ownerReferences": [workload.as_owner()]}, "immutable": true});
+    let mut copy = json!({"metadata": {"labels": labels, "ownerReferences": [workload.as_owner()]}, "immutable": true});
     for field in ["type", "data", "binaryData"] {
         put(&mut copy, &[field], source.get(field).cloned());
     }
-    Write::create(source.kind(), &format!("{}{}", source.name(), suffix(workload, workload.revision())), copy)
+    Write::create(
+        source.kind(),
+        &format!("{}{}", source.name(), suffix(workload, workload.revision())),
+        copy,
+    )
 }

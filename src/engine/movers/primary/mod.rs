@@ -1,14 +1,14 @@
 //! The Primary style: a copy of the workload serves, and the workload itself is woken as the canary.
 
-mod census;
 pub mod config;
 mod copy;
+mod inventory;
 mod parking;
 
 pub use config::revision;
 use serde_json::Value;
 
-use super::{Census, Mover, deployment};
+use super::{Inventory, Mover, deployment};
 use crate::{
     api::{Cause, Reason, Record, Release, Revision, Stage},
     engine::flow::*,
@@ -19,7 +19,7 @@ pub struct Primary<'a> {
     record: &'a Record,
     snapshot: &'a Snapshot,
     release: Option<&'a Release>,
-    census: Census<'a>,
+    inventory: Inventory<'a>,
     /// Only if it is ours.
     primary: Option<&'a Object>,
     /// The ReplicaSets or ControllerRevisions of both.
@@ -35,7 +35,10 @@ fn history_kind(record: &Record) -> Kind {
 }
 
 pub fn primary_query(record: &Record) -> Query {
-    Query::named(Kind::of(record.workload()), &copy::name(&record.workload().name))
+    Query::named(
+        Kind::of(record.workload()),
+        &copy::name(&record.workload().name),
+    )
 }
 
 /// The config is named by the templates, so it is asked for once `snapshot` has those.
@@ -49,12 +52,18 @@ pub fn needs(record: &Record, snapshot: &Snapshot, selector: &str) -> Vec<Query>
     if Kind::of(record.workload()) == Kind::DEPLOYMENT {
         queries.push(Query::labelled(Kind::AUTOSCALER, ""));
     }
-    let (workload, primary) =
-        (snapshot.find(&super::workload_query(record)), snapshot.find(&primary_query(record)));
-    let stable =
-        workload.zip(primary).map(|(workload, primary)| copy::original(workload, primary, |_, _, _| false));
-    for query in
-        workload.map(Object::template).into_iter().chain(&stable).flat_map(|it| config::needs(record, it))
+    let (workload, primary) = (
+        snapshot.find(&super::workload_query(record)),
+        snapshot.find(&primary_query(record)),
+    );
+    let stable = workload
+        .zip(primary)
+        .map(|(workload, primary)| copy::original(workload, primary, |_, _, _| false));
+    for query in workload
+        .map(Object::template)
+        .into_iter()
+        .chain(&stable)
+        .flat_map(|it| config::needs(record, it))
     {
         // Rights to Secrets are needed only where one is tracked.
         let copies = (query.kind == Kind::SECRET).then(|| Query::labelled(Kind::SECRET, &ours));
@@ -69,7 +78,7 @@ pub fn needs(record: &Record, snapshot: &Snapshot, selector: &str) -> Vec<Query>
 
 /// Whether every pod has its template and is available.
 fn has_rolled(workload: &Object) -> bool {
-    let (tally, size) = (workload.tally(), workload.size());
+    let (tally, size) = (workload.pod_counts(), workload.size());
     workload.is_observed() && [tally.all, tally.updated, tally.available] == [size; 3]
 }
 
@@ -77,7 +86,11 @@ fn await_roll(workload: &Object, purpose: &str) -> Flow {
     if has_rolled(workload) {
         GO_ON
     } else {
-        wait(Reason::PodsStarting, format!("waiting for {workload} to be ready {purpose}"), Limit::Deadline)
+        wait(
+            Reason::PodsStarting,
+            format!("waiting for {workload} to be ready {purpose}"),
+            Limit::Deadline,
+        )
     }
 }
 
@@ -91,10 +104,9 @@ impl<'a> Primary<'a> {
     }
 
     fn retarget(&self, from: &Object, to: &Object) -> Flow {
-        write(
-            self.autoscalers(from)
-                .filter_map(|it| Write::field(it, &["spec", "scaleTargetRef", "name"], Some(to.name()))),
-        )
+        write(self.autoscalers(from).filter_map(|it| {
+            Write::field(it, &["spec", "scaleTargetRef", "name"], Some(to.name()))
+        }))
     }
 
     fn copies(&self) -> impl Iterator<Item = &'a Object> {
@@ -106,11 +118,16 @@ impl<'a> Primary<'a> {
 
     /// A copy that the workload's own template names becomes the user's.
     fn discard(&self, copies: impl Iterator<Item = &'a Object>) -> Flow {
-        let used =
-            self.census.workload.map(|it| model::config::references(it.template())).unwrap_or_default();
-        write(copies.filter_map(|copy| match used.contains_key(&(copy.kind(), copy.name().to_owned())) {
-            true => Write::label(copy, marks::ROLLOUT, None),
-            false => Write::delete(copy),
+        let used = self
+            .inventory
+            .workload
+            .map(|it| model::config::references(it.template()))
+            .unwrap_or_default();
+        write(copies.filter_map(|copy| {
+            match used.contains_key(&(copy.kind(), copy.name().to_owned())) {
+                true => Write::label(copy, marks::ROLLOUT, None),
+                false => Write::delete(copy),
+            }
         }))
     }
 
@@ -119,9 +136,11 @@ impl<'a> Primary<'a> {
         let wanted = config::tracked(self.record, self.snapshot, workload.template())
             .into_iter()
             .map(|it| config::copy(self.record, workload, it));
-        write(
-            wanted.filter(|copy| !self.copies().any(|it| it.kind() == copy.kind && it.name() == copy.name)),
-        )?;
+        write(wanted.filter(|copy| {
+            !self
+                .copies()
+                .any(|it| it.kind() == copy.kind && it.name() == copy.name)
+        }))?;
         let Some(primary) = self.primary else {
             return write([Write::create(
                 workload.kind(),
@@ -133,7 +152,9 @@ impl<'a> Primary<'a> {
         if copy::revision_of(primary) == Some(&workload.revision().0) && !inert {
             return GO_ON;
         }
-        write(Write::edit(primary, |new| copy::fill(self.record, self.snapshot, workload, new)))
+        write(Write::edit(primary, |new| {
+            copy::fill(self.record, self.snapshot, workload, new)
+        }))
     }
 
     /// The primary, or a past template of it, that has this revision.
@@ -142,31 +163,43 @@ impl<'a> Primary<'a> {
             copy::revision_of(it) == Some(&revision.0)
                 && it.template()["spec"]["nodeSelector"][marks::PARKED].is_null()
         };
-        self.primary.into_iter().chain(self.history.iter().copied()).find(running)
+        self.primary
+            .into_iter()
+            .chain(self.history.iter().copied())
+            .find(running)
     }
 }
 
 impl Mover for Primary<'_> {
-    fn census(&self) -> &Census<'_> {
-        &self.census
+    fn inventory(&self) -> &Inventory<'_> {
+        &self.inventory
     }
 
     fn obstacle(&self) -> Option<Cause> {
-        let workload = self.census.workload?;
+        let workload = self.inventory.workload?;
         let pod = &workload.template()["spec"];
         let mut ports = ["containers", "initContainers"]
             .into_iter()
             .flat_map(|list| items(&pod[list]))
             .flat_map(|it| items(&it["ports"]));
-        let twice = "and the primary's pod and the canary's could not share a node; use the InPlace style";
-        let (reason, message) = if let Some(other) =
-            self.snapshot.find(&primary_query(self.record)).filter(|_| self.primary.is_none())
+        let twice =
+            "and the primary's pod and the canary's could not share a node; use the InPlace style";
+        let (reason, message) = if let Some(other) = self
+            .snapshot
+            .find(&primary_query(self.record))
+            .filter(|_| self.primary.is_none())
         {
             (Reason::NameTaken, format!("{other} exists and is not ours"))
         } else if pod["hostNetwork"] == true {
-            (Reason::WorkloadUnsupported, format!("{workload} uses hostNetwork, {twice}"))
+            (
+                Reason::WorkloadUnsupported,
+                format!("{workload} uses hostNetwork, {twice}"),
+            )
         } else if ports.any(|port| count(&port["hostPort"]) > 0) {
-            (Reason::WorkloadUnsupported, format!("{workload} uses a hostPort, {twice}"))
+            (
+                Reason::WorkloadUnsupported,
+                format!("{workload} uses a hostPort, {twice}"),
+            )
         } else if workload["spec"]["updateStrategy"]["type"] == "OnDelete"
             && parking::noted_size(workload).is_none()
         {
@@ -176,8 +209,13 @@ impl Mover for Primary<'_> {
                     "{workload} has the strategy OnDelete, with which its primary would never be updated"
                 ),
             )
-        } else if let Some(config) = config::missing(self.record, self.snapshot, workload.template()) {
-            (Reason::ConfigMissing, format!("{workload} needs {config}, which does not exist"))
+        } else if let Some(config) =
+            config::missing(self.record, self.snapshot, workload.template())
+        {
+            (
+                Reason::ConfigMissing,
+                format!("{workload} needs {config}, which does not exist"),
+            )
         } else {
             return super::held_by_another(workload, self.record);
         };
@@ -185,8 +223,12 @@ impl Mover for Primary<'_> {
     }
 
     fn borrowed(&self) -> Vec<&Object> {
-        let both = || self.census.workload.into_iter().chain(self.primary);
-        self.census.workload.into_iter().chain(both().flat_map(|it| self.autoscalers(it))).collect()
+        let both = || self.inventory.workload.into_iter().chain(self.primary);
+        self.inventory
+            .workload
+            .into_iter()
+            .chain(both().flat_map(|it| self.autoscalers(it)))
+            .collect()
     }
 
     fn writable(&self) -> Vec<&Object> {
@@ -196,40 +238,64 @@ impl Mover for Primary<'_> {
     fn template(&self, revision: &Revision) -> Option<Value> {
         let tried = || {
             self.history.iter().find(|it| {
-                it.template_label(marks::RELEASE).is_some_and(|hash| hash.starts_with(&revision.0))
+                it.template_label(marks::RELEASE)
+                    .is_some_and(|hash| hash.starts_with(&revision.0))
             })
         };
-        Some(copy::original(self.census.workload?, self.served(revision).or(tried().copied())?, |_, _, _| {
-            false
-        }))
+        Some(copy::original(
+            self.inventory.workload?,
+            self.served(revision).or(tried().copied())?,
+            |_, _, _| false,
+        ))
     }
 
     fn past_revisions(&self) -> Vec<Revision> {
-        let mut served: Vec<&Object> =
-            self.history.iter().copied().filter(|it| copy::revision_of(it).is_some()).collect();
-        served.sort_by_key(|it| std::cmp::Reverse(deployment::number(it).or(it["revision"].as_u64())));
-        let mut past: Vec<Revision> =
-            served.into_iter().filter_map(copy::revision_of).map(|it| Revision(it.to_owned())).collect();
+        let mut served: Vec<&Object> = self
+            .history
+            .iter()
+            .copied()
+            .filter(|it| copy::revision_of(it).is_some())
+            .collect();
+        served.sort_by_key(|it| {
+            std::cmp::Reverse(deployment::number(it).or(it["revision"].as_u64()))
+        });
+        let mut past: Vec<Revision> = served
+            .into_iter()
+            .filter_map(copy::revision_of)
+            .map(|it| Revision(it.to_owned()))
+            .collect();
         past.dedup();
         past
     }
 
     fn is_taken(&self, hash: &str) -> bool {
-        self.history.iter().any(|it| it.template_label(marks::RELEASE) == Some(hash))
+        self.history
+            .iter()
+            .any(|it| it.template_label(marks::RELEASE) == Some(hash))
     }
 
     fn establish(&self) -> Flow {
-        let Some(workload) = self.census.workload.filter(|it| parking::noted_size(it).is_none()) else {
+        let Some(workload) = self
+            .inventory
+            .workload
+            .filter(|it| parking::noted_size(it).is_none())
+        else {
             return GO_ON;
         };
-        write(Write::label(workload, marks::HELD_BY, Some(&self.record.name)))?;
+        write(Write::label(
+            workload,
+            marks::HELD_BY,
+            Some(&self.record.name),
+        ))?;
         self.promote(workload)?;
-        let Some(primary) = self.primary else { return GO_ON };
+        let Some(primary) = self.primary else {
+            return GO_ON;
+        };
         if primary.kind() == Kind::DEPLOYMENT {
             write(Write::scale(primary, workload.replicas()))?;
         }
         // A workload that is unready itself must not keep the fix out.
-        if workload.tally().available == 0 && primary.is_observed() {
+        if workload.pod_counts().available == 0 && primary.is_observed() {
             GO_ON
         } else {
             await_roll(primary, "before it takes over")
@@ -237,7 +303,7 @@ impl Mover for Primary<'_> {
     }
 
     fn hold(&self) -> Option<Write> {
-        let workload = self.census.workload?;
+        let workload = self.inventory.workload?;
         let (noted, size) = (parking::noted_size(workload), parking::size(workload));
         // Whoever scales the parked workload means the pods that serve.
         let scaled = self.primary.filter(|it| {
@@ -252,14 +318,15 @@ impl Mover for Primary<'_> {
     }
 
     fn give_back(&self, last_release: Option<String>) -> Option<Write> {
-        super::give_back(self.census.workload?, self.record, last_release, |new| {
+        super::give_back(self.inventory.workload?, self.record, last_release, |new| {
             drop(remove(new, &["metadata", "labels", marks::PARKING]))
         })
     }
 
     /// Outside a promotion the primary runs the stable revision, and the autoscaler is its own.
     fn remove_intruders(&self) -> Flow {
-        let (Some(workload), Some(stable)) = (self.census.workload, &self.record.status.stable_revision)
+        let (Some(workload), Some(stable)) =
+            (self.inventory.workload, &self.record.status.stable_revision)
         else {
             return GO_ON;
         };
@@ -268,38 +335,62 @@ impl Mover for Primary<'_> {
             let message = format!(
                 "{primary} was deleted, so nothing serves; `kubectl rollouts delete {name}` starts {workload} again, which then has to be scaled"
             );
-            return stop_for(self.release.is_none().then(|| Cause::new(Reason::WorkloadMissing, message)));
+            return stop_for(
+                self.release
+                    .is_none()
+                    .then(|| Cause::new(Reason::WorkloadMissing, message)),
+            );
         };
         self.retarget(workload, primary)?;
-        let promoting = self.release.is_some_and(|it| it.stage == Stage::Commit && it.ending.is_none());
-        let Some(earlier) = self.served(stable).filter(|it| !promoting && it.uid() != primary.uid()) else {
+        let promoting = self
+            .release
+            .is_some_and(|it| it.stage == Stage::Commit && it.ending.is_none());
+        let Some(earlier) = self
+            .served(stable)
+            .filter(|it| !promoting && it.uid() != primary.uid())
+        else {
             return GO_ON;
         };
         let mut template = earlier.template().clone();
         remove(&mut template, &["$patch"]);
-        remove(&mut template, &["metadata", "labels", marks::POD_TEMPLATE_HASH]);
-        write(Write::edit(primary, |new| set(new, &["spec", "template"], template)))
+        remove(
+            &mut template,
+            &["metadata", "labels", marks::POD_TEMPLATE_HASH],
+        );
+        write(Write::edit(primary, |new| {
+            set(new, &["spec", "template"], template)
+        }))
     }
 
     fn unmark(&self) -> Flow {
-        write(self.census.workload.and_then(|it| Write::template_label(it, marks::RELEASE, None)))
+        write(
+            self.inventory
+                .workload
+                .and_then(|it| Write::template_label(it, marks::RELEASE, None)),
+        )
     }
 
     fn grow(&self, pods: u32) -> Flow {
-        let (Some(workload), Some(release)) = (self.census.workload, self.release) else { return GO_ON };
-        if self.census.canary.size >= pods || *workload.revision() != release.revision {
+        let (Some(workload), Some(release)) = (self.inventory.workload, self.release) else {
+            return GO_ON;
+        };
+        if self.inventory.canary.size >= pods || *workload.revision() != release.revision {
             return GO_ON;
         }
         let has_set = self.has_canary_set(workload, release);
         write(Write::edit(workload, |new| {
-            set(new, &["spec", "template", "metadata", "labels", marks::RELEASE], &*release.hash);
+            set(
+                new,
+                &["spec", "template", "metadata", "labels", marks::RELEASE],
+                &*release.hash,
+            );
             if !has_set {
                 remove(new, &["spec", "paused"]);
             }
         }))?;
         // Pods from before it was last parked would be kept, as it replaces none by itself.
-        let cleared =
-            self.census.canary.size > 0 || self.census.others.iter().all(|pod| pod.is_terminating());
+        let cleared = self.inventory.canary.size > 0
+            || self.inventory.others.iter().all(|pod| pod.is_terminating());
         write(
             parking::hold_at(self.record, workload, pods)
                 .filter(|_| has_set && cleared && workload.is_observed()),
@@ -307,22 +398,29 @@ impl Mover for Primary<'_> {
     }
 
     fn shrink(&self, pods: u32) -> Flow {
-        let Some(workload) = self.census.workload.filter(|_| self.census.canary.size > pods) else {
+        let Some(workload) = self
+            .inventory
+            .workload
+            .filter(|_| self.inventory.canary.size > pods)
+        else {
             return GO_ON;
         };
         write(parking::hold_at(self.record, workload, pods))
     }
 
     fn hand_over(&self) -> Flow {
-        let (Some(workload), Some(primary)) = (self.census.workload, self.primary) else { return GO_ON };
+        let (Some(workload), Some(primary)) = (self.inventory.workload, self.primary) else {
+            return GO_ON;
+        };
         self.promote(workload)?;
         await_roll(primary, "while the canary serves")
     }
 
     fn sweep(&self) -> Flow {
         if let Some(primary) = self.primary.filter(|it| {
-            self.release.is_some_and(|release| release.stage >= Stage::Commit)
-                && it.tally().updated < it.tally().all
+            self.release
+                .is_some_and(|release| release.stage >= Stage::Commit)
+                && it.pod_counts().updated < it.pod_counts().all
         }) {
             await_roll(primary, "with the stable revision")?;
         }
@@ -332,14 +430,20 @@ impl Mover for Primary<'_> {
             self.release.map(|it| &it.revision),
         ];
         let spent = |copy: &&Object| {
-            kept[0].is_some() && !kept.iter().flatten().any(|it| copy.label(marks::REVISION) == Some(&it.0))
+            kept[0].is_some()
+                && !kept
+                    .iter()
+                    .flatten()
+                    .any(|it| copy.label(marks::REVISION) == Some(&it.0))
         };
         self.discard(self.copies().filter(spent))
     }
 
     /// Config that has changed since stable was released stays at its copy, or giving back would release it.
     fn stand_down(&self) -> Flow {
-        let Some(workload) = self.census.workload else { return GO_ON };
+        let Some(workload) = self.inventory.workload else {
+            return GO_ON;
+        };
         if parking::noted_size(workload).is_some() {
             let content = |kind, name: &str| self.snapshot.get(kind, name).map(config::content);
             let stable = self.primary.map(|it| {
@@ -348,19 +452,34 @@ impl Mover for Primary<'_> {
                 })
             });
             write(Write::edit(workload, |new| {
-                template::put(workload, new, stable.as_ref().unwrap_or(workload.template()));
-                parking::free(self.record, workload, new, self.primary.map_or(1, Object::replicas));
+                template::put(
+                    workload,
+                    new,
+                    stable.as_ref().unwrap_or(workload.template()),
+                );
+                parking::free(
+                    self.record,
+                    workload,
+                    new,
+                    self.primary.map_or(1, Object::replicas),
+                );
             }))?;
         }
-        let Some(primary) = self.primary else { return GO_ON };
-        if primary.tally().available > 0 {
+        let Some(primary) = self.primary else {
+            return GO_ON;
+        };
+        if primary.pod_counts().available > 0 {
             await_roll(workload, "before the primary goes")?;
         }
         self.retarget(primary, workload)
     }
 
     fn has_stood_down(&self) -> bool {
-        self.primary.is_none() && self.census.workload.is_some_and(|it| parking::noted_size(it).is_none())
+        self.primary.is_none()
+            && self
+                .inventory
+                .workload
+                .is_some_and(|it| parking::noted_size(it).is_none())
     }
 
     fn clear(&self) -> Flow {

@@ -19,7 +19,9 @@ pub fn noted_size(workload: &Object) -> Option<u32> {
 
 pub fn size(workload: &Object) -> u32 {
     match workload.kind() {
-        Kind::DAEMON_SET => workload.template()["spec"]["nodeSelector"][marks::PARKED].is_null().into(),
+        Kind::DAEMON_SET => workload.template()["spec"]["nodeSelector"][marks::PARKED]
+            .is_null()
+            .into(),
         _ => workload.replicas(),
     }
 }
@@ -29,7 +31,10 @@ pub fn resize(kind: Kind, new: &mut Value, size: u32) {
         return set(new, &["spec", "replicas"], size);
     }
     put(new, PARKED, (size == 0).then_some("true"));
-    if entries(&new["spec"]["template"]["spec"]["nodeSelector"]).next().is_none() {
+    if entries(&new["spec"]["template"]["spec"]["nodeSelector"])
+        .next()
+        .is_none()
+    {
         remove(new, &PARKED[..PARKED.len() - 1]);
     }
 }
@@ -50,7 +55,9 @@ fn is_stated(workload: &Object) -> bool {
     };
     let stated = |entry: &Value| entry["operation"] == "Apply" && entry.pointer(path).is_some();
     workload.label(marks::PARKING) == Some(marks::SHARED)
-        || items(&workload["metadata"]["managedFields"]).iter().any(stated)
+        || items(&workload["metadata"]["managedFields"])
+            .iter()
+            .any(stated)
 }
 
 pub fn hold_at(record: &Record, workload: &Object, size: u32) -> Option<Write> {
@@ -59,13 +66,21 @@ pub fn hold_at(record: &Record, workload: &Object, size: u32) -> Option<Write> {
             Kind::DAEMON_SET => Dialect::of(record.workload(), None).close(workload, new),
             _ => set(new, &["spec", "paused"], true),
         }
-        let size = if workload.kind() == Kind::DAEMON_SET { size.min(1) } else { size };
+        let size = if workload.kind() == Kind::DAEMON_SET {
+            size.min(1)
+        } else {
+            size
+        };
         resize(workload.kind(), new, size);
         set(new, &["metadata", "labels", marks::SIZE], size.to_string());
         set(
             new,
             &["metadata", "labels", marks::PARKING],
-            if is_stated(workload) { marks::SHARED } else { "own" },
+            if is_stated(workload) {
+                marks::SHARED
+            } else {
+                "own"
+            },
         );
         movers::note_hold(new, record);
     })
@@ -77,7 +92,18 @@ pub fn free(record: &Record, workload: &Object, new: &mut Value, size: u32) {
         Kind::DAEMON_SET => Dialect::of(record.workload(), None).open(workload, new),
         _ => drop(remove(new, &["spec", "paused"])),
     }
-    resize(workload.kind(), new, if workload.kind() == Kind::DAEMON_SET { 1 } else { size });
+    resize(
+        workload.kind(),
+        new,
+        if workload.kind() == Kind::DAEMON_SET {
+            1
+        } else {
+            size
+        },
+    );
     remove(new, &["metadata", "labels", marks::SIZE]);
-    remove(new, &["spec", "template", "metadata", "labels", marks::RELEASE]);
+    remove(
+        new,
+        &["spec", "template", "metadata", "labels", marks::RELEASE],
+    );
 }

@@ -40,20 +40,44 @@ impl Dialect {
                 || !items(&it["spec"]["reserveOrdinals"]).is_empty()
         });
         let (order, leaks, partition, hold) = match reference.family() {
-            Some(Family::DaemonSet) => (Order::Eviction, true, PARTITION, vec![(TYPE, json!("OnDelete"))]),
+            Some(Family::DaemonSet) => (
+                Order::Eviction,
+                true,
+                PARTITION,
+                vec![(TYPE, json!("OnDelete"))],
+            ),
             Some(Family::AdvancedDaemonSet) => (Order::Count, true, PARTITION, rolling()),
             Some(Family::CloneSet) => {
-                let path =
-                    if reference.api_version().ends_with("/v1alpha1") { FLAT_PARTITION } else { PARTITION };
+                let path = if reference.api_version().ends_with("/v1alpha1") {
+                    FLAT_PARTITION
+                } else {
+                    PARTITION
+                };
                 (Order::Count, false, path, vec![(path, json!("100%"))])
             }
-            _ => (if unordered { Order::Count } else { Order::Ordinal }, false, PARTITION, rolling()),
+            _ => (
+                if unordered {
+                    Order::Count
+                } else {
+                    Order::Ordinal
+                },
+                false,
+                PARTITION,
+                rolling(),
+            ),
         };
-        Self { order, leaks, partition, hold }
+        Self {
+            order,
+            leaks,
+            partition,
+            hold,
+        }
     }
 
     pub fn is_closed(&self, workload: &Object) -> bool {
-        self.hold.iter().all(|(path, value)| at(workload, path) == value)
+        self.hold
+            .iter()
+            .all(|(path, value)| at(workload, path) == value)
     }
 
     /// The partition, if it is the one that we lowered it to, and the revision that was for.
@@ -75,7 +99,10 @@ impl Dialect {
     }
 
     fn saved(workload: &Object) -> Map<String, Value> {
-        workload.annotation(marks::STRATEGY).and_then(|it| serde_json::from_str(it).ok()).unwrap_or_default()
+        workload
+            .annotation(marks::STRATEGY)
+            .and_then(|it| serde_json::from_str(it).ok())
+            .unwrap_or_default()
     }
 
     /// Writes the hold into `new`. Whatever it overwrites is the user's latest word, and is saved.
@@ -87,7 +114,11 @@ impl Dialect {
             }
             set(new, path, value.clone());
         }
-        set(new, &["metadata", "annotations", marks::STRATEGY], Value::from(saved).to_string());
+        set(
+            new,
+            &["metadata", "annotations", marks::STRATEGY],
+            Value::from(saved).to_string(),
+        );
         remove(new, &["metadata", "annotations", marks::LOWERED]);
     }
 
@@ -95,8 +126,9 @@ impl Dialect {
     pub fn open(&self, workload: &Object, new: &mut Value) {
         let (saved, lowered) = (Self::saved(workload), self.lowered(workload).is_some());
         for (path, value) in &self.hold {
-            if let Some(original) =
-                saved.get(&path.join(".")).filter(|_| lowered || at(workload, path) == value)
+            if let Some(original) = saved
+                .get(&path.join("."))
+                .filter(|_| lowered || at(workload, path) == value)
             {
                 put(new, path, Some(original.clone()).filter(|it| !it.is_null()));
             }

@@ -2,8 +2,8 @@
 //!
 //! A label in the template would be a new revision, so pods are marked one by one, and only by a live driver.
 
-mod census;
 pub mod dialect;
+mod inventory;
 mod order;
 
 use std::collections::HashMap;
@@ -11,7 +11,7 @@ use std::collections::HashMap;
 use dialect::Dialect;
 use serde_json::Value;
 
-use super::{Census, Mover, label_pods};
+use super::{Inventory, Mover, label_pods};
 use crate::{
     api::{Cause, Outcome, Reason, Record, Revision, Stage, Step},
     engine::flow::*,
@@ -21,7 +21,7 @@ use crate::{
 pub struct Replacing<'a> {
     record: &'a Record,
     snapshot: &'a Snapshot,
-    census: Census<'a>,
+    inventory: Inventory<'a>,
     dialect: Dialect,
     /// Its ControllerRevisions, newest first.
     history: Vec<&'a Object>,
@@ -39,7 +39,11 @@ pub fn needs(record: &Record, selector: &str) -> Vec<Query> {
     if Dialect::of(record.workload(), None).order != dialect::Order::Eviction {
         queries.push(Query::labelled(Kind::DISRUPTION_BUDGET, ""));
     }
-    if record.steps().iter().any(|step| !step.node_selector.is_empty()) {
+    if record
+        .steps()
+        .iter()
+        .any(|step| !step.node_selector.is_empty())
+    {
         queries.push(Query::labelled(Kind::NODE, ""));
     }
     queries
@@ -52,17 +56,21 @@ impl Replacing<'_> {
 }
 
 impl Mover for Replacing<'_> {
-    fn census(&self) -> &Census<'_> {
-        &self.census
+    fn inventory(&self) -> &Inventory<'_> {
+        &self.inventory
     }
 
     fn obstacle(&self) -> Option<Cause> {
-        let workload = self.census.workload?;
+        let workload = self.inventory.workload?;
         let has_fields = workload.template().is_object()
             && (self.dialect.leaks || workload["spec"]["replicas"].is_number());
-        let governs = self.record.network().filter(|it| workload["spec"]["serviceName"] == *it.service);
+        let governs = self
+            .record
+            .network()
+            .filter(|it| workload["spec"]["serviceName"] == *it.service);
         let why = if !has_fields || !workload["spec"]["selector"].is_object() {
-            "lacks a StatefulSet's fields: spec.replicas, spec.selector and spec.template".to_owned()
+            "lacks a StatefulSet's fields: spec.replicas, spec.selector and spec.template"
+                .to_owned()
         } else if let Some(traffic) = governs {
             format!(
                 "is governed by service/{}, which must never be narrowed; route to another Service",
@@ -75,20 +83,31 @@ impl Mover for Replacing<'_> {
         } else {
             return super::held_by_another(workload, self.record);
         };
-        Some(Cause::new(Reason::WorkloadUnsupported, format!("{workload} {why}")))
+        Some(Cause::new(
+            Reason::WorkloadUnsupported,
+            format!("{workload} {why}"),
+        ))
     }
 
     /// With the pods that an earlier driver might have been about to evict.
     fn writable(&self) -> Vec<&Object> {
         let next = self.next_in_line();
         let pods = self.all.iter().filter(|pod| {
-            !pod.is_terminating() && (pod.label(marks::EPOCH).is_some() || next.contains(&pod.uid()))
+            !pod.is_terminating()
+                && (pod.label(marks::EPOCH).is_some() || next.contains(&pod.uid()))
         });
-        self.census.workload.into_iter().chain(pods.map(|pod| pod.0)).collect()
+        self.inventory
+            .workload
+            .into_iter()
+            .chain(pods.map(|pod| pod.0))
+            .collect()
     }
 
     fn template(&self, revision: &Revision) -> Option<Value> {
-        self.history.iter().find(|it| it.revision() == revision).map(|it| template::plain(it.template()))
+        self.history
+            .iter()
+            .find(|it| it.revision() == revision)
+            .map(|it| template::plain(it.template()))
     }
 
     /// The controller keeps every template that it was given, also those that never got past a gate.
@@ -98,10 +117,14 @@ impl Mover for Replacing<'_> {
             let releases = || history.iter().filter(|it| it.revision == **revision);
             releases().next().is_none() || releases().any(|it| it.outcome == Outcome::Completed)
         };
-        let released_from =
-            history.iter().rev().filter(|it| it.outcome == Outcome::Completed).map(|it| &it.from);
+        let released_from = history
+            .iter()
+            .rev()
+            .filter(|it| it.outcome == Outcome::Completed)
+            .map(|it| &it.from);
         let mut past: Vec<Revision> = Vec::new();
-        for revision in released_from.chain(self.history.iter().map(|it| it.revision()).filter(ran)) {
+        for revision in released_from.chain(self.history.iter().map(|it| it.revision()).filter(ran))
+        {
             if !past.contains(revision) && self.history.iter().any(|it| it.revision() == revision) {
                 past.push(revision.clone());
             }
@@ -111,24 +134,32 @@ impl Mover for Replacing<'_> {
 
     fn batch_size(&self, step: &Step) -> u32 {
         if step.node_selector.is_empty() {
-            return step.pods(self.census.desired);
+            return step.pods(self.inventory.desired);
         }
         let nodes = self.nodes(step);
-        let elsewhere =
-            self.census.canary.pods.iter().filter(|pod| !pod.is_terminating() && !nodes.contains(pod.node()));
-        (elsewhere.count() as u32 + step.pods(nodes.len() as u32)).max(1).min(self.census.desired)
+        let elsewhere = self
+            .inventory
+            .canary
+            .pods
+            .iter()
+            .filter(|pod| !pod.is_terminating() && !nodes.contains(pod.node()));
+        (elsewhere.count() as u32 + step.pods(nodes.len() as u32))
+            .max(1)
+            .min(self.inventory.desired)
     }
 
     fn strays(&self) -> u32 {
         let step = self.step().filter(|step| !step.node_selector.is_empty());
-        let Some((step, release)) = step.zip(self.record.status.release.as_ref()) else { return 0 };
+        let Some((step, release)) = step.zip(self.record.status.release.as_ref()) else {
+            return 0;
+        };
         let nodes = self.nodes(&step);
         let earlier = |pod: &Pod| {
             pod.label(marks::BATCH)
                 .and_then(|it| it.parse().ok())
                 .is_some_and(|batch: usize| batch < release.step)
         };
-        self.census
+        self.inventory
             .canary
             .pods
             .iter()
@@ -137,7 +168,7 @@ impl Mover for Replacing<'_> {
     }
 
     fn hold(&self) -> Option<Write> {
-        let workload = self.census.workload?;
+        let workload = self.inventory.workload?;
         Write::edit(workload, |new| {
             self.dialect.close(workload, new);
             super::note_hold(new, self.record);
@@ -145,25 +176,55 @@ impl Mover for Replacing<'_> {
     }
 
     fn give_back(&self, last_release: Option<String>) -> Option<Write> {
-        let workload = self.census.workload?;
-        super::give_back(workload, self.record, last_release, |new| self.dialect.open(workload, new))
+        let workload = self.inventory.workload?;
+        super::give_back(workload, self.record, last_release, |new| {
+            self.dialect.open(workload, new)
+        })
     }
 
     fn remove_intruders(&self) -> Flow {
-        let retiring = self.record.status.release.as_ref().is_some_and(|it| it.stage == Stage::Retire);
+        let retiring = self
+            .record
+            .status
+            .release
+            .as_ref()
+            .is_some_and(|it| it.stage == Stage::Retire);
         if retiring { self.revert(0) } else { GO_ON }
     }
 
     fn mark(&self) -> Flow {
-        let (census, Some(hash)) = (&self.census, self.hash()) else { return GO_ON };
+        let (inventory, Some(hash)) = (&self.inventory, self.hash()) else {
+            return GO_ON;
+        };
         // With no stable pod ready, the Service must lead to those of an earlier release, or else to the new ones.
-        let sides = [&census.stable.pods, &census.others, &census.canary.pods];
-        let serving = sides.iter().position(|side| side.iter().any(|pod| pod.is_ready())).unwrap_or(0);
-        let stable = &census.stable.pods;
-        label_pods(sides.into_iter().take(serving + 1).flatten(), marks::STABLE, Some(hash))?;
+        let sides = [
+            &inventory.stable.pods,
+            &inventory.others,
+            &inventory.canary.pods,
+        ];
+        let serving = sides
+            .iter()
+            .position(|side| side.iter().any(|pod| pod.is_ready()))
+            .unwrap_or(0);
+        let stable = &inventory.stable.pods;
+        label_pods(
+            sides.into_iter().take(serving + 1).flatten(),
+            marks::STABLE,
+            Some(hash),
+        )?;
         // A pod that is updated without being made again keeps its labels.
-        label_pods(census.canary.pods.iter().filter(|_| serving < 2), marks::STABLE, None)?;
-        label_pods(stable.iter().filter(|pod| pod.label(marks::RELEASE) == Some(hash)), marks::RELEASE, None)
+        label_pods(
+            inventory.canary.pods.iter().filter(|_| serving < 2),
+            marks::STABLE,
+            None,
+        )?;
+        label_pods(
+            stable
+                .iter()
+                .filter(|pod| pod.label(marks::RELEASE) == Some(hash)),
+            marks::RELEASE,
+            None,
+        )
     }
 
     fn unmark(&self) -> Flow {

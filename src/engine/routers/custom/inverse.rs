@@ -24,10 +24,19 @@ pub fn between(old: &Value, new: &Value) -> Vec<Edit> {
         if (was.is_object() && now.is_object()) || shared {
             let added = entries(now).filter(|(key, _)| was.get(key).is_none());
             for (key, _) in entries(was).chain(added) {
-                walk([&path[..], std::slice::from_ref(key)].concat(), &was[key], &now[key], edits);
+                walk(
+                    [&path[..], std::slice::from_ref(key)].concat(),
+                    &was[key],
+                    &now[key],
+                    edits,
+                );
             }
         } else if was != now {
-            edits.push(Edit { path, was: was.clone(), now: now.clone() });
+            edits.push(Edit {
+                path,
+                was: was.clone(),
+                now: now.clone(),
+            });
         }
     }
     let mut edits = Vec::new();
@@ -59,7 +68,10 @@ fn mentions(value: &Value, service: &str) -> bool {
 /// Whether this is the canary's own entry. What we changed in that goes back whoever has changed it since, or a
 /// weight would be left on a Service that is gone.
 fn is_the_canarys(value: &Value, canary: &str) -> bool {
-    entries(value).map(|(_, it)| it).chain([value]).any(|it| it.is_string() && mentions(it, canary))
+    entries(value)
+        .map(|(_, it)| it)
+        .chain([value])
+        .any(|it| it.is_string() && mentions(it, canary))
 }
 
 fn rename(value: &mut Value, from: &str, to: &str) {
@@ -68,7 +80,13 @@ fn rename(value: &mut Value, from: &str, to: &str) {
         Value::Object(fields) => fields.values_mut().for_each(|it| rename(it, from, to)),
         Value::String(text) => {
             *text = words(text)
-                .map(|word| if is(word, from) { word.replacen(from, to, 1) } else { word.to_owned() })
+                .map(|word| {
+                    if is(word, from) {
+                        word.replacen(from, to, 1)
+                    } else {
+                        word.to_owned()
+                    }
+                })
                 .collect();
         }
         _ => {}
@@ -78,10 +96,13 @@ fn rename(value: &mut Value, from: &str, to: &str) {
 /// How much two values have in common. Text counts most, as it is what names things.
 fn likeness(a: &Value, b: &Value) -> usize {
     match (a, b) {
-        (Value::Object(a), Value::Object(_)) => a.iter().map(|(key, it)| likeness(it, &b[key])).sum(),
-        (Value::Array(a), Value::Array(b)) => {
-            a.iter().map(|it| b.iter().map(|other| likeness(it, other)).max().unwrap_or(0)).sum()
+        (Value::Object(a), Value::Object(_)) => {
+            a.iter().map(|(key, it)| likeness(it, &b[key])).sum()
         }
+        (Value::Array(a), Value::Array(b)) => a
+            .iter()
+            .map(|it| b.iter().map(|other| likeness(it, other)).max().unwrap_or(0))
+            .sum(),
         (Value::String(_), _) if a == b => 8,
         _ => usize::from(a == b),
     }
@@ -90,9 +111,12 @@ fn likeness(a: &Value, b: &Value) -> usize {
 /// For each element of `from`, the index of the one in `to` that it has become. The likest pair up first.
 fn pair(from: &[Value], to: &[Value], may: impl Fn(usize, usize) -> bool) -> Vec<Option<usize>> {
     let all = (0..from.len()).flat_map(|a| (0..to.len()).map(move |b| (a, b)));
-    let scored =
-        all.filter(|(a, b)| may(*a, *b)).map(|(a, b)| ((from[a] == to[b], likeness(&from[a], &to[b])), a, b));
-    let mut scored: Vec<_> = scored.filter(|((equal, likeness), ..)| *equal || *likeness > 0).collect();
+    let scored = all
+        .filter(|(a, b)| may(*a, *b))
+        .map(|(a, b)| ((from[a] == to[b], likeness(&from[a], &to[b])), a, b));
+    let mut scored: Vec<_> = scored
+        .filter(|((equal, likeness), ..)| *equal || *likeness > 0)
+        .collect();
     scored.sort_by_key(|(score, a, b)| (std::cmp::Reverse(*score), a.abs_diff(*b)));
     let mut pairs = vec![None; from.len()];
     for (_, a, b) in scored {
@@ -110,8 +134,9 @@ fn undo(was: &Value, now: &Value, live: &Value, canary: &str) -> Value {
         _ if live == now => was.clone(),
         (Value::Object(_), Value::Object(_), Value::Object(_)) => {
             let keys = entries(live).chain(entries(was)).map(|(key, _)| key);
-            let is_forced =
-                |key: &str| was[key] != now[key] && now[key].is_number() && is_the_canarys(live, canary);
+            let is_forced = |key: &str| {
+                was[key] != now[key] && now[key].is_number() && is_the_canarys(live, canary)
+            };
             keys.map(|key| {
                 (
                     key,
@@ -129,13 +154,19 @@ fn undo(was: &Value, now: &Value, live: &Value, canary: &str) -> Value {
             undo_list(was, now, live, canary).into()
         }
         (Value::Null, Value::Array(now), Value::Array(live)) => {
-            Some(undo_list(&[], now, live, canary)).filter(|it| !it.is_empty()).into()
+            Some(undo_list(&[], now, live, canary))
+                .filter(|it| !it.is_empty())
+                .into()
         }
         // All of it is ours, with the defaults that it got and whatever was changed in it.
-        (Value::Null, ..) if has_all(live, now) || (mentions(now, canary) && mentions(live, canary)) => {
+        (Value::Null, ..)
+            if has_all(live, now) || (mentions(now, canary) && mentions(live, canary)) =>
+        {
             Value::Null
         }
-        (Value::String(_), ..) if is_the_canarys(was, canary) && is_the_canarys(live, canary) => was.clone(),
+        (Value::String(_), ..) if is_the_canarys(was, canary) && is_the_canarys(live, canary) => {
+            was.clone()
+        }
         _ => live.clone(),
     }
 }
@@ -144,7 +175,9 @@ fn undo_list(was: &[Value], now: &[Value], live: &[Value], canary: &str) -> Vec<
     let origins = pair(now, was, |_, _| true);
     // An element of the user's must never be taken for one that we added.
     let is_same = |a: usize, b: usize| match origins[b] {
-        None => has_all(&live[a], &now[b]) || (mentions(&live[a], canary) && mentions(&now[b], canary)),
+        None => {
+            has_all(&live[a], &now[b]) || (mentions(&live[a], canary) && mentions(&now[b], canary))
+        }
         Some(_) => true,
     };
     let (ours, mut list) = (pair(live, now, is_same), Vec::new());
@@ -155,7 +188,11 @@ fn undo_list(was: &[Value], now: &[Value], live: &[Value], canary: &str) -> Vec<
             Some((_, None)) => {}
         }
     }
-    for (at, removed) in was.iter().enumerate().filter(|(at, _)| !origins.contains(&Some(*at))) {
+    for (at, removed) in was
+        .iter()
+        .enumerate()
+        .filter(|(at, _)| !origins.contains(&Some(*at)))
+    {
         if !list.contains(removed) {
             list.insert(at.min(list.len()), removed.clone());
         }
@@ -177,7 +214,10 @@ impl Edit {
     }
 
     pub fn pointer(&self) -> String {
-        self.path.iter().map(|it| format!("/{}", it.replace('~', "~0").replace('/', "~1"))).collect()
+        self.path
+            .iter()
+            .map(|it| format!("/{}", it.replace('~', "~0").replace('/', "~1")))
+            .collect()
     }
 
     pub fn apply(&self, object: &mut Value) {
@@ -197,8 +237,11 @@ impl Edit {
     pub fn undo(&self, object: &mut Value, canary: &str, stable: &str) {
         let parent = at(object, &self.path[..self.path.len().saturating_sub(1)]);
         let is_forced = self.now.is_number() && is_the_canarys(parent, canary);
-        let mut value =
-            if is_forced { self.was.clone() } else { undo(&self.was, &self.now, self.live(object), canary) };
+        let mut value = if is_forced {
+            self.was.clone()
+        } else {
+            undo(&self.was, &self.now, self.live(object), canary)
+        };
         // The canary Service is about to go, also from what someone has copied from our change.
         if !mentions(&self.was, canary) {
             rename(&mut value, canary, stable);
@@ -217,16 +260,24 @@ mod tests {
     fn no_edit_leaves_weight_on_the_canary() {
         let listed = |web: u8, canary: u8| json!([{"name": "web", "weight": web}, {"name": "web-canary", "weight": canary}]);
         let named = |weight: u8| json!({"service": "web-canary.shop.svc", "weight": weight});
-        let quoted =
-            |service: &str, port: u8| json!(json!({"serviceName": service, "port": port}).to_string());
+        let quoted = |service: &str, port: u8| {
+            json!(json!({"serviceName": service, "port": port}).to_string())
+        };
         for (was, now, edited, restored) in [
             (listed(100, 0), listed(80, 20), listed(95, 5), listed(95, 0)),
             (named(0), named(20), named(5), named(0)),
-            (quoted("web", 80), quoted("web-canary", 80), quoted("web-canary", 81), quoted("web", 81)),
+            (
+                quoted("web", 80),
+                quoted("web-canary", 80),
+                quoted("web-canary", 81),
+                quoted("web", 81),
+            ),
         ] {
             let [was, now, mut live, restored] =
                 [was, now, edited, restored].map(|it| json!({"spec": {"it": it}}));
-            between(&was, &now).iter().for_each(|edit| edit.undo(&mut live, "web-canary", "web"));
+            between(&was, &now)
+                .iter()
+                .for_each(|edit| edit.undo(&mut live, "web-canary", "web"));
             assert_eq!(live, restored);
         }
     }

@@ -5,7 +5,7 @@ mod inverse;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Reset, Role, Router, Scene, Share, Verdict, notes::Notes};
+use super::{Acceptance, Reset, Role, Router, RouterContext, Share, notes::Notes};
 use crate::{
     api::{Cause, Custom, Op, Percent, Split, variables},
     model::{Kind, Object, Write, json::*, marks},
@@ -26,7 +26,7 @@ pub fn has_patched(object: &Object, service: &str) -> bool {
 }
 
 pub struct Patched<'a> {
-    scene: Scene<'a>,
+    context: RouterContext<'a>,
     spec: &'a Custom,
     kind: Kind,
     object: Option<&'a Object>,
@@ -35,15 +35,24 @@ pub struct Patched<'a> {
 }
 
 impl<'a> Patched<'a> {
-    pub fn new(scene: Scene<'a>, spec: &'a Custom) -> Self {
+    pub fn new(context: RouterContext<'a>, spec: &'a Custom) -> Self {
         let kind = Kind::custom(&spec.api_version, &spec.kind);
-        let object = scene.snapshot.get(kind, &spec.name);
+        let object = context.snapshot.get(kind, &spec.name);
         let notes = Notes::of(object);
-        Self { scene, spec, kind, object, note: notes.get(&scene.traffic.service), notes }
+        Self {
+            context,
+            spec,
+            kind,
+            object,
+            note: notes.get(&context.traffic.service),
+            notes,
+        }
     }
 
     fn variable(&self, name: &str, split: &Split) -> Option<Value> {
-        let Scene { record, traffic, .. } = self.scene;
+        let RouterContext {
+            record, traffic, ..
+        } = self.context;
         let release = record.status.release.as_ref();
         Some(match name {
             "name" => json!(record.name),
@@ -64,16 +73,21 @@ impl<'a> Patched<'a> {
         let as_text = |it: Value| it.as_str().map_or_else(|| it.to_string(), str::to_owned);
         match value {
             Value::String(text) => {
-                let whole =
-                    text.strip_prefix("$(").and_then(|it| self.variable(it.strip_suffix(')')?, split));
+                let whole = text
+                    .strip_prefix("$(")
+                    .and_then(|it| self.variable(it.strip_suffix(')')?, split));
                 (whole.filter(|_| numbers)).unwrap_or_else(|| {
                     variables::expand(text, |name| self.variable(name, split).map(as_text)).into()
                 })
             }
-            Value::Array(list) => list.iter().map(|it| self.fill(it, split, numbers)).collect(),
-            Value::Object(fields) => {
-                fields.iter().map(|(key, it)| (key, self.fill(it, split, numbers))).collect()
-            }
+            Value::Array(list) => list
+                .iter()
+                .map(|it| self.fill(it, split, numbers))
+                .collect(),
+            Value::Object(fields) => fields
+                .iter()
+                .map(|(key, it)| (key, self.fill(it, split, numbers)))
+                .collect(),
             other => other.clone(),
         }
     }
@@ -81,7 +95,11 @@ impl<'a> Patched<'a> {
     fn restored(&self, object: &Object) -> Value {
         let mut value = Value::clone(object);
         for edit in self.note.iter().flat_map(|it| &it.edits) {
-            edit.undo(&mut value, &self.scene.traffic.canary_service(), &self.scene.traffic.service);
+            edit.undo(
+                &mut value,
+                &self.context.traffic.canary_service(),
+                &self.context.traffic.service,
+            );
         }
         value
     }
@@ -90,18 +108,24 @@ impl<'a> Patched<'a> {
         let mut value = restored.clone();
         // Or a patch would have to know whether the object has any.
         for field in ["labels", "annotations"] {
-            let kept: Value = entries(&value["metadata"][field]).map(|(key, it)| (key, it.clone())).collect();
+            let kept: Value = entries(&value["metadata"][field])
+                .map(|(key, it)| (key, it.clone()))
+                .collect();
             set(&mut value, &["metadata", field], kept);
         }
         for (index, operation) in self.spec.patch.iter().enumerate() {
-            let replaced = value.pointer(&operation.path).filter(|_| operation.op == Op::Replace);
-            let numbers =
-                !operation.path.starts_with("/metadata/") && !replaced.is_some_and(Value::is_string);
+            let replaced = value
+                .pointer(&operation.path)
+                .filter(|_| operation.op == Op::Replace);
+            let numbers = !operation.path.starts_with("/metadata/")
+                && !replaced.is_some_and(Value::is_string);
             let filled = serde_json::from_value(self.fill(&json!(operation), split, numbers));
-            let applied = filled
-                .map_err(|it| it.to_string())
-                .and_then(|it| json_patch::patch(&mut value, &[it]).map_err(|error| error.kind.to_string()));
-            applied.map_err(|why| format!("does not take patch[{index}], at {}: {why}", operation.path))?;
+            let applied = filled.map_err(|it| it.to_string()).and_then(|it| {
+                json_patch::patch(&mut value, &[it]).map_err(|error| error.kind.to_string())
+            });
+            applied.map_err(|why| {
+                format!("does not take patch[{index}], at {}: {why}", operation.path)
+            })?;
         }
         drop_nulls(&mut value);
         Ok(value)
@@ -113,7 +137,9 @@ impl<'a> Patched<'a> {
 
     fn is_applied(&self) -> bool {
         let live = self.object.zip(self.note.as_ref());
-        live.is_some_and(|(object, note)| note.edits.iter().any(|it| it.remains(object, &note.canary)))
+        live.is_some_and(|(object, note)| {
+            note.edits.iter().any(|it| it.remains(object, &note.canary))
+        })
     }
 }
 
@@ -138,7 +164,12 @@ impl Router for Patched<'_> {
         } else if split.weight > Percent::ZERO && *split != Split::ALL && !self.weighs() {
             "cannot take a weight, as its patch uses neither $(weight) nor $(stableWeight)"
         } else {
-            return self.patched(&self.restored(self.object.filter(|_| !split.is_none())?), split).err();
+            return self
+                .patched(
+                    &self.restored(self.object.filter(|_| !split.is_none())?),
+                    split,
+                )
+                .err();
         };
         Some(why.to_owned())
     }
@@ -146,34 +177,67 @@ impl Router for Patched<'_> {
     fn render(&self, split: &Split) -> Option<Write> {
         let (object, none) = (self.object?, Split::NONE);
         // A patch that only mirrors has no part in the finish, where the Service itself is switched.
-        let split = if *split == Split::ALL && !self.weighs() { &none } else { split };
+        let split = if *split == Split::ALL && !self.weighs() {
+            &none
+        } else {
+            split
+        };
         if split.is_none() && self.note.is_none() {
             return None;
         }
         let (mut new, mut note) = (self.restored(object), None);
         if !split.is_none() {
-            let patched = self.patched(&new, split).ok().filter(|_| self.objection(split).is_none())?;
+            let patched = self
+                .patched(&new, split)
+                .ok()
+                .filter(|_| self.objection(split).is_none())?;
             let edits = inverse::between(&new, &patched);
             edits.iter().for_each(|it| it.apply(&mut new));
-            let canary = self.scene.traffic.canary_service();
-            note = Some(Note { canary, weight: split.weight, mirror: split.mirror, edits })
-                .filter(|it| !it.edits.is_empty());
+            let canary = self.context.traffic.canary_service();
+            note = Some(Note {
+                canary,
+                weight: split.weight,
+                mirror: split.mirror,
+                edits,
+            })
+            .filter(|it| !it.edits.is_empty());
         }
         // The API server may have added defaults to what we wrote.
-        if note == self.note && note.iter().flat_map(|it| &it.edits).all(|it| it.holds(object)) {
+        if note == self.note
+            && note
+                .iter()
+                .flat_map(|it| &it.edits)
+                .all(|it| it.holds(object))
+        {
             return None;
         }
-        let annotation = self.notes.with(&self.scene.traffic.service, note);
+        let annotation = self.notes.with(&self.context.traffic.service, note);
         let mut patch = merge_patch(object, &new);
-        set(&mut patch, &["metadata", "annotations", marks::ORIGINAL], annotation);
+        set(
+            &mut patch,
+            &["metadata", "annotations", marks::ORIGINAL],
+            annotation,
+        );
         Some(super::telling(self, Write::patch(object, patch), split))
     }
 
     fn shares(&self) -> Vec<Share> {
         let note = self.note.as_ref().filter(|_| self.is_applied());
-        let share = |weight, role| Share { rule: "patch".to_owned(), weight, role };
-        let weight = self.object.map(|_| share(note.map_or(Percent::ZERO, |it| it.weight), Role::Weight));
-        weight.into_iter().chain(note.and_then(|it| it.mirror).map(|it| share(it, Role::Mirror))).collect()
+        let share = |weight, role| Share {
+            rule: "patch".to_owned(),
+            weight,
+            role,
+        };
+        let weight = self
+            .object
+            .map(|_| share(note.map_or(Percent::ZERO, |it| it.weight), Role::Weight));
+        weight
+            .into_iter()
+            .chain(
+                note.and_then(|it| it.mirror)
+                    .map(|it| share(it, Role::Mirror)),
+            )
+            .collect()
     }
 
     fn is_noted(&self) -> bool {
@@ -181,34 +245,59 @@ impl Router for Patched<'_> {
     }
 
     fn reset(&self) -> Option<Reset<'_>> {
-        let pointers: Vec<String> = self.note.iter().flat_map(|it| &it.edits).map(Edit::pointer).collect();
+        let pointers: Vec<String> = self
+            .note
+            .iter()
+            .flat_map(|it| &it.edits)
+            .map(Edit::pointer)
+            .collect();
         let reset = Reset::of(
             self.object?,
-            if pointers.is_empty() { "/spec".to_owned() } else { pointers.join(", ") }.as_str(),
+            if pointers.is_empty() {
+                "/spec".to_owned()
+            } else {
+                pointers.join(", ")
+            }
+            .as_str(),
         );
-        Some(Reset { version: self.version()?.1, ..reset })
+        Some(Reset {
+            version: self.version()?.1,
+            ..reset
+        })
     }
 
-    fn verdict(&self) -> Verdict {
+    fn acceptance(&self) -> Acceptance {
         let (Some(object), Some(name)) = (self.object, &self.spec.ready_condition) else {
-            return Verdict::Silent;
+            return Acceptance::Silent;
         };
         let status = &object["status"];
-        let Some(condition) = items(&status["conditions"]).iter().find(|it| it["type"] == **name) else {
-            return Verdict::Pending {
+        let Some(condition) = items(&status["conditions"])
+            .iter()
+            .find(|it| it["type"] == **name)
+        else {
+            return Acceptance::Pending {
                 gateway: format!("its controller (no {name} condition yet)"),
                 serving: false,
             };
         };
-        let observed = condition["observedGeneration"].as_i64().or(status["observedGeneration"].as_i64());
+        let observed = condition["observedGeneration"]
+            .as_i64()
+            .or(status["observedGeneration"].as_i64());
         if observed.is_some_and(|it| it < object.generation()) {
-            Verdict::Pending { gateway: "its controller".to_owned(), serving: true }
+            Acceptance::Pending {
+                gateway: "its controller".to_owned(),
+                serving: true,
+            }
         } else if condition["status"] == "True" {
-            Verdict::Accepted { gateways: vec!["its controller".to_owned()] }
+            Acceptance::Accepted {
+                gateways: vec!["its controller".to_owned()],
+            }
         } else {
             // Many controllers say False while they work, so it is the deadline that ends this.
-            let why = [&condition["reason"], &condition["message"]].map(text).join(" ");
-            Verdict::Pending {
+            let why = [&condition["reason"], &condition["message"]]
+                .map(text)
+                .join(" ");
+            Acceptance::Pending {
                 gateway: format!("its controller (not {name}: {})", why.trim()),
                 serving: false,
             }

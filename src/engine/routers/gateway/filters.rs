@@ -12,24 +12,37 @@ const HEADERS: &str = "RequestHeaderModifier";
 const PATH_FILTERS: [&str; 2] = ["urlRewrite", "requestRedirect"];
 
 pub fn modifies_headers(holder: &Value) -> bool {
-    items(&holder["filters"]).iter().any(|it| it["type"] == HEADERS)
+    items(&holder["filters"])
+        .iter()
+        .any(|it| it["type"] == HEADERS)
 }
 
 /// The filter may appear only once, and a header only once in it, so ours is merged into the user's.
 pub fn modify_headers(holder: &mut Value, headers: &HeaderModifier) {
     let mut filters = items(&holder["filters"]).to_vec();
-    let at = filters.iter().position(|it| it["type"] == HEADERS).unwrap_or_else(|| {
-        filters.push(json!({"type": HEADERS}));
-        filters.len() - 1
-    });
+    let at = filters
+        .iter()
+        .position(|it| it["type"] == HEADERS)
+        .unwrap_or_else(|| {
+            filters.push(json!({"type": HEADERS}));
+            filters.len() - 1
+        });
     let ours = json!(headers);
     for action in ["set", "add", "remove"] {
         let stays = |it: &&Value| {
-            !headers.names().any(|name| name.eq_ignore_ascii_case(it.as_str().unwrap_or(text(&it["name"]))))
+            !headers
+                .names()
+                .any(|name| name.eq_ignore_ascii_case(it.as_str().unwrap_or(text(&it["name"]))))
         };
-        let theirs = items(&filters[at]["requestHeaderModifier"][action]).iter().filter(stays);
+        let theirs = items(&filters[at]["requestHeaderModifier"][action])
+            .iter()
+            .filter(stays);
         let all: Vec<Value> = theirs.chain(items(&ours[action])).cloned().collect();
-        put(&mut filters[at], &["requestHeaderModifier", action], Some(all).filter(|it| !it.is_empty()));
+        put(
+            &mut filters[at],
+            &["requestHeaderModifier", action],
+            Some(all).filter(|it| !it.is_empty()),
+        );
     }
     set(holder, &["filters"], filters);
 }
@@ -37,18 +50,31 @@ pub fn modify_headers(holder: &mut Value, headers: &HeaderModifier) {
 pub fn add_mirror(rule: &mut Value, canary: &Value, share: Percent) {
     let mut mirror = json!({"backendRef": {"group": "", "kind": "Service", "name": canary["name"], "port": canary["port"]}});
     // Older schemas have no percentage, and mirror everything.
-    put(&mut mirror, &["percent"], (share < Percent::ALL).then_some(share.get()));
+    put(
+        &mut mirror,
+        &["percent"],
+        (share < Percent::ALL).then_some(share.get()),
+    );
     let filter = json!({"type": "RequestMirror", "requestMirror": mirror});
-    let filters: Vec<Value> = items(&rule["filters"]).iter().cloned().chain([filter]).collect();
+    let filters: Vec<Value> = items(&rule["filters"])
+        .iter()
+        .cloned()
+        .chain([filter])
+        .collect();
     set(rule, &["filters"], filters);
 }
 
 /// Such a rule may have only one match.
 pub fn replaces_prefix(rule: &Value) -> bool {
-    let filters = items(&rule["backendRefs"]).iter().chain([rule]).flat_map(|it| items(&it["filters"]));
-    filters
-        .into_iter()
-        .any(|it| PATH_FILTERS.iter().any(|key| it[key]["path"]["type"] == "ReplacePrefixMatch"))
+    let filters = items(&rule["backendRefs"])
+        .iter()
+        .chain([rule])
+        .flat_map(|it| items(&it["filters"]));
+    filters.into_iter().any(|it| {
+        PATH_FILTERS
+            .iter()
+            .any(|key| it[key]["path"]["type"] == "ReplacePrefixMatch")
+    })
 }
 
 /// Keeps a rewritten path the same when the prefix that it replaces is narrowed: if `/api` becomes
@@ -57,14 +83,29 @@ pub fn rebase(holder: &mut Value, from: &Path, to: &Path) -> Result<(), String> 
     if from == to {
         return Ok(());
     }
-    let rest = from.rest(to).ok_or("rewrites a path's prefix, which a match by pattern does not have")?;
-    for backend in holder.get_mut("backendRefs").and_then(Value::as_array_mut).into_iter().flatten() {
+    let rest = from
+        .rest(to)
+        .ok_or("rewrites a path's prefix, which a match by pattern does not have")?;
+    for backend in holder
+        .get_mut("backendRefs")
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten()
+    {
         rebase(backend, from, to)?;
     }
-    for filter in holder.get_mut("filters").and_then(Value::as_array_mut).into_iter().flatten() {
+    for filter in holder
+        .get_mut("filters")
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten()
+    {
         for key in PATH_FILTERS {
-            let Some(prefix) = filter[key]["path"]["replacePrefixMatch"].as_str() else { continue };
-            let path = Some(format!("{}{rest}", prefix.trim_end_matches('/'))).filter(|it| !it.is_empty());
+            let Some(prefix) = filter[key]["path"]["replacePrefixMatch"].as_str() else {
+                continue;
+            };
+            let path =
+                Some(format!("{}{rest}", prefix.trim_end_matches('/'))).filter(|it| !it.is_empty());
             let path = path.unwrap_or_else(|| "/".to_owned());
             let modifier = match to {
                 Path::Exact(_) => json!({"type": "ReplaceFullPath", "replaceFullPath": path}),

@@ -8,7 +8,7 @@ mod requests;
 use serde_json::Value;
 
 use super::{
-    Scene, Verdict,
+    Acceptance, RouterContext,
     table::{Format, Route},
     weights::Backends,
 };
@@ -31,19 +31,27 @@ pub struct Gateway<'a> {
     pub canary: String,
 }
 
-pub fn route<'a>(scene: Scene<'a>, kind: Kind, name: &'a str) -> Route<'a, Gateway<'a>> {
-    let (stable, canary) = (&scene.traffic.service, scene.traffic.canary_service());
-    let format =
-        Gateway { grpc: kind == Kind::GRPC_ROUTE, namespace: &scene.record.namespace, stable, canary };
-    Route::new(scene, kind, name, format)
+pub fn route<'a>(context: RouterContext<'a>, kind: Kind, name: &'a str) -> Route<'a, Gateway<'a>> {
+    let (stable, canary) = (&context.traffic.service, context.traffic.canary_service());
+    let format = Gateway {
+        grpc: kind == Kind::GRPC_ROUTE,
+        namespace: &context.record.namespace,
+        stable,
+        canary,
+    };
+    Route::new(context, kind, name, format)
 }
 
 impl Gateway<'_> {
     fn names(&self, backend: &Value, service: &str) -> bool {
         backend["name"] == service
             && text(&backend["group"]).is_empty()
-            && backend["kind"].as_str().is_none_or(|kind| kind == "Service")
-            && backend["namespace"].as_str().is_none_or(|namespace| namespace == self.namespace)
+            && backend["kind"]
+                .as_str()
+                .is_none_or(|kind| kind == "Service")
+            && backend["namespace"]
+                .as_str()
+                .is_none_or(|namespace| namespace == self.namespace)
     }
 
     fn is_our_mirror(&self, filter: &Value) -> bool {
@@ -52,11 +60,16 @@ impl Gateway<'_> {
 
     /// Traefik reports such a route as accepted all the same.
     fn beyond_traefik(&self, rules: &[Value]) -> Option<&'static str> {
-        let mut canaries =
-            rules.iter().flat_map(|it| items(&it["backendRefs"])).filter(|it| self.is_canary(it));
+        let mut canaries = rules
+            .iter()
+            .flat_map(|it| items(&it["backendRefs"]))
+            .filter(|it| self.is_canary(it));
         if rules.iter().any(|it| self.mirror(it).is_some()) {
-            Some("answers 500 on a rule with a mirror; mirror by a TraefikService in traffic.custom")
-        } else if self.grpc && canaries.any(|it| filters::modifies_headers(it) && it["weight"] != 0) {
+            Some(
+                "answers 500 on a rule with a mirror; mirror by a TraefikService in traffic.custom",
+            )
+        } else if self.grpc && canaries.any(|it| filters::modifies_headers(it) && it["weight"] != 0)
+        {
             Some(
                 "ignores the filters of a gRPC backend; use requestHeaderModifier in a step with matches and no weight",
             )
@@ -148,7 +161,10 @@ impl Format for Gateway<'_> {
     }
 
     fn modify_rule_headers(&self, rule: &mut Value, split: &Split) -> bool {
-        split.headers.iter().for_each(|headers| filters::modify_headers(rule, headers));
+        split
+            .headers
+            .iter()
+            .for_each(|headers| filters::modify_headers(rule, headers));
         true
     }
 
@@ -157,32 +173,54 @@ impl Format for Gateway<'_> {
     }
 
     fn mirror(&self, rule: &Value) -> Option<Percent> {
-        let mirror = &items(&rule["filters"]).iter().find(|it| self.is_our_mirror(it))?["requestMirror"];
-        Some(mirror["percent"].as_u64().map_or(Percent::ALL, |it| Percent::share(it, 100)))
+        let mirror = &items(&rule["filters"])
+            .iter()
+            .find(|it| self.is_our_mirror(it))?["requestMirror"];
+        Some(
+            mirror["percent"]
+                .as_u64()
+                .map_or(Percent::ALL, |it| Percent::share(it, 100)),
+        )
     }
 
     fn remove_mirror(&self, rule: &mut Value) {
         if self.mirror(rule).is_some() {
-            let kept: Vec<Value> =
-                items(&rule["filters"]).iter().filter(|it| !self.is_our_mirror(it)).cloned().collect();
+            let kept: Vec<Value> = items(&rule["filters"])
+                .iter()
+                .filter(|it| !self.is_our_mirror(it))
+                .cloned()
+                .collect();
             put(rule, &["filters"], Some(kept).filter(|it| !it.is_empty()));
         }
     }
 
     fn objection(&self, route: &Object, split: &Split, rules: &[Value]) -> Option<String> {
-        let longest = |field: &str| rules.iter().map(|it| items(&it[field]).len()).max().unwrap_or(0);
+        let longest = |field: &str| {
+            rules
+                .iter()
+                .map(|it| items(&it[field]).len())
+                .max()
+                .unwrap_or(0)
+        };
         let limits = [
             ("rules", rules.len(), MOST),
             ("backends in a rule", longest("backendRefs"), MOST),
             ("filters in a rule", longest("filters"), MOST),
-            ("matches", rules.iter().map(|it| items(&it["matches"]).len()).sum(), MOST_MATCHES),
+            (
+                "matches",
+                rules.iter().map(|it| items(&it["matches"]).len()).sum(),
+                MOST_MATCHES,
+            ),
         ];
-        if let Some((what, count, most)) = limits.into_iter().find(|(_, count, most)| count > most) {
+        if let Some((what, count, most)) = limits.into_iter().find(|(_, count, most)| count > most)
+        {
             return Some(format!(
                 "has no room for the canary: it would have {count} {what}, and the limit is {most}"
             ));
         }
-        let on_traefik = items(&route["status"]["parents"]).iter().any(|it| it["controllerName"] == TRAEFIK);
+        let on_traefik = items(&route["status"]["parents"])
+            .iter()
+            .any(|it| it["controllerName"] == TRAEFIK);
         let why = self
             .beyond_traefik(rules)
             .filter(|_| on_traefik && (split.mirror.is_some() || split.headers.is_some()));
@@ -190,10 +228,14 @@ impl Format for Gateway<'_> {
     }
 
     fn describe(&self, _: &str, rule: &Value) -> String {
-        Requests::of_rule(rule, self.grpc).iter().map(Requests::describe).collect::<Vec<_>>().join(", ")
+        Requests::of_rule(rule, self.grpc)
+            .iter()
+            .map(Requests::describe)
+            .collect::<Vec<_>>()
+            .join(", ")
     }
 
-    fn verdict(&self, route: &Object) -> Verdict {
-        parents::verdict(route)
+    fn acceptance(&self, route: &Object) -> Acceptance {
+        parents::acceptance(route)
     }
 }

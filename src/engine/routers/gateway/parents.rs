@@ -2,12 +2,13 @@
 
 use serde_json::Value;
 
-use super::super::Verdict;
+use super::super::Acceptance;
 use crate::model::{Object, json::*};
 
 fn same_parent(route: &Object, a: &Value, b: &Value) -> bool {
-    let agree =
-        |key: &str, default: &str| a[key].as_str().unwrap_or(default) == b[key].as_str().unwrap_or(default);
+    let agree = |key: &str, default: &str| {
+        a[key].as_str().unwrap_or(default) == b[key].as_str().unwrap_or(default)
+    };
     // Some gateways report once for all their listeners.
     let overlap = |key: &str| a[key].is_null() || b[key].is_null() || a[key] == b[key];
     agree("name", "")
@@ -17,7 +18,7 @@ fn same_parent(route: &Object, a: &Value, b: &Value) -> bool {
         && overlap("port")
 }
 
-pub fn verdict(route: &Object) -> Verdict {
+pub fn acceptance(route: &Object) -> Acceptance {
     let (mut gateways, mut unclaimed, mut rejected) = (Vec::new(), None, None);
     for parent in items(&route["spec"]["parentRefs"]) {
         let gateway = format!(
@@ -39,12 +40,17 @@ pub fn verdict(route: &Object) -> Verdict {
                     .iter()
                     .find(|it| it["type"] == name && it["observedGeneration"] == route.generation())
             };
-            let faults = [("Accepted", "False"), ("ResolvedRefs", "False"), ("PartiallyInvalid", "True")];
-            if let Some(fault) =
-                faults.iter().find_map(|(name, bad)| current(name).filter(|it| it["status"] == *bad))
+            let faults = [
+                ("Accepted", "False"),
+                ("ResolvedRefs", "False"),
+                ("PartiallyInvalid", "True"),
+            ];
+            if let Some(fault) = faults
+                .iter()
+                .find_map(|(name, bad)| current(name).filter(|it| it["status"] == *bad))
             {
                 let message = [&fault["reason"], &fault["message"]].map(text).join(": ");
-                rejected = Some(Verdict::Rejected {
+                rejected = Some(Acceptance::Rejected {
                     gateway: gateway.clone(),
                     message: message.trim_end_matches([':', ' ']).to_owned(),
                 });
@@ -52,7 +58,10 @@ pub fn verdict(route: &Object) -> Verdict {
                 .iter()
                 .all(|name| current(name).is_some_and(|it| it["status"] == "True"))
             {
-                return Verdict::Pending { gateway, serving: true };
+                return Acceptance::Pending {
+                    gateway,
+                    serving: true,
+                };
             }
         }
         if !gateways.contains(&gateway) {
@@ -62,8 +71,11 @@ pub fn verdict(route: &Object) -> Verdict {
     // No parent at all is unknown, not success.
     let unclaimed = unclaimed.or_else(|| gateways.is_empty().then(|| "a gateway".to_owned()));
     rejected
-        .or(unclaimed.map(|gateway| Verdict::Pending { gateway, serving: false }))
-        .unwrap_or(Verdict::Accepted { gateways })
+        .or(unclaimed.map(|gateway| Acceptance::Pending {
+            gateway,
+            serving: false,
+        }))
+        .unwrap_or(Acceptance::Accepted { gateways })
 }
 
 #[cfg(test)]
@@ -73,7 +85,7 @@ mod tests {
     use super::*;
     use crate::model::Kind;
 
-    fn judge(reports: &[(&str, i64, &str)]) -> Verdict {
+    fn judge(reports: &[(&str, i64, &str)]) -> Acceptance {
         let report = |(name, generation, resolved): &(&str, i64, &str)| {
             json!({"parentRef": {"name": name, "namespace": "shop"}, "conditions": [
                 {"type": "Accepted", "status": "True", "observedGeneration": generation},
@@ -83,7 +95,7 @@ mod tests {
             "metadata": {"namespace": "shop", "generation": 2},
             "spec": {"parentRefs": [{"name": "a"}, {"name": "b"}]},
             "status": {"parents": reports.iter().map(report).collect::<Value>()}});
-        verdict(&Object::new(Kind::HTTP_ROUTE, route))
+        acceptance(&Object::new(Kind::HTTP_ROUTE, route))
     }
 
     #[test]
@@ -91,14 +103,26 @@ mod tests {
         let b = || "gateway/b".to_owned();
         assert!(matches!(
             judge(&[("a", 2, "True"), ("b", 2, "True"), ("gone", 1, "False")]),
-            Verdict::Accepted { .. }
+            Acceptance::Accepted { .. }
         ));
         assert_eq!(
             judge(&[("a", 2, "True"), ("b", 1, "True")]),
-            Verdict::Pending { gateway: b(), serving: true }
+            Acceptance::Pending {
+                gateway: b(),
+                serving: true
+            }
         );
-        assert_eq!(judge(&[("a", 2, "True")]), Verdict::Pending { gateway: b(), serving: false });
-        let rejected = Verdict::Rejected { gateway: b(), message: "BackendNotFound".into() };
+        assert_eq!(
+            judge(&[("a", 2, "True")]),
+            Acceptance::Pending {
+                gateway: b(),
+                serving: false
+            }
+        );
+        let rejected = Acceptance::Rejected {
+            gateway: b(),
+            message: "BackendNotFound".into(),
+        };
         assert_eq!(judge(&[("a", 2, "True"), ("b", 2, "False")]), rejected);
     }
 }

@@ -19,7 +19,13 @@ fn rank((rule, it): Placed) -> impl Ord + use<> {
         Path::Opaque(_) => (1, 0),
         Path::Exact(_) => (2, 0),
     };
-    (path, it.method.is_some(), it.headers.len(), it.query.len(), std::cmp::Reverse(rule))
+    (
+        path,
+        it.method.is_some(),
+        it.headers.len(),
+        it.query.len(),
+        std::cmp::Reverse(rule),
+    )
 }
 
 /// Traefik adds up points, so there a method outweighs nine headers, or nine characters of path.
@@ -31,7 +37,9 @@ fn points((rule, it): Placed) -> i64 {
         Path::Opaque(it) => 10_000 + 100 * count(it["value"].as_str().map_or(0, str::len)),
         Path::Exact(_) => 100_000,
     };
-    path + 1000 * i64::from(it.method.is_some()) + 100 * count(it.headers.len()) + 10 * count(it.query.len())
+    path + 1000 * i64::from(it.method.is_some())
+        + 100 * count(it.headers.len())
+        + 10 * count(it.query.len())
         - count(rule)
 }
 
@@ -45,7 +53,11 @@ struct Narrowing<'a> {
 impl Narrowing<'_> {
     /// On every gateway that we know of. Traefik ranks gRPC matches by the length of their text.
     fn surely_beats(&self, winner: Placed, loser: Placed) -> bool {
-        let by_points = if self.grpc { loser.1.covers(winner.1) } else { points(winner) > points(loser) };
+        let by_points = if self.grpc {
+            loser.1.covers(winner.1)
+        } else {
+            points(winner) > points(loser)
+        };
         // Copies move rules apart, which can undo a win by a few points.
         let by_a_hair = !self.grpc && winner.0 > loser.0 && points(winner) - points(loser) < 16;
         rank(winner) > rank(loser) && by_points && !by_a_hair
@@ -54,10 +66,19 @@ impl Narrowing<'_> {
     /// Adds a copy of `ranked[at]` for `requests`, which must be some of its own.
     fn copy(&mut self, at: usize, requests: Requests) -> Result<(), String> {
         let (rule, origin) = self.ranked[at];
-        let higher: Vec<(usize, Placed)> =
-            self.ranked[..at].iter().copied().enumerate().filter(|(_, (other, _))| *other != rule).collect();
+        let higher: Vec<(usize, Placed)> = self.ranked[..at]
+            .iter()
+            .copied()
+            .enumerate()
+            .filter(|(_, (other, _))| *other != rule)
+            .collect();
         let shadowed = higher.iter().any(|(_, (_, it))| it.covers(&requests));
-        if shadowed || self.copies.iter().any(|(other, it)| *other == rule && *it == requests) {
+        if shadowed
+            || self
+                .copies
+                .iter()
+                .any(|(other, it)| *other == rule && *it == requests)
+        {
             return Ok(());
         }
         if self.copies.len() >= MOST_COPIES {
@@ -100,8 +121,16 @@ pub fn narrow(
         .flat_map(|(rule, matches)| matches.iter().map(move |it| (rule, it)))
         .collect();
     ranked.sort_by_key(|it| std::cmp::Reverse(rank(*it)));
-    let mut narrowing = Narrowing { ranked: ranked.clone(), grpc, copies: Vec::new() };
-    for (at, (_, origin)) in ranked.into_iter().enumerate().filter(|(_, (rule, _))| ours[*rule]) {
+    let mut narrowing = Narrowing {
+        ranked: ranked.clone(),
+        grpc,
+        copies: Vec::new(),
+    };
+    for (at, (_, origin)) in ranked
+        .into_iter()
+        .enumerate()
+        .filter(|(_, (rule, _))| ours[*rule])
+    {
         for step in wanted {
             if let Some(requests) = origin.and(step)? {
                 narrowing.copy(at, requests)?;

@@ -37,7 +37,8 @@ impl Path {
         let (Self::Prefix(prefix), Self::Prefix(path) | Self::Exact(path)) = (self, other) else {
             return None;
         };
-        path.strip_prefix(prefix.as_str()).filter(|rest| rest.is_empty() || rest.starts_with('/'))
+        path.strip_prefix(prefix.as_str())
+            .filter(|rest| rest.is_empty() || rest.starts_with('/'))
     }
 
     fn covers(&self, other: &Self) -> bool {
@@ -60,9 +61,9 @@ impl Path {
         match self {
             Self::Prefix(path) | Self::Exact(path) if !path.is_empty() => path.clone(),
             Self::Opaque(it) if it["value"].is_string() => text(&it["value"]).to_owned(),
-            Self::Opaque(it) => {
-                ["service", "method"].map(|key| format!("/{}", it[key].as_str().unwrap_or("*"))).concat()
-            }
+            Self::Opaque(it) => ["service", "method"]
+                .map(|key| format!("/{}", it[key].as_str().unwrap_or("*")))
+                .concat(),
             _ => "/".to_owned(),
         }
     }
@@ -81,7 +82,10 @@ fn both(
             Some(old) if (old.r#type, &old.value) == (new.r#type, &new.value) => {}
             Some(old) if [old.r#type, new.r#type] == [Comparison::Exact; 2] => return Ok(None),
             Some(_) => {
-                return Err(format!("already matches on {:?}, and a match cannot name it twice", new.name));
+                return Err(format!(
+                    "already matches on {:?}, and a match cannot name it twice",
+                    new.name
+                ));
             }
         }
     }
@@ -99,7 +103,11 @@ impl Requests {
     fn of_match(it: &Value, grpc: bool) -> Self {
         let written = &it[if grpc { "method" } else { "path" }];
         let value = written["value"].as_str().unwrap_or("/");
-        let path = match (written["type"].as_str(), written["service"].as_str(), written["method"].as_str()) {
+        let path = match (
+            written["type"].as_str(),
+            written["service"].as_str(),
+            written["method"].as_str(),
+        ) {
             _ if written.is_null() => Path::prefix(""),
             (None | Some("PathPrefix"), ..) if !grpc => Path::prefix(value),
             (Some("Exact"), ..) if !grpc => Path::Exact(value.to_owned()),
@@ -121,26 +129,38 @@ impl Requests {
             };
             items(&it[field]).iter().map(condition).collect()
         };
-        let unknown = entries(it)
-            .filter(|(key, _)| !["path", "method", "headers", "queryParams"].contains(&key.as_str()));
+        let unknown = entries(it).filter(|(key, _)| {
+            !["path", "method", "headers", "queryParams"].contains(&key.as_str())
+        });
         Self {
             path,
             method: it["method"].as_str().map(str::to_owned),
             headers: conditions("headers"),
             query: conditions("queryParams"),
-            unknown: unknown.map(|(key, value)| (key.clone(), value.clone())).collect(),
+            unknown: unknown
+                .map(|(key, value)| (key.clone(), value.clone()))
+                .collect(),
         }
     }
 
     /// None if no call can match: gRPC has only POST, no query, and paths of two segments.
     pub fn of_step(it: &Match, grpc: bool) -> Result<Option<Self>, String> {
-        let path = it.path.as_ref().map_or(Path::prefix(""), |path| match path.r#type {
-            PathType::PathPrefix => Path::prefix(&path.value),
-            PathType::Exact => Path::Exact(path.value.clone()),
-            PathType::RegularExpression => Path::Opaque(json!(path)),
-        });
+        let path = it
+            .path
+            .as_ref()
+            .map_or(Path::prefix(""), |path| match path.r#type {
+                PathType::PathPrefix => Path::prefix(&path.value),
+                PathType::Exact => Path::Exact(path.value.clone()),
+                PathType::RegularExpression => Path::Opaque(json!(path)),
+            });
         let (method, query) = (it.method.map(|it| it.to_string()), it.query_params.clone());
-        let requests = Self { path, method, headers: it.all_headers(), query, unknown: Vec::new() };
+        let requests = Self {
+            path,
+            method,
+            headers: it.all_headers(),
+            query,
+            unknown: Vec::new(),
+        };
         if !grpc {
             return Ok(Some(requests));
         }
@@ -149,17 +169,25 @@ impl Requests {
         }
         let segments = |path: &str| path.matches('/').count();
         let path = match requests.path {
-            Path::Prefix(path) | Path::Exact(path) if segments(&path) == 2 && !path.ends_with('/') => {
+            Path::Prefix(path) | Path::Exact(path)
+                if segments(&path) == 2 && !path.ends_with('/') =>
+            {
                 Path::Exact(path)
             }
             Path::Prefix(path) if segments(&path) < 2 => Path::Prefix(path),
             Path::Opaque(_) => {
-                return Err("cannot match a path by a pattern; use /package.Service/Method".to_owned());
+                return Err(
+                    "cannot match a path by a pattern; use /package.Service/Method".to_owned(),
+                );
             }
             _ => return Ok(None),
         };
         let is_a_name = |it: char| it.is_ascii_alphanumeric() || "/._".contains(it);
-        Ok(path.describe().chars().all(is_a_name).then_some(Self { path, method: None, ..requests }))
+        Ok(path.describe().chars().all(is_a_name).then_some(Self {
+            path,
+            method: None,
+            ..requests
+        }))
     }
 
     /// With every default stated, so that the route reads back as it was written.
@@ -167,17 +195,27 @@ impl Requests {
         let mut it: Value = self.unknown.iter().cloned().collect();
         let path = match (&self.path, grpc) {
             (Path::Opaque(written), _) => Some(written.clone()),
-            (Path::Prefix(_), false) => Some(json!({"type": "PathPrefix", "value": self.path.describe()})),
+            (Path::Prefix(_), false) => {
+                Some(json!({"type": "PathPrefix", "value": self.path.describe()}))
+            }
             (Path::Exact(path), false) => Some(json!({"type": "Exact", "value": path})),
             (Path::Prefix(path) | Path::Exact(path), true) => (!path.is_empty()).then(|| {
-                let parts = ["service", "method"].into_iter().zip(path.split('/').skip(1));
+                let parts = ["service", "method"]
+                    .into_iter()
+                    .zip(path.split('/').skip(1));
                 parts.chain([("type", "Exact")]).collect()
             }),
         };
         put(&mut it, &[if grpc { "method" } else { "path" }], path);
-        self.method.iter().for_each(|method| set(&mut it, &["method"], &**method));
+        self.method
+            .iter()
+            .for_each(|method| set(&mut it, &["method"], &**method));
         for (field, conditions) in [("headers", &self.headers), ("queryParams", &self.query)] {
-            put(&mut it, &[field], (!conditions.is_empty()).then(|| json!(conditions)));
+            put(
+                &mut it,
+                &[field],
+                (!conditions.is_empty()).then(|| json!(conditions)),
+            );
         }
         it
     }
@@ -189,29 +227,48 @@ impl Requests {
             both(&self.headers, &other.headers, str::eq_ignore_ascii_case),
             both(&self.query, &other.query, |a, b| a == b),
         );
-        let methods_differ = self.method.as_ref().zip(other.method.as_ref()).is_some_and(|(a, b)| a != b);
+        let methods_differ = self
+            .method
+            .as_ref()
+            .zip(other.method.as_ref())
+            .is_some_and(|(a, b)| a != b);
         if methods_differ || path == Ok(None) || headers == Ok(None) || query == Ok(None) {
             return Ok(None);
         }
         let more = other.unknown.iter().filter(|it| !self.unknown.contains(it));
         let unknown = self.unknown.iter().chain(more).cloned().collect();
         let method = self.method.clone().or(other.method.clone());
-        Ok(path?.zip(headers?).zip(query?).map(|((path, headers), query)| Self {
-            path,
-            method,
-            headers,
-            query,
-            unknown,
-        }))
+        Ok(path?
+            .zip(headers?)
+            .zip(query?)
+            .map(|((path, headers), query)| Self {
+                path,
+                method,
+                headers,
+                query,
+                unknown,
+            }))
     }
 
     pub fn covers(&self, other: &Self) -> bool {
-        other.and(self).is_ok_and(|both| both.as_ref() == Some(other))
+        other
+            .and(self)
+            .is_ok_and(|both| both.as_ref() == Some(other))
     }
 
     /// `POST /cart x-beta`
     pub fn describe(&self) -> String {
-        let names = self.headers.iter().chain(&self.query).map(|it| it.name.clone());
-        self.method.iter().cloned().chain([self.path.describe()]).chain(names).collect::<Vec<_>>().join(" ")
+        let names = self
+            .headers
+            .iter()
+            .chain(&self.query)
+            .map(|it| it.name.clone());
+        self.method
+            .iter()
+            .cloned()
+            .chain([self.path.describe()])
+            .chain(names)
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 }

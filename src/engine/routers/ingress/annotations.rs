@@ -14,25 +14,49 @@ pub fn is_ours(key: &str) -> bool {
 }
 
 /// The error ends a sentence about the Ingress.
-pub fn write(controller: IngressController, split: &Split) -> Result<Vec<(String, String)>, String> {
-    let prefix = if controller == IngressController::Alb { ALB } else { NGINX };
+pub fn write(
+    controller: IngressController,
+    split: &Split,
+) -> Result<Vec<(String, String)>, String> {
+    let prefix = if controller == IngressController::Alb {
+        ALB
+    } else {
+        NGINX
+    };
     let is_mse = controller == IngressController::Mse;
     let mut all = vec![(format!("{prefix}/canary"), "true".to_owned())];
     if split.mirror.is_some() {
         return Err("cannot mirror a share of requests".to_owned());
     }
     if split.weight > Percent::ZERO || split.matches.is_empty() {
-        all.push((format!("{prefix}/canary-weight"), split.weight.get().to_string()));
+        all.push((
+            format!("{prefix}/canary-weight"),
+            split.weight.get().to_string(),
+        ));
     }
     if controller == IngressController::Alb {
         // Its rules are tried in this order, and the default is 10.
         all.push((format!("{ALB}/order"), "1".to_owned()));
     }
     let by = |key: String, it: &Condition| {
-        let test = if it.r#type == Comparison::Exact { "value" } else { "pattern" };
-        vec![(format!("{key}-{test}"), it.value.clone()), (key, it.name.clone())]
+        let test = if it.r#type == Comparison::Exact {
+            "value"
+        } else {
+            "pattern"
+        };
+        vec![
+            (format!("{key}-{test}"), it.value.clone()),
+            (key, it.name.clone()),
+        ]
     };
-    for it @ Match { headers, cookies, query_params, path, method } in &split.matches {
+    for it @ Match {
+        headers,
+        cookies,
+        query_params,
+        path,
+        method,
+    } in &split.matches
+    {
         let new = match (&headers[..], &cookies[..], &query_params[..]) {
             _ if path.is_some() || method.is_some() => Vec::new(),
             ([header], [], []) => by(format!("{prefix}/canary-by-header"), header),
@@ -42,8 +66,16 @@ pub fn write(controller: IngressController, split: &Split) -> Result<Vec<(String
             ([], [], [query]) if is_mse => by(format!("{MSE}/canary-by-query"), query),
             _ => Vec::new(),
         };
-        if new.is_empty() || new.iter().any(|(key, _)| all.iter().any(|(other, _)| key == other)) {
-            let query = if is_mse { ", one for a query parameter" } else { "" };
+        if new.is_empty()
+            || new
+                .iter()
+                .any(|(key, _)| all.iter().any(|(other, _)| key == other))
+        {
+            let query = if is_mse {
+                ", one for a query parameter"
+            } else {
+                ""
+            };
             return Err(format!(
                 "cannot match `{it}`: it takes one entry for a single header{query}, and one for a cookie whose value is \"always\""
             ));
@@ -58,7 +90,11 @@ pub fn write(controller: IngressController, split: &Split) -> Result<Vec<(String
             );
         }
         let lines = |pairs: &[Pair]| {
-            pairs.iter().map(|it| format!("{} {}", it.name, it.value)).collect::<Vec<_>>().join("\n")
+            pairs
+                .iter()
+                .map(|it| format!("{} {}", it.name, it.value))
+                .collect::<Vec<_>>()
+                .join("\n")
         };
         let actions = [
             ("update", lines(&headers.set)),
@@ -66,7 +102,9 @@ pub fn write(controller: IngressController, split: &Split) -> Result<Vec<(String
             ("remove", headers.remove.join(",")),
         ];
         let used = actions.into_iter().filter(|(_, value)| !value.is_empty());
-        all.extend(used.map(|(action, value)| (format!("{MSE}/request-header-control-{action}"), value)));
+        all.extend(
+            used.map(|(action, value)| (format!("{MSE}/request-header-control-{action}"), value)),
+        );
     }
     Ok(all)
 }
@@ -75,14 +113,17 @@ pub fn write(controller: IngressController, split: &Split) -> Result<Vec<(String
 pub fn read(copy: &Object) -> (Percent, Option<String>) {
     let find = |name: &str| {
         let mut all = entries(&copy["metadata"]["annotations"]);
-        all.find(|(key, _)| key.rsplit('/').next() == Some(name)).map(|(_, value)| text(value))
+        all.find(|(key, _)| key.rsplit('/').next() == Some(name))
+            .map(|(_, value)| text(value))
     };
     let number = |name: &str| find(name).and_then(|it| it.parse().ok());
     let names: Vec<String> = ["header", "cookie", "query"]
         .into_iter()
         .filter_map(|by| Some(format!("{by} {}", find(&format!("canary-by-{by}"))?)))
         .collect();
-    let weight =
-        Percent::share(number("canary-weight").unwrap_or(0), number("canary-weight-total").unwrap_or(100));
+    let weight = Percent::share(
+        number("canary-weight").unwrap_or(0),
+        number("canary-weight-total").unwrap_or(100),
+    );
     (weight, (!names.is_empty()).then(|| names.join(", ")))
 }

@@ -22,7 +22,8 @@ fn by_controller(name: &str) -> Option<IngressController> {
 
 /// For those who may not read IngressClasses. `alb` is also what AWS calls its class.
 fn by_name(name: &str, ingress: &Object) -> Option<IngressController> {
-    let of_f5 = entries(&ingress["metadata"]["annotations"]).any(|(key, _)| key.starts_with("nginx.org/"));
+    let of_f5 =
+        entries(&ingress["metadata"]["annotations"]).any(|(key, _)| key.starts_with("nginx.org/"));
     match name {
         _ if name.contains("nginx") && !of_f5 => Some(Nginx),
         _ if name.contains("higress") => Some(Higress),
@@ -34,10 +35,13 @@ fn by_name(name: &str, ingress: &Object) -> Option<IngressController> {
 
 /// The error ends a sentence about the Ingress.
 pub fn controller(ingress: &Object, snapshot: &Snapshot) -> Result<IngressController, String> {
-    let named =
-        ingress["spec"]["ingressClassName"].as_str().or(ingress.annotation("kubernetes.io/ingress.class"));
+    let named = ingress["spec"]["ingressClassName"]
+        .as_str()
+        .or(ingress.annotation("kubernetes.io/ingress.class"));
     let fits = |class: &&Object| {
-        named.map_or(class.annotation(DEFAULT) == Some("true"), |name| class.name() == name)
+        named.map_or(class.annotation(DEFAULT) == Some("true"), |name| {
+            class.name() == name
+        })
     };
     match (snapshot.all(Kind::INGRESS_CLASS).find(fits), named) {
         (Some(class), _) => {
@@ -47,10 +51,12 @@ pub fn controller(ingress: &Object, snapshot: &Snapshot) -> Result<IngressContro
             })
         }
         (None, Some(name)) => by_name(name, ingress).ok_or_else(|| {
-            format!("has the class {name:?}, which is not known to read canary annotations; {ADVICE}")
+            format!(
+                "has the class {name:?}, which is not known to read canary annotations; {ADVICE}"
+            )
         }),
-        (None, None) => {
-            Err(format!("names no class, so its controller may ignore canary annotations; {ADVICE}"))
-        }
+        (None, None) => Err(format!(
+            "names no class, so its controller may ignore canary annotations; {ADVICE}"
+        )),
     }
 }

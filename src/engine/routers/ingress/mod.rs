@@ -7,11 +7,14 @@ mod class;
 pub use class::controller;
 use serde_json::{Value, json};
 
-use super::{Reset, Role, Router, Scene, Share, Verdict, notes::Notes};
+use super::{Acceptance, Reset, Role, Router, RouterContext, Share, notes::Notes};
 use crate::{
     api::{Cause, IngressController, Reason, Split, Traffic},
-    engine::network::is_a_deploy_tools,
-    model::{Kind, Object, Query, Write, json::*, marks},
+    model::{
+        Kind, Object, Query, Write,
+        json::*,
+        marks::{self, is_deploy_tool_key},
+    },
 };
 
 /// These would claim the original's certificate or DNS name, or look for its pods behind the canary Service.
@@ -26,14 +29,23 @@ const NOT_COPIED: [&str; 6] = [
 
 /// One Ingress may lead to several Services that each have a release.
 fn copy_name(ingress: &str, service: &str) -> String {
-    let name =
-        if ingress == service { format!("{ingress}-canary") } else { format!("{ingress}-{service}-canary") };
-    if name.len() <= 253 { name } else { format!("{service}-{}-canary", digest(&ingress.into())) }
+    let name = if ingress == service {
+        format!("{ingress}-canary")
+    } else {
+        format!("{ingress}-{service}-canary")
+    };
+    if name.len() <= 253 {
+        name
+    } else {
+        format!("{service}-{}-canary", digest(&ingress.into()))
+    }
 }
 
 pub fn needs(traffic: &Traffic) -> impl Iterator<Item = Query> {
-    let copies =
-        traffic.ingresses.iter().map(|it| Query::named(Kind::INGRESS, &copy_name(it, &traffic.service)));
+    let copies = traffic
+        .ingresses
+        .iter()
+        .map(|it| Query::named(Kind::INGRESS, &copy_name(it, &traffic.service)));
     let unknown = !traffic.ingresses.is_empty() && traffic.ingress_controller.is_none();
     copies.chain(unknown.then(|| Query::labelled(Kind::INGRESS_CLASS, "")))
 }
@@ -47,21 +59,36 @@ pub fn is_a_canary(ingress: &Object) -> bool {
 pub fn original_of(copy: &Object) -> Option<String> {
     let notes = Notes::of(Some(copy));
     let (service, _) = notes.services().next()?;
-    notes.get::<Value>(service)?["of"].as_str().map(str::to_owned)
+    notes.get::<Value>(service)?["of"]
+        .as_str()
+        .map(str::to_owned)
 }
 
 /// Each host and path with its backend. The default backend has neither.
 pub fn paths<'a>(ingress: &'a Object) -> impl Iterator<Item = (String, &'a Value)> {
     let of_rule = |rule: &'a Value| {
-        let path = |it: &Value| format!("{}{}", text(&rule["host"]), it["path"].as_str().unwrap_or("/"));
-        items(&rule["http"]["paths"]).iter().map(move |it| (path(it), &it["backend"]))
+        let path = |it: &Value| {
+            format!(
+                "{}{}",
+                text(&rule["host"]),
+                it["path"].as_str().unwrap_or("/")
+            )
+        };
+        items(&rule["http"]["paths"])
+            .iter()
+            .map(move |it| (path(it), &it["backend"]))
     };
-    let default = ingress["spec"].get("defaultBackend").map(|it| ("default backend".to_owned(), it));
-    items(&ingress["spec"]["rules"]).iter().flat_map(of_rule).chain(default)
+    let default = ingress["spec"]
+        .get("defaultBackend")
+        .map(|it| ("default backend".to_owned(), it));
+    items(&ingress["spec"]["rules"])
+        .iter()
+        .flat_map(of_rule)
+        .chain(default)
 }
 
 pub struct Ingress<'a> {
-    scene: Scene<'a>,
+    context: RouterContext<'a>,
     name: &'a str,
     original: Option<&'a Object>,
     copy_name: String,
@@ -70,31 +97,51 @@ pub struct Ingress<'a> {
 }
 
 impl<'a> Ingress<'a> {
-    pub fn new(scene: Scene<'a>, name: &'a str) -> Self {
-        let copy_name = copy_name(name, &scene.traffic.service);
-        let copy = scene.snapshot.get(Kind::INGRESS, &copy_name);
-        let copy = copy.filter(|it| it.label(marks::ROLLOUT) == Some(&scene.record.name));
-        Self { scene, name, original: scene.snapshot.get(Kind::INGRESS, name), copy_name, copy }
+    pub fn new(context: RouterContext<'a>, name: &'a str) -> Self {
+        let copy_name = copy_name(name, &context.traffic.service);
+        let copy = context.snapshot.get(Kind::INGRESS, &copy_name);
+        let copy = copy.filter(|it| it.label(marks::ROLLOUT) == Some(&context.record.name));
+        Self {
+            context,
+            name,
+            original: context.snapshot.get(Kind::INGRESS, name),
+            copy_name,
+            copy,
+        }
     }
 
     fn controller(&self) -> Result<IngressController, String> {
-        let stated = self.scene.traffic.ingress_controller;
-        stated.map_or_else(|| controller(self.original.ok_or("does not exist")?, self.scene.snapshot), Ok)
+        let stated = self.context.traffic.ingress_controller;
+        stated.map_or_else(
+            || {
+                controller(
+                    self.original.ok_or("does not exist")?,
+                    self.context.snapshot,
+                )
+            },
+            Ok,
+        )
     }
 
     fn is_stable(&self, backend: &Value) -> bool {
-        backend["service"]["name"] == *self.scene.traffic.service
+        backend["service"]["name"] == *self.context.traffic.service
     }
 
     fn our_paths(&self) -> Vec<String> {
         let all = self.original.into_iter().flat_map(paths);
-        all.filter(|(_, backend)| self.is_stable(backend)).map(|(path, _)| path).collect()
+        all.filter(|(_, backend)| self.is_stable(backend))
+            .map(|(path, _)| path)
+            .collect()
     }
 
     fn spec(&self, original: &Object) -> Value {
         let lead = |backend: &Value| {
             let mut backend = self.is_stable(backend).then(|| backend.clone())?;
-            set(&mut backend, &["service", "name"], self.scene.traffic.canary_service());
+            set(
+                &mut backend,
+                &["service", "name"],
+                self.context.traffic.canary_service(),
+            );
             Some(backend)
         };
         let path = |path: &Value| {
@@ -103,23 +150,42 @@ impl<'a> Ingress<'a> {
             Some(path)
         };
         let rule = |rule: &Value| {
-            let (paths, mut rule): (Vec<Value>, _) =
-                (items(&rule["http"]["paths"]).iter().filter_map(path).collect(), rule.clone());
-            set(&mut rule, &["http", "paths"], Some(paths).filter(|it| !it.is_empty())?);
+            let (paths, mut rule): (Vec<Value>, _) = (
+                items(&rule["http"]["paths"])
+                    .iter()
+                    .filter_map(path)
+                    .collect(),
+                rule.clone(),
+            );
+            set(
+                &mut rule,
+                &["http", "paths"],
+                Some(paths).filter(|it| !it.is_empty())?,
+            );
             Some(rule)
         };
         let mut spec = original["spec"].clone();
         let rules: Vec<Value> = items(&spec["rules"]).iter().filter_map(rule).collect();
-        put(&mut spec, &["rules"], Some(rules).filter(|it| !it.is_empty()));
-        put(&mut spec, &["defaultBackend"], lead(&original["spec"]["defaultBackend"]));
+        put(
+            &mut spec,
+            &["rules"],
+            Some(rules).filter(|it| !it.is_empty()),
+        );
+        put(
+            &mut spec,
+            &["defaultBackend"],
+            lead(&original["spec"]["defaultBackend"]),
+        );
         spec
     }
 
     /// The copy that gives this split.
     fn wanted(&self, split: &Split) -> Option<Value> {
-        let (original, traffic) = (self.original?, self.scene.traffic);
+        let (original, traffic) = (self.original?, self.context.traffic);
         let inherited = |field: &str| -> Value {
-            let fits = |key: &str| !is_a_deploy_tools(key) && !NOT_COPIED.iter().any(|it| key.contains(it));
+            let fits = |key: &str| {
+                !is_deploy_tool_key(key) && !NOT_COPIED.iter().any(|it| key.contains(it))
+            };
             entries(&original["metadata"][field])
                 .filter(|(key, _)| fits(key))
                 .map(|(key, it)| (key, it.clone()))
@@ -127,7 +193,11 @@ impl<'a> Ingress<'a> {
         };
         let mut copy = json!({"spec": self.spec(original), "metadata": {
             "labels": inherited("labels"), "annotations": inherited("annotations"), "ownerReferences": [original.as_owner()]}});
-        set(&mut copy, &["metadata", "labels", marks::ROLLOUT], &*self.scene.record.name);
+        set(
+            &mut copy,
+            &["metadata", "labels", marks::ROLLOUT],
+            &*self.context.record.name,
+        );
         let note = json!({"canary": traffic.canary_service(), "of": self.name});
         put(
             &mut copy,
@@ -163,16 +233,27 @@ impl Router for Ingress<'_> {
     }
 
     fn obstacle(&self) -> Option<Cause> {
-        let Some(original) = self.original else { return Some(super::missing(self)) };
-        if let Some(other) =
-            self.scene.snapshot.get(Kind::INGRESS, &self.copy_name).filter(|_| self.copy.is_none())
+        let Some(original) = self.original else {
+            return Some(super::missing(self));
+        };
+        if let Some(other) = self
+            .context
+            .snapshot
+            .get(Kind::INGRESS, &self.copy_name)
+            .filter(|_| self.copy.is_none())
         {
-            return Some(Cause::new(Reason::NameTaken, format!("{other} exists and is not ours")));
+            return Some(Cause::new(
+                Reason::NameTaken,
+                format!("{other} exists and is not ours"),
+            ));
         }
         let why = if is_a_canary(original) {
             "is a canary itself; name the main Ingress".to_owned()
         } else if self.our_paths().is_empty() {
-            format!("has no rule that sends traffic to service/{}", self.scene.traffic.service)
+            format!(
+                "has no rule that sends traffic to service/{}",
+                self.context.traffic.service
+            )
         } else {
             self.controller().err()?
         };
@@ -185,10 +266,16 @@ impl Router for Ingress<'_> {
 
     fn render(&self, split: &Split) -> Option<Write> {
         match self.copy {
-            Some(copy) if split.is_none() => Some(super::telling(self, Write::delete(copy)?, split)),
+            Some(copy) if split.is_none() => {
+                Some(super::telling(self, Write::delete(copy)?, split))
+            }
             _ if split.is_none() || self.obstacle().is_some() => None,
             // A create cannot be conditional, so it takes no request until it is patched.
-            None => Some(Write::create(Kind::INGRESS, &self.copy_name, self.wanted(&Split::NONE)?)),
+            None => Some(Write::create(
+                Kind::INGRESS,
+                &self.copy_name,
+                self.wanted(&Split::NONE)?,
+            )),
             Some(_) => self.preview(split),
         }
     }
@@ -213,14 +300,23 @@ impl Router for Ingress<'_> {
 
     fn shares(&self) -> Vec<Share> {
         let (weight, selection) = self.live().map(annotations::read).unwrap_or_default();
-        let paths = self.our_paths().into_iter().map(|rule| Share { rule, weight, role: Role::Weight });
+        let paths = self.our_paths().into_iter().map(|rule| Share {
+            rule,
+            weight,
+            role: Role::Weight,
+        });
         paths
-            .chain(selection.map(|rule| Share { rule, weight: crate::api::Percent::ALL, role: Role::Match }))
+            .chain(selection.map(|rule| Share {
+                rule,
+                weight: crate::api::Percent::ALL,
+                role: Role::Match,
+            }))
             .collect()
     }
 
     fn feeds_canary(&self) -> bool {
-        self.live().is_some_and(|it| annotations::read(it) != Default::default())
+        self.live()
+            .is_some_and(|it| annotations::read(it) != Default::default())
     }
 
     /// A copy that feeds nothing is one that we have only just made.
@@ -238,15 +334,23 @@ impl Router for Ingress<'_> {
         })
     }
 
-    fn verdict(&self) -> Verdict {
+    fn acceptance(&self) -> Acceptance {
         match self.copy.filter(|it| it.is_terminating()) {
-            Some(_) => Verdict::Pending { gateway: "the ingress controller".to_owned(), serving: true },
-            None => Verdict::Silent,
+            Some(_) => Acceptance::Pending {
+                gateway: "the ingress controller".to_owned(),
+                serving: true,
+            },
+            None => Acceptance::Silent,
         }
     }
 
     /// A change of annotations is no new generation.
     fn version(&self) -> Option<(&str, String)> {
-        self.live().map(|it| (it.uid(), format!("{} {:?}", it.generation(), annotations::read(it))))
+        self.live().map(|it| {
+            (
+                it.uid(),
+                format!("{} {:?}", it.generation(), annotations::read(it)),
+            )
+        })
     }
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 pub use subsets::{Subsets, has_our_subsets};
 
 use super::{
-    Scene, Verdict,
+    Acceptance, RouterContext,
     table::{Format, Route},
     weights::Backends,
 };
@@ -29,18 +29,39 @@ pub struct Istio<'a> {
 }
 
 /// `pinned` is None to leave that as it is.
-pub fn route<'a>(scene: Scene<'a>, name: &'a str, pinned: Option<bool>) -> Route<'a, Istio<'a>> {
-    let Scene { record, traffic, snapshot, .. } = scene;
+pub fn route<'a>(
+    context: RouterContext<'a>,
+    name: &'a str,
+    pinned: Option<bool>,
+) -> Route<'a, Istio<'a>> {
+    let RouterContext {
+        record,
+        traffic,
+        snapshot,
+        ..
+    } = context;
     let stays = || {
         // A destination whose subset is gone answers 503.
-        snapshot.get(Kind::VIRTUAL_SERVICE, name).is_some_and(|it| subsets::is_pinned(scene, it))
+        snapshot
+            .get(Kind::VIRTUAL_SERVICE, name)
+            .is_some_and(|it| subsets::is_pinned(context, it))
             && (!snapshot.could_read(Kind::DESTINATION_RULE)
-                || Subsets::new(scene).is_some_and(|it| it.exist()))
+                || Subsets::new(context).is_some_and(|it| it.exist()))
     };
     let by_subsets = traffic.destination_rule().is_some();
-    let (namespace, stable, canary) = (&record.namespace, &traffic.service, traffic.canary_service());
-    let format = Istio { namespace, stable, canary, by_subsets, pinned: pinned.unwrap_or_else(stays) };
-    Route::new(scene, Kind::VIRTUAL_SERVICE, name, format)
+    let (namespace, stable, canary) = (
+        &record.namespace,
+        &traffic.service,
+        traffic.canary_service(),
+    );
+    let format = Istio {
+        namespace,
+        stable,
+        canary,
+        by_subsets,
+        pinned: pinned.unwrap_or_else(stays),
+    };
+    Route::new(context, Kind::VIRTUAL_SERVICE, name, format)
 }
 
 /// Istio completes only a name with no dots.
@@ -54,7 +75,9 @@ fn is_host(host: &Value, service: &str, namespace: &str) -> bool {
 
 fn destinations(route: &Object) -> impl Iterator<Item = &Value> {
     let rules = TABLES.iter().flat_map(|table| items(&route["spec"][table]));
-    rules.flat_map(|rule| items(&rule["route"])).map(|it| &it["destination"])
+    rules
+        .flat_map(|rule| items(&rule["route"]))
+        .map(|it| &it["destination"])
 }
 
 fn rename(backend: &mut Value, service: &str) {
@@ -66,7 +89,8 @@ fn rename(backend: &mut Value, service: &str) {
 impl Istio<'_> {
     fn leads_to_canary(&self, destination: &Value) -> bool {
         is_host(&destination["host"], &self.canary, self.namespace)
-            || (is_host(&destination["host"], self.stable, self.namespace) && subsets::is_canary(destination))
+            || (is_host(&destination["host"], self.stable, self.namespace)
+                && subsets::is_canary(destination))
     }
 
     fn is_our_mirror(&self, mirror: &Value) -> bool {
@@ -76,7 +100,8 @@ impl Istio<'_> {
 
 impl Backends for Istio<'_> {
     fn is_stable(&self, backend: &Value) -> bool {
-        is_host(&backend["destination"]["host"], self.stable, self.namespace) && !self.is_canary(backend)
+        is_host(&backend["destination"]["host"], self.stable, self.namespace)
+            && !self.is_canary(backend)
     }
 
     fn is_canary(&self, backend: &Value) -> bool {
@@ -85,8 +110,14 @@ impl Backends for Istio<'_> {
 
     fn id(&self, backend: &Value) -> String {
         let it = &backend["destination"];
-        let (name, domain) = text(&it["host"]).split_once('.').unwrap_or((text(&it["host"]), ""));
-        format!("{domain}/{name}:{}/{}", it["port"]["number"], text(&it["subset"]))
+        let (name, domain) = text(&it["host"])
+            .split_once('.')
+            .unwrap_or((text(&it["host"]), ""));
+        format!(
+            "{domain}/{name}:{}/{}",
+            it["port"]["number"],
+            text(&it["subset"])
+        )
     }
 
     fn same_port(&self, a: &Value, b: &Value) -> bool {
@@ -110,16 +141,28 @@ impl Backends for Istio<'_> {
 
     fn weight(&self, stated: Option<u64>, backends: usize) -> u64 {
         // A lone destination gets everything, whatever it states.
-        stated.filter(|it| *it > 0).unwrap_or(if backends == 1 { 100 } else { 0 })
+        stated
+            .filter(|it| *it > 0)
+            .unwrap_or(if backends == 1 { 100 } else { 0 })
     }
 
     fn modify_headers(&self, backend: &mut Value, headers: &HeaderModifier) {
         for (action, pairs) in [("set", &headers.set), ("add", &headers.add)] {
-            pairs.iter().for_each(|it| set(backend, &["headers", "request", action, &it.name], &*it.value));
+            pairs.iter().for_each(|it| {
+                set(
+                    backend,
+                    &["headers", "request", action, &it.name],
+                    &*it.value,
+                )
+            });
         }
         let mut removed = items(&backend["headers"]["request"]["remove"]).to_vec();
         removed.extend(headers.remove.iter().map(|it| json!(it)));
-        put(backend, &["headers", "request", "remove"], Some(removed).filter(|it| !it.is_empty()));
+        put(
+            backend,
+            &["headers", "request", "remove"],
+            Some(removed).filter(|it| !it.is_empty()),
+        );
     }
 }
 
@@ -136,7 +179,11 @@ impl Format for Istio<'_> {
     ) -> Result<Vec<(usize, Value)>, String> {
         let mut copies = Vec::new();
         for (origin, rule) in rules.iter().enumerate().filter(|(at, _)| ours[*at]) {
-            copies.extend(matches::narrow(rule, selection)?.into_iter().map(|copy| (origin, copy)));
+            copies.extend(
+                matches::narrow(rule, selection)?
+                    .into_iter()
+                    .map(|copy| (origin, copy)),
+            );
         }
         Ok(copies)
     }
@@ -144,7 +191,8 @@ impl Format for Istio<'_> {
     fn add_mirror(&self, rule: &mut Value, canary: &Value, share: Percent) {
         let (destination, percentage) = (&canary["destination"], json!({"value": share.get()}));
         let mut mirrors = items(&rule["mirrors"]).to_vec();
-        let stated = ["mirrorPercentage", "mirrorPercent", "mirror_percent"].map(|key| remove(rule, &[key]));
+        let stated =
+            ["mirrorPercentage", "mirrorPercent", "mirror_percent"].map(|key| remove(rule, &[key]));
         // A rule has `mirror` or `mirrors`, and only the first is in every release of Istio.
         if let Some(theirs) = remove(rule, &["mirror"]) {
             let stated = stated.into_iter().flatten().next();
@@ -152,7 +200,13 @@ impl Format for Istio<'_> {
             put(
                 &mut mirror,
                 &["percentage"],
-                stated.map(|it| if it.is_object() { it } else { json!({"value": it}) }),
+                stated.map(|it| {
+                    if it.is_object() {
+                        it
+                    } else {
+                        json!({"value": it})
+                    }
+                }),
             );
             mirrors.push(mirror);
         }
@@ -168,21 +222,26 @@ impl Format for Istio<'_> {
     fn mirror(&self, rule: &Value) -> Option<Percent> {
         let percentage = match self.leads_to_canary(&rule["mirror"]) {
             true => &rule["mirrorPercentage"],
-            false => &items(&rule["mirrors"]).iter().find(|it| self.is_our_mirror(it))?["percentage"],
+            false => &items(&rule["mirrors"])
+                .iter()
+                .find(|it| self.is_our_mirror(it))?["percentage"],
         };
-        Some(
-            percentage["value"]
-                .as_f64()
-                .map_or(Percent::ALL, |it| Percent::share((it * 100.0) as u64, 10_000)),
-        )
+        Some(percentage["value"].as_f64().map_or(Percent::ALL, |it| {
+            Percent::share((it * 100.0) as u64, 10_000)
+        }))
     }
 
     fn remove_mirror(&self, rule: &mut Value) {
         if self.leads_to_canary(&rule["mirror"]) {
-            ["mirror", "mirrorPercentage"].iter().for_each(|key| drop(remove(rule, &[key])));
+            ["mirror", "mirrorPercentage"]
+                .iter()
+                .for_each(|key| drop(remove(rule, &[key])));
         } else if self.mirror(rule).is_some() {
-            let kept: Vec<Value> =
-                items(&rule["mirrors"]).iter().filter(|it| !self.is_our_mirror(it)).cloned().collect();
+            let kept: Vec<Value> = items(&rule["mirrors"])
+                .iter()
+                .filter(|it| !self.is_our_mirror(it))
+                .cloned()
+                .collect();
             put(rule, &["mirrors"], Some(kept).filter(|it| !it.is_empty()));
         }
     }
@@ -198,7 +257,11 @@ impl Format for Istio<'_> {
     }
 
     fn prepared(&self) -> Option<Self> {
-        Some(Self { pinned: self.by_subsets, canary: self.canary.clone(), ..*self })
+        Some(Self {
+            pinned: self.by_subsets,
+            canary: self.canary.clone(),
+            ..*self
+        })
     }
 
     fn objection(&self, _: &Object, _: &Split, _: &[Value]) -> Option<String> {
@@ -206,7 +269,10 @@ impl Format for Istio<'_> {
     }
 
     fn describe(&self, table: &str, rule: &Value) -> String {
-        let all: Vec<String> = items(&rule["match"]).iter().map(matches::describe).collect();
+        let all: Vec<String> = items(&rule["match"])
+            .iter()
+            .map(matches::describe)
+            .collect();
         match (table, all.join(", ")) {
             ("http", all) if all.is_empty() => "/".to_owned(),
             ("http", all) => all,
@@ -215,18 +281,25 @@ impl Format for Istio<'_> {
     }
 
     /// Istio writes a status only where its analysis is turned on.
-    fn verdict(&self, route: &Object) -> Verdict {
+    fn acceptance(&self, route: &Object) -> Acceptance {
         let status = &route["status"];
         let observed = &status["observedGeneration"];
-        let current = observed.as_i64().or_else(|| text(observed).parse().ok()) == Some(route.generation());
-        let error = items(&status["validationMessages"]).iter().find(|it| current && it["level"] == "ERROR");
-        error.map_or(Verdict::Silent, |it| Verdict::Rejected {
+        let current =
+            observed.as_i64().or_else(|| text(observed).parse().ok()) == Some(route.generation());
+        let error = items(&status["validationMessages"])
+            .iter()
+            .find(|it| current && it["level"] == "ERROR");
+        error.map_or(Acceptance::Silent, |it| Acceptance::Rejected {
             gateway: "Istio".to_owned(),
-            message: [&it["type"]["code"], &it["type"]["name"], &it["documentationUrl"]]
-                .map(text)
-                .join(" ")
-                .trim()
-                .to_owned(),
+            message: [
+                &it["type"]["code"],
+                &it["type"]["name"],
+                &it["documentationUrl"],
+            ]
+            .map(text)
+            .join(" ")
+            .trim()
+            .to_owned(),
         })
     }
 }

@@ -6,10 +6,9 @@
 
 use serde_json::{Value, json};
 
-use super::{super::Router, Scene, destinations, is_host};
+use super::{super::Router, RouterContext, destinations, is_host};
 use crate::{
-    api::{Cause, Reason, Split},
-    engine::movers::Side,
+    api::{Cause, Reason, Side, Split},
     model::{Kind, Object, Write, json::*, marks},
 };
 
@@ -20,13 +19,25 @@ pub const CANARY: &str = "rollouts-canary";
 fn parse(name: &str) -> (Option<&'static str>, &str) {
     let ours = |side: &'static str| {
         let rest = name.strip_prefix(side)?;
-        Some((Some(side), if rest.is_empty() { rest } else { rest.strip_prefix('-')? }))
+        Some((
+            Some(side),
+            if rest.is_empty() {
+                rest
+            } else {
+                rest.strip_prefix('-')?
+            },
+        ))
     };
-    ours(STABLE).or_else(|| ours(CANARY)).unwrap_or((None, name))
+    ours(STABLE)
+        .or_else(|| ours(CANARY))
+        .unwrap_or((None, name))
 }
 
 fn name(side: Option<&str>, users: &str) -> String {
-    side.into_iter().chain(Some(users).filter(|it| !it.is_empty())).collect::<Vec<_>>().join("-")
+    side.into_iter()
+        .chain(Some(users).filter(|it| !it.is_empty()))
+        .collect::<Vec<_>>()
+        .join("-")
 }
 
 /// The subset that the user wrote in a destination, if any.
@@ -41,16 +52,28 @@ pub fn is_canary(destination: &Value) -> bool {
 /// Leads a backend to one of our subsets, or with None back to the user's.
 pub fn aim(backend: &mut Value, side: Option<&str>) {
     let subset = name(side, users(&backend["destination"]));
-    put(backend, &["destination", "subset"], Some(subset).filter(|it| !it.is_empty()));
+    put(
+        backend,
+        &["destination", "subset"],
+        Some(subset).filter(|it| !it.is_empty()),
+    );
 }
 
-fn of_service<'a>(scene: Scene<'a>, route: &'a Object) -> impl Iterator<Item = &'a Value> {
-    destinations(route)
-        .filter(move |it| is_host(&it["host"], &scene.traffic.service, &scene.record.namespace))
+fn of_service<'a>(
+    context: RouterContext<'a>,
+    route: &'a Object,
+) -> impl Iterator<Item = &'a Value> {
+    destinations(route).filter(move |it| {
+        is_host(
+            &it["host"],
+            &context.traffic.service,
+            &context.record.namespace,
+        )
+    })
 }
 
-pub fn is_pinned(scene: Scene, route: &Object) -> bool {
-    of_service(scene, route).any(|it| parse(text(&it["subset"])).0.is_some())
+pub fn is_pinned(context: RouterContext, route: &Object) -> bool {
+    of_service(context, route).any(|it| parse(text(&it["subset"])).0.is_some())
 }
 
 fn is_ours(subset: &Value) -> bool {
@@ -64,15 +87,19 @@ pub fn has_our_subsets(object: &Object) -> bool {
 }
 
 pub struct Subsets<'a> {
-    scene: Scene<'a>,
+    context: RouterContext<'a>,
     name: &'a str,
     pub rule: Option<&'a Object>,
 }
 
 impl<'a> Subsets<'a> {
-    pub fn new(scene: Scene<'a>) -> Option<Self> {
-        let name = scene.traffic.destination_rule()?;
-        Some(Self { scene, name, rule: scene.snapshot.get(Kind::DESTINATION_RULE, name) })
+    pub fn new(context: RouterContext<'a>) -> Option<Self> {
+        let name = context.traffic.destination_rule()?;
+        Some(Self {
+            context,
+            name,
+            rule: context.snapshot.get(Kind::DESTINATION_RULE, name),
+        })
     }
 
     fn live(&self) -> &'a [Value] {
@@ -80,14 +107,25 @@ impl<'a> Subsets<'a> {
     }
 
     fn routes(&self) -> impl Iterator<Item = &'a Object> {
-        let Scene { traffic, snapshot, .. } = self.scene;
-        traffic.virtual_services().iter().filter_map(|name| snapshot.get(Kind::VIRTUAL_SERVICE, name))
+        let RouterContext {
+            traffic, snapshot, ..
+        } = self.context;
+        traffic
+            .virtual_services()
+            .iter()
+            .filter_map(|name| snapshot.get(Kind::VIRTUAL_SERVICE, name))
     }
 
     pub fn obstacle(&self) -> Option<Cause> {
-        let (title, service) = (Kind::DESTINATION_RULE.title(self.name), &self.scene.traffic.service);
+        let (title, service) = (
+            Kind::DESTINATION_RULE.title(self.name),
+            &self.context.traffic.service,
+        );
         match self.rule {
-            None => Some(Cause::new(Reason::RouteMissing, format!("{title} does not exist"))),
+            None => Some(Cause::new(
+                Reason::RouteMissing,
+                format!("{title} does not exist"),
+            )),
             Some(rule) if is_host(&rule["spec"]["host"], service, rule.namespace()) => None,
             Some(_) => Some(Cause::new(
                 Reason::RouteUnsuitable,
@@ -102,31 +140,47 @@ impl<'a> Subsets<'a> {
 
     /// The names of ours, which change when the proxies have a new one to learn.
     pub fn names(&self) -> Vec<&'a str> {
-        self.live().iter().filter(|it| is_ours(it)).map(|it| text(&it["name"])).collect()
+        self.live()
+            .iter()
+            .filter(|it| is_ours(it))
+            .map(|it| text(&it["name"]))
+            .collect()
     }
 
     pub fn pins(&self) -> Vec<bool> {
-        self.routes().map(|it| is_pinned(self.scene, it)).collect()
+        self.routes()
+            .map(|it| is_pinned(self.context, it))
+            .collect()
     }
 
     /// Such as one that was added during the release.
     pub fn has_loose_destination(&self) -> bool {
         self.routes()
-            .flat_map(|it| of_service(self.scene, it))
+            .flat_map(|it| of_service(self.context, it))
             .any(|it| parse(text(&it["subset"])).0.is_none())
     }
 
     /// The pods that all requests go to, unless a split says otherwise.
     pub fn selects(&self) -> Option<Side> {
-        let stable = self.live().iter().find(|it| parse(text(&it["name"])).0 == Some(STABLE))?;
-        let side = if stable["labels"][marks::STABLE].is_null() { Side::Canary } else { Side::Stable };
+        let stable = self
+            .live()
+            .iter()
+            .find(|it| parse(text(&it["name"])).0 == Some(STABLE))?;
+        let side = if stable["labels"][marks::STABLE].is_null() {
+            Side::Canary
+        } else {
+            Side::Stable
+        };
         self.pins().into_iter().all(|it| it).then_some(side)
     }
 
     /// What has lost our change, and the fields that hold it.
     pub fn undone(&self) -> Option<(&'a Object, &'static str)> {
-        let unpinned = self.routes().find(|it| !is_pinned(self.scene, it));
-        let emptied = self.rule.filter(|_| !self.exist()).map(|it| (it, "/spec/subsets"));
+        let unpinned = self.routes().find(|it| !is_pinned(self.context, it));
+        let emptied = self
+            .rule
+            .filter(|_| !self.exist())
+            .map(|it| (it, "/spec/subsets"));
         emptied.or(unpinned.map(|it| (it, "/spec/http, /spec/tcp, /spec/tls")))
     }
 
@@ -135,31 +189,52 @@ impl<'a> Subsets<'a> {
         let theirs: Vec<&Value> = self.live().iter().filter(|it| !is_ours(it)).collect();
         let mut all: Vec<Value> = theirs.iter().copied().cloned().collect();
         if let Some(side) = side {
-            let hash = &self.scene.record.status.release.as_ref()?.hash;
+            let hash = &self.context.record.status.release.as_ref()?.hash;
             // Those that are there stay, as the proxies may still know a route that names them.
-            let used = self.routes().flat_map(|it| of_service(self.scene, it)).map(users);
-            let mut used: Vec<&str> = used.chain(self.names().into_iter().map(|it| parse(it).1)).collect();
+            let used = self
+                .routes()
+                .flat_map(|it| of_service(self.context, it))
+                .map(users);
+            let mut used: Vec<&str> = used
+                .chain(self.names().into_iter().map(|it| parse(it).1))
+                .collect();
             used.sort_unstable();
             used.dedup();
-            let stable = if side == Side::Stable { marks::STABLE } else { marks::RELEASE };
-            for (users, (side, label)) in
-                used.iter().flat_map(|it| [(it, (STABLE, stable)), (it, (CANARY, marks::RELEASE))])
+            let stable = if side == Side::Stable {
+                marks::STABLE
+            } else {
+                marks::RELEASE
+            };
+            for (users, (side, label)) in used
+                .iter()
+                .flat_map(|it| [(it, (STABLE, stable)), (it, (CANARY, marks::RELEASE))])
             {
                 // It keeps the traffic policy of the one that it stands in for.
-                let mut subset =
-                    theirs.iter().find(|it| it["name"] == *users).map_or(json!({}), |it| (*it).clone());
+                let mut subset = theirs
+                    .iter()
+                    .find(|it| it["name"] == *users)
+                    .map_or(json!({}), |it| (*it).clone());
                 set(&mut subset, &["name"], name(Some(side), users));
                 set(&mut subset, &["labels"], json!({(label): hash}));
                 all.push(subset);
             }
         }
         let rule = self.rule.filter(|_| all != self.live())?;
-        Write::field(rule, &["spec", "subsets"], Some(all).filter(|it| !it.is_empty()))
+        Write::field(
+            rule,
+            &["spec", "subsets"],
+            Some(all).filter(|it| !it.is_empty()),
+        )
     }
 
     /// Pins the VirtualServices that are not, or frees them all.
     pub fn pin(&self, pinned: bool) -> Vec<Write> {
-        let due = self.routes().filter(|it| is_pinned(self.scene, it) != pinned && (self.exist() || !pinned));
-        due.filter_map(|it| super::route(self.scene, it.name(), Some(pinned)).render(&Split::NONE)).collect()
+        let due = self
+            .routes()
+            .filter(|it| is_pinned(self.context, it) != pinned && (self.exist() || !pinned));
+        due.filter_map(|it| {
+            super::route(self.context, it.name(), Some(pinned)).render(&Split::NONE)
+        })
+        .collect()
     }
 }

@@ -30,20 +30,37 @@ const SIGNS: [(&str, Comparison, Comparison); 6] = [
     ("<", Below, Above),
     (">", Above, Below),
 ];
-const RESULTS: [&str; 4] = ["result", "result[0]", "asFloat(result)", "asFloat(result[0])"];
+const RESULTS: [&str; 4] = [
+    "result",
+    "result[0]",
+    "asFloat(result)",
+    "asFloat(result[0])",
+];
 const EMPTY: [&str; 1] = ["len(result)==0"];
 const NAN: [&str; 2] = ["isNaN(result)", "isNaN(result[0])"];
-const HAS_DATA: [&str; 5] =
-    ["len(result)>0", "len(result)!=0", "len(result)==1", "!isNaN(result)", "!isNaN(result[0])"];
+const HAS_DATA: [&str; 5] = [
+    "len(result)>0",
+    "len(result)!=0",
+    "len(result)==1",
+    "!isNaN(result)",
+    "!isNaN(result[0])",
+];
 
 /// Alternatives for missing data, and one conjunction of limits.
 pub fn success(text: &str) -> Option<Range> {
     let text = compact(text);
     let alternatives: Vec<_> = text.split("||").collect();
     let has = |guards: &[&str]| alternatives.iter().any(|it| guards.contains(it));
-    let mut rest = alternatives.iter().filter(|it| !EMPTY.contains(it) && !NAN.contains(it));
-    let (Some(limits), None) = (rest.next(), rest.next()) else { return None };
-    let mut range = Range { takes_no_data: has(&EMPTY) && has(&NAN), ..Range::default() };
+    let mut rest = alternatives
+        .iter()
+        .filter(|it| !EMPTY.contains(it) && !NAN.contains(it));
+    let (Some(limits), None) = (rest.next(), rest.next()) else {
+        return None;
+    };
+    let mut range = Range {
+        takes_no_data: has(&EMPTY) && has(&NAN),
+        ..Range::default()
+    };
     for term in bare(limits).split("&&").filter(|it| !HAS_DATA.contains(it)) {
         range.narrow(comparison(term)?)?;
     }
@@ -53,9 +70,16 @@ pub fn success(text: &str) -> Option<Range> {
 /// What passes, given alternatives that each fail. Missing data holds the step, whatever they say of it.
 pub fn failure(text: &str) -> Option<Range> {
     let (text, mut range) = (compact(text), Range::default());
-    for alternative in text.split("||").filter(|it| !EMPTY.contains(it) && !NAN.contains(it)) {
-        let mut terms = bare(alternative).split("&&").filter(|it| !HAS_DATA.contains(it));
-        let (Some(term), None) = (terms.next(), terms.next()) else { return None };
+    for alternative in text
+        .split("||")
+        .filter(|it| !EMPTY.contains(it) && !NAN.contains(it))
+    {
+        let mut terms = bare(alternative)
+            .split("&&")
+            .filter(|it| !HAS_DATA.contains(it));
+        let (Some(term), None) = (terms.next(), terms.next()) else {
+            return None;
+        };
         let (sign, limit) = comparison(term)?;
         let opposite = match sign {
             Below => AtLeast,
@@ -81,7 +105,9 @@ fn compact(text: &str) -> String {
 
 /// Brackets that do not belong together leave terms that are no comparison, so nothing is misread.
 fn bare(text: &str) -> &str {
-    text.strip_prefix('(').and_then(|it| it.strip_suffix(')')).unwrap_or(text)
+    text.strip_prefix('(')
+        .and_then(|it| it.strip_suffix(')'))
+        .unwrap_or(text)
 }
 
 fn comparison(term: &str) -> Option<(Comparison, f64)> {
@@ -119,15 +145,30 @@ mod tests {
 
     #[test]
     fn a_condition_is_read_exactly_or_not_at_all() {
-        let range = |min, max, takes_no_data| Some(Range { min, max, takes_no_data });
+        let range = |min, max, takes_no_data| {
+            Some(Range {
+                min,
+                max,
+                takes_no_data,
+            })
+        };
         for (text, wanted) in [
             ("result[0] >= 0.95", range(Some(0.95), None, false)),
             ("result < 1", range(None, Some(0.9999999999999999), false)),
             ("0.5 >= asFloat(result[0])", range(None, Some(0.5), false)),
             ("result[0] == 0", range(Some(0.0), Some(0.0), false)),
-            ("len(result) > 0 and result[0] >= 1 && result[0] <= 9", range(Some(1.0), Some(9.0), false)),
-            ("len(result) == 0 || result[0] <= 2", range(None, Some(2.0), false)),
-            ("len(result) == 0 || isNaN(result[0]) || result[0] <= 2", range(None, Some(2.0), true)),
+            (
+                "len(result) > 0 and result[0] >= 1 && result[0] <= 9",
+                range(Some(1.0), Some(9.0), false),
+            ),
+            (
+                "len(result) == 0 || result[0] <= 2",
+                range(None, Some(2.0), false),
+            ),
+            (
+                "len(result) == 0 || isNaN(result[0]) || result[0] <= 2",
+                range(None, Some(2.0), true),
+            ),
             ("result[0] < 1 || result[0] > 9", None),
             ("(result[0] > 1) && (result[0] < 9)", None),
             ("result[0] != 0", None),
@@ -140,8 +181,14 @@ mod tests {
         }
         for (text, wanted) in [
             ("result[0] > 5", range(None, Some(5.0), false)),
-            ("result[0] < 1 or result[0] > 9", range(Some(1.0), Some(9.0), false)),
-            ("len(result) > 0 && result[0] != 0", range(Some(0.0), Some(0.0), false)),
+            (
+                "result[0] < 1 or result[0] > 9",
+                range(Some(1.0), Some(9.0), false),
+            ),
+            (
+                "len(result) > 0 && result[0] != 0",
+                range(Some(0.0), Some(0.0), false),
+            ),
             ("result[0] > 1 && result[0] < 9", None),
             ("result[0] == 1", None),
         ] {

@@ -12,10 +12,18 @@ use crate::{
 
 const AUTOSCALER: &str = "HorizontalPodAutoscaler";
 /// The subsets are freed before the routes lose their canary.
-const ROUTES: [&str; 4] = ["DestinationRule", "VirtualService", "HTTPRoute", "GRPCRoute"];
+const ROUTES: [&str; 4] = [
+    "DestinationRule",
+    "VirtualService",
+    "HTTPRoute",
+    "GRPCRoute",
+];
 
 pub fn order(draft: &mut Draft, stock: &Stock, wiring: &Wiring, is_by_reference: bool) {
-    let (theirs, workload) = (format!("rollouts.{GROUP}/{}", draft.name), draft.spec.workload_ref.clone());
+    let (theirs, workload) = (
+        format!("rollouts.{GROUP}/{}", draft.name),
+        draft.spec.workload_ref.clone(),
+    );
     draft.stage(
         "Stop deploy tools from changing these objects, and see that no release is in flight or aborted, and that \
          the pods of the last one have gone.",
@@ -38,28 +46,39 @@ pub fn order(draft: &mut Draft, stock: &Stock, wiring: &Wiring, is_by_reference:
 
     let plain = r#"'[{"op":"add","path":"/spec/strategy","value":{"canary":{}}}]'"#;
     let unpin = |name: &String| {
-        draft.kubectl(&format!(r#"patch service/{name} -p '{{"spec":{{"selector":{{"{HASH}":null}}}}}}'"#))
+        draft.kubectl(&format!(
+            r#"patch service/{name} -p '{{"spec":{{"selector":{{"{HASH}":null}}}}}}'"#
+        ))
     };
     let commands: Vec<_> = [draft.kubectl(&format!("patch {theirs} --type=json -p {plain}"))]
         .into_iter()
         .chain(wiring.stable_service.iter().map(unpin))
         .chain(draft.apply(&ROUTES))
         .collect();
-    draft
-        .stage("Have Argo let go of the Services and routes, and lead those to both sets of pods.", commands);
+    draft.stage(
+        "Have Argo let go of the Services and routes, and lead those to both sets of pods.",
+        commands,
+    );
     if !wiring.by_hand.is_empty() {
         draft.stage(format!("By hand, {}.", wiring.by_hand.join(", and ")), []);
     }
     draft.let_the_network_settle();
 
-    let canary = wiring.canary_service.iter().map(|it| format!("delete service/{it} --ignore-not-found"));
-    let lines = [format!("delete {theirs} --cascade=foreground")].into_iter().chain(canary);
+    let canary = wiring
+        .canary_service
+        .iter()
+        .map(|it| format!("delete service/{it} --ignore-not-found"));
+    let lines = [format!("delete {theirs} --cascade=foreground")]
+        .into_iter()
+        .chain(canary);
     let commands: Vec<_> = lines.map(|it| draft.kubectl(&it)).collect();
     draft.stage("Delete Argo's Rollout with its pods.", commands);
 }
 
 fn retarget_autoscalers(draft: &mut Draft, stock: &Stock) {
-    let all = stock.all("autoscaling", AUTOSCALER, draft.namespace()).into_iter();
+    let all = stock
+        .all("autoscaling", AUTOSCALER, draft.namespace())
+        .into_iter();
     // The name ends up in a command.
     for found in all.filter(|it| check_name(it.name(), 253).is_ok()) {
         let mut scaler = found.node.to_value();

@@ -16,7 +16,13 @@ use crate::{
 const ISTIO: &str = "networking.istio.io";
 const GATEWAY: &str = "gateway.networking.k8s.io";
 const PLUGIN: &str = "argoproj-labs/gatewayAPI";
-const KNOWN: [&str; 5] = ["istio", "nginx", "plugins", "managedRoutes", "maxTrafficWeight"];
+const KNOWN: [&str; 5] = [
+    "istio",
+    "nginx",
+    "plugins",
+    "managedRoutes",
+    "maxTrafficWeight",
+];
 
 struct Routers<'a, 'b> {
     draft: &'b mut Draft<'a>,
@@ -25,22 +31,45 @@ struct Routers<'a, 'b> {
     traffic: Traffic,
 }
 
-pub fn add(draft: &mut Draft, routing: &Field, stock: &Stock, wiring: &mut Wiring) -> Result<(), Flaw> {
+pub fn add(
+    draft: &mut Draft,
+    routing: &Field,
+    stock: &Stock,
+    wiring: &mut Wiring,
+) -> Result<(), Flaw> {
     // Only the order of Argo's own routes.
     routing.ignore(&["managedRoutes"]);
     let traffic = Traffic {
         canary_service: wiring.canary_service.clone(),
         ..Traffic::new(wiring.stable_service.as_deref().unwrap_or_default())
     };
-    let plugins = routing.get("plugins").entries().into_iter().filter(|(key, _)| *key != PLUGIN);
-    for (name, field) in routing.entries().into_iter().filter(|(key, _)| !KNOWN.contains(key)).chain(plugins)
+    let plugins = routing
+        .get("plugins")
+        .entries()
+        .into_iter()
+        .filter(|(key, _)| *key != PLUGIN);
+    for (name, field) in routing
+        .entries()
+        .into_iter()
+        .filter(|(key, _)| !KNOWN.contains(key))
+        .chain(plugins)
     {
         field.lose("has no router here; traffic.custom may fit it");
-        wiring.by_hand.push(format!("make the route of {name:?} lead to the stable Service alone"));
+        wiring.by_hand.push(format!(
+            "make the route of {name:?} lead to the stable Service alone"
+        ));
     }
-    let mut routers = Routers { draft, stock, wiring, traffic };
+    let mut routers = Routers {
+        draft,
+        stock,
+        wiring,
+        traffic,
+    };
     routers.nginx(&routing.get("nginx"))?;
-    routers.gateway(&routing.get("plugins").get(PLUGIN), routing.get("managedRoutes").exists())?;
+    routers.gateway(
+        &routing.get("plugins").get(PLUGIN),
+        routing.get("managedRoutes").exists(),
+    )?;
     routers.istio(&routing.get("istio"))?;
     let Routers { draft, traffic, .. } = routers;
     if !traffic.has_router() {
@@ -60,12 +89,19 @@ fn is_host(host: &Value, service: &str) -> bool {
 }
 
 fn lists<'v>(object: &'v mut Value, key: &str) -> impl Iterator<Item = &'v mut Value> + use<'v> {
-    object.get_mut("spec").and_then(|it| it.get_mut(key)).and_then(Value::as_array_mut).into_iter().flatten()
+    object
+        .get_mut("spec")
+        .and_then(|it| it.get_mut(key))
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten()
 }
 
 /// Takes the canary out of a list of backends. At rest it has no weight to give back.
 fn drop_canary(rule: &mut Value, key: &str, is_canary: &dyn Fn(&Value) -> bool) {
-    let Some(backends) = rule.get_mut(key).and_then(Value::as_array_mut) else { return };
+    let Some(backends) = rule.get_mut(key).and_then(Value::as_array_mut) else {
+        return;
+    };
     let before = backends.len();
     if backends.iter().any(|it| !is_canary(it)) {
         backends.retain(|it| !is_canary(it));
@@ -77,18 +113,32 @@ fn drop_canary(rule: &mut Value, key: &str, is_canary: &dyn Fn(&Value) -> bool) 
 
 impl Routers<'_, '_> {
     fn find(&self, group: &str, kind: &str, name: &str) -> Option<Value> {
-        self.stock.find(group, kind, name, self.draft.namespace()).map(|it| it.node.to_value())
+        self.stock
+            .find(group, kind, name, self.draft.namespace())
+            .map(|it| it.node.to_value())
     }
 
     /// Puts out a route with no canary in it, or leaves that to the user.
-    fn strip(&mut self, kind: &str, name: &str, route: Option<Value>, is_canary: &dyn Fn(&Value) -> bool) {
+    fn strip(
+        &mut self,
+        kind: &str,
+        name: &str,
+        route: Option<Value>,
+        is_canary: &dyn Fn(&Value) -> bool,
+    ) {
         let title = format!("{}/{name}", kind.to_lowercase());
         let Some(mut route) = route else {
-            return self.wiring.by_hand.push(format!("take the canary backend out of {title}"));
+            return self
+                .wiring
+                .by_hand
+                .push(format!("take the canary backend out of {title}"));
         };
-        for (rules, backends) in
-            [("rules", "backendRefs"), ("http", "route"), ("tcp", "route"), ("tls", "route")]
-        {
+        for (rules, backends) in [
+            ("rules", "backendRefs"),
+            ("http", "route"),
+            ("tcp", "route"),
+            ("tls", "route"),
+        ] {
             for rule in lists(&mut route, rules) {
                 drop_canary(rule, backends, is_canary);
                 if items(&rule[backends]).iter().any(is_canary) {
@@ -102,13 +152,27 @@ impl Routers<'_, '_> {
     }
 
     fn nginx(&mut self, nginx: &Field) -> Result<(), Flaw> {
-        for name in nginx.get("stableIngresses").items().into_iter().chain([nginx.get("stableIngress")]) {
+        for name in nginx
+            .get("stableIngresses")
+            .items()
+            .into_iter()
+            .chain([nginx.get("stableIngress")])
+        {
             self.traffic.ingresses.extend(name.optional_name()?);
-            self.traffic.ingress_controller =
-                self.traffic.ingresses.first().map(|_| IngressController::Nginx);
+            self.traffic.ingress_controller = self
+                .traffic
+                .ingresses
+                .first()
+                .map(|_| IngressController::Nginx);
         }
-        if nginx.get("annotationPrefix").text().is_some_and(|it| it != "nginx.ingress.kubernetes.io") {
-            nginx.get("annotationPrefix").lose("the canary annotations have ingress-nginx's own prefix");
+        if nginx
+            .get("annotationPrefix")
+            .text()
+            .is_some_and(|it| it != "nginx.ingress.kubernetes.io")
+        {
+            nginx
+                .get("annotationPrefix")
+                .lose("the canary annotations have ingress-nginx's own prefix");
         }
         for key in ["additionalIngressAnnotations", "canaryIngressAnnotations"] {
             nginx.get(key).lose_if_set(
@@ -120,23 +184,41 @@ impl Routers<'_, '_> {
 
     fn gateway(&mut self, plugin: &Field, has_header_routes: bool) -> Result<(), Flaw> {
         let namespace = plugin.get("namespace").optional_name()?;
-        if namespace.as_deref().zip(self.draft.namespace()).is_some_and(|(theirs, ours)| theirs != ours) {
+        if namespace
+            .as_deref()
+            .zip(self.draft.namespace())
+            .is_some_and(|(theirs, ours)| theirs != ours)
+        {
             plugin.or_lose::<()>(Err(plugin
                 .get("namespace")
                 .flaw("routes must be in the Rollout's namespace")));
-            self.wiring.by_hand.push("take the canary backend out of the routes".to_owned());
+            self.wiring
+                .by_hand
+                .push("take the canary backend out of the routes".to_owned());
             return Ok(());
         }
         let canary = self.wiring.canary_service.clone().unwrap_or_default();
         for (key, kind) in [("httpRoute", "HTTPRoute"), ("grpcRoute", "GRPCRoute")] {
             let listed = plugin.get(&format!("{key}s")).items();
-            for route in listed.iter().filter(|it| !it.get("useHeaderRoutes").is_true() && has_header_routes)
+            for route in listed
+                .iter()
+                .filter(|it| !it.get("useHeaderRoutes").is_true() && has_header_routes)
             {
-                route.lose_in_part("is kept from header routes; here a step's matches go to every route");
+                route.lose_in_part(
+                    "is kept from header routes; here a step's matches go to every route",
+                );
             }
-            for field in listed.iter().map(|it| it.get("name")).chain([plugin.get(key)]) {
-                let Some(name) = field.optional_name()? else { continue };
-                self.strip(kind, &name, self.find(GATEWAY, kind, &name), &|it| it["name"] == canary);
+            for field in listed
+                .iter()
+                .map(|it| it.get("name"))
+                .chain([plugin.get(key)])
+            {
+                let Some(name) = field.optional_name()? else {
+                    continue;
+                };
+                self.strip(kind, &name, self.find(GATEWAY, kind, &name), &|it| {
+                    it["name"] == canary
+                });
                 let traffic = &mut self.traffic;
                 if kind == "HTTPRoute" {
                     traffic.http_routes.push(name)
@@ -154,18 +236,31 @@ impl Routers<'_, '_> {
         if rule.exists() {
             found.destination_rule = Some(self.subsets(&rule, subset.as_deref())?);
         }
-        let (stable, canary) = (self.traffic.service.clone(), self.wiring.canary_service.clone());
+        let (stable, canary) = (
+            self.traffic.service.clone(),
+            self.wiring.canary_service.clone(),
+        );
         let is_canary = |it: &Value| {
             let (host, named) = (&it["destination"]["host"], &it["destination"]["subset"]);
             canary.as_ref().is_some_and(|it| is_host(host, it))
-                || subset.as_ref().is_some_and(|it| is_host(host, &stable) && named == it)
+                || subset
+                    .as_ref()
+                    .is_some_and(|it| is_host(host, &stable) && named == it)
         };
-        let listed = istio.get("virtualServices").items().into_iter().chain([istio.get("virtualService")]);
+        let listed = istio
+            .get("virtualServices")
+            .items()
+            .into_iter()
+            .chain([istio.get("virtualService")]);
         for field in listed.filter(Field::exists) {
             let name = field.get("name").name()?;
             if name.contains('.') {
-                field.lose("a VirtualService must be named without a namespace, and be in the Rollout's");
-                self.wiring.by_hand.push(format!("take the canary backend out of virtualservice/{name}"));
+                field.lose(
+                    "a VirtualService must be named without a namespace, and be in the Rollout's",
+                );
+                self.wiring.by_hand.push(format!(
+                    "take the canary backend out of virtualservice/{name}"
+                ));
                 continue;
             }
             let service = self.find(ISTIO, "VirtualService", &name);
@@ -183,9 +278,9 @@ impl Routers<'_, '_> {
         field.ignore(&["stableSubsetName"]);
         let name = field.get("name").name()?;
         let Some(mut rule) = self.find(ISTIO, "DestinationRule", &name) else {
-            self.wiring
-                .by_hand
-                .push(format!("take the label {HASH} out of the subsets of destinationrule/{name}"));
+            self.wiring.by_hand.push(format!(
+                "take the label {HASH} out of the subsets of destinationrule/{name}"
+            ));
             return Ok(name);
         };
         if self.traffic.service.is_empty() {
@@ -201,7 +296,9 @@ impl Routers<'_, '_> {
         let subsets = items(&rule["spec"]["subsets"]).to_vec();
         let policy = |it: &Value| it["name"].as_str() == canary && !it["trafficPolicy"].is_null();
         if subsets.iter().any(policy) {
-            field.lose_in_part("the canary gets the traffic policy of the stable subset, and not its own");
+            field.lose_in_part(
+                "the canary gets the traffic policy of the stable subset, and not its own",
+            );
         }
         set(&mut rule, &["spec", "subsets"], subsets);
         self.draft.reissue(rule);
@@ -210,7 +307,12 @@ impl Routers<'_, '_> {
 }
 
 /// Argo weights the routes that it is told to, and we weight all that lead to the Service.
-fn chosen_routes(field: &Field, service: Option<&Value>, stable: &str, is_canary: &dyn Fn(&Value) -> bool) {
+fn chosen_routes(
+    field: &Field,
+    service: Option<&Value>,
+    stable: &str,
+    is_canary: &dyn Fn(&Value) -> bool,
+) {
     let chosen = ["routes", "tlsRoutes", "tcpRoutes"].map(|it| field.get(it));
     let Some(service) = service else {
         let why = "every route to the Service is weighted; add the VirtualService to the input to show that is the same";
@@ -220,16 +322,25 @@ fn chosen_routes(field: &Field, service: Option<&Value>, stable: &str, is_canary
     // Each entry picks a route by its port or host. With fewer entries than routes, some are not picked.
     let is_partial =
         |(kind, field): (&str, &Field)| field.items().len() < items(&service["spec"][kind]).len();
-    let leaves_streams =
-        [("tls", &chosen[1]), ("tcp", &chosen[2])].into_iter().filter(|(_, it)| it.exists()).any(is_partial);
+    let leaves_streams = [("tls", &chosen[1]), ("tcp", &chosen[2])]
+        .into_iter()
+        .filter(|(_, it)| it.exists())
+        .any(is_partial);
     chosen.iter().for_each(Field::skip);
     let is_left_alone = |kind: &str, route: &Value| {
         let backends = items(&route["route"]);
-        let is_unnamed = kind == "http" && !names.is_empty() && !names.iter().any(|it| route["name"] == *it);
-        backends.iter().any(|it| is_host(&it["destination"]["host"], stable))
+        let is_unnamed =
+            kind == "http" && !names.is_empty() && !names.iter().any(|it| route["name"] == *it);
+        backends
+            .iter()
+            .any(|it| is_host(&it["destination"]["host"], stable))
             && (is_unnamed || !backends.iter().any(is_canary))
     };
-    let has_one = |kind: &str| items(&service["spec"][kind]).iter().any(|it| is_left_alone(kind, it));
+    let has_one = |kind: &str| {
+        items(&service["spec"][kind])
+            .iter()
+            .any(|it| is_left_alone(kind, it))
+    };
     if leaves_streams || ["http", "tls", "tcp"].into_iter().any(has_one) {
         field.lose_in_part(
             "has a route that Argo keeps on stable; here every route to the Service is weighted",

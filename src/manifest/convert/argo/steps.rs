@@ -26,22 +26,43 @@ struct State {
 impl State {
     /// None while there is nothing to run. With a router that is a pod without traffic.
     fn step(&self, has_router: bool) -> Option<Step> {
-        let step = Step { pause: STRAIGHT_ON, ..Step::default() };
+        let step = Step {
+            pause: STRAIGHT_ON,
+            ..Step::default()
+        };
         if !has_router {
             let replicas = Some(Amount::Share(self.weight));
             return (self.weight > Percent::ZERO).then_some(Step { replicas, ..step });
         }
-        let step = Step { replicas: self.scale, weight: Some(self.weight), ..step };
+        let step = Step {
+            replicas: self.scale,
+            weight: Some(self.weight),
+            ..step
+        };
         Some(match &self.mirror {
-            Some((_, share, matches)) => Step { mirror: Some(*share), matches: matches.clone(), ..step },
-            None => Step { matches: self.headers.iter().map(|(_, it)| it.clone()).collect(), ..step },
+            Some((_, share, matches)) => Step {
+                mirror: Some(*share),
+                matches: matches.clone(),
+                ..step
+            },
+            None => Step {
+                matches: self.headers.iter().map(|(_, it)| it.clone()).collect(),
+                ..step
+            },
         })
     }
 
     /// Whether the step was one of those that change pods or traffic.
     fn change(&mut self, field: &Field, has_router: bool, whole: u32) -> bool {
-        let keys = ["setWeight", "setCanaryScale", "setHeaderRoute", "setMirrorRoute"];
-        let Some(key) = keys.into_iter().find(|it| field.get(it).exists()) else { return false };
+        let keys = [
+            "setWeight",
+            "setCanaryScale",
+            "setHeaderRoute",
+            "setMirrorRoute",
+        ];
+        let Some(key) = keys.into_iter().find(|it| field.get(it).exists()) else {
+            return false;
+        };
         let field = field.get(key);
         let share = |count: u32| Percent::share(count.into(), whole.into());
         let result = match key {
@@ -52,9 +73,19 @@ impl State {
             _ if !has_router => Err(field.flaw("needs a router")),
             "setCanaryScale" => {
                 // A step has at least one pod.
-                let count = field.get("replicas").read().map(|it: u32| Amount::Count(it.max(1)));
-                let by_share = || field.get("weight").read().map(|it: u32| Amount::Share(share(it.max(1))));
-                self.scale = count.or_else(by_share).filter(|_| !field.get("matchTrafficWeight").is_true());
+                let count = field
+                    .get("replicas")
+                    .read()
+                    .map(|it: u32| Amount::Count(it.max(1)));
+                let by_share = || {
+                    field
+                        .get("weight")
+                        .read()
+                        .map(|it: u32| Amount::Share(share(it.max(1))))
+                };
+                self.scale = count
+                    .or_else(by_share)
+                    .filter(|_| !field.get("matchTrafficWeight").is_true());
                 field.ignore(&["matchTrafficWeight"]);
                 Ok(())
             }
@@ -68,14 +99,31 @@ impl State {
     fn header_route(&mut self, field: &Field) -> Result<(), Flaw> {
         let name = field.get("name").text().unwrap_or_default();
         self.headers.retain(|(it, _)| *it != name);
-        let header =
-            |it: &Field| condition(it.get("headerName").text().unwrap_or_default(), &it.get("headerValue"));
-        let headers: Vec<_> = field.get("match").items().iter().map(header).collect::<Result<_, _>>()?;
+        let header = |it: &Field| {
+            condition(
+                it.get("headerName").text().unwrap_or_default(),
+                &it.get("headerValue"),
+            )
+        };
+        let headers: Vec<_> = field
+            .get("match")
+            .items()
+            .iter()
+            .map(header)
+            .collect::<Result<_, _>>()?;
         if !headers.is_empty() && self.mirror.is_some() {
             return Err(field.flaw("a step cannot both route by a match and mirror"));
         }
         // Routers differ in whether one header is enough. Asking for all lets in no more than any of them does.
-        self.headers.extend((!headers.is_empty()).then(|| (name, Match { headers, ..Match::default() })));
+        self.headers.extend((!headers.is_empty()).then(|| {
+            (
+                name,
+                Match {
+                    headers,
+                    ..Match::default()
+                },
+            )
+        }));
         Ok(())
     }
 
@@ -83,7 +131,12 @@ impl State {
         let name = field.get("name").text().unwrap_or_default();
         self.mirror.take_if(|(it, ..)| *it == name);
         let share = field.get("percentage").read().map_or(Percent::ALL, percent);
-        let matches: Vec<_> = field.get("match").items().iter().map(mirrored).collect::<Result<_, _>>()?;
+        let matches: Vec<_> = field
+            .get("match")
+            .items()
+            .iter()
+            .map(mirrored)
+            .collect::<Result<_, _>>()?;
         if matches.is_empty() || share == Percent::ZERO {
             return Ok(());
         }
@@ -98,7 +151,11 @@ impl State {
 fn condition(name: String, field: &Field) -> Result<Condition, Flaw> {
     let (r#type, value) =
         comparison(field).ok_or_else(|| field.flaw("needs one of exact, prefix and regex"))?;
-    Ok(Condition { r#type, name, value })
+    Ok(Condition {
+        r#type,
+        name,
+        value,
+    })
 }
 
 fn mirrored(field: &Field) -> Result<Match, Flaw> {
@@ -107,9 +164,17 @@ fn mirrored(field: &Field) -> Result<Match, Flaw> {
         ("prefix", PathType::PathPrefix),
         ("regex", PathType::RegularExpression),
     ];
-    let path = |(key, r#type)| Some(PathMatch { r#type, value: field.get("path").get(key).text()? });
-    let headers =
-        field.get("headers").entries().into_iter().map(|(name, it)| condition(name.to_owned(), &it));
+    let path = |(key, r#type)| {
+        Some(PathMatch {
+            r#type,
+            value: field.get("path").get(key).text()?,
+        })
+    };
+    let headers = field
+        .get("headers")
+        .entries()
+        .into_iter()
+        .map(|(name, it)| condition(name.to_owned(), &it));
     Ok(Match {
         method: field.get("method").get("exact").read(),
         path: types.into_iter().find_map(path),
@@ -131,7 +196,10 @@ pub fn add<'a>(draft: &mut Draft<'a>, plan: &Field<'a>, stock: &'a Stock<'a>) {
         let before = field.ledger.count();
         if state.change(&field, has_router, total) {
             draft.steps.extend(state.step(has_router));
-        } else if let Some(key) = ["pause", "analysis"].into_iter().find(|it| field.get(it).exists()) {
+        } else if let Some(key) = ["pause", "analysis"]
+            .into_iter()
+            .find(|it| field.get(it).exists())
+        {
             wait(draft, &state, &field.get(key), stock, key == "pause");
         }
         field
@@ -139,7 +207,9 @@ pub fn add<'a>(draft: &mut Draft<'a>, plan: &Field<'a>, stock: &'a Stock<'a>) {
             .lose_if_set("no third set of pods is run; vsStable compares the canary with stable");
         field.audit();
         let reached = draft.steps.len().max(1);
-        draft.gates.extend((field.ledger.count() > before).then_some(reached - 1));
+        draft
+            .gates
+            .extend((field.ledger.count() > before).then_some(reached - 1));
         if index <= start {
             from_step = reached;
         }
@@ -148,7 +218,13 @@ pub fn add<'a>(draft: &mut Draft<'a>, plan: &Field<'a>, stock: &'a Stock<'a>) {
 }
 
 /// A pause or an analysis ends the step before it, or repeats that step if it has its wait already.
-fn wait<'a>(draft: &mut Draft<'a>, state: &State, field: &Field<'a>, stock: &'a Stock<'a>, is_a_pause: bool) {
+fn wait<'a>(
+    draft: &mut Draft<'a>,
+    state: &State,
+    field: &Field<'a>,
+    stock: &'a Stock<'a>,
+    is_a_pause: bool,
+) {
     if draft.steps.last().is_none_or(|it| it.pause != STRAIGHT_ON) {
         draft.steps.push(state.step(draft.has_router()).unwrap_or_else(|| {
             field.lose_in_part(
@@ -158,8 +234,15 @@ fn wait<'a>(draft: &mut Draft<'a>, state: &State, field: &Field<'a>, stock: &'a 
         }));
     }
     let pause = match is_a_pause {
-        true => field.get("duration").duration().map_or(Pause::Manual, Pause::For),
+        true => field
+            .get("duration")
+            .duration()
+            .map_or(Pause::Manual, Pause::For),
         false => Pause::For(analysis::add(draft, field, stock, draft.steps.len())),
     };
-    draft.steps.last_mut().into_iter().for_each(|it| it.pause = pause);
+    draft
+        .steps
+        .last_mut()
+        .into_iter()
+        .for_each(|it| it.pause = pause);
 }

@@ -39,7 +39,8 @@ impl<'a> Canary<'a> {
         // A call that fails is made again after the interval.
         hook.ignore(&["retries", "muteAlert"]);
         if hook.get("disableTLS").is_true() {
-            hook.get("disableTLS").lose("certificates are checked; put ca.crt in a Secret");
+            hook.get("disableTLS")
+                .lose("certificates are checked; put ca.crt in a Secret");
         }
         let (kind, mut check) = (hook.get("type"), self.check(hook));
         let (when, is_a_gate) = match kind.text().as_deref() {
@@ -51,7 +52,8 @@ impl<'a> Canary<'a> {
                 );
                 return notify(draft, hook, &[Topic::RolledBack, Topic::Completed]);
             }
-            Some("pre-rollout" | "rollout" | "confirm-traffic-increase" | "confirm-promotion") | None
+            Some("pre-rollout" | "rollout" | "confirm-traffic-increase" | "confirm-promotion")
+            | None
                 if self.skips_analysis =>
             {
                 hook.skip();
@@ -62,9 +64,9 @@ impl<'a> Canary<'a> {
             Some("confirm-traffic-increase") => (When::BeforeTraffic, true),
             Some("confirm-promotion") => (When::BeforeFinish, true),
             Some("rollback") => {
-                return Err(
-                    kind.flaw("no check fails on success; have the caller run `kubectl rollouts rollback`")
-                );
+                return Err(kind.flaw(
+                    "no check fails on success; have the caller run `kubectl rollouts rollback`",
+                ));
             }
             Some(_) => return Err(kind.flaw("is unknown")),
         };
@@ -73,13 +75,25 @@ impl<'a> Canary<'a> {
         }
         let entry = |(key, it): (&str, Field)| Ok((key.to_owned(), literal(&it)?));
         let webhook = Webhook {
-            metadata: hook.get("metadata").entries().into_iter().map(entry).collect::<Result<_, Flaw>>()?,
+            metadata: hook
+                .get("metadata")
+                .entries()
+                .into_iter()
+                .map(entry)
+                .collect::<Result<_, Flaw>>()?,
             url: Some(draft.url(&literal(&hook.get("url"))?)),
             timeout: hook.get("timeout").duration().unwrap_or(Span::seconds(10)),
             secret_ref: None,
             headers: BTreeMap::new(),
         };
-        draft.check(hook, Check { when, webhook: Some(webhook), ..check })
+        draft.check(
+            hook,
+            Check {
+                when,
+                webhook: Some(webhook),
+                ..check
+            },
+        )
     }
 
     fn alert(&self, draft: &mut Draft, alert: &Field<'a>) -> Result<(), Flaw> {
@@ -126,6 +140,11 @@ fn notify(draft: &mut Draft, hook: &Field, events: &[Topic]) -> Result<(), Flaw>
     let url = Some(draft.url(&literal(&hook.get("url"))?));
     draft.notification(
         hook,
-        Notification { url, secret_ref: None, format: Format::Json, events: Some(events.to_vec()) },
+        Notification {
+            url,
+            secret_ref: None,
+            format: Format::Json,
+            events: Some(events.to_vec()),
+        },
     )
 }

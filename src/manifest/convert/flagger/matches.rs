@@ -17,9 +17,13 @@ pub fn for_canary(field: &Field, provider: Provider) -> Option<Match> {
     field.audit();
     if provider == Provider::Nginx {
         // There, the value is the name of a cookie.
-        let cookies =
-            found.headers.extract_if(.., |it| it.name == "cookie" && it.r#type == Comparison::Exact);
-        found.cookies.extend(cookies.map(|it| Pair { name: it.value, value: "always".to_owned() }));
+        let cookies = found.headers.extract_if(.., |it| {
+            it.name == "cookie" && it.r#type == Comparison::Exact
+        });
+        found.cookies.extend(cookies.map(|it| Pair {
+            name: it.value,
+            value: "always".to_owned(),
+        }));
     }
     (field.ledger.count() == before).then_some(found)
 }
@@ -27,14 +31,24 @@ pub fn for_canary(field: &Field, provider: Provider) -> Option<Match> {
 pub fn read(field: &Field) -> Match {
     field.ignore(&["name"]);
     let conditions = |key| {
-        field.get(key).entries().iter().filter_map(|(name, it)| condition(name, it)).collect::<Vec<_>>()
+        field
+            .get(key)
+            .entries()
+            .iter()
+            .filter_map(|(name, it)| condition(name, it))
+            .collect::<Vec<_>>()
     };
     let types = [
         ("regex", PathType::RegularExpression),
         ("exact", PathType::Exact),
         ("prefix", PathType::PathPrefix),
     ];
-    let path = |(key, r#type)| Some(PathMatch { r#type, value: field.get("uri").get(key).text()? });
+    let path = |(key, r#type)| {
+        Some(PathMatch {
+            r#type,
+            value: field.get("uri").get(key).text()?,
+        })
+    };
     Match {
         headers: conditions("headers"),
         query_params: conditions("queryParams"),
@@ -46,10 +60,17 @@ pub fn read(field: &Field) -> Match {
 
 fn condition(name: &str, field: &Field) -> Option<Condition> {
     let found = comparison(field).or_else(|| {
-        Some((Comparison::RegularExpression, format!("^.*{}$", literal(&field.get("suffix").text()?))))
+        Some((
+            Comparison::RegularExpression,
+            format!("^.*{}$", literal(&field.get("suffix").text()?)),
+        ))
     });
     if found.is_none() {
         field.lose("needs one of exact, prefix, suffix and regex");
     }
-    found.map(|(r#type, value)| Condition { r#type, name: name.to_owned(), value })
+    found.map(|(r#type, value)| Condition {
+        r#type,
+        name: name.to_owned(),
+        value,
+    })
 }

@@ -29,15 +29,24 @@ impl<'a> Canary<'a> {
 
     fn metric(&self, draft: &mut Draft, metric: &Field<'a>) -> Result<(), Flaw> {
         // Flagger counts an empty result as a failure.
-        let check = Check { on_no_data: OnNoData::Fail, ..self.check(metric) };
-        let (range, bare) = (metric.get("thresholdRange"), metric.get("threshold").read::<f64>());
+        let check = Check {
+            on_no_data: OnNoData::Fail,
+            ..self.check(metric)
+        };
+        let (range, bare) = (
+            metric.get("thresholdRange"),
+            metric.get("threshold").read::<f64>(),
+        );
         let limited = |query, is_a_floor: bool| {
             let bare = bare.or(Some(0.0)).filter(|_| !range.exists());
             Prometheus {
                 url: None,
                 secret_ref: None,
                 headers: BTreeMap::new(),
-                window: metric.get("interval").duration().unwrap_or(Span::seconds(60)),
+                window: metric
+                    .get("interval")
+                    .duration()
+                    .unwrap_or(Span::seconds(60)),
                 timeout: Span::seconds(10),
                 query,
                 min: range.get("min").read().or(bare.filter(|_| is_a_floor)),
@@ -56,8 +65,9 @@ impl<'a> Canary<'a> {
         let mut found = Vec::new();
         if [SUCCESS_RATE, DURATION].contains(&&*check.name) {
             let query = self.built_in(&check.name, &variables);
-            let query = query
-                .ok_or_else(|| metric.flaw("is not built in for this provider; use a MetricTemplate"))?;
+            let query = query.ok_or_else(|| {
+                metric.flaw("is not built in for this provider; use a MetricTemplate")
+            })?;
             found.push(Prometheus {
                 url: Some(self.server(draft)),
                 ..limited(query, check.name == SUCCESS_RATE)
@@ -65,7 +75,10 @@ impl<'a> Canary<'a> {
         }
         if metric.get("query").text().is_some() {
             let query = filled(&metric.get("query"), &lookup)?;
-            found.push(Prometheus { url: Some(self.server(draft)), ..limited(query, false) });
+            found.push(Prometheus {
+                url: Some(self.server(draft)),
+                ..limited(query, false)
+            });
         }
         if metric.get("templateRef").exists() {
             let reference = metric.get("templateRef");
@@ -97,13 +110,24 @@ impl<'a> Canary<'a> {
         if found.is_empty() {
             return Err(metric.flaw("is not built in, and has no templateRef or query"));
         }
-        found
-            .into_iter()
-            .try_for_each(|it| draft.check(metric, Check { prometheus: Some(it), ..check.clone() }))
+        found.into_iter().try_for_each(|it| {
+            draft.check(
+                metric,
+                Check {
+                    prometheus: Some(it),
+                    ..check.clone()
+                },
+            )
+        })
     }
 
     fn variables(&self, draft: &Draft, metric: &Field) -> BTreeMap<String, String> {
-        let ingress = draft.spec.traffic.iter().flat_map(|it| &it.ingresses).next();
+        let ingress = draft
+            .spec
+            .traffic
+            .iter()
+            .flat_map(|it| &it.ingresses)
+            .next();
         let fixed = [
             ("name", "$(name)"),
             ("namespace", "$(namespace)"),
@@ -112,9 +136,18 @@ impl<'a> Canary<'a> {
             ("service", &self.service),
             ("ingress", ingress.unwrap_or(&draft.spec.workload_ref.name)),
         ];
-        let own = metric.get("templateVariables").read::<BTreeMap<String, String>>().unwrap_or_default();
-        let own = own.into_iter().map(|(key, value)| (format!("variables.{key}"), value));
-        fixed.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).chain(own).collect()
+        let own = metric
+            .get("templateVariables")
+            .read::<BTreeMap<String, String>>()
+            .unwrap_or_default();
+        let own = own
+            .into_iter()
+            .map(|(key, value)| (format!("variables.{key}"), value));
+        fixed
+            .into_iter()
+            .map(|(key, value)| (key.to_owned(), value.to_owned()))
+            .chain(own)
+            .collect()
     }
 
     /// A wrong guess is safe: a check that cannot be measured holds the release.
@@ -165,16 +198,30 @@ impl<'a> Canary<'a> {
             ),
             Provider::Traefik | Provider::Other => return None,
         };
-        let rate = |series: &str, more: &str| format!("(rate({series}{{{labels}{more}}}[$(window)]))");
-        let scale = if times.ends_with("_seconds") { "1000 * " } else { "" };
+        let rate =
+            |series: &str, more: &str| format!("(rate({series}{{{labels}{more}}}[$(window)]))");
+        let scale = if times.ends_with("_seconds") {
+            "1000 * "
+        } else {
+            ""
+        };
         let of_times = |suffix| rate(&format!("{times}_{suffix}"), "");
         Some(match (name, self.provider) {
             (SUCCESS_RATE, _) => {
-                format!("100 * sum{} / sum{}", rate(requests, &format!(",{good}")), rate(requests, ""))
+                format!(
+                    "100 * sum{} / sum{}",
+                    rate(requests, &format!(",{good}")),
+                    rate(requests, "")
+                )
             }
             // For this provider alone, Flagger takes the mean.
-            (_, Provider::Nginx) => format!("{scale}sum{} / sum{}", of_times("sum"), of_times("count")),
-            _ => format!("{scale}histogram_quantile(0.99, sum by (le) {})", of_times("bucket")),
+            (_, Provider::Nginx) => {
+                format!("{scale}sum{} / sum{}", of_times("sum"), of_times("count"))
+            }
+            _ => format!(
+                "{scale}histogram_quantile(0.99, sum by (le) {})",
+                of_times("bucket")
+            ),
         })
     }
 }

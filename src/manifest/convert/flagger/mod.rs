@@ -64,15 +64,27 @@ pub fn translate<'a>(root: &Field<'a>, stock: &'a Stock<'a>) -> Result<Draft<'a>
     // Flagger reads none of a Canary's annotations, and `delete` always gives the workload back.
     root.get("metadata").ignore(&["annotations"]);
     spec.ignore(&["revertOnDeletion"]);
-    let analysis = spec.get(if spec.get("analysis").exists() { "analysis" } else { "canaryAnalysis" });
+    let analysis = spec.get(if spec.get("analysis").exists() {
+        "analysis"
+    } else {
+        "canaryAnalysis"
+    });
     let canary = Canary {
         stock,
         provider: provider(&mut draft, &spec),
-        service: spec.get("service").get("name").optional_name()?.unwrap_or(target.name.clone()),
+        service: spec
+            .get("service")
+            .get("name")
+            .optional_name()?
+            .unwrap_or(target.name.clone()),
         workload: stock
             .find("apps", &target.kind, &target.name, draft.namespace())
             .map(|it| it.node.to_value()),
-        interval: analysis.get("interval").duration().unwrap_or(Span::seconds(60)).max(SHORTEST_INTERVAL),
+        interval: analysis
+            .get("interval")
+            .duration()
+            .unwrap_or(Span::seconds(60))
+            .max(SHORTEST_INTERVAL),
         threshold: analysis.get("threshold").positive().unwrap_or(1),
         skips_analysis: spec.get("skipAnalysis").is_true() | analysis.get("skipAnalysis").is_true(),
         analysis,
@@ -90,7 +102,10 @@ pub fn translate<'a>(root: &Field<'a>, stock: &'a Stock<'a>) -> Result<Draft<'a>
 fn provider(draft: &mut Draft, spec: &Field) -> Provider {
     let field = spec.get("provider");
     let name = field.text().unwrap_or_else(|| {
-        let name = match (spec.get("service").get("gatewayRefs").exists(), spec.get("ingressRef").exists()) {
+        let name = match (
+            spec.get("service").get("gatewayRefs").exists(),
+            spec.get("ingressRef").exists(),
+        ) {
             (true, _) => "gatewayapi",
             (_, true) => "nginx",
             _ => "istio",
@@ -108,7 +123,9 @@ fn provider(draft: &mut Draft, spec: &Field) -> Provider {
         "traefik" => Provider::Traefik,
         "kubernetes" => Provider::Kubernetes,
         _ => {
-            field.lose("has no router here, so the Service is switched at once; traffic.custom may fit it");
+            field.lose(
+                "has no router here, so the Service is switched at once; traffic.custom may fit it",
+            );
             Provider::Other
         }
     }
@@ -118,15 +135,25 @@ impl<'a> Canary<'a> {
     fn settings(&self, draft: &mut Draft) {
         let (spec, analysis) = (&self.spec, &self.analysis);
         draft.spec.paused = spec.get("suspend").is_true();
-        if let Some(deadline) = spec.get("progressDeadlineSeconds").duration().filter(|it| !it.0.is_zero()) {
+        if let Some(deadline) = spec
+            .get("progressDeadlineSeconds")
+            .duration()
+            .filter(|it| !it.0.is_zero())
+        {
             draft.spec.progress_deadline = deadline;
         }
-        if let Some(ready) = analysis.get("canaryReadyThreshold").read::<u32>().filter(|it| *it < 100) {
+        if let Some(ready) = analysis
+            .get("canaryReadyThreshold")
+            .read::<u32>()
+            .filter(|it| *it < 100)
+        {
             draft.spec.max_unready = Amount::Share(percent(100 - ready));
         }
         // Waiting for the whole primary is the stricter rule.
         analysis.ignore(&["primaryReadyThreshold"]);
-        analysis.get("sessionAffinity").lose_if_set("a client is not kept on the side that it first reached");
+        analysis
+            .get("sessionAffinity")
+            .lose_if_set("a client is not kept on the side that it first reached");
 
         let scaler = spec.get("autoscalerRef");
         scaler.ignore(&["apiVersion"]);
@@ -135,7 +162,11 @@ impl<'a> Canary<'a> {
                 "KEDA would wake a parked workload, so there is no primary, and config starts no release",
             );
             let has_router = !matches!(self.provider, Provider::Kubernetes | Provider::Other);
-            draft.spec.style = Some(if has_router { Style::Canary } else { Style::BlueGreen });
+            draft.spec.style = Some(if has_router {
+                Style::Canary
+            } else {
+                Style::BlueGreen
+            });
             return;
         }
         let primary = Primary {
@@ -148,19 +179,35 @@ impl<'a> Canary<'a> {
     }
 
     fn is_scaled_by_keda(&self) -> bool {
-        self.spec.get("autoscalerRef").get("kind").text().is_some_and(|it| it == "ScaledObject")
+        self.spec
+            .get("autoscalerRef")
+            .get("kind")
+            .text()
+            .is_some_and(|it| it == "ScaledObject")
     }
 
     fn untracked(&self, draft: &Draft) -> Vec<String> {
         let of_kind = |kind: &'static str| {
-            let untracked = self.stock.all("", kind, draft.namespace()).into_iter().filter(|it| {
-                let metadata = it.node.get("metadata").map(|it| it.to_value()).unwrap_or_default();
-                text(&metadata["annotations"]["flagger.app/config-tracking"]).starts_with("disable")
-                    && check_name(it.name(), 253).is_ok()
-            });
+            let untracked = self
+                .stock
+                .all("", kind, draft.namespace())
+                .into_iter()
+                .filter(|it| {
+                    let metadata = it
+                        .node
+                        .get("metadata")
+                        .map(|it| it.to_value())
+                        .unwrap_or_default();
+                    text(&metadata["annotations"]["flagger.app/config-tracking"])
+                        .starts_with("disable")
+                        && check_name(it.name(), 253).is_ok()
+                });
             untracked.map(move |it| format!("{}/{}", kind.to_lowercase(), it.name()))
         };
-        ["ConfigMap", "Secret"].into_iter().flat_map(of_kind).collect()
+        ["ConfigMap", "Secret"]
+            .into_iter()
+            .flat_map(of_kind)
+            .collect()
     }
 
     fn check(&self, field: &Field) -> Check {
@@ -185,13 +232,21 @@ impl<'a> Canary<'a> {
     ) -> Result<T, Flaw> {
         reference.ignore(&["apiVersion", "kind"]);
         let name = reference.get("name").name()?;
-        let namespace = reference.get("namespace").optional_name()?.or(draft.namespace.clone());
+        let namespace = reference
+            .get("namespace")
+            .optional_name()?
+            .or(draft.namespace.clone());
         let object = self.stock.find(GROUP, kind, &name, namespace.as_deref());
-        let object = object.ok_or_else(|| reference.flaw(format!("{kind} {name:?} is not in the input")))?;
-        let is_elsewhere =
-            namespace.as_deref().zip(draft.namespace()).is_some_and(|(theirs, ours)| theirs != ours);
+        let object =
+            object.ok_or_else(|| reference.flaw(format!("{kind} {name:?} is not in the input")))?;
+        let is_elsewhere = namespace
+            .as_deref()
+            .zip(draft.namespace())
+            .is_some_and(|(theirs, ours)| theirs != ours);
         let secret = |field: &Field| match field.get("name").optional_name()? {
-            Some(_) if is_elsewhere => Err(field.flaw("a Secret must be in the Rollout's namespace")),
+            Some(_) if is_elsewhere => {
+                Err(field.flaw("a Secret must be in the Rollout's namespace"))
+            }
             name => Ok(name.map(|name| SecretRef { name })),
         };
         let root = reference.ledger.open(object)?;

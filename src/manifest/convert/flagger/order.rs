@@ -7,17 +7,33 @@ use crate::{
     manifest::convert::{draft::Draft, field::Flaw},
 };
 
-const ROUTES: [&str; 5] =
-    ["DestinationRule", "VirtualService", "HTTPRoute", "TrafficSplit", "TraefikService"];
+const ROUTES: [&str; 5] = [
+    "DestinationRule",
+    "VirtualService",
+    "HTTPRoute",
+    "TrafficSplit",
+    "TraefikService",
+];
 
 impl Canary<'_> {
     pub(super) fn order(&self, draft: &mut Draft) -> Result<(), Flaw> {
-        let (canary, service) = (format!("canaries.flagger.app/{}", draft.name), &self.service);
+        let (canary, service) = (
+            format!("canaries.flagger.app/{}", draft.name),
+            &self.service,
+        );
         let workload = draft.spec.workload_ref.to_string();
         let reference = self.spec.get("autoscalerRef");
         let scaler = reference.get("name").optional_name()?;
-        let scaler = scaler
-            .map(|it| format!("{}/{it}", if self.is_scaled_by_keda() { "scaledobject" } else { "hpa" }));
+        let scaler = scaler.map(|it| {
+            format!(
+                "{}/{it}",
+                if self.is_scaled_by_keda() {
+                    "scaledobject"
+                } else {
+                    "hpa"
+                }
+            )
+        });
 
         draft.stage(
             format!(
@@ -38,8 +54,7 @@ impl Canary<'_> {
         let unpause = (scaler.iter().filter(|_| self.is_scaled_by_keda()))
             .map(|it| format!("annotate {it} autoscaling.keda.sh/paused-replicas-"));
         let wake = if draft.spec.workload_ref.is(Family::DaemonSet) {
-            let patch =
-                r#"'{"spec":{"template":{"spec":{"nodeSelector":{"flagger.app/scale-to-zero":null}}}}}'"#;
+            let patch = r#"'{"spec":{"template":{"spec":{"nodeSelector":{"flagger.app/scale-to-zero":null}}}}}'"#;
             format!("patch {workload} -p {patch}")
         } else {
             format!(
@@ -55,12 +70,17 @@ impl Canary<'_> {
 
         // Flagger's canary Service selects the workload by the very label that the main one has.
         let selector = draft.live(&format!("service/{service}-canary"), ".spec.selector");
-        let switch = draft
-            .kubectl(&format!(r#"patch service/{service} -p '{{"spec":{{"selector":'"{selector}"'}}}}'"#));
+        let switch = draft.kubectl(&format!(
+            r#"patch service/{service} -p '{{"spec":{{"selector":'"{selector}"'}}}}'"#
+        ));
         let ingress = draft.spec.traffic.iter().flat_map(|it| &it.ingresses);
-        let copies =
-            ingress.map(|it| draft.kubectl(&format!("delete ingress/{it}-canary --ignore-not-found")));
-        let commands: Vec<_> = [switch].into_iter().chain(draft.apply(&ROUTES)).chain(copies).collect();
+        let copies = ingress
+            .map(|it| draft.kubectl(&format!("delete ingress/{it}-canary --ignore-not-found")));
+        let commands: Vec<_> = [switch]
+            .into_iter()
+            .chain(draft.apply(&ROUTES))
+            .chain(copies)
+            .collect();
         draft.stage("Lead the traffic to it.", commands);
         if self.provider == Provider::Other {
             let what = format!(
@@ -78,9 +98,16 @@ impl Canary<'_> {
             format!("service/{service}-canary"),
         ]);
         if self.provider == Provider::Istio {
-            let is_kept = draft.objects.iter().any(|it| it["kind"] == "DestinationRule");
-            let sides = ["primary"].into_iter().chain((!is_kept).then_some("canary"));
-            leftovers.extend(sides.map(|it| format!("destinationrules.networking.istio.io/{service}-{it}")));
+            let is_kept = draft
+                .objects
+                .iter()
+                .any(|it| it["kind"] == "DestinationRule");
+            let sides = ["primary"]
+                .into_iter()
+                .chain((!is_kept).then_some("canary"));
+            leftovers.extend(
+                sides.map(|it| format!("destinationrules.networking.istio.io/{service}-{it}")),
+            );
         }
         draft.stage(
             "Delete the rest of Flagger's objects. Its copies of config, which end in -primary, can go once no \

@@ -46,8 +46,8 @@ impl Canary<'_> {
 
     pub(super) fn virtual_service(&self, draft: &mut Draft, port: u16) {
         let (service, name) = (self.spec.get("service"), &self.service);
-        let [mut hosts, gateways] =
-            ["hosts", "gateways"].map(|it| service.get(it).read::<Vec<String>>().unwrap_or_default());
+        let [mut hosts, gateways] = ["hosts", "gateways"]
+            .map(|it| service.get(it).read::<Vec<String>>().unwrap_or_default());
         if !hosts.iter().any(|it| it == name || it == "*") {
             hosts.push(name.clone());
         }
@@ -61,7 +61,10 @@ impl Canary<'_> {
         }
         let mut route =
             json!({"match": service.get("match").take(), "route": [{"destination": destination}]});
-        let is_tcp = service.get("appProtocol").text().is_some_and(|it| it.eq_ignore_ascii_case("tcp"));
+        let is_tcp = service
+            .get("appProtocol")
+            .text()
+            .is_some_and(|it| it.eq_ignore_ascii_case("tcp"));
         if !is_tcp {
             for key in ["rewrite", "timeout", "retries", "corsPolicy", "headers"] {
                 set(&mut route, &[key], service.get(key).take());
@@ -75,14 +78,20 @@ impl Canary<'_> {
             set(
                 &mut spec,
                 &["gateways"],
-                if gateways.is_empty() { vec!["mesh".to_owned()] } else { gateways },
+                if gateways.is_empty() {
+                    vec!["mesh".to_owned()]
+                } else {
+                    gateways
+                },
             );
         }
         // A rule covers one host, and the canary is another.
         if let Some(policy) = service.get("trafficPolicy").take() {
             for host in [name.clone(), format!("{name}-canary")] {
                 let spec = json!({"host": host, "trafficPolicy": policy});
-                draft.objects.push(draft.object(ISTIO, "DestinationRule", &host, spec));
+                draft
+                    .objects
+                    .push(draft.object(ISTIO, "DestinationRule", &host, spec));
             }
         }
         self.put_out(draft, ISTIO, "VirtualService", spec);
@@ -98,10 +107,20 @@ impl Canary<'_> {
         let stable = [backend(&self.service, 100.into())];
         let (api_version, kind, list, spec) = if is_linkerd {
             let spec = json!({"service": self.service, "backends": stable});
-            ("split.smi-spec.io/v1alpha2", "TrafficSplit", "/spec/backends", spec)
+            (
+                "split.smi-spec.io/v1alpha2",
+                "TrafficSplit",
+                "/spec/backends",
+                spec,
+            )
         } else {
             let spec = json!({"weighted": {"services": stable}});
-            ("traefik.io/v1alpha1", "TraefikService", "/spec/weighted/services", spec)
+            (
+                "traefik.io/v1alpha1",
+                "TraefikService",
+                "/spec/weighted/services",
+                spec,
+            )
         };
         self.put_out(draft, api_version, kind, spec);
         let operation = |op, path, value| Operation {
@@ -116,7 +135,11 @@ impl Canary<'_> {
             name: self.service.clone(),
             patch: vec![
                 operation(Op::Replace, "0/weight", "$(stableWeight)".into()),
-                operation(Op::Add, "-", backend("$(canaryService)", "$(weight)".into())),
+                operation(
+                    Op::Add,
+                    "-",
+                    backend("$(canaryService)", "$(weight)".into()),
+                ),
             ],
             ready_condition: None,
         }
@@ -125,27 +148,41 @@ impl Canary<'_> {
 
 fn filters(service: &Field) -> Vec<Value> {
     let mut filters = Vec::new();
-    for (key, kind) in [("request", "RequestHeaderModifier"), ("response", "ResponseHeaderModifier")] {
+    for (key, kind) in [
+        ("request", "RequestHeaderModifier"),
+        ("response", "ResponseHeaderModifier"),
+    ] {
         let headers = service.get("headers").get(key);
         let pairs = |verb| {
             let pairs = headers.get(verb).read::<BTreeMap<String, String>>()?;
-            unless_empty(pairs.iter().map(|(name, value)| json!({"name": name, "value": value})).collect())
+            unless_empty(
+                pairs
+                    .iter()
+                    .map(|(name, value)| json!({"name": name, "value": value}))
+                    .collect(),
+            )
         };
-        let modifier =
-            json!({"set": pairs("set"), "add": pairs("add"), "remove": headers.get("remove").take()});
+        let modifier = json!({"set": pairs("set"), "add": pairs("add"), "remove": headers.get("remove").take()});
         filters.extend(
-            headers.exists().then(|| json!({"type": kind, (format!("{key}HeaderModifier")): modifier})),
+            headers
+                .exists()
+                .then(|| json!({"type": kind, (format!("{key}HeaderModifier")): modifier})),
         );
     }
     let rewrite = service.get("rewrite");
     if rewrite.exists() {
-        let is_whole = rewrite.get("type").text().is_some_and(|it| it == "ReplaceFullPath");
+        let is_whole = rewrite
+            .get("type")
+            .text()
+            .is_some_and(|it| it == "ReplaceFullPath");
         let path = rewrite.get("uri").text().map(|uri| match is_whole {
             true => json!({"type": "ReplaceFullPath", "replaceFullPath": uri}),
             false => json!({"type": "ReplacePrefixMatch", "replacePrefixMatch": uri}),
         });
         let hostname = rewrite.get("authority").text();
-        filters.push(json!({"type": "URLRewrite", "urlRewrite": {"hostname": hostname, "path": path}}));
+        filters.push(
+            json!({"type": "URLRewrite", "urlRewrite": {"hostname": hostname, "path": path}}),
+        );
     }
     let mirror = |it: &Field| json!({"type": "RequestMirror", "requestMirror": it.take()});
     filters.extend(service.get("mirror").items().iter().map(mirror));

@@ -11,7 +11,12 @@ use crate::{
 
 /// One is kept free for a mirror.
 const MOST_WEIGHTS: usize = 49;
-const LADDER: [&str; 4] = ["stepWeight", "stepWeights", "maxWeight", "stepWeightPromotion"];
+const LADDER: [&str; 4] = [
+    "stepWeight",
+    "stepWeights",
+    "maxWeight",
+    "stepWeightPromotion",
+];
 /// What Flagger runs with no router, unless it is told.
 const DEFAULT_ITERATIONS: u32 = 10;
 
@@ -19,7 +24,10 @@ impl Canary<'_> {
     pub(super) fn steps(&self, draft: &mut Draft) {
         let analysis = &self.analysis;
         let iterations = analysis.get("iterations").positive();
-        let share = analysis.get("mirrorWeight").positive().map_or(Percent::ALL, percent);
+        let share = analysis
+            .get("mirrorWeight")
+            .positive()
+            .map_or(Percent::ALL, percent);
         let mirror = analysis.get("mirror").is_true().then_some(share);
         let whole = |count| Step {
             replicas: Some(Amount::Share(Percent::ALL)),
@@ -31,16 +39,20 @@ impl Canary<'_> {
         if self.skips_analysis || !draft.has_router() {
             analysis.ignore(&LADDER);
             analysis.ignore(&["match"]);
-            draft
-                .steps
-                .extend((!self.skips_analysis).then(|| whole(iterations.unwrap_or(DEFAULT_ITERATIONS))));
+            draft.steps.extend(
+                (!self.skips_analysis).then(|| whole(iterations.unwrap_or(DEFAULT_ITERATIONS))),
+            );
             return;
         }
-        let mirror = mirror.filter(|_| matches!(self.provider, Provider::Istio | Provider::Gateway));
+        let mirror =
+            mirror.filter(|_| matches!(self.provider, Provider::Istio | Provider::Gateway));
         let conditions = analysis.get("match").items();
         if let Some(count) = iterations {
             analysis.ignore(&LADDER);
-            let matches = conditions.iter().filter_map(|it| matches::for_canary(it, self.provider)).collect();
+            let matches = conditions
+                .iter()
+                .filter_map(|it| matches::for_canary(it, self.provider))
+                .collect();
             draft.steps.push(Step {
                 matches,
                 mirror: mirror.filter(|_| conditions.is_empty()),
@@ -48,16 +60,26 @@ impl Canary<'_> {
             });
         } else {
             if !conditions.is_empty() {
-                analysis.get("match").lose("weights cannot be limited to the requests that match");
+                analysis
+                    .get("match")
+                    .lose("weights cannot be limited to the requests that match");
             }
             let mirror = mirror.filter(|_| self.provider == Provider::Istio);
-            draft.steps.extend(mirror.map(|_| Step { mirror, ..whole(1) }));
+            draft
+                .steps
+                .extend(mirror.map(|_| Step { mirror, ..whole(1) }));
             let pause = Pause::For(self.interval);
-            let step = |weight| Step { weight: Some(percent(weight)), pause, ..Step::default() };
+            let step = |weight| Step {
+                weight: Some(percent(weight)),
+                pause,
+                ..Step::default()
+            };
             draft.steps.extend(self.weights().into_iter().map(step));
         }
         if draft.steps.iter().any(|it| it.mirror.is_some()) {
-            draft.note("Only GET and HEAD are mirrored, unless a match of the step names another method.");
+            draft.note(
+                "Only GET and HEAD are mirrored, unless a match of the step names another method.",
+            );
         }
     }
 
@@ -66,18 +88,29 @@ impl Canary<'_> {
         if back.positive().is_some_and(|it| it < 100) {
             back.lose("traffic returns to the primary at once, when that is ready");
         }
-        let (list, most) = (listed.read::<Vec<u32>>().unwrap_or_default(), most.positive());
+        let (list, most) = (
+            listed.read::<Vec<u32>>().unwrap_or_default(),
+            most.positive(),
+        );
         let most = list.last().copied().or(most).unwrap_or(100).min(100);
         let weights: Vec<u32> = match step.positive() {
             // The last step may overshoot: by 20 up to 50 is 20, 40 and 60.
-            Some(step) => (1..=most.div_ceil(step)).map(|count| count * step).collect(),
+            Some(step) => (1..=most.div_ceil(step))
+                .map(|count| count * step)
+                .collect(),
             None => list,
         };
         if weights.is_empty() {
-            self.analysis.lose_in_part("has no stepWeight, stepWeights or iterations");
+            self.analysis
+                .lose_in_part("has no stepWeight, stepWeights or iterations");
         } else if weights.len() > MOST_WEIGHTS {
-            self.analysis.lose_in_part("has more steps than a Rollout may have, so some are left out");
+            self.analysis
+                .lose_in_part("has more steps than a Rollout may have, so some are left out");
         }
-        weights.iter().copied().step_by(weights.len().div_ceil(MOST_WEIGHTS).max(1)).collect()
+        weights
+            .iter()
+            .copied()
+            .step_by(weights.len().div_ceil(MOST_WEIGHTS).max(1))
+            .collect()
     }
 }

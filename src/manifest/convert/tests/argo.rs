@@ -11,11 +11,12 @@ spec:
   strategy: {canary: {steps: [{setWeight: 25}]}}
 ";
 const PLAN: &str = "/spec/strategy/canary";
-const ROUTED: &str = "stableService: web, canaryService: next, trafficRouting: {nginx: {stableIngress: web}}";
-const ANALYSED: &str = "steps: [{setWeight: 10}, {pause: {}}, {analysis: {templates: [{templateName: t}],
+const ROUTED: &str =
+    "stableService: web, canaryService: next, trafficRouting: {nginx: {stableIngress: web}}";
+const ANALYSED: &str =
+    "steps: [{setWeight: 10}, {pause: {}}, {analysis: {templates: [{templateName: t}],
   args: [{name: app, value: web}, {name: hash, valueFrom: {podTemplateHashValue: Latest}}]}}]";
-const QUERY: &str =
-    "provider: {prometheus: {address: 'http://prom.tools:9090', query: 'up{app=\"{{ args.app }}\"}'}}";
+const QUERY: &str = "provider: {prometheus: {address: 'http://prom.tools:9090', query: 'up{app=\"{{ args.app }}\"}'}}";
 
 fn template(metric: &str) -> Value {
     yaml(&format!(
@@ -26,7 +27,10 @@ fn template(metric: &str) -> Value {
 
 pub fn sample() -> Vec<Value> {
     let metric = format!("{QUERY}, successCondition: 'result > 1'");
-    vec![changed(ROLLOUT, PLAN, &format!("{{{ROUTED}, {ANALYSED}}}")), template(&metric)]
+    vec![
+        changed(ROLLOUT, PLAN, &format!("{{{ROUTED}, {ANALYSED}}}")),
+        template(&metric),
+    ]
 }
 
 #[test]
@@ -61,9 +65,18 @@ fn steps_are_folded_into_batches() {
 #[test]
 fn blue_green_keeps_its_gate() {
     for (fields, wanted) in [
-        ("previewService: next", "{style: BlueGreen, traffic: {canaryService: next}, steps: [{pause: 0s}]}"),
-        ("autoPromotionEnabled: false, autoPromotionSeconds: 9", "steps: [{pause: manual}]"),
-        ("autoPromotionSeconds: 9, scaleDownDelaySeconds: 60", "{steps: [{pause: 9s}], keepStable: 1m}"),
+        (
+            "previewService: next",
+            "{style: BlueGreen, traffic: {canaryService: next}, steps: [{pause: 0s}]}",
+        ),
+        (
+            "autoPromotionEnabled: false, autoPromotionSeconds: 9",
+            "steps: [{pause: manual}]",
+        ),
+        (
+            "autoPromotionSeconds: 9, scaleDownDelaySeconds: 60",
+            "{steps: [{pause: 9s}], keepStable: 1m}",
+        ),
     ] {
         let patch = format!("{{canary: ~, blueGreen: {{activeService: web, {fields}}}}}");
         outcome(&[changed(ROLLOUT, "/spec/strategy", &patch)]).has(wanted);
@@ -77,7 +90,11 @@ fn the_workload_becomes_a_deployment() {
         "Deployment",
         "spec: {replicas: 4, strategy: {rollingUpdate: {maxSurge: 1}}, selector: {matchLabels: {app: web}}}",
     );
-    let by_reference = changed(ROLLOUT, "/spec", "{template: ~, workloadRef: {kind: Deployment, name: app}}");
+    let by_reference = changed(
+        ROLLOUT,
+        "/spec",
+        "{template: ~, workloadRef: {kind: Deployment, name: app}}",
+    );
     let own = yaml(
         "{apiVersion: apps/v1, kind: Deployment, metadata: {name: app}, spec: {replicas: 0, template: a}}",
     );
@@ -93,10 +110,14 @@ fn an_autoscaler_moves_to_the_deployment_once_that_runs() {
           spec: {scaleTargetRef: {apiVersion: argoproj.io/v1alpha1, kind: Rollout, name: web}}}",
     );
     let converted = outcome(&[yaml(ROLLOUT), scaler]);
-    converted
-        .makes("HorizontalPodAutoscaler", "spec: {scaleTargetRef: {apiVersion: apps/v1, kind: Deployment}}");
+    converted.makes(
+        "HorizontalPodAutoscaler",
+        "spec: {scaleTargetRef: {apiVersion: apps/v1, kind: Deployment}}",
+    );
     assert!(
-        converted.text.contains("status deployment/web\n#    $ convert --only horizontalpodautoscaler/a |")
+        converted
+            .text
+            .contains("status deployment/web\n#    $ convert --only horizontalpodautoscaler/a |")
     );
 }
 
@@ -119,8 +140,9 @@ fn metrics_become_checks() {
     ] {
         outcome(&[changed(ROLLOUT, PLAN, ANALYSED), template(&metric)]).has(wanted);
     }
-    let job =
-        template("provider: {job: {spec: {activeDeadlineSeconds: 60, template: {a: ['{{args.app}}']}}}}");
+    let job = template(
+        "provider: {job: {spec: {activeDeadlineSeconds: 60, template: {a: ['{{args.app}}']}}}}",
+    );
     let converted = outcome(&[changed(ROLLOUT, PLAN, ANALYSED), job]);
     converted.has("checks: [{job: {cronJob: web-m, timeout: 1m}}]");
     converted.makes(
@@ -136,7 +158,8 @@ fn a_background_analysis_keeps_its_start_and_its_dry_run_and_may_name_itself() {
     let patch =
         "{steps: [{setWeight: 1}, {pause: {}}, {setWeight: 2}, {setWeight: 3}], analysis: {startingStep: 2,
       templates: [{templateName: t}], args: [{name: app, value: a}], dryRun: [{metricName: m}]}}";
-    outcome(&[changed(ROLLOUT, PLAN, patch), template]).has("checks: [{fromStep: 2, onFailure: Warn}]");
+    outcome(&[changed(ROLLOUT, PLAN, patch), template])
+        .has("checks: [{fromStep: 2, onFailure: Warn}]");
 }
 
 #[test]
@@ -159,9 +182,18 @@ fn routes_lose_their_canary_and_one_that_argo_kept_on_stable_is_reported() {
     };
     let converted = with(split);
     converted.has("traffic: {service: web, istio: {virtualServices: [v], destinationRule: d}}");
-    converted.makes("VirtualService", "spec: {http: [{route: [{destination: {subset: old}, weight: ~}]}]}");
-    converted.makes("DestinationRule", "spec: {subsets: [{labels: {rollouts-pod-template-hash: ~}}]}");
-    with(&format!("{split}, {{name: b, route: [{{destination: {{host: web}}}}]}}")).loses("virtualService");
+    converted.makes(
+        "VirtualService",
+        "spec: {http: [{route: [{destination: {subset: old}, weight: ~}]}]}",
+    );
+    converted.makes(
+        "DestinationRule",
+        "spec: {subsets: [{labels: {rollouts-pod-template-hash: ~}}]}",
+    );
+    with(&format!(
+        "{split}, {{name: b, route: [{{destination: {{host: web}}}}]}}"
+    ))
+    .loses("virtualService");
 }
 
 #[test]
@@ -173,22 +205,43 @@ fn what_has_no_equivalent_is_lost_to_a_gate() {
         ("stableService: web", "stableService"),
         ("antiAffinity: {}", "antiAffinity"),
         ("minPodsPerReplicaSet: 2", "minPodsPerReplicaSet"),
-        ("{stableService: web, trafficRouting: {alb: {ingress: a}}}", "alb"),
+        (
+            "{stableService: web, trafficRouting: {alb: {ingress: a}}}",
+            "alb",
+        ),
         (
             "{stableService: web, trafficRouting: {managedRoutes: [{name: a}],
               plugins: {argoproj-labs/gatewayAPI: {httpRoutes: [{name: web}]}}}}",
             "httpRoutes[0]",
         ),
-        ("analysis: {templates: [{templateName: gone}]}", "templates[0]"),
+        (
+            "analysis: {templates: [{templateName: gone}]}",
+            "templates[0]",
+        ),
     ] {
         outcome(&[changed(ROLLOUT, PLAN, patch)]).loses(field);
     }
     for (metric, field) in [
-        (format!("{QUERY}, successCondition: 'all(result, {{# > 1}})'"), "successCondition"),
-        (format!("{}, successCondition: 'result > 1'", QUERY.replace("args.app", "args.hash")), "query"),
+        (
+            format!("{QUERY}, successCondition: 'all(result, {{# > 1}})'"),
+            "successCondition",
+        ),
+        (
+            format!(
+                "{}, successCondition: 'result > 1'",
+                QUERY.replace("args.app", "args.hash")
+            ),
+            "query",
+        ),
         ("provider: {datadog: {}}".to_owned(), "datadog"),
-        ("provider: {web: {url: 'https://example.com'}}".to_owned(), "method"),
-        ("provider: {web: {method: POST}}, successCondition: result.ok".to_owned(), "successCondition"),
+        (
+            "provider: {web: {url: 'https://example.com'}}".to_owned(),
+            "method",
+        ),
+        (
+            "provider: {web: {method: POST}}, successCondition: result.ok".to_owned(),
+            "successCondition",
+        ),
     ] {
         outcome(&[changed(ROLLOUT, PLAN, ANALYSED), template(&metric)]).loses(field);
     }
@@ -196,7 +249,11 @@ fn what_has_no_equivalent_is_lost_to_a_gate() {
 
 #[test]
 fn a_lost_step_leaves_its_gate_where_it_was() {
-    let patch = "steps: [{setWeight: 1}, {setWeight: 2}, {experiment: {}}, {setWeight: 3}, {setWeight: 4}]";
+    let patch =
+        "steps: [{setWeight: 1}, {setWeight: 2}, {experiment: {}}, {setWeight: 3}, {setWeight: 4}]";
     let wanted = yaml("[{pause: manual}, {pause: manual}, {pause: 0s}, {pause: manual}]");
-    assert!(has_all(&outcome(&[changed(ROLLOUT, PLAN, patch)]).spec["steps"], &wanted));
+    assert!(has_all(
+        &outcome(&[changed(ROLLOUT, PLAN, patch)]).spec["steps"],
+        &wanted
+    ));
 }

@@ -34,20 +34,36 @@ alerts: [{name: a, severity: error, providerRef: {name: chat}}]
 pub fn sample() -> Vec<Value> {
     // A variable that no query uses changes nothing.
     let mut canary = changed(CANARY, ANALYSIS, FULL);
-    canary["spec"]["analysis"]["metrics"][0].as_object_mut().unwrap().remove("templateVariables");
-    vec![canary, yaml(&TEMPLATE.replace("{{ variables.code }}", "500")), yaml(PROVIDER)]
+    canary["spec"]["analysis"]["metrics"][0]
+        .as_object_mut()
+        .unwrap()
+        .remove("templateVariables");
+    vec![
+        canary,
+        yaml(&TEMPLATE.replace("{{ variables.code }}", "500")),
+        yaml(PROVIDER),
+    ]
 }
 
 #[test]
 fn each_strategy_becomes_steps() {
     for (patch, wanted) in [
-        ("{}", "{style: Primary, steps: [{weight: 20%, pause: 20s}, {weight: 40%}, {weight: 60%}]}"),
+        (
+            "{}",
+            "{style: Primary, steps: [{weight: 20%, pause: 20s}, {weight: 40%}, {weight: 60%}]}",
+        ),
         (
             "analysis: {stepWeight: ~, stepWeights: [1, 30], interval: 1s}",
             "steps: [{weight: 1%, pause: 10s}, {weight: 30%}]",
         ),
-        ("analysis: {iterations: 3}", "steps: [{replicas: 100%, weight: 0%, pause: 1m}]"),
-        ("analysis: {iterations: 1, mirror: true, mirrorWeight: 30}", "steps: [{mirror: 30%}]"),
+        (
+            "analysis: {iterations: 3}",
+            "steps: [{replicas: 100%, weight: 0%, pause: 1m}]",
+        ),
+        (
+            "analysis: {iterations: 1, mirror: true, mirrorWeight: 30}",
+            "steps: [{mirror: 30%}]",
+        ),
         (
             "analysis: {iterations: 1, match: [{headers: {a: {prefix: b.}}, method: {exact: GET}}]}",
             r"steps: [{matches: [{method: GET, headers: [{type: RegularExpression, value: '^b\..*$'}]}]}]",
@@ -61,7 +77,10 @@ fn each_strategy_becomes_steps() {
             "{provider: kubernetes, service: {gatewayRefs: ~}}",
             "{traffic: {httpRoutes: ~}, steps: [{pause: 3m20s}]}",
         ),
-        ("targetRef: {kind: DaemonSet}", "{style: Primary, workloadRef: {kind: DaemonSet}}"),
+        (
+            "targetRef: {kind: DaemonSet}",
+            "{style: Primary, workloadRef: {kind: DaemonSet}}",
+        ),
         ("skipAnalysis: true", "steps: []"),
         (
             "{suspend: true, progressDeadlineSeconds: 90, analysis: {canaryReadyThreshold: 75}}",
@@ -75,12 +94,30 @@ fn each_strategy_becomes_steps() {
 #[test]
 fn each_hook_runs_when_it_did() {
     for (kind, wanted) in [
-        ("confirm-rollout", "checks: [{when: BeforeRelease, onFailure: Wait}]"),
-        ("pre-rollout", "checks: [{when: BeforeTraffic, onFailure: ~, failureThreshold: 4}]"),
-        ("rollout", "checks: [{when: During, interval: 20s, webhook: {url: 'http://tester.tools.svc/'}}]"),
-        ("confirm-traffic-increase", "checks: [{when: BeforeTraffic, onFailure: Wait}]"),
-        ("confirm-promotion", "checks: [{when: BeforeFinish, onFailure: Wait}]"),
-        ("post-rollout", "{checks: ~, notifications: [{events: [RolledBack, Completed]}]}"),
+        (
+            "confirm-rollout",
+            "checks: [{when: BeforeRelease, onFailure: Wait}]",
+        ),
+        (
+            "pre-rollout",
+            "checks: [{when: BeforeTraffic, onFailure: ~, failureThreshold: 4}]",
+        ),
+        (
+            "rollout",
+            "checks: [{when: During, interval: 20s, webhook: {url: 'http://tester.tools.svc/'}}]",
+        ),
+        (
+            "confirm-traffic-increase",
+            "checks: [{when: BeforeTraffic, onFailure: Wait}]",
+        ),
+        (
+            "confirm-promotion",
+            "checks: [{when: BeforeFinish, onFailure: Wait}]",
+        ),
+        (
+            "post-rollout",
+            "{checks: ~, notifications: [{events: [RolledBack, Completed]}]}",
+        ),
         ("event", "notifications: [{format: JSON}]"),
     ] {
         let patch = format!("webhooks: [{{name: a, type: {kind}, url: 'http://tester.tools/'}}]");
@@ -90,7 +127,11 @@ fn each_hook_runs_when_it_did() {
 
 #[test]
 fn templates_and_providers_are_filled_in() {
-    let converted = outcome(&[changed(CANARY, ANALYSIS, FULL), yaml(TEMPLATE), yaml(PROVIDER)]);
+    let converted = outcome(&[
+        changed(CANARY, ANALYSIS, FULL),
+        yaml(TEMPLATE),
+        yaml(PROVIDER),
+    ]);
     converted.has(
         r#"
         checks:
@@ -104,15 +145,19 @@ fn templates_and_providers_are_filled_in() {
             max: 2.0
         notifications: [{format: Teams, secretRef: {name: chat}, events: [Stalled, RolledBack, Bypassed]}]"#,
     );
-    assert!(converted.text.contains("$ kubectl -n shop label secret/prom kubectl-rollouts.io/use=true"));
+    assert!(
+        converted
+            .text
+            .contains("$ kubectl -n shop label secret/prom kubectl-rollouts.io/use=true")
+    );
 }
 
 #[test]
 fn built_in_metrics_keep_their_units_and_their_direction() {
-    let patch =
-        "metrics: [{name: request-success-rate, threshold: 99}, {name: request-duration, threshold: 500}]";
+    let patch = "metrics: [{name: request-success-rate, threshold: 99}, {name: request-duration, threshold: 500}]";
     let converted = outcome(&[changed(CANARY, ANALYSIS, patch)]);
-    converted.has("checks: [{prometheus: {min: 99.0, max: ~}}, {prometheus: {min: ~, max: 500.0}}]");
+    converted
+        .has("checks: [{prometheus: {min: 99.0, max: ~}}, {prometheus: {min: ~, max: 500.0}}]");
     let pods = r#"kubernetes_namespace="$(namespace)",kubernetes_pod_name=~"$(pods)""#;
     assert_eq!(
         converted.spec["checks"][1]["prometheus"]["query"],
@@ -128,7 +173,8 @@ fn the_service_and_the_route_are_made() {
         "{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {selector: {matchLabels: {name: w}},
           template: {spec: {containers: [{name: app, ports: [{containerPort: 8080}, {containerPort: 9090}]}]}}}}",
     );
-    let own = yaml("{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {type: LoadBalancer}}");
+    let own =
+        yaml("{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {type: LoadBalancer}}");
     let other = |provider| format!("{{provider: {provider}, service: {{gatewayRefs: ~}}}}");
     for (patch, kind, wanted) in [
         (
@@ -156,20 +202,55 @@ fn the_service_and_the_route_are_made() {
 fn what_has_no_equivalent_is_lost_to_a_gate() {
     for (patch, field) in [
         ("provider: gloo", "spec.provider"),
-        ("autoscalerRef: {kind: ScaledObject, name: web}", "autoscalerRef"),
-        ("autoscalerRef: {name: web, primaryScalerReplicas: {minReplicas: 2}}", "primaryScalerReplicas"),
-        ("analysis: {sessionAffinity: {cookieName: a}}", "sessionAffinity"),
+        (
+            "autoscalerRef: {kind: ScaledObject, name: web}",
+            "autoscalerRef",
+        ),
+        (
+            "autoscalerRef: {name: web, primaryScalerReplicas: {minReplicas: 2}}",
+            "primaryScalerReplicas",
+        ),
+        (
+            "analysis: {sessionAffinity: {cookieName: a}}",
+            "sessionAffinity",
+        ),
         ("analysis: {stepWeightPromotion: 10}", "stepWeightPromotion"),
         ("analysis: {stepWeight: 1, maxWeight: 100}", "analysis"),
         ("analysis: {match: [{headers: {a: {exact: b}}}]}", "match"),
-        ("analysis: {iterations: 1, match: [{sourceLabels: {a: b}}]}", "sourceLabels"),
-        ("analysis: {webhooks: [{type: rollback, url: 'http://a.b'}]}", "webhooks[0].type"),
-        ("analysis: {webhooks: [{url: 'ftp://example.com'}]}", "webhooks[0]"),
-        ("analysis: {webhooks: [{url: 'http://a.b', metadata: {cmd: $(name)}}]}", "metadata.cmd"),
-        ("analysis: {metrics: [{name: a, templateRef: {name: gone}}]}", "templateRef"),
-        ("analysis: {metrics: [{name: a, templateRef: {name: errors}}]}", "spec.query"),
-        ("analysis: {alerts: [{providerRef: {name: chat, namespace: tools}}]}", "spec.secretRef"),
+        (
+            "analysis: {iterations: 1, match: [{sourceLabels: {a: b}}]}",
+            "sourceLabels",
+        ),
+        (
+            "analysis: {webhooks: [{type: rollback, url: 'http://a.b'}]}",
+            "webhooks[0].type",
+        ),
+        (
+            "analysis: {webhooks: [{url: 'ftp://example.com'}]}",
+            "webhooks[0]",
+        ),
+        (
+            "analysis: {webhooks: [{url: 'http://a.b', metadata: {cmd: $(name)}}]}",
+            "metadata.cmd",
+        ),
+        (
+            "analysis: {metrics: [{name: a, templateRef: {name: gone}}]}",
+            "templateRef",
+        ),
+        (
+            "analysis: {metrics: [{name: a, templateRef: {name: errors}}]}",
+            "spec.query",
+        ),
+        (
+            "analysis: {alerts: [{providerRef: {name: chat, namespace: tools}}]}",
+            "spec.secretRef",
+        ),
     ] {
-        outcome(&[changed(CANARY, "/spec", patch), yaml(TEMPLATE), yaml(PROVIDER)]).loses(field);
+        outcome(&[
+            changed(CANARY, "/spec", patch),
+            yaml(TEMPLATE),
+            yaml(PROVIDER),
+        ])
+        .loses(field);
     }
 }

@@ -36,17 +36,42 @@ fn each_version_has_its_own_default_style() {
     };
     for (base, pointer, patch, wanted) in [
         (BETA, "", "{}", "style: InPlace"),
-        (BETA, PLAN, "enableExtraWorkloadForCanary: true", "style: Canary"),
+        (
+            BETA,
+            PLAN,
+            "enableExtraWorkloadForCanary: true",
+            "style: Canary",
+        ),
         (
             ALPHA,
             "",
             "{}",
             "{style: Canary, steps: [{replicas: 20%, pause: manual}, {replicas: 100%, pause: 0s}]}",
         ),
-        (ALPHA, "/metadata", "annotations: {rollouts.kruise.io/rolling-style: Partition}", "style: InPlace"),
-        (ALPHA, "/spec/objectRef/workloadRef", "kind: StatefulSet", "style: InPlace"),
-        (BETA, "/spec/strategy", &blue_green("100%"), "{style: BlueGreen, steps: [{pause: manual}]}"),
-        (BETA, "/spec/strategy", &blue_green("50%"), "{style: Canary, steps: [{replicas: 50%, weight: 0%}]}"),
+        (
+            ALPHA,
+            "/metadata",
+            "annotations: {rollouts.kruise.io/rolling-style: Partition}",
+            "style: InPlace",
+        ),
+        (
+            ALPHA,
+            "/spec/objectRef/workloadRef",
+            "kind: StatefulSet",
+            "style: InPlace",
+        ),
+        (
+            BETA,
+            "/spec/strategy",
+            &blue_green("100%"),
+            "{style: BlueGreen, steps: [{pause: manual}]}",
+        ),
+        (
+            BETA,
+            "/spec/strategy",
+            &blue_green("50%"),
+            "{style: Canary, steps: [{replicas: 50%, weight: 0%}]}",
+        ),
     ] {
         outcome(&[changed(base, pointer, patch)]).has(wanted);
     }
@@ -88,15 +113,31 @@ fn steps_and_routers_carry_over() {
 fn what_has_no_equivalent_is_lost_to_a_gate() {
     for (pointer, patch, field) in [
         (PLAN, "trafficRoutingRef: shared", "trafficRoutingRef"),
-        (PLAN, "disableGenerateCanaryService: true", "disableGenerateCanaryService"),
-        (PLAN, "patchPodTemplateMetadata: {labels: {a: b}}", "patchPodTemplateMetadata.labels"),
-        (PLAN, "trafficRoutings: [{service: web, ingress: {name: a, classType: own}}]", "classType"),
+        (
+            PLAN,
+            "disableGenerateCanaryService: true",
+            "disableGenerateCanaryService",
+        ),
+        (
+            PLAN,
+            "patchPodTemplateMetadata: {labels: {a: b}}",
+            "patchPodTemplateMetadata.labels",
+        ),
+        (
+            PLAN,
+            "trafficRoutings: [{service: web, ingress: {name: a, classType: own}}]",
+            "classType",
+        ),
         (
             PLAN,
             "trafficRoutings: [{service: web, customNetworkRefs: [{kind: Thing}]}]",
             "customNetworkRefs[0]",
         ),
-        ("/metadata", "annotations: {rollouts.kruise.io/rollback-in-batch: 'true'}", "rollback-in-batch"),
+        (
+            "/metadata",
+            "annotations: {rollouts.kruise.io/rollback-in-batch: 'true'}",
+            "rollback-in-batch",
+        ),
     ] {
         outcome(&[changed(BETA, pointer, patch)]).loses(field);
     }
@@ -104,9 +145,17 @@ fn what_has_no_equivalent_is_lost_to_a_gate() {
 
 #[test]
 fn a_step_that_loses_its_match_or_its_router_does_not_open_to_everyone() {
-    let unmatched = outcome(&[changed(BETA, PLAN, "steps: [{replicas: 50%, matches: [{novel: 1}]}]")]);
-    assert_eq!(unmatched.spec["steps"], json!([{"replicas": "50%", "weight": "0%", "pause": "manual"}]));
-    let patch = "{steps: [{replicas: 50%, traffic: 1%}], trafficRoutings: [{service: web, novel: 1}]}";
+    let unmatched = outcome(&[changed(
+        BETA,
+        PLAN,
+        "steps: [{replicas: 50%, matches: [{novel: 1}]}]",
+    )]);
+    assert_eq!(
+        unmatched.spec["steps"],
+        json!([{"replicas": "50%", "weight": "0%", "pause": "manual"}])
+    );
+    let patch =
+        "{steps: [{replicas: 50%, traffic: 1%}], trafficRoutings: [{service: web, novel: 1}]}";
     assert_eq!(
         outcome(&[changed(BETA, PLAN, patch)]).spec["steps"][0],
         json!({"replicas": 1, "pause": "manual"})
@@ -115,7 +164,10 @@ fn a_step_that_loses_its_match_or_its_router_does_not_open_to_everyone() {
 
 #[test]
 fn it_is_read_as_a_rollout_unless_something_would_be_lost() {
-    assert_eq!(json!(lint(BETA).unwrap().rollouts[0].spec), outcome(&[yaml(BETA)]).spec);
+    assert_eq!(
+        json!(lint(BETA).unwrap().rollouts[0].spec),
+        outcome(&[yaml(BETA)]).spec
+    );
     let error = lint(&format!("{BETA}      trafficRoutingRef: shared\n")).unwrap_err();
     assert!(
         error.starts_with("f:13: spec.strategy.canary.trafficRoutingRef: ")

@@ -23,7 +23,10 @@ fn changed(base: &str, pointer: &str, patch: &str) -> Value {
 }
 
 fn convert(documents: &[Value]) -> Result<Converted, String> {
-    let object = |it: &Value| Object { file: "f".to_owned(), node: Node::on_line(it.clone(), 1) };
+    let object = |it: &Value| Object {
+        file: "f".to_owned(),
+        node: Node::on_line(it.clone(), 1),
+    };
     super::all(&documents.iter().map(object).collect::<Vec<_>>()).map_err(|it| it.to_string())
 }
 
@@ -49,7 +52,12 @@ fn outcome(documents: &[Value]) -> Outcome {
     Outcome {
         spec: json!(input.rollouts[0].spec),
         others: input.others.into_iter().map(|it| it.value).collect(),
-        lost: converted.losses().into_iter().flat_map(|it| it.0).map(|(_, it)| it.field).collect(),
+        lost: converted
+            .losses()
+            .into_iter()
+            .flat_map(|it| it.0)
+            .map(|(_, it)| it.field)
+            .collect(),
         text,
     }
 }
@@ -67,17 +75,26 @@ impl Outcome {
 
     #[track_caller]
     fn makes(&self, kind: &str, wanted: &str) {
-        let found = self.others.iter().any(|it| it["kind"] == kind && has_all(it, &yaml(wanted)));
+        let found = self
+            .others
+            .iter()
+            .any(|it| it["kind"] == kind && has_all(it, &yaml(wanted)));
         assert!(found, "wanted {wanted}:\n{}", self.text);
     }
 
     /// The field is reported, and a person is asked at both ends of the release.
     #[track_caller]
     fn loses(&self, field: &str) {
-        assert!(self.lost.iter().any(|it| it.ends_with(field)), "wanted {field}:\n{}", self.text);
+        assert!(
+            self.lost.iter().any(|it| it.ends_with(field)),
+            "wanted {field}:\n{}",
+            self.text
+        );
         let steps = self.spec["steps"].as_array().unwrap();
         assert!(
-            [&steps[0], &steps[steps.len() - 1]].iter().all(|it| it["pause"] == "manual"),
+            [&steps[0], &steps[steps.len() - 1]]
+                .iter()
+                .all(|it| it["pause"] == "manual"),
             "{}",
             self.text
         );
@@ -91,11 +108,20 @@ fn samples() -> [Vec<Value>; 3] {
 /// Of every value, and the value.
 fn pointers(value: &Value, at: String) -> Vec<(String, &Value)> {
     let children: Vec<_> = match value {
-        Value::Object(map) => map.iter().map(|(key, it)| (key.replace('/', "~1"), it)).collect(),
-        Value::Array(list) => list.iter().enumerate().map(|(index, it)| (index.to_string(), it)).collect(),
+        Value::Object(map) => map
+            .iter()
+            .map(|(key, it)| (key.replace('/', "~1"), it))
+            .collect(),
+        Value::Array(list) => list
+            .iter()
+            .enumerate()
+            .map(|(index, it)| (index.to_string(), it))
+            .collect(),
         _ => Vec::new(),
     };
-    let below = children.into_iter().flat_map(|(key, it)| pointers(it, format!("{at}/{key}")));
+    let below = children
+        .into_iter()
+        .flat_map(|(key, it)| pointers(it, format!("{at}/{key}")));
     below.chain([(at.clone(), value)]).collect()
 }
 
@@ -103,9 +129,13 @@ fn pointers(value: &Value, at: String) -> Vec<(String, &Value)> {
 fn variants(change: impl Fn(&str, &Value) -> Option<Value>) -> Vec<(String, Vec<Value>)> {
     let mut variants = Vec::new();
     for sample in samples().map(Value::from) {
-        for (pointer, value) in pointers(&sample, String::new()).into_iter().filter(|(it, _)| !it.is_empty())
+        for (pointer, value) in pointers(&sample, String::new())
+            .into_iter()
+            .filter(|(it, _)| !it.is_empty())
         {
-            let Some(new) = change(&pointer, value) else { continue };
+            let Some(new) = change(&pointer, value) else {
+                continue;
+            };
             let mut variant = sample.clone();
             *variant.pointer_mut(&pointer).unwrap() = new;
             variants.push((pointer, variant.as_array().unwrap().clone()));
@@ -118,8 +148,8 @@ fn variants(change: impl Fn(&str, &Value) -> Option<Value>) -> Vec<(String, Vec<
 fn an_unknown_field_anywhere_is_reported_or_carried_over() {
     let variants = variants(|pointer, value| {
         // Those of a template say nothing about a release, and an argument that is not used changes nothing.
-        let is_idle =
-            (!pointer.starts_with("/0") && pointer.ends_with("/metadata")) || pointer.contains("/valueFrom");
+        let is_idle = (!pointer.starts_with("/0") && pointer.ends_with("/metadata"))
+            || pointer.contains("/valueFrom");
         let mut map = value.as_object().filter(|_| !is_idle)?.clone();
         map.insert("surprise".to_owned(), json!("x"));
         Some(map.into())
@@ -127,19 +157,37 @@ fn an_unknown_field_anywhere_is_reported_or_carried_over() {
     assert!(variants.len() > 40);
     for (pointer, documents) in variants {
         let converted = convert(&documents).unwrap_or_else(|error| panic!("{pointer}: {error}"));
-        assert!(converted.render("").contains("surprise"), "{pointer} of {}", documents[0]["apiVersion"]);
+        assert!(
+            converted.render("").contains("surprise"),
+            "{pointer} of {}",
+            documents[0]["apiVersion"]
+        );
     }
 }
 
 #[test]
 fn a_value_of_any_shape_anywhere_is_refused_or_gives_a_valid_rollout() {
-    for odd in [json!(null), json!(-1), json!(4_000_000_000_u32), json!([[]]), json!({}), json!("")] {
+    for odd in [
+        json!(null),
+        json!(-1),
+        json!(4_000_000_000_u32),
+        json!([[]]),
+        json!({}),
+        json!(""),
+    ] {
         for (pointer, documents) in variants(|_, _| Some(odd.clone())) {
             match convert(&documents) {
                 Ok(converted) => {
-                    assert_eq!(converted.conversions[0].rollout.spec.mistakes(), [], "{pointer}")
+                    assert_eq!(
+                        converted.conversions[0].rollout.spec.mistakes(),
+                        [],
+                        "{pointer}"
+                    )
                 }
-                Err(error) => assert!(error.starts_with("f:1: ") || error.starts_with("nothing"), "{error}"),
+                Err(error) => assert!(
+                    error.starts_with("f:1: ") || error.starts_with("nothing"),
+                    "{error}"
+                ),
             }
         }
     }
@@ -155,18 +203,32 @@ fn text_anywhere_stays_text_in_errors_comments_and_manifests() {
     for (pointer, documents) in variants(spoil) {
         let text = convert(&documents).map(|it| it.render(""));
         if let Ok(text) = &text {
-            assert_eq!(lint(text).map(|it| it.rollouts.len()), Ok(1), "{pointer}: {text}");
+            assert_eq!(
+                lint(text).map(|it| it.rollouts.len()),
+                Ok(1),
+                "{pointer}: {text}"
+            );
         }
         let text = text.unwrap_or_else(|error| error);
-        let is_harmful = |it: char| (it.is_control() && it != '\n') || "\u{2028}\u{202e}".contains(it);
-        assert!(!text.contains(is_harmful) && !text.contains("\n$ x"), "{pointer}: {text:?}");
+        let is_harmful =
+            |it: char| (it.is_control() && it != '\n') || "\u{2028}\u{202e}".contains(it);
+        assert!(
+            !text.contains(is_harmful) && !text.contains("\n$ x"),
+            "{pointer}: {text:?}"
+        );
     }
 }
 
 #[test]
 fn a_repeated_key_is_a_loss() {
     let mut sorter = Sorter::for_conversion();
-    sorter.add("f", Ok(format!("{}  disabled: true\n  disabled: false\n", kruise::BETA)));
+    sorter.add(
+        "f",
+        Ok(format!(
+            "{}  disabled: true\n  disabled: false\n",
+            kruise::BETA
+        )),
+    );
     let losses = sorter.convert().unwrap().losses().unwrap().to_string();
     assert_eq!(losses, "f:13: spec.disabled: is set again further down");
 }
@@ -176,15 +238,38 @@ fn what_cannot_be_converted_at_all_says_why() {
     let kruise = yaml(kruise::BETA);
     for (documents, why) in [
         (vec![json!({"kind": "Service"})], "nothing to convert"),
-        (vec![kruise.clone(), kruise], "rollout/web would be made twice"),
-        (vec![changed(kruise::BETA, "", "apiVersion: rollouts.kruise.io/v2")], "only v1alpha1 and v1beta1"),
-        (vec![changed(kruise::BETA, "/metadata", "name: a; b")], "not a valid name"),
-        (vec![changed(kruise::BETA, "/spec/workloadRef", "kind: ReplicaSet")], "cannot release"),
+        (
+            vec![kruise.clone(), kruise],
+            "rollout/web would be made twice",
+        ),
+        (
+            vec![changed(
+                kruise::BETA,
+                "",
+                "apiVersion: rollouts.kruise.io/v2",
+            )],
+            "only v1alpha1 and v1beta1",
+        ),
+        (
+            vec![changed(kruise::BETA, "/metadata", "name: a; b")],
+            "not a valid name",
+        ),
+        (
+            vec![changed(
+                kruise::BETA,
+                "/spec/workloadRef",
+                "kind: ReplicaSet",
+            )],
+            "cannot release",
+        ),
         (
             vec![changed(flagger::CANARY, "/spec/targetRef", "kind: Service")],
             "only a Deployment or a DaemonSet",
         ),
-        (vec![changed(argo::ROLLOUT, "/spec", "template: ~")], "spec.template: is missing"),
+        (
+            vec![changed(argo::ROLLOUT, "/spec", "template: ~")],
+            "spec.template: is missing",
+        ),
     ] {
         let error = convert(&documents).unwrap_err();
         assert!(error.contains(why), "{error}");
@@ -195,7 +280,10 @@ fn what_cannot_be_converted_at_all_says_why() {
 fn only_a_host_that_looks_like_a_service_gets_svc() {
     for (url, wanted) in [
         ("http://tester.tools/", Some("http://tester.tools.svc/")),
-        ("http://prometheus:9090/a?b=c.d", Some("http://prometheus.shop.svc:9090/a?b=c.d")),
+        (
+            "http://prometheus:9090/a?b=c.d",
+            Some("http://prometheus.shop.svc:9090/a?b=c.d"),
+        ),
         ("https://gate.shop/ok", Some("https://gate.shop.svc/ok")),
         ("https://example.dev/ok", None),
         ("http://example.com:8080", None),
@@ -204,6 +292,10 @@ fn only_a_host_that_looks_like_a_service_gets_svc() {
         ("http://192.0.2.1", None),
         ("http://user:secret@example.com", None),
     ] {
-        assert_eq!(super::text::with_svc(url, "shop").as_deref(), wanted, "{url}");
+        assert_eq!(
+            super::text::with_svc(url, "shop").as_deref(),
+            wanted,
+            "{url}"
+        );
     }
 }

@@ -23,19 +23,26 @@ impl Runs {
     fn add(&mut self, kubeconfig: &Path, mut command: Command, run: Run) -> Result<()> {
         sleep(CALM / 3);
         let start = SystemTime::now();
-        self.0.push((start, run(command.env("KUBECONFIG", kubeconfig))?));
+        self.0
+            .push((start, run(command.env("KUBECONFIG", kubeconfig))?));
         Ok(())
     }
 
     fn times(&self) -> Samples {
-        Samples(self.0.iter().map(|(start, end)| end.duration_since(*start).unwrap_or_default()).collect())
+        Samples(
+            self.0
+                .iter()
+                .map(|(start, end)| end.duration_since(*start).unwrap_or_default())
+                .collect(),
+        )
     }
 
     /// The median. A request that comes less than a round trip after another cannot have waited for its answer.
     fn trips(&self, log: &[Audited]) -> usize {
         let count = |(start, end): &(SystemTime, SystemTime)| {
-            let answered =
-                log.iter().filter(|it| *start <= it.received && it.answered + ROUND_TRIP / 2 <= *end);
+            let answered = log
+                .iter()
+                .filter(|it| *start <= it.received && it.answered + ROUND_TRIP / 2 <= *end);
             let mut arrivals: Vec<SystemTime> = answered.map(|it| it.received).collect();
             arrivals.dedup_by(|later, first| *later < *first + ROUND_TRIP);
             arrivals.len()
@@ -58,7 +65,9 @@ fn to_full_frame(command: &mut Command) -> Result<SystemTime> {
     let terminal = Terminal::spawn(command, 120, 36);
     poll_closely("a full frame", || {
         let screen = terminal.text();
-        ["4/4 ready", "httproute/web"].iter().all(|it| screen.contains(it))
+        ["4/4 ready", "httproute/web"]
+            .iter()
+            .all(|it| screen.contains(it))
     })?;
     Ok(SystemTime::now())
 }
@@ -66,7 +75,10 @@ fn to_full_frame(command: &mut Command) -> Result<SystemTime> {
 fn slow_kubeconfig(rig: &Rig) -> Result<PathBuf> {
     let mut config: Value = serde_json::from_slice(&std::fs::read(&rig.kubeconfig)?)?;
     let server = &mut config["clusters"][0]["cluster"]["server"];
-    let address = server.as_str().and_then(|it| it.strip_prefix("https://")).context("no server")?;
+    let address = server
+        .as_str()
+        .and_then(|it| it.strip_prefix("https://"))
+        .context("no server")?;
     *server = json!(format!("https://{}", link::open(address.parse()?)?));
     Ok(rig.ns.write("slow.kubeconfig", &config.to_string()))
 }
@@ -89,7 +101,10 @@ pub fn run(plugin: &Path) -> Result<()> {
             version += 1;
             app.set_image(&format!("app:v{version}"));
             sandbox::run(&mut rig.plugin("wait web --for gate"));
-            let line = format!("patch httproute bare --type=merge -p {}", bare_patch(version));
+            let line = format!(
+                "patch httproute bare --type=merge -p {}",
+                bare_patch(version)
+            );
             patch.add(config, rig.kubectl(&line), to_exit)?;
             rollback.add(config, rig.plugin("rollback web --no-wait"), to_exit)?;
             sandbox::run(&mut rig.plugin("rollback web"));
@@ -100,7 +115,12 @@ pub fn run(plugin: &Path) -> Result<()> {
             ("`watch`, to a full frame", &watch, "`kubectl get`", &get),
             ("`rollback --no-wait`", &rollback, "`kubectl patch`", &patch),
         ] {
-            compare(&format!("{measure}{link}"), &ours.times(), name, &baseline.times());
+            compare(
+                &format!("{measure}{link}"),
+                &ours.times(),
+                name,
+                &baseline.times(),
+            );
             if !link.is_empty() {
                 let trips = format!("{}; {name} has {}", ours.trips(&log), baseline.trips(&log));
                 state(&format!("{measure}, requests in sequence"), trips);

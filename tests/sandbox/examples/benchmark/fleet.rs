@@ -38,9 +38,16 @@ pub fn run(plugin: &Path) -> Result<()> {
         scene.await_calm(since)?;
         let requests = scene.rig.requests(USERS[0], since)?;
         let is_work = |it: &&Audited| it.resource != "leases";
-        let took = requests.iter().rfind(is_work).context("no request")?.answered.duration_since(since)?;
-        let (busy, count) =
-            (process::processor_time(controller.pid())?, requests.iter().filter(is_work).count());
+        let took = requests
+            .iter()
+            .rfind(is_work)
+            .context("no request")?
+            .answered
+            .duration_since(since)?;
+        let (busy, count) = (
+            process::processor_time(controller.pid())?,
+            requests.iter().filter(is_work).count(),
+        );
 
         // Every watch breaks, and has to list again.
         let since = SystemTime::now();
@@ -48,7 +55,10 @@ pub fn run(plugin: &Path) -> Result<()> {
         scene.await_calm(since)?;
         let delays = scene.rollbacks()?;
         let peak = process::peak_mebibytes(controller.pid())?;
-        state(&title, format!("{peak:.1} MiB; starts in {took:.1?}, {busy:.1?} of a core, {count} requests"));
+        state(
+            &title,
+            format!("{peak:.1} MiB; starts in {took:.1?}, {busy:.1?} of a core, {count} requests"),
+        );
         match &single {
             Some(single) => compare("Its rollback", &delays, "with one Rollout", single),
             None => single = Some(delays),
@@ -61,7 +71,10 @@ pub fn run(plugin: &Path) -> Result<()> {
 /// From the death of the replica that drives, until the record names the other.
 pub fn takeover(plugin: &Path) -> Result<()> {
     let mut scene = Scene::start(plugin)?;
-    let (mut driver, mut times) = (Background::spawn(scene.rig.plugin(CONTROLLER))?, Samples::default());
+    let (mut driver, mut times) = (
+        Background::spawn(scene.rig.plugin(CONTROLLER))?,
+        Samples::default(),
+    );
     scene.grow(0, 1)?;
     // The kills fall on different moments between two renewals.
     for seconds in 2..7 {
@@ -82,7 +95,12 @@ impl Scene {
         let rig = Rig::start(plugin)?;
         rig.install_crd();
         rig.ns.gateway();
-        Ok(Self { rig, namespaces: Vec::new(), in_flight: 0, version: 0 })
+        Ok(Self {
+            rig,
+            namespaces: Vec::new(),
+            in_flight: 0,
+            version: 0,
+        })
     }
 
     fn grow(&mut self, resting: usize, in_flight: usize) -> Result<()> {
@@ -98,7 +116,9 @@ impl Scene {
         }
         let added = std::mem::replace(&mut self.in_flight, in_flight)..in_flight;
         for name in added.clone().map(name) {
-            manifests(&name, 2).iter().for_each(|it| drop(shop.create(it)));
+            manifests(&name, 2)
+                .iter()
+                .for_each(|it| drop(shop.create(it)));
             shop.create(&rollout(&name, Some(Duration::ZERO), &steps));
         }
         await_all(shop, |it| it["stableRevision"].is_string())?;
@@ -113,7 +133,9 @@ impl Scene {
         loop {
             sleep(QUIET);
             let requests = self.rig.requests(USERS[0], since)?;
-            let last = requests.iter().rfind(|it| it.resource != "leases" && it.verb != "watch");
+            let last = requests
+                .iter()
+                .rfind(|it| it.resource != "leases" && it.verb != "watch");
             if last.is_some_and(|it| it.answered + QUIET < SystemTime::now()) {
                 return await_all(&self.rig.ns, |it| is_at_gate(it) && !it["driver"].is_null());
             }
@@ -129,17 +151,27 @@ impl Scene {
             reverts.push((SystemTime::now(), name.clone()));
             app.set_image("app:v0");
             sleep(CALM);
-            poll(CALM / 3, "a rollback", || self.rig.status(&name)["phase"] == "RolledBack")?;
+            poll(CALM / 3, "a rollback", || {
+                self.rig.status(&name)["phase"] == "RolledBack"
+            })?;
             self.version += 1;
             app.set_image(&format!("app:v{}", self.version));
             poll(CALM / 3, "a gate", || is_at_gate(&self.rig.status(&name)))?;
         }
         let log = self.rig.ns.cluster().audit()?;
         let of_revert = |(sent, name): &(SystemTime, String)| {
-            let revert = log.iter().find(|it| it.resource == "deployments" && it.received > *sent);
-            delay(&log, name, revert.context("the revert is not in the log")?.answered)
+            let revert = log
+                .iter()
+                .find(|it| it.resource == "deployments" && it.received > *sent);
+            delay(
+                &log,
+                name,
+                revert.context("the revert is not in the log")?.answered,
+            )
         };
-        Ok(Samples(reverts.iter().map(of_revert).collect::<Result<_>>()?))
+        Ok(Samples(
+            reverts.iter().map(of_revert).collect::<Result<_>>()?,
+        ))
     }
 }
 

@@ -34,7 +34,9 @@ fn carry(mut from: TcpStream, mut to: TcpStream) -> Result<()> {
     spawn(move || {
         let mut buffer = [0; 1 << 16];
         while let Ok(count @ 1..) = from.read(&mut buffer) {
-            sender.send((Instant::now() + ROUND_TRIP / 2, buffer[..count].to_vec())).ok();
+            sender
+                .send((Instant::now() + ROUND_TRIP / 2, buffer[..count].to_vec()))
+                .ok();
         }
     });
     spawn(move || {

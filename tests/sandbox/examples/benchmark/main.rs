@@ -34,21 +34,33 @@ const PARTS: [(&str, Part); 10] = [
 
 fn main() -> Result<()> {
     sandbox::intercept();
-    let (wanted, known) = (Vec::from_iter(std::env::args().skip(1)), PARTS.map(|(name, _)| name));
+    let (wanted, known) = (
+        Vec::from_iter(std::env::args().skip(1)),
+        PARTS.map(|(name, _)| name),
+    );
     for name in &wanted {
-        ensure!(known.contains(&&**name), "there is no part {name:?}; there are {}", known.join(", "));
+        ensure!(
+            known.contains(&&**name),
+            "there is no part {name:?}; there are {}",
+            known.join(", ")
+        );
     }
     let plugin = match std::env::var_os("BENCHMARK_PLUGIN") {
         Some(path) => std::path::absolute(path)?,
         None => release_build()?,
     };
     println!("| Measure | Ours | Baseline | Ratio |\n|---|---|---|---|");
-    let chosen = PARTS.iter().filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|it| it == name));
+    let chosen = PARTS
+        .iter()
+        .filter(|(name, _)| wanted.is_empty() || wanted.iter().any(|it| it == name));
     chosen.into_iter().try_for_each(|(_, part)| part(&plugin))
 }
 
 fn size(plugin: &Path) -> Result<()> {
-    report::state("The binary", format!("{:.1} MB", plugin.metadata()?.len() as f64 / 1e6));
+    report::state(
+        "The binary",
+        format!("{:.1} MB", plugin.metadata()?.len() as f64 / 1e6),
+    );
     Ok(())
 }
 

@@ -10,7 +10,13 @@ pub struct Background(Child);
 
 impl Background {
     pub fn spawn(mut command: Command) -> Result<Self> {
-        Ok(Self(command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?))
+        Ok(Self(
+            command
+                .stdin(Stdio::null())
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .spawn()?,
+        ))
     }
 
     pub fn pid(&self) -> u32 {
@@ -42,7 +48,10 @@ pub fn peak_mebibytes(pid: u32) -> Result<f64> {
 
 fn status(pid: u32, field: &str) -> Result<f64> {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
-    let value = status.lines().find_map(|line| line.strip_prefix(field)).context("the process has ended")?;
+    let value = status
+        .lines()
+        .find_map(|line| line.strip_prefix(field))
+        .context("the process has ended")?;
     Ok(value.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
 }
 
@@ -50,6 +59,11 @@ pub fn processor_time(pid: u32) -> Result<Duration> {
     let stat = std::fs::read_to_string(format!("/proc/{pid}/stat"))?;
     let (_, fields) = stat.rsplit_once(") ").context("stat has no name")?;
     // utime and stime, in hundredths of a second: see proc_pid_stat(5).
-    let ticks = fields.split(' ').skip(11).take(2).map(str::parse::<u64>).sum::<Result<u64, _>>()?;
+    let ticks = fields
+        .split(' ')
+        .skip(11)
+        .take(2)
+        .map(str::parse::<u64>)
+        .sum::<Result<u64, _>>()?;
     Ok(Duration::from_millis(ticks * 10))
 }

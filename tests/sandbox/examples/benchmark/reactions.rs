@@ -28,8 +28,16 @@ pub fn rollback(plugin: &Path) -> Result<()> {
         rig.ns.patch("HTTPRoute", "bare", &bare_patch(round));
     }
     let log = rig.ns.cluster().audit()?;
-    let delays = keys.into_iter().map(|key| delay(&log, "web", key)).collect::<Result<_>>()?;
-    compare("Rollback key to route written", &Samples(delays), BASELINE, &bare_writes(&log));
+    let delays = keys
+        .into_iter()
+        .map(|key| delay(&log, "web", key))
+        .collect::<Result<_>>()?;
+    compare(
+        "Rollback key to route written",
+        &Samples(delays),
+        BASELINE,
+        &bare_writes(&log),
+    );
     Ok(())
 }
 
@@ -51,7 +59,11 @@ pub fn ready(plugin: &Path) -> Result<()> {
     let rig = Rig::start(plugin)?;
     let app = rig.app(12);
     let step = |it| json!({"replicas": it, "weight": it, "pause": if it < STEPS { "0s" } else { "manual" }});
-    rig.hold("web", Duration::ZERO, &(1..=STEPS).map(step).collect::<Value>());
+    rig.hold(
+        "web",
+        Duration::ZERO,
+        &(1..=STEPS).map(step).collect::<Value>(),
+    );
     let (dashboard, mut releases) = (rig.dashboard("web"), Vec::new());
     for release in 1..=ROUNDS / (STEPS - 1) {
         let start = SystemTime::now();
@@ -68,24 +80,52 @@ pub fn ready(plugin: &Path) -> Result<()> {
     let log = rig.ns.cluster().audit()?;
     let (mut whole, mut kubernetes) = (Samples::default(), Samples::default());
     for release in releases {
-        for write in log.iter().filter(|it| reroutes(it, "web") && release.contains(&it.received)).skip(1) {
+        for write in log
+            .iter()
+            .filter(|it| reroutes(it, "web") && release.contains(&it.received))
+            .skip(1)
+        {
             let last = |resource: &str| {
-                let before = |it: &&Audited| it.resource == resource && it.received < write.received;
-                log.iter().filter(|it| it.code == 200).rfind(before).map(|it| it.answered).context("no cause")
+                let before =
+                    |it: &&Audited| it.resource == resource && it.received < write.received;
+                log.iter()
+                    .filter(|it| it.code == 200)
+                    .rfind(before)
+                    .map(|it| it.answered)
+                    .context("no cause")
             };
-            let (ready, counted) =
-                (last("pods/status")?, last("replicasets/status")?.max(last("endpointslices")?));
+            let (ready, counted) = (
+                last("pods/status")?,
+                last("replicasets/status")?.max(last("endpointslices")?),
+            );
             whole.0.push(write.answered.duration_since(ready)?);
-            kubernetes.0.push(counted.duration_since(ready).unwrap_or_default());
+            kubernetes
+                .0
+                .push(counted.duration_since(ready).unwrap_or_default());
         }
     }
-    compare("Canary ready to weight written", &whole, BASELINE, &bare_writes(&log));
-    compare("Of that, until Kubernetes counts the pod", &kubernetes, BASELINE, &bare_writes(&log));
+    compare(
+        "Canary ready to weight written",
+        &whole,
+        BASELINE,
+        &bare_writes(&log),
+    );
+    compare(
+        "Of that, until Kubernetes counts the pod",
+        &kubernetes,
+        BASELINE,
+        &bare_writes(&log),
+    );
     Ok(())
 }
 
 fn bare_writes(log: &[Audited]) -> Samples {
-    Samples(log.iter().filter(|it| reroutes(it, "bare")).map(Audited::took).collect())
+    Samples(
+        log.iter()
+            .filter(|it| reroutes(it, "bare"))
+            .map(Audited::took)
+            .collect(),
+    )
 }
 
 fn reroutes(request: &Audited, route: &str) -> bool {
@@ -97,6 +137,11 @@ fn reroutes(request: &Audited, route: &str) -> bool {
 
 /// Until the next change to a route has been stored.
 pub fn delay(log: &[Audited], route: &str, cause: SystemTime) -> Result<Duration> {
-    let effect = log.iter().find(|it| reroutes(it, route) && it.received > cause);
-    Ok(effect.context("no route write followed")?.answered.duration_since(cause)?)
+    let effect = log
+        .iter()
+        .find(|it| reroutes(it, route) && it.received > cause);
+    Ok(effect
+        .context("no route write followed")?
+        .answered
+        .duration_since(cause)?)
 }

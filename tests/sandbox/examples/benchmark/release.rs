@@ -23,7 +23,11 @@ pub fn run(plugin: &Path) -> Result<()> {
     script.grow(0, PODS)?;
     let mut version = 0;
     for (settle, rounds) in [(Duration::from_secs(5), 3), (Duration::ZERO, 10)] {
-        rig.hold("web", settle, &json!(WEIGHTS.map(|it| json!({"weight": it, "pause": "0s"}))));
+        rig.hold(
+            "web",
+            settle,
+            &json!(WEIGHTS.map(|it| json!({"weight": it, "pause": "0s"}))),
+        );
         let (mut ours, mut bare) = (Samples::default(), Samples::default());
         for _ in 0..rounds {
             version += 1;
@@ -34,7 +38,12 @@ pub fn run(plugin: &Path) -> Result<()> {
             })?);
             bare.0.push(time(|| script.release(version, settle))?);
         }
-        compare(&format!("A five-step release, `settle: {}s`", settle.as_secs()), &ours, "a script", &bare);
+        compare(
+            &format!("A five-step release, `settle: {}s`", settle.as_secs()),
+            &ours,
+            "a script",
+            &bare,
+        );
     }
     Ok(())
 }
@@ -51,10 +60,21 @@ struct Script<'a>(&'a Namespace);
 impl Script<'_> {
     fn release(&self, new: usize, settle: Duration) -> Result<()> {
         let (ns, old) = (self.0, new - 1);
-        let (pods, marker) = (self.pods(old), json!({"metadata": {"labels": {"stable": "true"}}}));
-        ns.patch("ReplicaSet", &format!("bare-{old}"), &json!({"spec": {"template": marker}}));
+        let (pods, marker) = (
+            self.pods(old),
+            json!({"metadata": {"labels": {"stable": "true"}}}),
+        );
+        ns.patch(
+            "ReplicaSet",
+            &format!("bare-{old}"),
+            &json!({"spec": {"template": marker}}),
+        );
         in_parallel(pods.len(), |at| {
-            drop(ns.patch("Pod", pods[at]["metadata"]["name"].as_str().unwrap_or(""), &marker))
+            drop(ns.patch(
+                "Pod",
+                pods[at]["metadata"]["name"].as_str().unwrap_or(""),
+                &marker,
+            ))
         });
         let [_, mut canary, _] = manifests("bare-canary", 0);
         canary["spec"]["selector"] = json!({"version": new.to_string()});
@@ -72,7 +92,11 @@ impl Script<'_> {
         sleep(settle);
         self.route(&[("bare", 1)])?;
         sleep(settle);
-        ns.patch("ReplicaSet", &format!("bare-{old}"), &json!({"spec": {"replicas": 0}}));
+        ns.patch(
+            "ReplicaSet",
+            &format!("bare-{old}"),
+            &json!({"spec": {"replicas": 0}}),
+        );
         poll_closely("the old pods to stop", || self.pods(old).is_empty())?;
         self.select(json!({"version": null}));
         ns.delete("Service", "bare-canary");
@@ -94,20 +118,26 @@ impl Script<'_> {
 
     fn grow(&self, version: usize, pods: u64) -> Result<()> {
         let name = format!("bare-{version}");
-        self.0.patch("ReplicaSet", &name, &json!({"spec": {"replicas": pods}}));
-        poll_closely("new pods", || self.0.get("ReplicaSet", &name)["status"]["availableReplicas"] == pods)
+        self.0
+            .patch("ReplicaSet", &name, &json!({"spec": {"replicas": pods}}));
+        poll_closely("new pods", || {
+            self.0.get("ReplicaSet", &name)["status"]["availableReplicas"] == pods
+        })
     }
 
     fn select(&self, selector: Value) {
-        self.0.patch("Service", "bare", &json!({"spec": {"selector": selector}}));
+        self.0
+            .patch("Service", "bare", &json!({"spec": {"selector": selector}}));
     }
 
     fn route(&self, backends: &[(&str, u64)]) -> Result<()> {
-        let backends =
-            backends.iter().map(|(name, weight)| json!({"name": name, "port": 80, "weight": weight}));
+        let backends = backends
+            .iter()
+            .map(|(name, weight)| json!({"name": name, "port": 80, "weight": weight}));
         let rules = json!([{"backendRefs": backends.collect::<Value>()}]);
-        let generation =
-            &self.0.patch("HTTPRoute", "bare", &json!({"spec": {"rules": rules}}))["metadata"]["generation"];
+        let generation = &self
+            .0
+            .patch("HTTPRoute", "bare", &json!({"spec": {"rules": rules}}))["metadata"]["generation"];
         poll_closely("the gateway", || {
             self.0.get("HTTPRoute", "bare")["status"]["parents"][0]["conditions"][0]["observedGeneration"]
                 == *generation

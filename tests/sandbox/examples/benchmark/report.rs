@@ -21,7 +21,13 @@ impl Samples {
 
 impl fmt::Display for Samples {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{:.1?}, p99 {:.1?} (n={})", self.median(), self.percentile(99), self.0.len())
+        write!(
+            f,
+            "{:.1?}, p99 {:.1?} (n={})",
+            self.median(),
+            self.percentile(99),
+            self.0.len()
+        )
     }
 }
 

@@ -33,12 +33,18 @@ impl Rig {
                 user,
             ]);
         }
-        Ok(Self { kubeconfig: ns.kubeconfig_for(USERS[0]), plugin: plugin.into(), ns })
+        Ok(Self {
+            kubeconfig: ns.kubeconfig_for(USERS[0]),
+            plugin: plugin.into(),
+            ns,
+        })
     }
 
     fn command(&self, program: impl AsRef<OsStr>, line: &str) -> Command {
         let mut command = self.ns.command(program);
-        command.env("KUBECONFIG", &self.kubeconfig).args(line.split(' '));
+        command
+            .env("KUBECONFIG", &self.kubeconfig)
+            .args(line.split(' '));
         command
     }
 
@@ -57,13 +63,21 @@ impl Rig {
     }
 
     pub fn hold(&self, name: &str, settle: Duration, steps: &Value) {
-        self.ns.write("rollout.json", &rollout(name, Some(settle), steps).to_string());
+        self.ns.write(
+            "rollout.json",
+            &rollout(name, Some(settle), steps).to_string(),
+        );
         run(&mut self.plugin("apply -f rollout.json"));
     }
 
     pub fn install_crd(&self) {
-        self.ns.apply_yaml(&run(&mut self.plugin("install --crd-only")));
-        self.ns.kubectl(&["wait", "--for=condition=Established", "crd/rollouts.kubectl-rollouts.io"]);
+        self.ns
+            .apply_yaml(&run(&mut self.plugin("install --crd-only")));
+        self.ns.kubectl(&[
+            "wait",
+            "--for=condition=Established",
+            "crd/rollouts.kubectl-rollouts.io",
+        ]);
     }
 
     pub fn dashboard(&self, name: &str) -> Terminal {
@@ -75,7 +89,8 @@ impl Rig {
     /// The status in a Rollout's record, in either store.
     pub fn status(&self, name: &str) -> Value {
         match self.ns.find("ConfigMap", &format!("{name}.rollout")) {
-            Some(it) => serde_json::from_str(it["data"]["status"].as_str().unwrap_or("")).unwrap_or_default(),
+            Some(it) => serde_json::from_str(it["data"]["status"].as_str().unwrap_or(""))
+                .unwrap_or_default(),
             None => self.ns.get("Rollout", name)["status"].take(),
         }
     }
@@ -111,8 +126,7 @@ pub fn manifests(name: &str, replicas: u32) -> [Value; 3] {
 pub fn rollout(name: &str, settle: Option<Duration>, steps: &Value) -> Value {
     let mut spec = json!({"workloadRef": {"kind": "Deployment", "name": name}, "steps": steps});
     if let Some(settle) = settle {
-        spec["traffic"] =
-            json!({"service": name, "httpRoutes": [name], "settle": format!("{}s", settle.as_secs())});
+        spec["traffic"] = json!({"service": name, "httpRoutes": [name], "settle": format!("{}s", settle.as_secs())});
     }
     json!({"apiVersion": "kubectl-rollouts.io/v1", "kind": "Rollout", "metadata": {"name": name}, "spec": spec})
 }

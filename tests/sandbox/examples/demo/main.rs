@@ -61,7 +61,11 @@ fn main() -> ExitCode {
         "--cluster-only" => cluster_only(),
         other => {
             eprintln!("{USAGE}");
-            return ExitCode::from(if matches!(other, "-h" | "--help") { 0 } else { 2 });
+            return ExitCode::from(if matches!(other, "-h" | "--help") {
+                0
+            } else {
+                2
+            });
         }
     };
     outcome.map_or_else(
@@ -105,14 +109,28 @@ fn demo() -> Result<()> {
 
     let attended = stdin().is_terminal() && stdout().is_terminal();
     let recorder = Recorder::default();
-    let outcome =
-        recorder.during(&plugin, || if attended { by_hand(&app, &plugin) } else { by_itself(&app, &plugin) });
+    let outcome = recorder.during(&plugin, || {
+        if attended {
+            by_hand(&app, &plugin)
+        } else {
+            by_itself(&app, &plugin)
+        }
+    });
     let report = load.report();
     recorder.print(&report);
     outcome?;
-    let (all, expected) =
-        (report.failures().len(), report.failures().iter().filter(|it| it.version == BAD).count());
-    println!("\nFailed requests: {all} of {}, of which {expected} were errors from {BAD}", report.total());
+    let (all, expected) = (
+        report.failures().len(),
+        report
+            .failures()
+            .iter()
+            .filter(|it| it.version == BAD)
+            .count(),
+    );
+    println!(
+        "\nFailed requests: {all} of {}, of which {expected} were errors from {BAD}",
+        report.total()
+    );
     // A person may have shipped another broken image on purpose.
     ensure!(attended || all == expected, "{report}");
     Ok(())
@@ -120,7 +138,9 @@ fn demo() -> Result<()> {
 
 fn by_hand(app: &App, plugin: &Plugin) -> Result<()> {
     println!("\nIn the dashboard, a approves a step, r rolls back, y confirms and q quits.");
-    println!("Once app:v2 is released, app:{BAD} follows. Press nothing, and the check catches it.");
+    println!(
+        "Once app:v2 is released, app:{BAD} follows. Press nothing, and the check catches it."
+    );
     println!("Press Enter to ship app:v2 and open it.");
     stdin().read_line(&mut String::new())?;
     ship(app, "app:v2");
@@ -129,7 +149,10 @@ fn by_hand(app: &App, plugin: &Plugin) -> Result<()> {
         scope.spawn(move || {
             let is_open_after = |time| closed.recv_timeout(time) == Err(RecvTimeoutError::Timeout);
             while is_open_after(Duration::from_secs(1)) {
-                if plugin.status().is_some_and(|status| status["lastRelease"]["outcome"] == "Completed") {
+                if plugin
+                    .status()
+                    .is_some_and(|status| status["lastRelease"]["outcome"] == "Completed")
+                {
                     if is_open_after(AT_A_GATE) {
                         app.set_image(&format!("app:{BAD}"));
                     }
@@ -175,7 +198,11 @@ fn print_access(namespace: &Namespace, plugin_folder: &Path) {
     let kubectl_folder = kubectl.parent().unwrap_or(&kubectl);
     println!("\nTo reach this cluster from a second terminal:\n");
     println!("  export KUBECONFIG='{}'", namespace.kubeconfig().display());
-    println!("  export PATH='{}:{}':\"$PATH\"", plugin_folder.display(), kubectl_folder.display());
+    println!(
+        "  export PATH='{}:{}':\"$PATH\"",
+        plugin_folder.display(),
+        kubectl_folder.display()
+    );
     println!("  kubectl get pods,httproutes");
     println!("  kubectl set image deploy/web app=app:v3     # or app:v3-crash, app:v3-errors5");
     println!("  curl http://{}", namespace.gateway().address());

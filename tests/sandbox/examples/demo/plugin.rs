@@ -13,7 +13,10 @@ pub struct Plugin<'a> {
 
 impl<'a> Plugin<'a> {
     pub fn new(namespace: &'a Namespace, executable: &'a Path) -> Self {
-        Self { namespace, executable }
+        Self {
+            namespace,
+            executable,
+        }
     }
 
     /// Prints a command and runs it in our terminal.
@@ -24,14 +27,22 @@ impl<'a> Plugin<'a> {
     pub fn show_ending_with(&self, code: i32, args: &[&str]) -> Result<()> {
         let line = format!("kubectl rollouts {}", args.join(" "));
         println!("\n$ {line}");
-        let status = self.namespace.command(self.executable).args(args).status()?;
+        let status = self
+            .namespace
+            .command(self.executable)
+            .args(args)
+            .status()?;
         ensure!(status.code() == Some(code), "`{line}` ended with {status}");
         Ok(())
     }
 
     pub fn status(&self) -> Option<Value> {
-        let output =
-            self.namespace.command(self.executable).args(["status", "web", "-o", "json"]).output().ok()?;
+        let output = self
+            .namespace
+            .command(self.executable)
+            .args(["status", "web", "-o", "json"])
+            .output()
+            .ok()?;
         serde_json::from_slice(&output.stdout).ok()
     }
 }

@@ -43,8 +43,14 @@ impl Recorder {
                     let mut visits = self.visits.lock().unwrap();
                     // A visit runs from after its first sighting to before its last, so it is all at the gate.
                     match (gate, visits.last_mut()) {
-                        (Some(gate), Some(last)) if continues && last.gate == gate => last.to = asked,
-                        (Some(gate), _) => visits.push(Visit { gate, from: Instant::now(), to: asked }),
+                        (Some(gate), Some(last)) if continues && last.gate == gate => {
+                            last.to = asked
+                        }
+                        (Some(gate), _) => visits.push(Visit {
+                            gate,
+                            from: Instant::now(),
+                            to: asked,
+                        }),
                         (None, _) => {}
                     }
                 }
@@ -54,21 +60,37 @@ impl Recorder {
     }
 
     pub fn print(&self, report: &Report) {
-        println!("\n{:<16}{:>6}{:>8}{:>10}{:>10}", "VERSION", "STEP", "WEIGHT", "MEASURED", "REQUESTS");
+        println!(
+            "\n{:<16}{:>6}{:>8}{:>10}{:>10}",
+            "VERSION", "STEP", "WEIGHT", "MEASURED", "REQUESTS"
+        );
         for Visit { gate, from, to } in self.visits.lock().unwrap().iter() {
             let sent = report.between(*from, *to);
-            let measured =
-                if sent.total() == 0 { "-".into() } else { format!("{:.1}%", sent.share(&gate.version)) };
+            let measured = if sent.total() == 0 {
+                "-".into()
+            } else {
+                format!("{:.1}%", sent.share(&gate.version))
+            };
             let (step, weight) = (gate.step.to_string(), format!("{}%", gate.weight));
-            println!("{:<16}{step:>6}{weight:>8}{measured:>10}{:>10}", gate.version, sent.total());
+            println!(
+                "{:<16}{step:>6}{weight:>8}{measured:>10}{:>10}",
+                gate.version,
+                sent.total()
+            );
         }
     }
 }
 
 fn waiting_gate(plugin: &Plugin) -> Option<Gate> {
-    let mut status = plugin.status().filter(|status| status["phase"] == "WaitingForApproval")?;
+    let mut status = plugin
+        .status()
+        .filter(|status| status["phase"] == "WaitingForApproval")?;
     let deployment = plugin.namespace.find("Deployment", "web")?;
     let image = deployment["spec"]["template"]["spec"]["containers"][0]["image"].as_str()?;
     let version = image.rsplit(':').next()?.into();
-    Some(Gate { version, step: status["step"].take(), weight: status["weight"].take() })
+    Some(Gate {
+        version,
+        step: status["step"].take(),
+        weight: status["weight"].take(),
+    })
 }

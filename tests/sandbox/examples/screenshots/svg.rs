@@ -17,13 +17,17 @@ pub struct Theme {
 pub const DARK: Theme = Theme {
     background: "#14171c",
     text: "#dde2ea",
-    colours: ["#f47174", "#7ccf8a", "#ecc25f", "#72a7f2", "#cf93ec", "#5fc9d8"],
+    colours: [
+        "#f47174", "#7ccf8a", "#ecc25f", "#72a7f2", "#cf93ec", "#5fc9d8",
+    ],
 };
 
 pub const LIGHT: Theme = Theme {
     background: "#fbfbf8",
     text: "#22262c",
-    colours: ["#c4262e", "#1c7d36", "#956500", "#1b5fc4", "#8a3fbd", "#0d7686"],
+    colours: [
+        "#c4262e", "#1c7d36", "#956500", "#1b5fc4", "#8a3fbd", "#0d7686",
+    ],
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -40,15 +44,22 @@ impl Ink {
             Color::Idx(index @ 1..=6) => theme.colours[usize::from(index) - 1],
             _ => theme.text,
         };
-        Self { colour, bold: cell.bold(), dim: cell.dim(), inverse: cell.inverse() }
+        Self {
+            colour,
+            bold: cell.bold(),
+            dim: cell.dim(),
+            inverse: cell.inverse(),
+        }
     }
 }
 
 pub fn picture(screen: &Screen, theme: &Theme) -> String {
     let (rows, columns) = screen.size();
     let (rows, columns) = (u16::from(rows), u16::from(columns));
-    let (width, height) =
-        (f32::from(columns) * WIDTH + 2.0 * MARGIN, f32::from(rows) * HEIGHT + 2.0 * MARGIN);
+    let (width, height) = (
+        f32::from(columns) * WIDTH + 2.0 * MARGIN,
+        f32::from(rows) * HEIGHT + 2.0 * MARGIN,
+    );
     let mut svg = format!(
         "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{height}\" \
          viewBox=\"0 0 {width} {height}\" font-family=\"{FONTS}\" font-size=\"15\">\n\
@@ -57,7 +68,9 @@ pub fn picture(screen: &Screen, theme: &Theme) -> String {
     );
     for row in 0..rows {
         let cells = (0..columns).filter_map(|column| screen.cell(row, column));
-        let cells: Vec<(&str, Ink)> = cells.map(|cell| (cell.contents(), Ink::of(cell, theme))).collect();
+        let cells: Vec<(&str, Ink)> = cells
+            .map(|cell| (cell.contents(), Ink::of(cell, theme)))
+            .collect();
         let is_word = |text: &str| text.len() == 1 && text != " ";
         let joins = |a: &(&str, Ink), b: &(&str, Ink)| {
             a.1 == b.1 && ((is_word(a.0) && is_word(b.0)) || (a.0 == b.0 && "─█░".contains(a.0)))
@@ -65,8 +78,12 @@ pub fn picture(screen: &Screen, theme: &Theme) -> String {
         let (mut x, y) = (MARGIN, MARGIN + f32::from(row) * HEIGHT);
         for run in cells.chunk_by(joins) {
             let length = run.len() as f32 * WIDTH;
-            svg +=
-                &shape(&run.iter().map(|cell| cell.0).collect::<String>(), run[0].1, [x, y, length], theme);
+            svg += &shape(
+                &run.iter().map(|cell| cell.0).collect::<String>(),
+                run[0].1,
+                [x, y, length],
+                theme,
+            );
             x += length;
         }
         svg.push('\n');
@@ -81,8 +98,17 @@ fn shape(text: &str, ink: Ink, [x, y, length]: [f32; 3], theme: &Theme) -> Strin
             r#"<rect x="{x}" y="{y}" width="{width}" height="{height}" fill="{colour}" opacity="{opacity}"/>"#
         )
     };
-    let (cx, cy, right, bottom) = (x + WIDTH / 2.0, y + HEIGHT / 2.0 + 0.5, x + length, y + HEIGHT);
-    let backing = if ink.inverse { block(y, length, HEIGHT, strength) } else { String::new() };
+    let (cx, cy, right, bottom) = (
+        x + WIDTH / 2.0,
+        y + HEIGHT / 2.0 + 0.5,
+        x + length,
+        y + HEIGHT,
+    );
+    let backing = if ink.inverse {
+        block(y, length, HEIGHT, strength)
+    } else {
+        String::new()
+    };
     let path = match text.chars().next() {
         None | Some(' ') => return backing,
         Some(bar @ '▁'..='█') => {
@@ -103,9 +129,21 @@ fn shape(text: &str, ink: Ink, [x, y, length]: [f32; 3], theme: &Theme) -> Strin
         Some('╰') => format!("M{right} {cy}Q{cx} {cy} {cx} {y}"),
         Some('╯') => format!("M{x} {cy}Q{cx} {cy} {cx} {y}"),
         Some(_) => {
-            let fill = if ink.inverse { theme.background } else { colour };
-            let bold = if ink.bold { r#" font-weight="bold""# } else { "" };
-            let dim = if ink.dim { format!(r#" opacity="{strength}""#) } else { String::new() };
+            let fill = if ink.inverse {
+                theme.background
+            } else {
+                colour
+            };
+            let bold = if ink.bold {
+                r#" font-weight="bold""#
+            } else {
+                ""
+            };
+            let dim = if ink.dim {
+                format!(r#" opacity="{strength}""#)
+            } else {
+                String::new()
+            };
             let (text, y) = (text.replace('&', "&amp;").replace('<', "&lt;"), y + 15.0);
             return format!(
                 r#"{backing}<text x="{x}" y="{y}" textLength="{length}" fill="{fill}"{bold}{dim}>{text}</text>"#

@@ -37,9 +37,18 @@ enum Trouble {
     },
 }
 
-const SUCCESS: Exit = Exit { code: 0, reason: "Completed" };
-const FAILURE: Exit = Exit { code: 1, reason: "Error" };
-const OUT_OF_MEMORY: Exit = Exit { code: 137, reason: "OOMKilled" };
+const SUCCESS: Exit = Exit {
+    code: 0,
+    reason: "Completed",
+};
+const FAILURE: Exit = Exit {
+    code: 1,
+    reason: "Error",
+};
+const OUT_OF_MEMORY: Exit = Exit {
+    code: 137,
+    reason: "OOMKilled",
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Exit {
@@ -78,7 +87,11 @@ impl Behaviour {
         let name = image.split('@').next().unwrap_or(image);
         let name = name.rsplit('/').next().unwrap_or(name);
         let tag = name.split_once(':').map_or("latest", |(_, tag)| tag);
-        Self { version: tag.into(), ..Self::default() }.marked(tag)
+        Self {
+            version: tag.into(),
+            ..Self::default()
+        }
+        .marked(tag)
     }
 
     /// With these markers too.
@@ -87,14 +100,26 @@ impl Behaviour {
             let word = marker.trim_end_matches(|c: char| c.is_ascii_digit());
             let number = |default: u32| u64::from(marker[word.len()..].parse().unwrap_or(default));
             let seconds = |default| Duration::from_secs(number(default));
-            let crashing = |exit| Some(Trouble::Crashing { after: seconds(0), exit });
-            let ending = |exit| Some(Trouble::Ending { after: seconds(1), exit });
+            let crashing = |exit| {
+                Some(Trouble::Crashing {
+                    after: seconds(0),
+                    exit,
+                })
+            };
+            let ending = |exit| {
+                Some(Trouble::Ending {
+                    after: seconds(1),
+                    exit,
+                })
+            };
             match word {
                 "slowstart" => self.startup = seconds(5),
                 "errors" => self.error_percent = number(100).min(100),
                 "slow" => self.delay = Duration::from_millis(number(200)),
                 "neverready" => self.trouble = Some(Trouble::NeverReady),
-                "flapping" => self.trouble = Some(Trouble::Flapping(seconds(2).max(Duration::from_secs(1)))),
+                "flapping" => {
+                    self.trouble = Some(Trouble::Flapping(seconds(2).max(Duration::from_secs(1))))
+                }
                 "crash" => self.trouble = crashing(FAILURE),
                 "crashonce" => self.trouble = Some(Trouble::CrashingOnce(seconds(0))),
                 "oom" => self.trouble = crashing(OUT_OF_MEMORY),
@@ -109,45 +134,84 @@ impl Behaviour {
     }
 
     pub fn at(&self, age: Duration) -> State {
-        let first_run =
-            |activity, until| State { activity, restarts: 0, started: Duration::ZERO, last: None, until };
-        let periods = |span: Duration, period: Duration| (span.as_millis() / period.as_millis()) as u32;
+        let first_run = |activity, until| State {
+            activity,
+            restarts: 0,
+            started: Duration::ZERO,
+            last: None,
+            until,
+        };
+        let periods =
+            |span: Duration, period: Duration| (span.as_millis() / period.as_millis()) as u32;
         match self.trouble {
-            Some(Trouble::NoPull) if age < BACK_OFF => first_run(Activity::PullFailed, Some(BACK_OFF)),
+            Some(Trouble::NoPull) if age < BACK_OFF => {
+                first_run(Activity::PullFailed, Some(BACK_OFF))
+            }
             Some(Trouble::NoPull) => first_run(Activity::PullBackOff, None),
             Some(Trouble::NoConfig) => first_run(Activity::ConfigError, None),
-            Some(Trouble::Ending { after, .. }) if age < after => first_run(Activity::Ready, Some(after)),
+            Some(Trouble::Ending { after, .. }) if age < after => {
+                first_run(Activity::Ready, Some(after))
+            }
             Some(Trouble::Ending { after, exit }) => first_run(Activity::Ended(exit, after), None),
             Some(Trouble::CrashingOnce(after)) => {
                 let uptime = (self.startup + after).max(CRASH_UPTIME);
                 let started = uptime + BACK_OFF;
-                let like = |trouble| Self { trouble, ..self.clone() };
-                let Some(run) = age.checked_sub(started) else {
-                    return like(Some(Trouble::Crashing { after, exit: FAILURE })).at(age);
+                let like = |trouble| Self {
+                    trouble,
+                    ..self.clone()
                 };
-                let State { activity, until, .. } = like(None).at(run);
+                let Some(run) = age.checked_sub(started) else {
+                    return like(Some(Trouble::Crashing {
+                        after,
+                        exit: FAILURE,
+                    }))
+                    .at(age);
+                };
+                let State {
+                    activity, until, ..
+                } = like(None).at(run);
                 let last = Some((FAILURE, Duration::ZERO, uptime));
-                State { activity, restarts: 1, started, last, until: until.map(|until| started + until) }
+                State {
+                    activity,
+                    restarts: 1,
+                    started,
+                    last,
+                    until: until.map(|until| started + until),
+                }
             }
             Some(Trouble::Crashing { after, exit }) => {
                 let uptime = (self.startup + after).max(CRASH_UPTIME);
                 let cycle = uptime + BACK_OFF;
                 let restarts = periods(age, cycle);
                 let started = cycle * restarts;
-                let ready = if after.is_zero() { uptime } else { self.startup };
+                let ready = if after.is_zero() {
+                    uptime
+                } else {
+                    self.startup
+                };
                 let (activity, until, last_start) = match age - started {
                     run if run < ready => (Activity::Starting, ready, started.checked_sub(cycle)),
                     run if run < uptime => (Activity::Ready, uptime, started.checked_sub(cycle)),
                     _ => (Activity::CrashBackOff, cycle, Some(started)),
                 };
                 let last = last_start.map(|start| (exit, start, start + uptime));
-                State { activity, restarts, started, last, until: Some(started + until) }
+                State {
+                    activity,
+                    restarts,
+                    started,
+                    last,
+                    until: Some(started + until),
+                }
             }
             _ if age < self.startup => first_run(Activity::Starting, Some(self.startup)),
             Some(Trouble::NeverReady) => first_run(Activity::Unready, None),
             Some(Trouble::Flapping(period)) => {
                 let flips = periods(age - self.startup, period);
-                let activity = if flips % 2 == 0 { Activity::Ready } else { Activity::Unready };
+                let activity = if flips % 2 == 0 {
+                    Activity::Ready
+                } else {
+                    Activity::Unready
+                };
                 first_run(activity, Some(self.startup + period * (flips + 1)))
             }
             None => first_run(Activity::Ready, None),
@@ -162,9 +226,11 @@ mod tests {
 
     #[test]
     fn the_version_is_the_tag() {
-        for (image, version) in
-            [("app:v2", "v2"), ("host:5000/app", "latest"), ("a/b:v2-slow@sha256:0", "v2-slow")]
-        {
+        for (image, version) in [
+            ("app:v2", "v2"),
+            ("host:5000/app", "latest"),
+            ("a/b:v2-slow@sha256:0", "v2-slow"),
+        ] {
             assert_eq!(Behaviour::of(image).version, version);
         }
     }
@@ -188,13 +254,25 @@ mod tests {
             ("v2-crashonce", 300, CrashBackOff, 0),
             ("v2-crashonce", 60_000, Ready, 1),
             ("v2-succeed3", 2999, Ready, 0),
-            ("v2-succeed3", 3000, Ended(SUCCESS, Duration::from_secs(3)), 0),
+            (
+                "v2-succeed3",
+                3000,
+                Ended(SUCCESS, Duration::from_secs(3)),
+                0,
+            ),
             ("v2-fail", 9000, Ended(FAILURE, Duration::from_secs(1)), 0),
         ] {
             let age = Duration::from_millis(millis);
             let state = Behaviour::of(&format!("app:{tag}")).at(age);
-            assert_eq!((state.activity, state.restarts), (activity, restarts), "{tag} at {age:?}");
-            assert!(state.until.is_none_or(|until| until > age), "{tag} at {age:?}");
+            assert_eq!(
+                (state.activity, state.restarts),
+                (activity, restarts),
+                "{tag} at {age:?}"
+            );
+            assert!(
+                state.until.is_none_or(|until| until > age),
+                "{tag} at {age:?}"
+            );
         }
     }
 }

@@ -23,7 +23,8 @@ pub const RETRY: Duration = Duration::from_millis(200);
 pub fn nodes() -> impl Iterator<Item = Value> {
     (1..=3).map(|index| {
         let name = format!("node-{index}");
-        let room = json!({"cpu": "1000", "memory": "4Ti", "ephemeral-storage": "4Ti", "pods": "2000"});
+        let room =
+            json!({"cpu": "1000", "memory": "4Ti", "ephemeral-storage": "4Ti", "pods": "2000"});
         json!({
             "apiVersion": "v1",
             "kind": "Node",

@@ -34,13 +34,19 @@ struct Runs {
 impl PodLogs {
     pub fn record(&self, container: &Container) {
         let run = |last: &str| {
-            let starting = format!("starting {} {}", container.name, container.behaviour.version);
+            let starting = format!(
+                "starting {} {}",
+                container.name, container.behaviour.version
+            );
             vec![starting, "reading the configuration".into(), last.into()]
         };
-        let previous = container.state.last.map(|(Exit { reason, .. }, ..)| match reason {
-            "OOMKilled" => run("allocating the cache"),
-            _ => run("fatal: cannot open the database"),
-        });
+        let previous = container
+            .state
+            .last
+            .map(|(Exit { reason, .. }, ..)| match reason {
+                "OOMKilled" => run("allocating the cache"),
+                _ => run("fatal: cannot open the database"),
+            });
         let current = status::has_run(container).then(|| match container.state.activity {
             Activity::CrashBackOff => previous.clone().unwrap_or_default(),
             Activity::Ready => run("ready to serve"),
@@ -73,12 +79,15 @@ impl Logs {
                 let (handshake, logs) = (tls.accept(stream), logs.clone());
                 tokio::spawn(async move {
                     let service = service_fn(|request| {
-                        let (code, body) =
-                            logs.read(request.uri()).map_or_else(|error| error, |log| (200, log));
+                        let (code, body) = logs
+                            .read(request.uri())
+                            .map_or_else(|error| error, |log| (200, log));
                         std::future::ready(Response::builder().status(code).body(body))
                     });
                     if let Ok(stream) = handshake.await {
-                        let _ = http1::Builder::new().serve_connection(TokioIo::new(stream), service).await;
+                        let _ = http1::Builder::new()
+                            .serve_connection(TokioIo::new(stream), service)
+                            .await;
                     }
                 });
             }
@@ -88,20 +97,35 @@ impl Logs {
 
     fn read(&self, uri: &Uri) -> Result<String, (u16, String)> {
         let missing = || (404, format!("{} does not exist", uri.path()));
-        let parameter = |name| uri.query()?.split('&').find_map(|pair| pair.strip_prefix(name));
+        let parameter = |name| {
+            uri.query()?
+                .split('&')
+                .find_map(|pair| pair.strip_prefix(name))
+        };
         let target = uri.path().strip_prefix("/containerLogs/");
-        let (pod, container) = target.and_then(|target| target.rsplit_once('/')).ok_or_else(missing)?;
-        let logs = lock(&self.0).get(pod).and_then(Weak::upgrade).ok_or_else(missing)?;
+        let (pod, container) = target
+            .and_then(|target| target.rsplit_once('/'))
+            .ok_or_else(missing)?;
+        let logs = lock(&self.0)
+            .get(pod)
+            .and_then(Weak::upgrade)
+            .ok_or_else(missing)?;
         let containers = lock(&logs.0);
         let runs = containers.get(container).ok_or_else(missing)?;
         let (lines, absence) = match parameter("previous=") {
-            Some("true") => {
-                (&runs.previous, format!("previous terminated container {container:?} not found"))
-            }
-            _ => (&runs.current, format!("container {container:?} is waiting to start")),
+            Some("true") => (
+                &runs.previous,
+                format!("previous terminated container {container:?} not found"),
+            ),
+            _ => (
+                &runs.current,
+                format!("container {container:?} is waiting to start"),
+            ),
         };
         let lines = lines.as_ref().ok_or((400, absence))?;
-        let tail = parameter("tailLines=").and_then(|count| count.parse().ok()).unwrap_or(usize::MAX);
+        let tail = parameter("tailLines=")
+            .and_then(|count| count.parse().ok())
+            .unwrap_or(usize::MAX);
         Ok(lines[lines.len().saturating_sub(tail)..].join("\n") + "\n")
     }
 }

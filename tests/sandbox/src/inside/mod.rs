@@ -29,7 +29,10 @@ pub fn intercept() {
     let (Some(_), Some(state)) = (args.next().filter(|arg| arg == SUPERVISE), args.next()) else {
         return;
     };
-    let supervisor = Supervisor { state: state.into(), processes: HashMap::new() };
+    let supervisor = Supervisor {
+        state: state.into(),
+        processes: HashMap::new(),
+    };
     if let Err(error) = supervisor.run() {
         eprintln!("{error:#}");
         std::process::exit(1);
@@ -45,7 +48,10 @@ struct Supervisor {
 
 impl Supervisor {
     fn run(mut self) -> Result<()> {
-        ensure!(std::process::id() == 1, "the supervisor runs only in namespaces of its own");
+        ensure!(
+            std::process::id() == 1,
+            "the supervisor runs only in namespaces of its own"
+        );
         network::configure().context("cannot configure the private network")?;
         // Every pod is a listener, and the usual soft limit is 1024.
         let mut files = getrlimit(Resource::Nofile);
@@ -54,7 +60,9 @@ impl Supervisor {
 
         let caller = std::io::stdin();
         while let Ok(Some((order, attached))) = control::receive(caller.as_fd()) {
-            let answer: Answer = self.obey(order, attached).map_err(|error| format!("{error:#}"));
+            let answer: Answer = self
+                .obey(order, attached)
+                .map_err(|error| format!("{error:#}"));
             if control::send(caller.as_fd(), &answer, None).is_err() {
                 break;
             }
@@ -66,7 +74,12 @@ impl Supervisor {
 
     fn obey(&mut self, order: Order, attached: Option<OwnedFd>) -> Result<()> {
         match order {
-            Order::Start { name, program, args, env } => {
+            Order::Start {
+                name,
+                program,
+                args,
+                env,
+            } => {
                 let log = state::open_log(&self.state, &name)?;
                 // The caller's proxy settings and cluster credentials mean nothing in here.
                 let child = Command::new(&program)
@@ -90,7 +103,10 @@ impl Supervisor {
             Order::Check => {
                 for (name, child) in &mut self.processes {
                     if let Some(status) = child.try_wait()? {
-                        bail!("{name} ended with {status}:\n{}", state::log_tail(&self.state, name));
+                        bail!(
+                            "{name} ended with {status}:\n{}",
+                            state::log_tail(&self.state, name)
+                        );
                     }
                 }
             }

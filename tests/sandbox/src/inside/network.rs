@@ -28,7 +28,16 @@ pub fn configure() -> io::Result<()> {
     let (device, up) = (1u32.to_ne_bytes(), 1u32.to_ne_bytes());
     netlink(RTM_NEWLINK, &[[0; 4], device, up, up].concat())?;
     let attribute = [8u16.to_ne_bytes(), IFA_LOCAL.to_ne_bytes()].concat();
-    netlink(RTM_NEWADDR, &[&[AF_INET, 16, 0, 0], &device, &attribute[..], &HOST.octets()].concat())
+    netlink(
+        RTM_NEWADDR,
+        &[
+            &[AF_INET, 16, 0, 0],
+            &device,
+            &attribute[..],
+            &HOST.octets(),
+        ]
+        .concat(),
+    )
 }
 
 fn netlink(kind: u16, body: &[u8]) -> io::Result<()> {
@@ -36,7 +45,14 @@ fn netlink(kind: u16, body: &[u8]) -> io::Result<()> {
     const REQUEST_AND_ACK: u16 = 1 | 4;
     let socket = net::socket(AddressFamily::NETLINK, SocketType::RAW, None)?;
     let length = ((HEADER + body.len()) as u32).to_ne_bytes();
-    let message = [&length[..], &kind.to_ne_bytes(), &REQUEST_AND_ACK.to_ne_bytes(), &[0; 8], body].concat();
+    let message = [
+        &length[..],
+        &kind.to_ne_bytes(),
+        &REQUEST_AND_ACK.to_ne_bytes(),
+        &[0; 8],
+        body,
+    ]
+    .concat();
     net::send(&socket, &message, SendFlags::empty())?;
     let mut ack = [0; 256];
     net::recv(&socket, &mut ack, RecvFlags::empty())?;
@@ -59,7 +75,11 @@ fn relay(outer: &TcpStream, inner: &TcpStream) -> io::Result<()> {
     outer.set_nodelay(true)?;
     inner.set_nodelay(true)?;
     let pump = |mut from: &TcpStream, mut to: &TcpStream| {
-        let how = if io::copy(&mut from, &mut to).is_ok() { Shutdown::Write } else { Shutdown::Both };
+        let how = if io::copy(&mut from, &mut to).is_ok() {
+            Shutdown::Write
+        } else {
+            Shutdown::Both
+        };
         let _ = to.shutdown(how);
     };
     thread::scope(|scope| {

@@ -35,10 +35,14 @@ pub struct Container {
 
 impl Container {
     fn new(spec: &Value, earlier_restarts: u32) -> Self {
-        let markers = items(&spec["env"]).iter().find(|variable| variable["name"] == "MARKERS");
+        let markers = items(&spec["env"])
+            .iter()
+            .find(|variable| variable["name"] == "MARKERS");
         let behaviour =
             Behaviour::of(text(&spec["image"])).marked(markers.map_or("", |it| text(&it["value"])));
-        let ports = items(&spec["ports"]).iter().filter_map(|port| port["containerPort"].as_u64());
+        let ports = items(&spec["ports"])
+            .iter()
+            .filter_map(|port| port["containerPort"].as_u64());
         Self {
             name: text(&spec["name"]).into(),
             image: text(&spec["image"]).into(),
@@ -77,8 +81,10 @@ pub async fn run(client: Client, logs: Logs, mut updates: watch::Receiver<Dynami
     let path = format!("/api/v1/namespaces/{namespace}/pods/{name}");
     let address = network::pod_address();
     let logs = logs.open(&namespace, &name);
-    let mut containers: Vec<_> =
-        items(&pod.data["spec"]["containers"]).iter().map(|spec| Container::new(spec, 0)).collect();
+    let mut containers: Vec<_> = items(&pod.data["spec"]["containers"])
+        .iter()
+        .map(|spec| Container::new(spec, 0))
+        .collect();
     let mut reporter = status::Reporter::new(address);
     let mut drained = None;
 
@@ -86,21 +92,35 @@ pub async fn run(client: Client, logs: Logs, mut updates: watch::Receiver<Dynami
         let latest = updates.borrow_and_update().clone();
         if let Some(grace) = latest.metadata.deletion_grace_period_seconds {
             // A later deletion may shorten the grace period, never lengthen it.
-            let end = Instant::now() + drain(&latest.data).min(Duration::from_secs(grace.unsigned_abs()));
+            let end =
+                Instant::now() + drain(&latest.data).min(Duration::from_secs(grace.unsigned_abs()));
             drained = Some(drained.unwrap_or(end).min(end));
         }
         if drained.is_some_and(|end| end <= Instant::now()) {
             break;
         }
         let mut wake = drained;
-        for (container, spec) in containers.iter_mut().zip(items(&latest.data["spec"]["containers"])) {
-            wake = wake.into_iter().chain(container.advance(spec, &name, address).await).min();
+        for (container, spec) in containers
+            .iter_mut()
+            .zip(items(&latest.data["spec"]["containers"]))
+        {
+            wake = wake
+                .into_iter()
+                .chain(container.advance(spec, &name, address).await)
+                .min();
             logs.record(container);
         }
         if let Some(status) = reporter.change(&containers) {
             // The UID keeps a late write off a successor of the same name.
             let patch = json!({"metadata": {"uid": pod.uid()}, "status": status});
-            insist(&client, "PATCH", &format!("{path}/status"), api::STRATEGIC, &patch).await;
+            insist(
+                &client,
+                "PATCH",
+                &format!("{path}/status"),
+                api::STRATEGIC,
+                &patch,
+            )
+            .await;
         }
         tokio::select! {
             changed = updates.changed() => if changed.is_err() { return },
@@ -114,10 +134,14 @@ pub async fn run(client: Client, logs: Logs, mut updates: watch::Receiver<Dynami
 }
 
 fn drain(pod: &Value) -> Duration {
-    let variables = items(&pod["spec"]["containers"]).iter().flat_map(|container| items(&container["env"]));
+    let variables = items(&pod["spec"]["containers"])
+        .iter()
+        .flat_map(|container| items(&container["env"]));
     variables
         .filter(|variable| variable["name"] == "DRAIN_SECONDS")
-        .filter_map(|variable| Duration::try_from_secs_f64(text(&variable["value"]).parse().ok()?).ok())
+        .filter_map(|variable| {
+            Duration::try_from_secs_f64(text(&variable["value"]).parse().ok()?).ok()
+        })
         .max()
         .unwrap_or(DRAIN)
 }

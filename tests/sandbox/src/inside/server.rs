@@ -49,7 +49,11 @@ struct Totals {
 impl Totals {
     /// In Prometheus's text format. Both codes are there from the start, so an error rate is 0, not missing.
     fn exposition(self) -> String {
-        let Self { requests, errors, time } = self;
+        let Self {
+            requests,
+            errors,
+            time,
+        } = self;
         let lines = [
             "# TYPE http_requests_total counter".to_owned(),
             format!(r#"http_requests_total{{code="200"}} {}"#, requests - errors),
@@ -101,7 +105,9 @@ async fn serve(stream: TcpStream, site: Arc<Site>) -> Result<()> {
     // HTTP/2 opens with a method that HTTP/1 does not have.
     if &start != b"PRI" {
         let service = service_fn(move |request| answer_http(site.clone(), request));
-        return Ok(http1::Builder::new().serve_connection(TokioIo::new(stream), service).await?);
+        return Ok(http1::Builder::new()
+            .serve_connection(TokioIo::new(stream), service)
+            .await?);
     }
     let (mut connection, mut calls) = (h2::server::handshake(stream).await?, JoinSet::new());
     while let Some((request, respond)) = connection.accept().await.transpose()? {
@@ -111,7 +117,10 @@ async fn serve(stream: TcpStream, site: Arc<Site>) -> Result<()> {
     Ok(())
 }
 
-async fn answer_http(site: Arc<Site>, request: Request<Incoming>) -> http::Result<Response<String>> {
+async fn answer_http(
+    site: Arc<Site>,
+    request: Request<Incoming>,
+) -> http::Result<Response<String>> {
     let (head, _) = request.into_parts();
     if head.uri.path() == RECEIVED {
         return Ok(Response::new(json!(*lock(&site.received)).to_string()));
@@ -120,7 +129,9 @@ async fn answer_http(site: Arc<Site>, request: Request<Incoming>) -> http::Resul
         return Ok(Response::new(lock(&site.totals).exposition()));
     }
     let (response, fails) = site.handle(&head).await;
-    response.status(if fails { 500 } else { 200 }).body(format!("{} {}\n", site.behaviour.version, site.pod))
+    response
+        .status(if fails { 500 } else { 200 })
+        .body(format!("{} {}\n", site.behaviour.version, site.pod))
 }
 
 async fn answer_grpc(
@@ -132,8 +143,12 @@ async fn answer_grpc(
     let (head, mut body) = request.into_parts();
     grpc::read_message(&mut body).await?;
     let (response, fails) = site.handle(&head).await;
-    let mut stream =
-        respond.send_response(response.header("content-type", grpc::CONTENT_TYPE).body(())?, false)?;
+    let mut stream = respond.send_response(
+        response
+            .header("content-type", grpc::CONTENT_TYPE)
+            .body(())?,
+        false,
+    )?;
     if !fails {
         stream.send_data(grpc::EMPTY, false)?;
     }
@@ -146,8 +161,15 @@ impl Site {
     /// The headers of the reply, and whether it is to be an error.
     async fn handle(&self, request: &request::Parts) -> (response::Builder, bool) {
         let began = Instant::now();
-        let Behaviour { version, error_percent, delay, .. } = &self.behaviour;
-        *lock(&self.received).entry(format!("{} {}", request.method, request.uri.path())).or_default() += 1;
+        let Behaviour {
+            version,
+            error_percent,
+            delay,
+            ..
+        } = &self.behaviour;
+        *lock(&self.received)
+            .entry(format!("{} {}", request.method, request.uri.path()))
+            .or_default() += 1;
         if !delay.is_zero() {
             tokio::time::sleep(*delay).await;
         }

@@ -21,12 +21,19 @@ pub struct Reporter {
 impl Reporter {
     pub fn new(address: Ipv4Addr) -> Self {
         let started = Timestamp::now();
-        Self { address, started, ready: (false, started), reported: Value::Null }
+        Self {
+            address,
+            started,
+            ready: (false, started),
+            reported: Value::Null,
+        }
     }
 
     /// The status to write, unless it is the one written last.
     pub fn change(&mut self, containers: &[Container]) -> Option<&Value> {
-        let ready = containers.iter().all(|container| container.state.activity == Activity::Ready);
+        let ready = containers
+            .iter()
+            .all(|container| container.state.activity == Activity::Ready);
         if ready != self.ready.0 {
             self.ready = (ready, Timestamp::now());
         }
@@ -78,29 +85,45 @@ pub fn has_run(container: &Container) -> bool {
 }
 
 fn pulled(container: &Container) -> bool {
-    !matches!(container.state.activity, Activity::PullFailed | Activity::PullBackOff)
+    !matches!(
+        container.state.activity,
+        Activity::PullFailed | Activity::PullBackOff
+    )
 }
 
 fn container_status(container: &Container) -> Value {
-    let Container { name, image, state, .. } = container;
+    let Container {
+        name, image, state, ..
+    } = container;
     let at = |age: Duration| time(container.created_at + age);
-    let waiting = |reason: &str, message: String| json!({"waiting": {"reason": reason, "message": message}});
+    let waiting =
+        |reason: &str, message: String| json!({"waiting": {"reason": reason, "message": message}});
     let ended = |exit: Exit, start, end| json!({"terminated": {"exitCode": exit.code, "reason": exit.reason, "startedAt": at(start), "finishedAt": at(end)}});
     let current = match state.activity {
-        Activity::PullFailed => waiting("ErrImagePull", format!("failed to pull image {image:?}: not found")),
-        Activity::PullBackOff => waiting("ImagePullBackOff", format!("Back-off pulling image {image:?}")),
-        Activity::ConfigError => {
-            waiting("CreateContainerConfigError", r#"secret "database" not found"#.into())
-        }
+        Activity::PullFailed => waiting(
+            "ErrImagePull",
+            format!("failed to pull image {image:?}: not found"),
+        ),
+        Activity::PullBackOff => waiting(
+            "ImagePullBackOff",
+            format!("Back-off pulling image {image:?}"),
+        ),
+        Activity::ConfigError => waiting(
+            "CreateContainerConfigError",
+            r#"secret "database" not found"#.into(),
+        ),
         Activity::Ended(exit, end) => ended(exit, state.started, end),
-        Activity::CrashBackOff => {
-            waiting("CrashLoopBackOff", format!("back-off restarting failed container={name}"))
-        }
+        Activity::CrashBackOff => waiting(
+            "CrashLoopBackOff",
+            format!("back-off restarting failed container={name}"),
+        ),
         Activity::Starting | Activity::Ready | Activity::Unready => {
             json!({"running": {"startedAt": at(state.started)}})
         }
     };
-    let last = state.last.map_or(json!({}), |(exit, start, end)| ended(exit, start, end));
+    let last = state
+        .last
+        .map_or(json!({}), |(exit, start, end)| ended(exit, start, end));
     json!({
         "name": name,
         "image": image,

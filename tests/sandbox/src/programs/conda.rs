@@ -13,17 +13,29 @@ use super::Program;
 /// are statically linked, so they need nothing else of it.
 pub fn install(programs: &[&Program], staging: &Path, cache: &Path) -> Result<()> {
     let environment = staging.join("conda");
-    let pins: BTreeSet<_> =
-        programs.iter().map(|program| format!("{}=={}", program.conda_package, program.version)).collect();
+    let pins: BTreeSet<_> = programs
+        .iter()
+        .map(|program| format!("{}=={}", program.conda_package, program.version))
+        .collect();
     for installer in ["micromamba", "mamba", "conda"] {
         let status = Command::new(installer)
-            .args(["create", "--yes", "--override-channels", "--channel", "conda-forge", "--prefix"])
+            .args([
+                "create",
+                "--yes",
+                "--override-channels",
+                "--channel",
+                "conda-forge",
+                "--prefix",
+            ])
             .arg(&environment)
             .args(&pins)
             .stdin(Stdio::null())
             .stdout(stderr())
             .status();
-        if status.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
+        if status
+            .as_ref()
+            .is_err_and(|error| error.kind() == ErrorKind::NotFound)
+        {
             continue;
         }
         let status = status.with_context(|| format!("cannot run {installer}"))?;

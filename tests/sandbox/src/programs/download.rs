@@ -18,9 +18,16 @@ pub fn install(program: &Program, staging: &Path, cache: &Path) -> Result<()> {
         other => bail!("there is no release for {other}"),
     };
     let fill = |template: &str| {
-        template.replace("{name}", program.name).replace("{version}", program.version).replace("{arch}", arch)
+        template
+            .replace("{name}", program.name)
+            .replace("{version}", program.version)
+            .replace("{arch}", arch)
     };
-    let (url, release, checksums) = (fill(program.url), staging.join("release"), staging.join("checksums"));
+    let (url, release, checksums) = (
+        fill(program.url),
+        staging.join("release"),
+        staging.join("checksums"),
+    );
     eprintln!("sandbox: downloading {url}");
     fetch(&fill(program.checksums), &checksums)?;
     fetch(&url, &release)?;
@@ -57,13 +64,22 @@ fn checksum_of<'a>(file_name: &str, checksums: &'a str) -> Option<&'a str> {
     checksums.lines().find_map(|line| {
         let mut words = line.split_whitespace();
         let checksum = words.next()?;
-        words.next().is_none_or(|name| name.rsplit(['*', '/']).next() == Some(file_name)).then_some(checksum)
+        words
+            .next()
+            .is_none_or(|name| name.rsplit(['*', '/']).next() == Some(file_name))
+            .then_some(checksum)
     })
 }
 
 fn fetch(url: &str, to: &Path) -> Result<()> {
     let mut curl = Command::new("curl");
-    curl.args(["--fail", "--location", "--progress-bar", "--proto-redir", "=https"]);
+    curl.args([
+        "--fail",
+        "--location",
+        "--progress-bar",
+        "--proto-redir",
+        "=https",
+    ]);
     curl.args(["--connect-timeout", "20", "--speed-time", "60"]);
     if cfg!(test) {
         curl.args(["--noproxy", "*", "--silent"]);
@@ -73,7 +89,9 @@ fn fetch(url: &str, to: &Path) -> Result<()> {
 
 fn run(command: &mut Command) -> Result<()> {
     let name = command.get_program().display().to_string();
-    let status = command.status().with_context(|| format!("cannot run {name}"))?;
+    let status = command
+        .status()
+        .with_context(|| format!("cannot run {name}"))?;
     ensure!(status.success(), "{name} ended with {status}");
     Ok(())
 }
@@ -101,13 +119,32 @@ mod tests {
             for mut stream in listener.incoming().flatten().take(2) {
                 let lines = BufReader::new(&stream).lines().map_while(Result::ok);
                 let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
-                let body = if head[0].starts_with("GET /tool-1.0 ") { &release } else { &checksums };
-                write!(stream, "HTTP/1.0 200 OK\r\ncontent-length: {}\r\n\r\n", body.len()).unwrap();
+                let body = if head[0].starts_with("GET /tool-1.0 ") {
+                    &release
+                } else {
+                    &checksums
+                };
+                write!(
+                    stream,
+                    "HTTP/1.0 200 OK\r\ncontent-length: {}\r\n\r\n",
+                    body.len()
+                )
+                .unwrap();
                 stream.write_all(body).unwrap();
             }
         });
-        let (url, checksums) = (&format!("{base}/{{name}}-{{version}}"), &format!("{base}/sums"));
-        let program = Program { name: "tool", version: "1.0", conda_package: "", url, checksums, member };
+        let (url, checksums) = (
+            &format!("{base}/{{name}}-{{version}}"),
+            &format!("{base}/sums"),
+        );
+        let program = Program {
+            name: "tool",
+            version: "1.0",
+            conda_package: "",
+            url,
+            checksums,
+            member,
+        };
         let (staging, cache) = (StateDir::create()?, StateDir::create()?);
         let outcome = install(&program, staging.path(), cache.path());
         let installed = cache.path().join("tool");
@@ -133,8 +170,15 @@ mod tests {
             .output()
             .unwrap()
             .stdout;
-        let checksums = format!("{}  other-tool-1.0\n{}  tool-1.0\n", sum(b"other"), sum(&archive));
-        assert_eq!(install_from(&archive, &checksums, Some("v{version}/{name}")).unwrap(), TOOL);
+        let checksums = format!(
+            "{}  other-tool-1.0\n{}  tool-1.0\n",
+            sum(b"other"),
+            sum(&archive)
+        );
+        assert_eq!(
+            install_from(&archive, &checksums, Some("v{version}/{name}")).unwrap(),
+            TOOL
+        );
     }
 
     #[test]
@@ -142,6 +186,9 @@ mod tests {
         let wrong = install_from(TOOL, &sum(b"other"), None).unwrap_err();
         assert!(wrong.to_string().contains("has the checksum"), "{wrong}");
         let missing = install_from(TOOL, &format!("{}  other\n", sum(TOOL)), None).unwrap_err();
-        assert!(missing.to_string().contains("no published checksum"), "{missing}");
+        assert!(
+            missing.to_string().contains("no published checksum"),
+            "{missing}"
+        );
     }
 }

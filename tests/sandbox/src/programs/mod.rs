@@ -72,12 +72,18 @@ const PROGRAMS: &[Program] = &[
 
 /// Returns the folders that hold every program, the preferred one first, after fetching those that are missing.
 pub fn provide() -> Result<Vec<PathBuf>> {
-    let own = std::env::var_os("SANDBOX_PROGRAMS").map(fs::canonicalize).transpose();
+    let own = std::env::var_os("SANDBOX_PROGRAMS")
+        .map(fs::canonicalize)
+        .transpose();
     let own = own.context("cannot open the folder that SANDBOX_PROGRAMS names")?;
     let cache = cache()?;
     let folders: Vec<_> = own.into_iter().chain([cache.clone()]).collect();
-    let missing =
-        || PROGRAMS.iter().filter(|program| find(&folders, program.name).is_none()).collect::<Vec<_>>();
+    let missing = || {
+        PROGRAMS
+            .iter()
+            .filter(|program| find(&folders, program.name).is_none())
+            .collect::<Vec<_>>()
+    };
     if missing().is_empty() {
         return Ok(folders);
     }
@@ -94,7 +100,10 @@ pub fn provide() -> Result<Vec<PathBuf>> {
     let _ = fs::remove_dir_all(&staging);
     fs::create_dir(&staging)?;
     if !missing().is_empty() {
-        eprintln!("sandbox: fetching programs into {} (once, about 800 MB)", cache.display());
+        eprintln!(
+            "sandbox: fetching programs into {} (once, about 800 MB)",
+            cache.display()
+        );
         if let Err(error) = conda::install(&missing(), &staging, &cache) {
             eprintln!("sandbox: {error:#}; turning to the projects' own releases");
         }
@@ -110,12 +119,19 @@ pub fn provide() -> Result<Vec<PathBuf>> {
 }
 
 pub fn find(folders: &[PathBuf], name: &str) -> Option<PathBuf> {
-    folders.iter().map(|folder| folder.join(name)).find(|path| path.is_file())
+    folders
+        .iter()
+        .map(|folder| folder.join(name))
+        .find(|path| path.is_file())
 }
 
 /// A folder for this set of versions, so that a changed pin never finds an old program.
 fn cache() -> Result<PathBuf> {
-    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let variable = |name| {
+        std::env::var_os(name)
+            .filter(|value| !value.is_empty())
+            .map(PathBuf::from)
+    };
     let shared = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
     let root = variable("SANDBOX_CACHE").or_else(|| Some(shared?.join("rollouts-sandbox")));
     let mut versions: Vec<_> = PROGRAMS.iter().map(|program| program.version).collect();

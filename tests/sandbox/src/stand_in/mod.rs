@@ -40,13 +40,20 @@ impl StandIn {
         let (api_version, kind) = (text(&workload["apiVersion"]), text(&workload["kind"]));
         let definition = must(crds::workload(api_version, kind));
         namespace.apply(&definition);
-        wait_for("the kind to be served", || namespace.try_apply(workload).map_err(|error| error.message));
-        let (plural, name) =
-            (text(&definition["spec"]["names"]["plural"]), text(&workload["metadata"]["name"]));
+        wait_for("the kind to be served", || {
+            namespace.try_apply(workload).map_err(|error| error.message)
+        });
+        let (plural, name) = (
+            text(&definition["spec"]["names"]["plural"]),
+            text(&workload["metadata"]["name"]),
+        );
         let controller = Controller {
             api: namespace.within(namespace.name()),
             namespace: namespace.name().into(),
-            path: format!("/apis/{api_version}/namespaces/{}/{plural}/{name}", namespace.name()),
+            path: format!(
+                "/apis/{api_version}/namespaces/{}/{plural}/{name}",
+                namespace.name()
+            ),
         };
         let (stop, stopped) = mpsc::channel();
         let worker = controller.clone();
@@ -54,24 +61,38 @@ impl StandIn {
             while stopped.recv_timeout(PERIOD) == Err(RecvTimeoutError::Timeout) {
                 match worker.reconcile() {
                     // Someone else wrote first, and the next round starts from that.
-                    Ok(()) | Err(ApiError { code: 404 | 409, .. }) => {}
+                    Ok(())
+                    | Err(ApiError {
+                        code: 404 | 409, ..
+                    }) => {}
                     Err(error) => eprintln!("stand-in controller: {error}"),
                 }
             }
         });
-        Self { controller, running: Some((stop, thread)) }
+        Self {
+            controller,
+            running: Some((stop, thread)),
+        }
     }
 
     #[track_caller]
     pub fn get(&self) -> Value {
-        must(self.controller.api.request("GET", &self.controller.path, None))
+        must(
+            self.controller
+                .api
+                .request("GET", &self.controller.path, None),
+        )
     }
 
     /// A merge patch.
     #[track_caller]
     pub fn patch(&self, patch: &Value) {
         let path = format!("{}?fieldManager=sandbox", self.controller.path);
-        must(self.controller.api.request("PATCH", &path, Some((MERGE, patch))));
+        must(
+            self.controller
+                .api
+                .request("PATCH", &path, Some((MERGE, patch))),
+        );
     }
 }
 
@@ -103,31 +124,43 @@ fn owned_by(workload: &Value, name: &str, labels: &Value) -> Value {
 impl Controller {
     fn owned(&self, collection: &str, workload: &Value) -> Result<Vec<Value>, ApiError> {
         let list = self.api.request("GET", collection, None)?;
-        let ours = |it: &&Value| it["metadata"]["ownerReferences"][0]["uid"] == workload["metadata"]["uid"];
+        let ours = |it: &&Value| {
+            it["metadata"]["ownerReferences"][0]["uid"] == workload["metadata"]["uid"]
+        };
         Ok(items(&list["items"]).iter().filter(ours).cloned().collect())
     }
 
     /// The ControllerRevisions, with that of the live template last.
     fn history(&self, workload: &Value) -> Result<Vec<Value>, ApiError> {
-        let collection = format!("/apis/apps/v1/namespaces/{}/controllerrevisions", self.namespace);
+        let collection = format!(
+            "/apis/apps/v1/namespaces/{}/controllerrevisions",
+            self.namespace
+        );
         let mut history = self.owned(&collection, workload)?;
         history.sort_by_key(|it| it["revision"].as_u64());
-        let (mut template, mut hasher) = (workload["spec"]["template"].clone(), DefaultHasher::new());
+        let (mut template, mut hasher) =
+            (workload["spec"]["template"].clone(), DefaultHasher::new());
         template.to_string().hash(&mut hasher);
         let wanted = format!("{}-{:08x}", name(workload), hasher.finish() as u32);
-        let number = history.last().and_then(|it| it["revision"].as_u64()).unwrap_or(0) + 1;
+        let number = history
+            .last()
+            .and_then(|it| it["revision"].as_u64())
+            .unwrap_or(0)
+            + 1;
         let newest = match history.iter().position(|it| name(it) == wanted) {
             Some(place) if place + 1 == history.len() => return Ok(history),
             Some(place) => {
                 history.remove(place);
                 let path = format!("{collection}/{wanted}");
-                self.api.request("PATCH", &path, Some((MERGE, &json!({"revision": number}))))?
+                self.api
+                    .request("PATCH", &path, Some((MERGE, &json!({"revision": number}))))?
             }
             None => {
                 let metadata = owned_by(workload, &wanted, &template["metadata"]["labels"]);
                 template["$patch"] = json!("replace");
                 let revision = json!({"metadata": metadata, "revision": number, "data": {"spec": {"template": template}}});
-                self.api.request("POST", &collection, Some((JSON, &revision)))?
+                self.api
+                    .request("POST", &collection, Some((JSON, &revision)))?
             }
         };
         history.push(newest);
@@ -138,13 +171,19 @@ impl Controller {
         let workload = self.api.request("GET", &self.path, None)?;
         let history = self.history(&workload)?;
         let update = &history[history.len() - 1];
-        let current =
-            history.iter().find(|it| workload["status"]["currentRevision"] == name(it)).unwrap_or(update);
+        let current = history
+            .iter()
+            .find(|it| workload["status"]["currentRevision"] == name(it))
+            .unwrap_or(update);
         let daemon = workload["kind"] == "DaemonSet";
         // A DaemonSet's pods have the hash alone.
         let label = |revision: &Value| {
-            if daemon { name(revision).rsplit('-').next().unwrap_or_default() } else { name(revision) }
-                .to_owned()
+            if daemon {
+                name(revision).rsplit('-').next().unwrap_or_default()
+            } else {
+                name(revision)
+            }
+            .to_owned()
         };
         let collection = format!("/api/v1/namespaces/{}/pods", self.namespace);
         let describe = |pod: &Value| Pod {
@@ -156,7 +195,11 @@ impl Controller {
                 .any(|it| it["type"] == "Ready" && it["status"] == "True"),
             leaving: !pod["metadata"]["deletionTimestamp"].is_null(),
         };
-        let pods: Vec<Pod> = self.owned(&collection, &workload)?.iter().map(describe).collect();
+        let pods: Vec<Pod> = self
+            .owned(&collection, &workload)?
+            .iter()
+            .map(describe)
+            .collect();
 
         let status = plan::status(&workload, &pods, name(current), name(update));
         if ["observedGeneration", "currentRevision"]
@@ -171,17 +214,24 @@ impl Controller {
             )?;
         }
         match plan::next(&workload, &pods) {
-            Some(Move::Create { name, node, updated }) => {
+            Some(Move::Create {
+                name,
+                node,
+                updated,
+            }) => {
                 let revision = if updated { update } else { current };
                 let template = &revision["data"]["spec"]["template"];
                 let mut pod = json!({"metadata": owned_by(&workload, &name, &template["metadata"]["labels"]), "spec": template["spec"]});
                 pod["metadata"]["labels"][REVISION_HASH] = json!(label(revision));
                 pod["spec"]["nodeName"] = json!(node);
-                self.api.request("POST", &collection, Some((JSON, &pod))).map(drop)
+                self.api
+                    .request("POST", &collection, Some((JSON, &pod)))
+                    .map(drop)
             }
-            Some(Move::Delete(name)) => {
-                self.api.request("DELETE", &format!("{collection}/{name}"), None).map(drop)
-            }
+            Some(Move::Delete(name)) => self
+                .api
+                .request("DELETE", &format!("{collection}/{name}"), None)
+                .map(drop),
             None => Ok(()),
         }
     }

@@ -61,11 +61,17 @@ pub struct Promises {
 
 impl Run {
     fn has(&self, wanted: impl Fn(Deed) -> bool) -> bool {
-        self.schedule.events.iter().any(|(_, event)| matches!(event, Event::Deed(deed) if wanted(*deed)))
+        self.schedule
+            .events
+            .iter()
+            .any(|(_, event)| matches!(event, Event::Deed(deed) if wanted(*deed)))
     }
 
     fn has_faults(&self) -> bool {
-        self.schedule.events.iter().any(|(_, event)| matches!(event, Event::Fault(_)))
+        self.schedule
+            .events
+            .iter()
+            .any(|(_, event)| matches!(event, Event::Fault(_)))
     }
 
     fn marks_by_hand(&self) -> bool {
@@ -77,7 +83,8 @@ impl Run {
     fn may_lose_stable(&self) -> bool {
         let Setting { mover, traffic, .. } = self.schedule.setting;
         self.marks_by_hand()
-            || ((mover, traffic) == (Mover::Steering, Traffic::Marker) && self.has(|it| it == Deed::Scale(1)))
+            || ((mover, traffic) == (Mover::Steering, Traffic::Marker)
+                && self.has(|it| it == Deed::Scale(1)))
     }
 
     /// Whether Kubernetes itself may have rolled a revision out, which is no doing of ours.
@@ -133,13 +140,17 @@ impl Promises {
     }
 
     pub fn plan_edited(&self, spec: &Spec) {
-        self.plans.borrow_mut().push(spec.steps.clone().unwrap_or_default());
+        self.plans
+            .borrow_mut()
+            .push(spec.steps.clone().unwrap_or_default());
     }
 
     pub fn scaled(&self, replicas: u32) {
         self.replicas.set(replicas);
-        self.least_replicas.set(self.least_replicas.get().min(replicas));
-        self.most_replicas.set(self.most_replicas.get().max(replicas));
+        self.least_replicas
+            .set(self.least_replicas.get().min(replicas));
+        self.most_replicas
+            .set(self.most_replicas.get().max(replicas));
     }
 
     pub fn approve(&self, release: u64, step: usize) {
@@ -157,9 +168,14 @@ impl Promises {
             Deed::RecreateWorkload,
         ];
         // Kubernetes may take the last marked pod, and the driver has to see that before it can mend it.
-        if (run.marks_by_hand() && deed == Deed::LiftHold) || (run.may_lose_stable() && deed.scales()) {
-            self.unattended_until
-                .set(self.unattended_until.get().max(run.world.clock.now() + SETTLE + secs(1)));
+        if (run.marks_by_hand() && deed == Deed::LiftHold)
+            || (run.may_lose_stable() && deed.scales())
+        {
+            self.unattended_until.set(
+                self.unattended_until
+                    .get()
+                    .max(run.world.clock.now() + SETTLE + secs(1)),
+            );
         }
         // A native rollout counts our pods as available, and may stop the last one that the Service selects.
         if self.mover == Mover::Steering
@@ -178,7 +194,10 @@ impl Promises {
     /// Where pods are marked one by one, weights keep P1 only under a live driver.
     pub fn struck(&self, run: &Run, fault: Fault) {
         if run.may_lose_stable()
-            && !matches!(fault, Fault::Quit | Fault::LoseReply | Fault::Throttle | Fault::Conflict)
+            && !matches!(
+                fault,
+                Fault::Quit | Fault::LoseReply | Fault::Throttle | Fault::Conflict
+            )
         {
             self.unattended_until.set(run.world.clock.now() + MENDING);
         }
@@ -198,9 +217,15 @@ impl Promises {
         self.rejected.borrow_mut().push(revision.clone());
         let now = run.world.clock.now();
         let calm = run.schedule.events.len() == 1 && self.excused_until.get() < now;
-        if let Some(release) = before.status.release.as_ref().filter(|it| calm && it.stage < Stage::Finish) {
+        if let Some(release) = before
+            .status
+            .release
+            .as_ref()
+            .filter(|it| calm && it.stage < Stage::Finish)
+        {
             self.residual.set(self.residual(run));
-            self.withdraw_by.set(Some((now + Duration::from_millis(200), release.number)));
+            self.withdraw_by
+                .set(Some((now + Duration::from_millis(200), release.number)));
         }
     }
 
@@ -210,50 +235,68 @@ impl Promises {
         if let Some((_, number)) = self.withdraw_by.get().filter(|(by, _)| *by < now) {
             self.withdraw_by.set(None);
             let weight = run.canary_weight();
-            self.require(weight <= self.residual.get().max(self.residual(run)), || {
-                format!("P7: release {number} still has {weight}% after its rollback")
-            });
+            self.require(
+                weight <= self.residual.get().max(self.residual(run)),
+                || format!("P7: release {number} still has {weight}% after its rollback"),
+            );
         }
-        let version = (store.version(&[Kind::POD, Kind::ENDPOINT_SLICE]), world.gateway_version.get());
+        let version = (
+            store.version(&[Kind::POD, Kind::ENDPOINT_SLICE]),
+            world.gateway_version.get(),
+        );
         let excused = self.excused_until.get().max(self.unattended_until.get()) > now;
         let changed = self.checked.replace((version, excused)) != (version, excused);
         if changed && self.mover != Mover::Canary {
             self.check_pods(run);
         }
         if changed && !excused {
-            let serves =
-                |service: &str, subset: &Value, slices: &mut dyn Iterator<Item = &Object>, client: &str| {
-                    let in_subset = |pod: &&Value| {
-                        subset.is_null()
-                            || store.get(Kind::POD, text(&pod["name"])).is_none_or(|it| {
-                                Selector::of_labels(subset).matches(&it["metadata"]["labels"])
-                            })
-                    };
-                    let slices = slices.filter(|it| it.label(SERVICE_NAME) == Some(service));
-                    let pods: Vec<_> = slices
-                        .flat_map(|it| items(&it["endpoints"]))
-                        .map(|it| &it["targetRef"])
-                        .filter(in_subset)
-                        .collect();
-                    self.require(!pods.is_empty(), || {
-                        format!("P1: {client} sends requests to {service}, which has no endpoints")
-                    });
-                    let dead = pods.iter().find(|pod| {
-                        store.get(Kind::POD, text(&pod["name"])).is_none_or(|it| pod["uid"] != it.uid())
-                    });
-                    self.require(dead.is_none(), || {
-                        format!("P1: {client} sends requests to {dead:?}, which has stopped")
-                    });
+            let serves = |service: &str,
+                          subset: &Value,
+                          slices: &mut dyn Iterator<Item = &Object>,
+                          client: &str| {
+                let in_subset = |pod: &&Value| {
+                    subset.is_null()
+                        || store.get(Kind::POD, text(&pod["name"])).is_none_or(|it| {
+                            Selector::of_labels(subset).matches(&it["metadata"]["labels"])
+                        })
                 };
-            serves("web", &Value::Null, &mut store.all(Kind::ENDPOINT_SLICE), "a client in the cluster");
+                let slices = slices.filter(|it| it.label(SERVICE_NAME) == Some(service));
+                let pods: Vec<_> = slices
+                    .flat_map(|it| items(&it["endpoints"]))
+                    .map(|it| &it["targetRef"])
+                    .filter(in_subset)
+                    .collect();
+                self.require(!pods.is_empty(), || {
+                    format!("P1: {client} sends requests to {service}, which has no endpoints")
+                });
+                let dead = pods.iter().find(|pod| {
+                    store
+                        .get(Kind::POD, text(&pod["name"]))
+                        .is_none_or(|it| pod["uid"] != it.uid())
+                });
+                self.require(dead.is_none(), || {
+                    format!("P1: {client} sends requests to {dead:?}, which has stopped")
+                });
+            };
+            serves(
+                "web",
+                &Value::Null,
+                &mut store.all(Kind::ENDPOINT_SLICE),
+                "a client in the cluster",
+            );
             let rules = world.gateway_subsets.borrow();
             for target in world.gateway_routes.borrow().iter().flat_map(targets) {
                 let mut known = rules.iter().flat_map(|it| items(&it["spec"]["subsets"]));
-                let subset = known.find(|it| it["name"].as_str() == target.subset).map(|it| &it["labels"]);
+                let subset = known
+                    .find(|it| it["name"].as_str() == target.subset)
+                    .map(|it| &it["labels"]);
                 self.require(subset.is_some() == target.subset.is_some(), || {
                     format!("P1: the gateway does not know the subset of {target:?}")
                 });
-                let (subset, slices) = (subset.unwrap_or(&Value::Null), world.gateway_endpoints.borrow());
+                let (subset, slices) = (
+                    subset.unwrap_or(&Value::Null),
+                    world.gateway_endpoints.borrow(),
+                );
                 serves(target.service, subset, &mut slices.iter(), "the gateway");
             }
         }

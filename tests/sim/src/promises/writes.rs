@@ -5,8 +5,14 @@ use super::*;
 impl Promises {
     /// The most pods and weight that the user has allowed this release, under any plan it has had.
     pub(super) fn allowance(&self, release: &Release) -> (u32, u64) {
-        let (replicas, passed) =
-            (self.most_replicas.get(), self.passed.borrow().get(&release.number).copied().unwrap_or(0));
+        let (replicas, passed) = (
+            self.most_replicas.get(),
+            self.passed
+                .borrow()
+                .get(&release.number)
+                .copied()
+                .unwrap_or(0),
+        );
         let plans = self.plans.borrow();
         // An edited plan goes on with its first step that is larger than the one passed.
         let reached = plans
@@ -21,16 +27,41 @@ impl Promises {
                 .unwrap_or(plan.len() - 1)
                 .max(passed);
             let step = plan.get(next).filter(|_| release.pace != Pace::Recall);
-            let pods = |step: &Step| if self.mover.is_full_size() { replicas } else { step.pods(replicas) };
-            let weight = |step: &Step| if self.is_a_switch { 0 } else { step.weight(replicas).get().into() };
+            let pods = |step: &Step| {
+                if self.mover.is_full_size() {
+                    replicas
+                } else {
+                    step.pods(replicas)
+                }
+            };
+            let weight = |step: &Step| {
+                if self.is_a_switch {
+                    0
+                } else {
+                    step.weight(replicas).get().into()
+                }
+            };
             step.map_or((replicas, 100), |step| (pods(step), weight(step)))
         };
-        plans.iter().map(of_plan).fold((0, 0), |a, b| (a.0.max(b.0), a.1.max(b.1)))
+        plans
+            .iter()
+            .map(of_plan)
+            .fold((0, 0), |a, b| (a.0.max(b.0), a.1.max(b.1)))
     }
 
     /// P2, P3, P6 and P8, as each write of ours lands. `after` is None for a delete.
-    pub fn check_write(&self, run: &Run, writer: &str, before: Option<&Object>, after: Option<&Object>) {
-        let Some(kind) = before.or(after).map(Object::kind).filter(|kind| *kind != Kind::LEASE) else {
+    pub fn check_write(
+        &self,
+        run: &Run,
+        writer: &str,
+        before: Option<&Object>,
+        after: Option<&Object>,
+    ) {
+        let Some(kind) = before
+            .or(after)
+            .map(Object::kind)
+            .filter(|kind| *kind != Kind::LEASE)
+        else {
             return;
         };
         let record = run.record();
@@ -58,10 +89,14 @@ impl Promises {
                 self.require(kind != Kind::INGRESS || !written, || {
                     format!("P5: {writer} wrote the user's Ingress")
                 });
-                let (old, new) = (before.map_or(0, canary_weight), after.map_or(0, canary_weight));
+                let (old, new) = (
+                    before.map_or(0, canary_weight),
+                    after.map_or(0, canary_weight),
+                );
                 let store = run.world.store.borrow();
-                let slices =
-                    store.all(Kind::ENDPOINT_SLICE).filter(|it| it.label(SERVICE_NAME) == Some("web-canary"));
+                let slices = store
+                    .all(Kind::ENDPOINT_SLICE)
+                    .filter(|it| it.label(SERVICE_NAME) == Some("web-canary"));
                 let mut pods = slices
                     .flat_map(|it| items(&it["endpoints"]))
                     .filter_map(|it| store.get(Kind::POD, text(&it["targetRef"]["name"])));
@@ -71,19 +106,28 @@ impl Promises {
                 }
                 let honest = new <= old || pods.all(|pod| pod.label(marks::STABLE).is_none());
                 self.require(honest || !run.schedule.events.is_empty(), || {
-                    format!("P1: {writer} gave weight to a canary Service that leads to stable pods")
+                    format!(
+                        "P1: {writer} gave weight to a canary Service that leads to stable pods"
+                    )
                 });
                 self.require(new <= old.max(weight), || {
                     format!("P2: {writer} raised the weight to {new}%, with {weight}% allowed")
                 });
             }
             Kind::REPLICA_SET => {
-                let (old, new) = (before.map_or(0, Object::replicas), after.map_or(0, Object::replicas));
+                let (old, new) = (
+                    before.map_or(0, Object::replicas),
+                    after.map_or(0, Object::replicas),
+                );
                 // In place, stable is steered too, and `check_pods` sees what comes of it.
                 let is_ours = |it: &Object| it.label(marks::ROLLOUT).is_some();
                 let steered = self.mover == Mover::Steering && !before.is_some_and(is_ours);
                 let ceiling = self.replicas.get() + self.replicas.get().div_ceil(4);
-                if self.mover == Mover::Steering && !steered && new + 2 == old && 2 * old == ceiling + 1 {
+                if self.mover == Mover::Steering
+                    && !steered
+                    && new + 2 == old
+                    && 2 * old == ceiling + 1
+                {
                     self.crossed_a_tie.set(true);
                 }
                 self.require(steered || new <= old.max(pods), || {
@@ -93,15 +137,19 @@ impl Promises {
                     && after.is_some_and(|it| {
                         !is_ours(it) || (it.controller().is_some() && self.mover != Mover::Steering)
                     });
-                let committed = open.is_some_and(|it| it.stage >= Stage::Commit && it.ending.is_none());
-                let bypassed =
-                    self.mover == Mover::Steering && status.is_some_and(|it| it.stable_revision.is_none());
-                self.require(!handed_over || bypassed || (committed && weight == 100), || {
-                    format!("P3: {writer} handed over before the commit point")
-                });
+                let committed =
+                    open.is_some_and(|it| it.stage >= Stage::Commit && it.ending.is_none());
+                let bypassed = self.mover == Mover::Steering
+                    && status.is_some_and(|it| it.stable_revision.is_none());
+                self.require(
+                    !handed_over || bypassed || (committed && weight == 100),
+                    || format!("P3: {writer} handed over before the commit point"),
+                );
                 let stable = before.is_some_and(|it| {
                     it.controller().is_some()
-                        && status.is_some_and(|status| status.stable_revision.as_ref() == Some(it.revision()))
+                        && status.is_some_and(|status| {
+                            status.stable_revision.as_ref() == Some(it.revision())
+                        })
                 });
                 self.require(!stable || steered || new >= old || run.may_bypass(), || {
                     format!("P3: {writer} shrank stable from {old} to {new}")
@@ -113,38 +161,57 @@ impl Promises {
                 }
             }
             Kind::SERVICE if run.schedule.setting.is_a_switch() => {
-                let switched =
-                    |it: &Object| it.name() == "web" && !it["spec"]["selector"][marks::RELEASE].is_null();
+                let switched = |it: &Object| {
+                    it.name() == "web" && !it["spec"]["selector"][marks::RELEASE].is_null()
+                };
                 self.require(
                     before.is_some_and(switched) || !after.is_some_and(switched) || weight == 100,
                     || format!("P2: {writer} switched the Service before the last gate"),
                 );
             }
             Kind::SERVICE
-                if run.schedule.setting.traffic != Traffic::Marker || run.world.router == Router::Subsets =>
+                if run.schedule.setting.traffic != Traffic::Marker
+                    || run.world.router == Router::Subsets =>
             {
-                self.require(before.or(after).is_some_and(|it| it.name() != "web"), || {
-                    format!("P5: {writer} wrote a Service that needs no write")
-                });
+                self.require(
+                    before.or(after).is_some_and(|it| it.name() != "web"),
+                    || format!("P5: {writer} wrote a Service that needs no write"),
+                );
             }
             _ => {}
         }
     }
 
-    fn check_writer(&self, run: &Run, writer: &str, kind: Kind, existed: bool, record: Option<&Record>) {
+    fn check_writer(
+        &self,
+        run: &Run,
+        writer: &str,
+        kind: Kind,
+        existed: bool,
+        record: Option<&Record>,
+    ) {
         // Creates cannot be fenced, and are inert. A late label on a pod harms nothing.
-        let fenced =
-            record.map(|it| &it.status).filter(|it| it.fenced == it.epoch && existed && kind != Kind::POD);
-        let named = fenced.and_then(|it| it.driver.as_ref()).is_none_or(|it| it.name == writer);
-        self.require(named, || format!("P4: {writer} wrote a {} behind the fence", kind.name));
+        let fenced = record
+            .map(|it| &it.status)
+            .filter(|it| it.fenced == it.epoch && existed && kind != Kind::POD);
+        let named = fenced
+            .and_then(|it| it.driver.as_ref())
+            .is_none_or(|it| it.name == writer);
+        self.require(named, || {
+            format!("P4: {writer} wrote a {} behind the fence", kind.name)
+        });
         let feeding = run.canary_weight() > self.residual.get().max(self.residual(run));
         let jumped = self.withdraw_by.get().is_some() && feeding && writer.starts_with("rollback");
-        self.require(!jumped, || format!("P7: the rollback wrote a {} before the route", kind.name));
+        self.require(!jumped, || {
+            format!("P7: the rollback wrote a {} before the route", kind.name)
+        });
     }
 
     fn check_record(&self, run: &Run, record: Option<Record>) {
         let now = run.world.clock.now();
-        let (Some(old), Some(new)) = (self.last_record.replace(record.clone()), record) else { return };
+        let (Some(old), Some(new)) = (self.last_record.replace(record.clone()), record) else {
+            return;
+        };
         if old.status.driver != new.status.driver {
             self.driver_since.set(now);
         }
@@ -164,7 +231,15 @@ impl Promises {
                 }
             }
         }
-        let visit = |record: &Record| record.status.release.as_ref()?.gate.as_ref().map(|it| it.visit);
+        let visit = |record: &Record| {
+            record
+                .status
+                .release
+                .as_ref()?
+                .gate
+                .as_ref()
+                .map(|it| it.visit)
+        };
         if let (Some(from), Some(to)) = (&old.status.release, &new.status.release)
             && let Some(step) = to.passed.last().filter(|it| {
                 from.passed.last() != Some(it) && it.approval.is_none() && to.number == from.number

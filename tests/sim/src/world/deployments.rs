@@ -70,13 +70,19 @@ pub fn sync(store: &mut Store, tallies: bool) {
         }
         if tallies {
             let pods = |set: &Object| count(&set["status"]["replicas"]);
-            let (all, ready): (u32, u32) =
-                (sync.sets.iter().map(pods).sum(), sync.sets.iter().map(available).sum());
+            let (all, ready): (u32, u32) = (
+                sync.sets.iter().map(pods).sum(),
+                sync.sets.iter().map(available).sum(),
+            );
             let status = json!({
                 "observedGeneration": deployment.generation(), "updatedReplicas": sync.current().as_ref().map_or(0, pods),
                 "replicas": all, "readyReplicas": ready, "availableReplicas": ready,
             });
-            store.patch(Kind::DEPLOYMENT, deployment.name(), &json!({"status": status}));
+            store.patch(
+                Kind::DEPLOYMENT,
+                deployment.name(),
+                &json!({"status": status}),
+            );
         } else if !deployment.is_observed() {
             store.patch(
                 Kind::DEPLOYMENT,
@@ -95,14 +101,18 @@ pub fn controller(owner: &Object) -> Value {
 
 impl Sync<'_> {
     fn current(&self) -> Option<Object> {
-        self.sets.iter().find(|set| has_template(set, self.deployment.template())).cloned()
+        self.sets
+            .iter()
+            .find(|set| has_template(set, self.deployment.template()))
+            .cloned()
     }
 
     fn resize(&mut self, set: &Object, size: u32) {
         if (set.replicas(), noted(set, DESIRED), noted(set, MAX))
             != (size, Some(self.replicas), Some(self.ceiling))
         {
-            let annotations = json!({DESIRED: self.replicas.to_string(), MAX: self.ceiling.to_string()});
+            let annotations =
+                json!({DESIRED: self.replicas.to_string(), MAX: self.ceiling.to_string()});
             self.store.patch(
                 Kind::REPLICA_SET,
                 set.name(),
@@ -113,7 +123,12 @@ impl Sync<'_> {
 
     /// All that a paused Deployment does.
     fn scale(&mut self) {
-        let mut active: Vec<Object> = self.sets.iter().filter(|set| set.replicas() > 0).cloned().collect();
+        let mut active: Vec<Object> = self
+            .sets
+            .iter()
+            .filter(|set| set.replicas() > 0)
+            .cloned()
+            .collect();
         let current = self.current();
         if active.len() <= 1 {
             if let Some(only) = active
@@ -127,13 +142,24 @@ impl Sync<'_> {
             return;
         }
         let saturated = |set: &Object| {
-            [Some(set.replicas()), noted(set, DESIRED), Some(available(set))] == [Some(self.replicas); 3]
+            [
+                Some(set.replicas()),
+                noted(set, DESIRED),
+                Some(available(set)),
+            ] == [Some(self.replicas); 3]
         };
         if let Some(current) = current.filter(saturated) {
-            return active.iter().filter(|it| it.uid() != current.uid()).for_each(|old| self.resize(old, 0));
+            return active
+                .iter()
+                .filter(|it| it.uid() != current.uid())
+                .for_each(|old| self.resize(old, 0));
         }
         // In proportion, and the largest takes what is left over.
-        let wanted = i64::from(self.ceiling) - active.iter().map(|it| i64::from(it.replicas())).sum::<i64>();
+        let wanted = i64::from(self.ceiling)
+            - active
+                .iter()
+                .map(|it| i64::from(it.replicas()))
+                .sum::<i64>();
         if wanted > 0 {
             active.reverse();
         }
@@ -141,7 +167,8 @@ impl Sync<'_> {
         let (mut left, mut sizes) = (wanted, Vec::new());
         for set in &active {
             let before = f64::from(noted(set, MAX).unwrap_or(self.ceiling).max(1));
-            let fair = (f64::from(set.replicas()) * f64::from(self.ceiling) / before).round() as i64
+            let fair = (f64::from(set.replicas()) * f64::from(self.ceiling) / before).round()
+                as i64
                 - i64::from(set.replicas());
             let change = if left == 0 {
                 0
@@ -169,23 +196,45 @@ impl Sync<'_> {
             return self.resize(&current, size);
         }
         let floor = self.replicas - self.replicas / 4;
-        let mut spare = total.saturating_sub(floor + current.replicas().saturating_sub(available(&current)));
-        let mut healthy_spare =
-            self.sets.iter().map(|it| available(it).min(it.replicas())).sum::<u32>().saturating_sub(floor);
-        for old in self.sets.clone().iter().filter(|it| it.uid() != current.uid() && it.replicas() > 0) {
+        let mut spare =
+            total.saturating_sub(floor + current.replicas().saturating_sub(available(&current)));
+        let mut healthy_spare = self
+            .sets
+            .iter()
+            .map(|it| available(it).min(it.replicas()))
+            .sum::<u32>()
+            .saturating_sub(floor);
+        for old in self
+            .sets
+            .clone()
+            .iter()
+            .filter(|it| it.uid() != current.uid() && it.replicas() > 0)
+        {
             let unhealthy = old.replicas().saturating_sub(available(old)).min(spare);
-            let healthy = (old.replicas() - unhealthy).min(healthy_spare).min(spare - unhealthy);
+            let healthy = (old.replicas() - unhealthy)
+                .min(healthy_spare)
+                .min(spare - unhealthy);
             (spare, healthy_spare) = (spare - unhealthy - healthy, healthy_spare - healthy);
             self.resize(old, old.replicas() - unhealthy - healthy);
         }
     }
 
     fn create(&mut self, size: u32) {
-        let (mut template, mut selector) =
-            (self.deployment.template().clone(), self.deployment["spec"]["selector"].clone());
+        let (mut template, mut selector) = (
+            self.deployment.template().clone(),
+            self.deployment["spec"]["selector"].clone(),
+        );
         let hash = format!("n{}", self.store.serial());
-        set(&mut template, &["metadata", "labels", marks::POD_TEMPLATE_HASH], &*hash);
-        set(&mut selector, &["matchLabels", marks::POD_TEMPLATE_HASH], &*hash);
+        set(
+            &mut template,
+            &["metadata", "labels", marks::POD_TEMPLATE_HASH],
+            &*hash,
+        );
+        set(
+            &mut selector,
+            &["matchLabels", marks::POD_TEMPLATE_HASH],
+            &*hash,
+        );
         let metadata = json!({
             "name": format!("{}-{hash}", self.deployment.name()),
             "labels": template["metadata"]["labels"],

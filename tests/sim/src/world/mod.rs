@@ -64,8 +64,7 @@ pub struct World {
 /// A workload, its Service and its route, all named `web`.
 pub fn manifests(kind: Kind, replicas: u32, router: Router) -> Vec<(Kind, Value)> {
     let (labels, metadata) = (json!({"app": "web"}), json!({"name": "web"}));
-    let template =
-        json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "app", "image": "app:v1"}]}});
+    let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "app", "image": "app:v1"}]}});
     let rolling = |limits| json!({"type": "RollingUpdate", "rollingUpdate": limits});
     let mut workload = match kind {
         Kind::STATEFUL_SET => {
@@ -77,11 +76,23 @@ pub fn manifests(kind: Kind, replicas: u32, router: Router) -> Vec<(Kind, Value)
         }
     };
     (workload["selector"], workload["template"]) = (json!({"matchLabels": labels}), template);
-    let own = [(kind, workload), (Kind::SERVICE, json!({"selector": labels, "ports": [{"port": 80}]}))];
+    let own = [
+        (kind, workload),
+        (
+            Kind::SERVICE,
+            json!({"selector": labels, "ports": [{"port": 80}]}),
+        ),
+    ];
     let manifest = |(kind, spec): (Kind, Value)| {
-        (kind, json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, "spec": spec}))
+        (
+            kind,
+            json!({"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, "spec": spec}),
+        )
     };
-    own.into_iter().chain(router.specs()).map(manifest).collect()
+    own.into_iter()
+        .chain(router.specs())
+        .map(manifest)
+        .collect()
 }
 
 impl World {
@@ -104,10 +115,13 @@ impl World {
         world.control(&[Kind::DEPLOYMENT, Kind::REPLICA_SET], |world| {
             deployments::sync(&mut world.store.borrow_mut(), world.tallies.get())
         });
-        world.control(&[Kind::STATEFUL_SET, Kind::DAEMON_SET, Kind::POD, Kind::NODE], |world| {
-            replacing::sync_stateful_sets(&mut world.store.borrow_mut());
-            replacing::sync_daemon_sets(&mut world.store.borrow_mut());
-        });
+        world.control(
+            &[Kind::STATEFUL_SET, Kind::DAEMON_SET, Kind::POD, Kind::NODE],
+            |world| {
+                replacing::sync_stateful_sets(&mut world.store.borrow_mut());
+                replacing::sync_daemon_sets(&mut world.store.borrow_mut());
+            },
+        );
         world.control(&[Kind::REPLICA_SET], |world| {
             pods::sync_sets(&mut world.store.borrow_mut(), &world.seen_pods.borrow())
         });
@@ -129,7 +143,9 @@ impl World {
         world.mirror(Kind::DESTINATION_RULE, lags.endpoints, |world, rules| {
             world.reload(&world.gateway_subsets, rules)
         });
-        world.mirror(router.kind(), lags.routes, |world, routes| world.reload(&world.gateway_routes, routes));
+        world.mirror(router.kind(), lags.routes, |world, routes| {
+            world.reload(&world.gateway_routes, routes)
+        });
         world.mirror(Kind::ENDPOINT_SLICE, lags.endpoints, |world, slices| {
             world.reload(&world.gateway_endpoints, slices)
         });
@@ -162,7 +178,12 @@ impl World {
     }
 
     /// Calls `react` a while after each change to these kinds.
-    fn on_change(self: &Rc<Self>, kinds: Vec<Kind>, lag: Duration, react: impl Fn(&Rc<Self>) + 'static) {
+    fn on_change(
+        self: &Rc<Self>,
+        kinds: Vec<Kind>,
+        lag: Duration,
+        react: impl Fn(&Rc<Self>) + 'static,
+    ) {
         let (world, watcher) = (self.clone(), self.new_watcher());
         self.clock.spawn(async move {
             let mut since = 0;
@@ -204,16 +225,29 @@ impl World {
     fn tend_pods(self: &Rc<Self>) {
         for pod in self.store.borrow().all(Kind::POD) {
             let (name, stopping) = (pod.name().to_owned(), pod.is_terminating());
-            if !self.tended.borrow_mut().insert((pod.uid().to_owned(), stopping)) {
+            if !self
+                .tended
+                .borrow_mut()
+                .insert((pod.uid().to_owned(), stopping))
+            {
                 continue;
             }
             let ready = !image(pod).contains("neverready");
-            let (uid, delay) =
-                (pod.uid().to_owned(), if stopping { self.lags.drain } else { self.lags.pod_start });
+            let (uid, delay) = (
+                pod.uid().to_owned(),
+                if stopping {
+                    self.lags.drain
+                } else {
+                    self.lags.pod_start
+                },
+            );
             self.later(delay, move |world| {
                 let mut store = world.store.borrow_mut();
                 // A StatefulSet's next pod has the same name.
-                if store.get(Kind::POD, &name).is_some_and(|it| it.uid() == uid) {
+                if store
+                    .get(Kind::POD, &name)
+                    .is_some_and(|it| it.uid() == uid)
+                {
                     if stopping {
                         store.remove(Kind::POD, &name)
                     } else {
@@ -227,14 +261,22 @@ impl World {
     fn accept_routes(self: &Rc<Self>) {
         let mut store = self.store.borrow_mut();
         for route in store.list(self.router.kind()) {
-            if route["status"]["parents"][0]["conditions"][0]["observedGeneration"] == route.generation() {
+            if route["status"]["parents"][0]["conditions"][0]["observedGeneration"]
+                == route.generation()
+            {
                 continue;
             }
-            let condition =
-                |name| json!({"type": name, "status": "True", "observedGeneration": route.generation()});
+            let condition = |name| json!({"type": name, "status": "True", "observedGeneration": route.generation()});
             let report = |parent| json!({"parentRef": parent, "conditions": [condition("Accepted"), condition("ResolvedRefs")]});
-            let parents: Value = items(&route["spec"]["parentRefs"]).iter().map(report).collect();
-            store.patch(route.kind(), route.name(), &json!({"status": {"parents": parents}}));
+            let parents: Value = items(&route["spec"]["parentRefs"])
+                .iter()
+                .map(report)
+                .collect();
+            store.patch(
+                route.kind(),
+                route.name(),
+                &json!({"status": {"parents": parents}}),
+            );
         }
     }
 }

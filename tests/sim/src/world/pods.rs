@@ -14,7 +14,11 @@ use crate::{
 
 /// Of a pod, or of the template of anything else.
 pub fn image(object: &Object) -> &str {
-    let spec = if object.kind() == Kind::POD { &object["spec"] } else { &object.template()["spec"] };
+    let spec = if object.kind() == Kind::POD {
+        &object["spec"]
+    } else {
+        &object.template()["spec"]
+    };
     text(&spec["containers"][0]["image"])
 }
 
@@ -30,30 +34,46 @@ pub fn sync_sets(store: &mut Store, seen: &[Object]) {
         for _ in pods.len()..set.replicas() as usize {
             let name = format!("{}-{}", set.name(), store.serial());
             let metadata = json!({"name": name, "labels": set.template()["metadata"]["labels"], "ownerReferences": [controller(&set)]});
-            store.create(Kind::POD, json!({"metadata": metadata, "spec": set.template()["spec"]}));
+            store.create(
+                Kind::POD,
+                json!({"metadata": metadata, "spec": set.template()["spec"]}),
+            );
         }
         let (all, ready) = (
             seen.iter().filter(running).count(),
-            seen.iter().filter(running).filter(|it| Pod(it).is_ready()).count(),
+            seen.iter()
+                .filter(running)
+                .filter(|it| Pod(it).is_ready())
+                .count(),
         );
         if !set.is_observed()
             || set["status"]["replicas"] != all
             || set["status"]["availableReplicas"] != ready
         {
-            let status =
-                json!({"replicas": all, "availableReplicas": ready, "observedGeneration": set.generation()});
+            let status = json!({"replicas": all, "availableReplicas": ready, "observedGeneration": set.generation()});
             store.patch(Kind::REPLICA_SET, set.name(), &json!({"status": status}));
         }
     }
 }
 
 pub fn owners(route: Kind) -> [Kind; 6] {
-    [Kind::DEPLOYMENT, Kind::STATEFUL_SET, Kind::DAEMON_SET, Kind::REPLICA_SET, Kind::SERVICE, route]
+    [
+        Kind::DEPLOYMENT,
+        Kind::STATEFUL_SET,
+        Kind::DAEMON_SET,
+        Kind::REPLICA_SET,
+        Kind::SERVICE,
+        route,
+    ]
 }
 
 /// An object goes when the last of its owners has.
 pub fn collect(store: &mut Store, route: Kind) {
-    let alive: Vec<Object> = owners(route).iter().flat_map(|kind| store.all(*kind)).cloned().collect();
+    let alive: Vec<Object> = owners(route)
+        .iter()
+        .flat_map(|kind| store.all(*kind))
+        .cloned()
+        .collect();
     for kind in owners(route).into_iter().chain([
         Kind::POD,
         Kind::ENDPOINT_SLICE,
@@ -63,7 +83,9 @@ pub fn collect(store: &mut Store, route: Kind) {
         for object in store.list(kind) {
             let references = items(&object["metadata"]["ownerReferences"]);
             if !references.is_empty()
-                && !references.iter().any(|it| alive.iter().any(|owner| it["uid"] == owner.uid()))
+                && !references
+                    .iter()
+                    .any(|it| alive.iter().any(|owner| it["uid"] == owner.uid()))
             {
                 store.delete(kind, object.name());
             }
@@ -74,12 +96,16 @@ pub fn collect(store: &mut Store, route: Kind) {
 /// Its watches of Services and of pods lag apart from each other.
 pub fn sync_endpoints(store: &mut Store, services: &[Object], pods: &[Object]) {
     for service in services {
-        if store.get(Kind::SERVICE, service.name()).is_none_or(|it| it.uid() != service.uid()) {
+        if store
+            .get(Kind::SERVICE, service.name())
+            .is_none_or(|it| it.uid() != service.uid())
+        {
             continue;
         }
         let selector = Selector::of_labels(&service["spec"]["selector"]);
-        let ready =
-            pods.iter().filter(|pod| Pod(pod).is_ready() && selector.matches(&pod["metadata"]["labels"]));
+        let ready = pods
+            .iter()
+            .filter(|pod| Pod(pod).is_ready() && selector.matches(&pod["metadata"]["labels"]));
         let name = format!("{}-{}", service.name(), service.uid());
         let slice = store.get(Kind::ENDPOINT_SLICE, &name);
         if slice.as_ref().is_some_and(|slice| {
@@ -96,7 +122,9 @@ pub fn sync_endpoints(store: &mut Store, services: &[Object], pods: &[Object]) {
         new[READY_PODS] = slice::trim(&new)[READY_PODS].take();
         if slice.is_some() {
             store.edit(Kind::ENDPOINT_SLICE, &name, |slice| {
-                ["endpoints", READY_PODS].into_iter().for_each(|field| slice[field] = new[field].take())
+                ["endpoints", READY_PODS]
+                    .into_iter()
+                    .for_each(|field| slice[field] = new[field].take())
             });
         } else {
             new["metadata"] = json!({"name": name, "labels": {SERVICE_NAME: service.name()}, "ownerReferences": [controller(service)]});

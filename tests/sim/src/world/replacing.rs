@@ -8,16 +8,31 @@ use crate::model::{Kind, Object, Pod, Selector, json::*};
 pub const REVISION_HASH: &str = "controller-revision-hash";
 
 fn owned(store: &Store, kind: Kind, owner: &Object) -> Vec<Object> {
-    store.all(kind).filter(|it| it.controller() == Some(owner.uid())).cloned().collect()
+    store
+        .all(kind)
+        .filter(|it| it.controller() == Some(owner.uid()))
+        .cloned()
+        .collect()
 }
 
 /// The ControllerRevision of the live template, which is made or moved to the top.
 fn latest(store: &mut Store, workload: &Object) -> Object {
     let history = owned(store, Kind::CONTROLLER_REVISION, workload);
-    let top = history.iter().map(|it| count(&it["revision"])).max().unwrap_or(0);
-    if let Some(found) = history.into_iter().find(|it| it.template() == workload.template()) {
+    let top = history
+        .iter()
+        .map(|it| count(&it["revision"]))
+        .max()
+        .unwrap_or(0);
+    if let Some(found) = history
+        .into_iter()
+        .find(|it| it.template() == workload.template())
+    {
         if found["revision"] != top {
-            store.patch(Kind::CONTROLLER_REVISION, found.name(), &json!({"revision": top + 1}));
+            store.patch(
+                Kind::CONTROLLER_REVISION,
+                found.name(),
+                &json!({"revision": top + 1}),
+            );
         }
         return found;
     }
@@ -27,28 +42,45 @@ fn latest(store: &mut Store, workload: &Object) -> Object {
         "ownerReferences": [controller(workload)],
     });
     let data = json!({"spec": {"template": workload.template()}});
-    store.create(Kind::CONTROLLER_REVISION, json!({"metadata": metadata, "data": data, "revision": top + 1}))
+    store.create(
+        Kind::CONTROLLER_REVISION,
+        json!({"metadata": metadata, "data": data, "revision": top + 1}),
+    )
 }
 
 fn pod(workload: &Object, revision: &Object, name: &str, hash: &str) -> Value {
     let mut pod = revision.template().clone();
     set(&mut pod, &["metadata", "name"], name);
     set(&mut pod, &["metadata", "labels", REVISION_HASH], hash);
-    set(&mut pod, &["metadata", "ownerReferences"], json!([controller(workload)]));
+    set(
+        &mut pod,
+        &["metadata", "ownerReferences"],
+        json!([controller(workload)]),
+    );
     pod
 }
 
 /// All pods, the updated ones and the ready ones.
 fn tally(store: &Store, workload: &Object, hash: &str) -> [u32; 3] {
     let pods = owned(store, Kind::POD, workload);
-    let updated = pods.iter().filter(|it| !it.is_terminating() && it.label(REVISION_HASH) == Some(hash));
-    [pods.len(), updated.count(), pods.iter().filter(|it| Pod(it).is_ready()).count()].map(|it| it as u32)
+    let updated = pods
+        .iter()
+        .filter(|it| !it.is_terminating() && it.label(REVISION_HASH) == Some(hash));
+    [
+        pods.len(),
+        updated.count(),
+        pods.iter().filter(|it| Pod(it).is_ready()).count(),
+    ]
+    .map(|it| it as u32)
 }
 
 pub fn sync_stateful_sets(store: &mut Store) {
     for set in store.list(Kind::STATEFUL_SET) {
         let update = latest(store, &set);
-        let current = store.get(Kind::CONTROLLER_REVISION, text(&set["status"]["currentRevision"]));
+        let current = store.get(
+            Kind::CONTROLLER_REVISION,
+            text(&set["status"]["currentRevision"]),
+        );
         let current = current.unwrap_or_else(|| update.clone());
         move_one_pod(store, &set, &current, &update);
         let [all, updated, ready] = tally(store, &set, update.name());
@@ -78,9 +110,14 @@ fn move_one_pod(store: &mut Store, set: &Object, current: &Object, update: &Obje
         }
         pods.push(found);
     }
-    let condemned = owned(store, Kind::POD, set).into_iter().skip(pods.len()).next_back();
-    let outdated =
-        pods.into_iter().skip(partition as usize).rfind(|it| it.label(REVISION_HASH) != Some(update.name()));
+    let condemned = owned(store, Kind::POD, set)
+        .into_iter()
+        .skip(pods.len())
+        .next_back();
+    let outdated = pods
+        .into_iter()
+        .skip(partition as usize)
+        .rfind(|it| it.label(REVISION_HASH) != Some(update.name()));
     if let Some(pod) = condemned.or(outdated) {
         store.delete(Kind::POD, pod.name());
     }
@@ -96,9 +133,19 @@ pub fn sync_daemon_sets(store: &mut Store) {
         let (pods, strays): (Vec<Object>, Vec<Object>) = owned(store, Kind::POD, &daemons)
             .into_iter()
             .partition(|pod| nodes.iter().any(|node| node.name() == Pod(pod).node()));
-        strays.iter().for_each(|it| store.delete(Kind::POD, it.name()));
-        for node in nodes.iter().filter(|node| pods.iter().all(|pod| Pod(pod).node() != node.name())) {
-            let mut new = pod(&daemons, &update, &format!("{}-{}", daemons.name(), store.serial()), hash);
+        strays
+            .iter()
+            .for_each(|it| store.delete(Kind::POD, it.name()));
+        for node in nodes
+            .iter()
+            .filter(|node| pods.iter().all(|pod| Pod(pod).node() != node.name()))
+        {
+            let mut new = pod(
+                &daemons,
+                &update,
+                &format!("{}-{}", daemons.name(), store.serial()),
+                hash,
+            );
             set(&mut new, &["spec", "nodeName"], node.name());
             store.create(Kind::POD, new);
         }
@@ -112,7 +159,8 @@ pub fn sync_daemon_sets(store: &mut Store) {
                 store.delete(Kind::POD, pod.name());
             }
         }
-        let [all, updated, ready] = tally(store, &daemons, hash).map(|it| it.min(nodes.len() as u32));
+        let [all, updated, ready] =
+            tally(store, &daemons, hash).map(|it| it.min(nodes.len() as u32));
         let status = json!({
             "observedGeneration": daemons.generation(), "desiredNumberScheduled": nodes.len(),
             "currentNumberScheduled": all, "updatedNumberScheduled": updated, "numberReady": ready, "numberAvailable": ready,
@@ -125,6 +173,9 @@ pub fn set_nodes(store: &mut Store, nodes: u32) {
     let present = store.all(Kind::NODE).count() as u32;
     (nodes..present).for_each(|index| store.remove(Kind::NODE, &format!("node-{index}")));
     for index in present..nodes {
-        store.create(Kind::NODE, json!({"metadata": {"name": format!("node-{index}")}}));
+        store.create(
+            Kind::NODE,
+            json!({"metadata": {"name": format!("node-{index}")}}),
+        );
     }
 }

@@ -34,8 +34,14 @@ impl Target<'_> {
 }
 
 impl Router {
-    pub const ALL: [Self; 6] =
-        [Self::Http, Self::Grpc, Self::Ingress, Self::Istio, Self::Subsets, Self::Custom];
+    pub const ALL: [Self; 6] = [
+        Self::Http,
+        Self::Grpc,
+        Self::Ingress,
+        Self::Istio,
+        Self::Subsets,
+        Self::Custom,
+    ];
 
     pub(crate) fn kind(self) -> Kind {
         match self {
@@ -56,10 +62,13 @@ impl Router {
             Self::Ingress => {
                 json!({"ingressClassName": "nginx", "rules": [{"http": {"paths": [{"path": "/", "backend": {"service": {"name": "web"}}}]}}]})
             }
-            Self::Istio | Self::Subsets => json!({"http": [{"route": [{"destination": {"host": "web"}}]}]}),
+            Self::Istio | Self::Subsets => {
+                json!({"http": [{"route": [{"destination": {"host": "web"}}]}]})
+            }
             Self::Custom => json!({"rules": [{"backendRefs": [{"name": "web", "weight": 1}]}]}),
         };
-        let rule = (self == Self::Subsets).then(|| (Kind::DESTINATION_RULE, json!({"host": "web"})));
+        let rule =
+            (self == Self::Subsets).then(|| (Kind::DESTINATION_RULE, json!({"host": "web"})));
         [(self.kind(), spec)].into_iter().chain(rule).collect()
     }
 
@@ -74,7 +83,9 @@ impl Router {
             Self::Grpc => json!({"grpcRoutes": ["web"]}),
             Self::Ingress => json!({"ingresses": ["web"]}),
             Self::Istio => json!({"istio": {"virtualServices": ["web"]}}),
-            Self::Subsets => json!({"istio": {"virtualServices": ["web"], "destinationRule": "web"}}),
+            Self::Subsets => {
+                json!({"istio": {"virtualServices": ["web"], "destinationRule": "web"}})
+            }
             Self::Custom => {
                 json!({"custom": [{"apiVersion": SPLITTER.api_version, "kind": SPLITTER.name, "name": "web", "patch": patch}]})
             }
@@ -94,30 +105,49 @@ impl Router {
 
 /// Everything that gets requests by this object.
 pub fn targets(route: &Object) -> Vec<Target<'_>> {
-    let target = |service, weight, picked| Target { service, subset: None, weight, picked };
+    let target = |service, weight, picked| Target {
+        service,
+        subset: None,
+        weight,
+        picked,
+    };
     let mut all = Vec::new();
     if route.kind() == Kind::INGRESS {
-        let service = text(&route["spec"]["rules"][0]["http"]["paths"][0]["backend"]["service"]["name"]);
-        let canary = |key: &str| route.annotation(&format!("nginx.ingress.kubernetes.io/canary{key}"));
-        let weight =
-            canary("").map_or(100, |_| canary("-weight").map_or(0, |it| it.parse().expect("a number")));
+        let service =
+            text(&route["spec"]["rules"][0]["http"]["paths"][0]["backend"]["service"]["name"]);
+        let canary =
+            |key: &str| route.annotation(&format!("nginx.ingress.kubernetes.io/canary{key}"));
+        let weight = canary("").map_or(100, |_| {
+            canary("-weight").map_or(0, |it| it.parse().expect("a number"))
+        });
         all.push(target(service, weight, false));
         all.extend(canary("-by-header").map(|_| target(service, 1, true)));
     }
     for rule in items(&route["spec"]["rules"]) {
         let picked = !rule["matches"].is_null();
         let backends = items(&rule["backendRefs"]).iter();
-        all.extend(backends.map(|it| target(text(&it["name"]), it["weight"].as_u64().unwrap_or(1), picked)));
-        let mirrors =
-            items(&rule["filters"]).iter().map(|it| text(&it["requestMirror"]["backendRef"]["name"]));
+        all.extend(backends.map(|it| {
+            target(
+                text(&it["name"]),
+                it["weight"].as_u64().unwrap_or(1),
+                picked,
+            )
+        }));
+        let mirrors = items(&rule["filters"])
+            .iter()
+            .map(|it| text(&it["requestMirror"]["backendRef"]["name"]));
         all.extend(mirrors.map(|it| target(it, 1, true)));
     }
     for rule in items(&route["spec"]["http"]) {
         let picked = !rule["match"].is_null();
-        let routes =
-            items(&rule["route"]).iter().map(|it| (&it["destination"], it["weight"].as_u64().unwrap_or(100)));
+        let routes = items(&rule["route"])
+            .iter()
+            .map(|it| (&it["destination"], it["weight"].as_u64().unwrap_or(100)));
         for (it, weight) in routes.chain(rule.get("mirror").map(|it| (it, 1))) {
-            all.push(Target { subset: it["subset"].as_str(), ..target(text(&it["host"]), weight, picked) });
+            all.push(Target {
+                subset: it["subset"].as_str(),
+                ..target(text(&it["host"]), weight, picked)
+            });
         }
     }
     all.retain(|it| it.weight > 0);
@@ -128,9 +158,16 @@ pub fn targets(route: &Object) -> Vec<Target<'_>> {
 pub fn canary_weight(route: &Object) -> u64 {
     let all = targets(route);
     let sum = |canary| {
-        all.iter().filter(|it| !it.picked && it.is_canary() == canary).map(|it| it.weight).sum::<u64>()
+        all.iter()
+            .filter(|it| !it.picked && it.is_canary() == canary)
+            .map(|it| it.weight)
+            .sum::<u64>()
     };
     // A canary Ingress states a percentage, and has no other backend.
-    let whole = if route.kind() == Kind::INGRESS { 100 } else { sum(true) + sum(false) };
+    let whole = if route.kind() == Kind::INGRESS {
+        100
+    } else {
+        sum(true) + sum(false)
+    };
     (100 * sum(true) / whole.max(1)).max(all.iter().any(Target::is_canary).into())
 }

@@ -28,17 +28,26 @@ struct Shelf {
 /// `a=b`, `a` and `a in (b,c)`, which is all that the model's objects are asked by.
 fn selects(selector: &str, object: &Object) -> bool {
     if let Some((key, values)) = selector.split_once(" in (") {
-        return values.trim_end_matches(')').split(',').any(|value| object.label(key) == Some(value));
+        return values
+            .trim_end_matches(')')
+            .split(',')
+            .any(|value| object.label(key) == Some(value));
     }
-    selector.split(',').filter(|term| !term.is_empty()).all(|term| match term.split_once('=') {
-        Some((key, value)) => object.label(key) == Some(value),
-        None => object.label(term).is_some(),
-    })
+    selector
+        .split(',')
+        .filter(|term| !term.is_empty())
+        .all(|term| match term.split_once('=') {
+            Some((key, value)) => object.label(key) == Some(value),
+            None => object.label(term).is_some(),
+        })
 }
 
 impl Store {
     pub fn all(&self, kind: Kind) -> impl Iterator<Item = &Object> {
-        self.shelves.get(kind.name).into_iter().flat_map(|shelf| shelf.objects.values())
+        self.shelves
+            .get(kind.name)
+            .into_iter()
+            .flat_map(|shelf| shelf.objects.values())
     }
 
     pub fn list(&self, kind: Kind) -> Vec<Object> {
@@ -52,9 +61,11 @@ impl Store {
     pub fn read(&self, query: &Query) -> Vec<Object> {
         match &query.scope {
             Scope::Name(name) => self.get(query.kind, name).into_iter().collect(),
-            Scope::Labels(selector) => {
-                self.all(query.kind).filter(|it| selects(selector, it)).cloned().collect()
-            }
+            Scope::Labels(selector) => self
+                .all(query.kind)
+                .filter(|it| selects(selector, it))
+                .cloned()
+                .collect(),
         }
     }
 
@@ -70,7 +81,11 @@ impl Store {
 
     pub fn watch(&mut self, kinds: &[Kind], watcher: usize, waker: &Waker) {
         for kind in kinds {
-            self.shelves.entry(kind.name).or_default().watchers.insert(watcher, waker.clone());
+            self.shelves
+                .entry(kind.name)
+                .or_default()
+                .watchers
+                .insert(watcher, waker.clone());
         }
     }
 
@@ -78,15 +93,23 @@ impl Store {
         self.version += 1;
         let shelf = self.shelves.entry(kind.name).or_default();
         shelf.version = self.version;
-        std::mem::take(&mut shelf.watchers).into_values().for_each(Waker::wake);
+        std::mem::take(&mut shelf.watchers)
+            .into_values()
+            .for_each(Waker::wake);
         shelf
     }
 
     fn put(&mut self, kind: Kind, mut value: Value) -> Object {
         let shelf = self.touch(kind);
-        set(&mut value, &["metadata", "resourceVersion"], shelf.version.to_string());
+        set(
+            &mut value,
+            &["metadata", "resourceVersion"],
+            shelf.version.to_string(),
+        );
         let object = Object::new(kind, value);
-        shelf.objects.insert(object.name().to_owned(), object.clone());
+        shelf
+            .objects
+            .insert(object.name().to_owned(), object.clone());
         object
     }
 
@@ -103,13 +126,21 @@ impl Store {
     }
 
     /// Changes the object of this name, if there is one. A change of nothing makes no new version.
-    pub fn edit(&mut self, kind: Kind, name: &str, change: impl FnOnce(&mut Value)) -> Option<Object> {
+    pub fn edit(
+        &mut self,
+        kind: Kind,
+        name: &str,
+        change: impl FnOnce(&mut Value),
+    ) -> Option<Object> {
         let old = self.get(kind, name)?;
         let mut new = Value::clone(&old);
         change(&mut new);
         if kind != Kind::CONFIG_MAP {
             for field in ["labels", "annotations"] {
-                if new["metadata"][field].as_object().is_some_and(|it| it.is_empty()) {
+                if new["metadata"][field]
+                    .as_object()
+                    .is_some_and(|it| it.is_empty())
+                {
                     remove(&mut new, &["metadata", field]);
                 }
             }
@@ -117,8 +148,8 @@ impl Store {
         if new == *old {
             return Some(old);
         }
-        let annotated =
-            kind == Kind::DEPLOYMENT && new["metadata"]["annotations"] != old["metadata"]["annotations"];
+        let annotated = kind == Kind::DEPLOYMENT
+            && new["metadata"]["annotations"] != old["metadata"]["annotations"];
         if annotated || new["spec"] != old["spec"] {
             set(&mut new, &["metadata", "generation"], old.generation() + 1);
         }
@@ -138,9 +169,9 @@ impl Store {
     /// A pod lingers until its kubelet has stopped it.
     pub fn delete(&mut self, kind: Kind, name: &str) {
         match kind {
-            Kind::POD => {
-                drop(self.edit(kind, name, |pod| set(pod, &["metadata", "deletionTimestamp"], "now")))
-            }
+            Kind::POD => drop(self.edit(kind, name, |pod| {
+                set(pod, &["metadata", "deletionTimestamp"], "now")
+            })),
             _ => self.remove(kind, name),
         }
     }
@@ -162,10 +193,18 @@ impl Store {
                     patch["metadata"]["resourceVersion"].as_str(),
                 ) =>
             {
-                self.patch(write.kind, &write.name, patch).ok_or(Fault::NotFound)
+                self.patch(write.kind, &write.name, patch)
+                    .ok_or(Fault::NotFound)
             }
             (
-                Change::Delete { uid, resource_version } | Change::Evict { uid, resource_version },
+                Change::Delete {
+                    uid,
+                    resource_version,
+                }
+                | Change::Evict {
+                    uid,
+                    resource_version,
+                },
                 Some(it),
             ) if fits(&it, Some(uid), Some(resource_version)) => {
                 self.delete(write.kind, &write.name);

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use crate::api::Time;
+use chrono::{DateTime, Utc};
+
+type Time = DateTime<Utc>;
 
 /// Replaces what a terminal would act on, or what would reorder the line, with something visible.
 pub fn clean(text: &str) -> String {
@@ -13,6 +15,12 @@ pub fn clean(text: &str) -> String {
         c => c,
     };
     text.chars().map(visible).collect()
+}
+
+/// `1 pod`, `2 pods`.
+pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
+    let count = count.try_into().unwrap_or(u64::MAX);
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// Two units at most: `8s`, `2m10s`, `4h12m`, `3d2h`.
@@ -38,7 +46,9 @@ pub fn between(earlier: Time, later: Time) -> String {
 
 /// The local time of day.
 pub fn clock(time: Time) -> String {
-    time.with_timezone(&chrono::Local).format("%H:%M:%S").to_string()
+    time.with_timezone(&chrono::Local)
+        .format("%H:%M:%S")
+        .to_string()
 }
 
 #[cfg(test)]
@@ -47,7 +57,10 @@ mod tests {
 
     #[test]
     fn escape_sequences_and_overrides_stay_text() {
-        assert_eq!(clean("a\u{1b}[2J\u{9b}b\n\u{202e}日本"), "a\u{fffd}[2J\u{fffd}b \u{fffd}日本");
+        assert_eq!(
+            clean("a\u{1b}[2J\u{9b}b\n\u{202e}日本"),
+            "a\u{fffd}[2J\u{fffd}b \u{fffd}日本"
+        );
     }
 
     #[test]

@@ -8,18 +8,12 @@ use crate::{
     model::{Object, Pod, Snapshot},
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Side {
-    Stable,
-    Canary,
-}
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Hold {
     #[default]
     Absent,
     /// It is ours, but has to be written again, which is no news: we loosened it for a move that is over.
-    Spent,
+    NeedsReapply,
     Ours,
 }
 
@@ -50,7 +44,7 @@ impl Pods<'_> {
 }
 
 #[derive(Debug)]
-pub struct Census<'a> {
+pub struct Inventory<'a> {
     /// None if it is gone, or is not the one that the record is bound to.
     pub workload: Option<&'a Object>,
     /// What runs the stable pods: the workload, or its primary.
@@ -78,17 +72,24 @@ pub struct Census<'a> {
     /// Each new pod takes the place of an old one, so a batch of all pods leaves no stable side.
     pub replaces: bool,
     /// New pods cannot be brought back to stable while the workload has this template.
-    pub stranded: bool,
+    pub cannot_revert_pods: bool,
     /// ownerRefs for what we make. It is collected once neither the workload nor a route needs it.
     pub owners: Vec<Value>,
 }
 
-impl<'a> Census<'a> {
+impl<'a> Inventory<'a> {
     /// The workload alone. A mover fills in the rest.
     pub(super) fn of(record: &'a Record, snapshot: &'a Snapshot) -> Self {
-        let named = snapshot.find(&super::workload_query(record)).filter(|it| !it.is_terminating());
-        let workload =
-            named.filter(|it| record.status.binding.as_ref().is_none_or(|binding| binding.uid == it.uid()));
+        let named = snapshot
+            .find(&super::workload_query(record))
+            .filter(|it| !it.is_terminating());
+        let workload = named.filter(|it| {
+            record
+                .status
+                .binding
+                .as_ref()
+                .is_none_or(|binding| binding.uid == it.uid())
+        });
         let routes = record
             .traffic()
             .into_iter()
@@ -110,8 +111,12 @@ impl<'a> Census<'a> {
             handed_over: false,
             marked: false,
             replaces: false,
-            stranded: false,
-            owners: workload.into_iter().chain(routes).map(Object::as_owner).collect(),
+            cannot_revert_pods: false,
+            owners: workload
+                .into_iter()
+                .chain(routes)
+                .map(Object::as_owner)
+                .collect(),
         }
     }
 
@@ -121,6 +126,10 @@ impl<'a> Census<'a> {
     }
 
     pub fn all_pods(&self) -> impl Iterator<Item = &Pod<'a>> {
-        self.stable.pods.iter().chain(&self.canary.pods).chain(&self.others)
+        self.stable
+            .pods
+            .iter()
+            .chain(&self.canary.pods)
+            .chain(&self.others)
     }
 }
