@@ -1,7 +1,10 @@
 //! When a command that follows a release is done, and with which exit code.
 
 use super::failure::{Exit, Failure};
-use crate::{api::{Outcome, Phase, Reason, Revision, Side}, engine::{Seen, are_routers_fenced, movers, network::Network, requests}};
+use crate::{
+    api::{Outcome, Phase, Reason, Revision, Side},
+    engine::{Seen, are_routers_fenced, movers, network::Network, requests},
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Aim {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::store;
-use crate::model::{Kind, Object, Pod, json::*, marks, slice, template};
+use crate::model::{Kind, Object, Pod, Slice, json::*, marks, template};
 
 /// We never change their fields, so who owns those is of no interest.
 const NOT_BORROWED: [Kind; 5] = [
@@ -18,7 +18,7 @@ pub fn project(kind: Kind, mut value: Value) -> Object {
     if kind == Kind::POD {
         value = Pod::trim(&value);
     } else if kind == Kind::ENDPOINT_SLICE {
-        value = slice::trim(&value);
+        value = Slice::trim(&value);
     } else if kind == Kind::ROLLOUT {
         value = store::compact(value);
     } else if kind == Kind::NODE {

@@ -8,11 +8,11 @@ use super::{
 use crate::{
     api::Time,
     cluster::lease,
-    model::{Kind, Object, Write, marks},
+    model::{Kind, Metadata, Write, marks},
 };
 
 pub fn examine(site: &Site, all: &[Remains], now: Time, report: &mut Report) {
-    let mut add = |problem, object: &Object, message: &str, write: Option<Write>| {
+    let mut add = |problem, object: Metadata, message: &str, write: Option<Write>| {
         report.findings.push(Finding::new(problem, object, message));
         report
             .sweeps
@@ -38,7 +38,7 @@ pub fn examine(site: &Site, all: &[Remains], now: Time, report: &mut Report) {
             let write = Write::label(object, marks::EPOCH, None);
             add(
                 Problem::Stamp,
-                object,
+                object.metadata(),
                 "has the stamp of a Rollout that is gone",
                 write,
             );
@@ -46,7 +46,7 @@ pub fn examine(site: &Site, all: &[Remains], now: Time, report: &mut Report) {
     }
 
     // Where the workload is some Rollout's, its driver takes the markers off in the right order.
-    let is_tended = |set: &Object| {
+    let is_tended = |set: Metadata| {
         set.label(marks::ROLLOUT).is_some()
             || all
                 .iter()
@@ -62,36 +62,36 @@ pub fn examine(site: &Site, all: &[Remains], now: Time, report: &mut Report) {
             .live(Kind::SERVICE)
             .any(|it| remains::marker(&it["spec"]["selector"]) == Some(marker))
     };
-    for set in sets().filter(|set| !is_tended(set)) {
+    for set in sets().filter(|set| !is_tended(set.metadata())) {
         if set.template_label(marks::STABLE).is_some_and(is_unused) {
             let write = Write::template_label(set, marks::STABLE, None);
             add(
                 Problem::Marker,
-                set,
+                set.metadata(),
                 "has our marker in its pod template",
                 write,
             );
         } else if set.label(marks::STABLE).is_some_and(is_unused) {
             add(
                 Problem::Marker,
-                set,
+                set.metadata(),
                 "has our marker",
                 Write::label(set, marks::STABLE, None),
             );
         }
     }
     for pod in site
-        .live(Kind::POD)
+        .live_pods()
         .filter(|pod| pod.label(marks::STABLE).is_some_and(is_unused))
     {
-        if !is_tended(pod)
-            && !sets().any(|set| pod.controller() == Some(set.uid()) && is_tended(set))
+        if !is_tended(*pod)
+            && !sets().any(|set| pod.controller() == Some(set.uid()) && is_tended(set.metadata()))
         {
             add(
                 Problem::Marker,
-                pod,
+                *pod,
                 "has our marker",
-                Write::label(pod, marks::STABLE, None),
+                pod.relabel(marks::STABLE, None),
             );
         }
     }
@@ -106,7 +106,7 @@ pub fn examine(site: &Site, all: &[Remains], now: Time, report: &mut Report) {
         if !drivers.any(|driver| driver.lease == lease.name()) {
             add(
                 Problem::DeadLease,
-                lease,
+                lease.metadata(),
                 "belongs to a driver that is gone",
                 Write::delete(lease),
             );

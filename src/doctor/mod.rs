@@ -17,7 +17,7 @@ pub use remains::{is_made_up, unfinished};
 use crate::{
     api::Record,
     cluster::{Api, ApiError, Cluster},
-    model::{Object, Write},
+    model::{Metadata, Object, Write},
 };
 
 /// Scripts read these names.
@@ -54,7 +54,12 @@ pub struct Finding {
 }
 
 impl Finding {
-    fn new(problem: Problem, object: &Object, message: impl Into<String>) -> Self {
+    fn new<'a>(
+        problem: Problem,
+        object: impl Into<Metadata<'a>>,
+        message: impl Into<String>,
+    ) -> Self {
+        let object = object.into();
         Self {
             namespace: object.namespace().to_owned(),
             problem,

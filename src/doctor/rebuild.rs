@@ -17,7 +17,7 @@ use crate::{
         routers::{self, ingress},
         standing,
     },
-    model::{Kind, Object, Selector, json::*, marks, template},
+    model::{Kind, Object, Pod, Selector, json::*, marks, template},
 };
 
 const WHY: &str = "the record was lost, and doctor rebuilt it";
@@ -152,12 +152,12 @@ fn beyond_repair(site: &Site, remains: &Remains) -> Option<String> {
             .user_service(site)
             .and_then(|it| remains::marker(&it["spec"]["selector"]))
             .is_some_and(|marker| {
-                let of_a_set = |pod: &Object| {
+                let of_a_set = |pod: Pod| {
                     site.snapshot
                         .all(Kind::REPLICA_SET)
                         .any(|it| pod.controller() == Some(it.uid()))
                 };
-                site.live(Kind::POD)
+                site.live_pods()
                     .any(|pod| pod.label(marks::STABLE) == Some(marker) && !of_a_set(pod))
             }),
     };

@@ -9,7 +9,7 @@ use crate::{
         store::{self, StoreError},
     },
     engine::routers,
-    model::{Kind, Object, Query, Snapshot, json::*, marks},
+    model::{Kind, Object, Pod, Query, Snapshot, json::*, marks},
 };
 
 pub const WORKLOADS: [Kind; 6] = [
@@ -47,6 +47,10 @@ impl Site {
         self.snapshot
             .all(kind)
             .filter(move |it| it.kind() == kind && !it.is_terminating())
+    }
+
+    pub fn live_pods(&self) -> impl Iterator<Item = Pod<'_>> {
+        self.snapshot.pods().filter(|pod| !pod.is_terminating())
     }
 
     pub fn sound_records(&self) -> impl Iterator<Item = &Record> {

@@ -167,7 +167,7 @@ impl Pass<'_> {
             .pods
             .iter()
             .filter(|pod| !pod.is_terminating())
-            .find_map(|pod| pod.trouble());
+            .find_map(|pod| pod.problem());
         let detail = trouble.map(|it| format!(" ({it})")).unwrap_or_default();
         wait(
             Reason::PodsStarting,

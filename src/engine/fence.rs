@@ -6,7 +6,7 @@
 use super::{flow::*, network::Network, pass::Pass};
 use crate::{
     api::Record,
-    model::{Change, Object, Write, json, marks},
+    model::{Change, Metadata, Object, Write, json, marks},
 };
 
 /// Two Rollouts may share a route, so a stamp says whose it is.
@@ -31,13 +31,14 @@ pub fn are_routers_fenced(record: &Record, network: &Network) -> bool {
 }
 
 impl<'a> Pass<'a> {
-    fn writable(&self) -> Vec<&'a Object> {
+    fn writable(&self) -> Vec<Metadata<'a>> {
         if self.status.binding.is_none() {
             return Vec::new();
         }
         self.network
             .into_iter()
             .flat_map(Network::writable)
+            .map(Object::metadata)
             .chain(self.mover.writable())
             .collect()
     }
@@ -58,7 +59,7 @@ impl<'a> Pass<'a> {
         write(
             self.writable()
                 .into_iter()
-                .filter_map(|it| Write::label(it, marks::EPOCH, Some(&stamp))),
+                .filter_map(|it| it.relabel(marks::EPOCH, Some(&stamp))),
         )?;
         self.status.fenced = self.status.epoch;
         SAVE
@@ -80,7 +81,7 @@ impl<'a> Pass<'a> {
 
     pub(super) fn unstamp(&self) -> Flow {
         let prefix = stamp_prefix(self.record);
-        let ours = |object: &&Object| {
+        let ours = |object: &Metadata| {
             object
                 .label(marks::EPOCH)
                 .is_some_and(|it| it.starts_with(&prefix))
@@ -89,7 +90,7 @@ impl<'a> Pass<'a> {
             self.writable()
                 .into_iter()
                 .filter(ours)
-                .filter_map(|it| Write::label(it, marks::EPOCH, None)),
+                .filter_map(|it| it.relabel(marks::EPOCH, None)),
         )
     }
 }

@@ -94,7 +94,7 @@ pub fn needs(record: &Record, snapshot: &Snapshot) -> Vec<Query> {
         let canary = traffic.canary_service();
         let slices = format!(
             "{} in ({},{canary})",
-            network::SERVICE_NAME,
+            crate::model::slice::SERVICE_NAME,
             traffic.service
         );
         queries.push(Query::named(Kind::SERVICE, &canary));

@@ -248,10 +248,7 @@ impl<'a> Pass<'a> {
                     || pod.label(marks::RELEASE) != Some(&release.hash))
         };
         let label = |pod: &Pod| {
-            Write::patch(
-                pod,
-                json!({"metadata": {"labels": {(marks::RELEASE): release.hash, (marks::BATCH): batch}}}),
-            )
+            pod.add_labels(json!({(marks::RELEASE): release.hash, (marks::BATCH): batch}))
         };
         self.inventory()
             .canary

@@ -6,7 +6,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use super::{Kind, json::*, marks, template};
+use super::{Kind, Metadata, json::*, marks, template};
 use crate::api::Revision;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -51,6 +51,10 @@ impl Object {
 
     pub fn kind(&self) -> Kind {
         self.0.kind
+    }
+
+    pub fn metadata(&self) -> Metadata<'_> {
+        Metadata(self)
     }
 
     pub fn name(&self) -> &str {

@@ -1,15 +1,68 @@
+//! Pods are the bulk of what we hold in memory, so they are trimmed on arrival.
+//!
+//! [`Pod`] gives no access to the JSON. To read another field, keep it in [`Pod::trim`] and add a
+//! method for it.
+
 use std::ops::Deref;
 
 use serde_json::{Value, json};
 
-use super::{Object, json::*};
+use super::{Metadata, Object, Write, json::*};
 
-/// What a pod's status says.
 #[derive(Clone, Copy, Debug)]
-pub struct Pod<'a>(pub &'a Object);
+pub struct Pod<'a>(Metadata<'a>);
+
+/// The status of one container.
+#[derive(Clone, Copy, Debug)]
+pub struct Container<'a> {
+    pub name: &'a str,
+    pub ready: bool,
+    pub restarts: u32,
+    /// The API's `state.waiting`, `state.terminated` and `lastState.terminated`. Each is complete,
+    /// or null.
+    pub waiting: &'a Value,
+    pub terminated: &'a Value,
+    pub last_terminated: &'a Value,
+}
+
+impl<'a> Container<'a> {
+    fn new(status: &'a Value) -> Self {
+        Self {
+            name: text(&status["name"]),
+            ready: status["ready"] == true,
+            restarts: count(&status["restartCount"]),
+            waiting: &status["state"]["waiting"],
+            terminated: &status["state"]["terminated"],
+            last_terminated: &status["lastState"]["terminated"],
+        }
+    }
+
+    fn trim(status: &Value) -> Value {
+        let mut kept = pick(status, &["name", "ready", "restartCount", "lastState"]);
+        if status["state"]["running"].is_null() {
+            set(&mut kept, &["state"], status["state"].clone());
+        }
+        kept
+    }
+
+    fn problem(self) -> Option<&'a str> {
+        match self.waiting["reason"].as_str() {
+            Some("ContainerCreating" | "PodInitializing") => None,
+            Some(_) if self.last_terminated["reason"] == "OOMKilled" => Some("OOMKilled"),
+            Some(reason) => Some(reason),
+            None => self.terminated["reason"]
+                .as_str()
+                .filter(|reason| *reason != "Completed"),
+        }
+    }
+}
 
 impl<'a> Pod<'a> {
-    /// The fields that anything here reads. Pods are the bulk of what we hold in memory.
+    pub fn new(pod: &'a Object) -> Self {
+        Self(pod.metadata())
+    }
+
+    /// Keeps the fields that the methods below read.
     pub fn trim(pod: &Value) -> Value {
         let identity = [
             "name",
@@ -23,28 +76,24 @@ impl<'a> Pod<'a> {
         let mut metadata = pick(&pod["metadata"], &identity);
         let owners = items(&pod["metadata"]["ownerReferences"])
             .iter()
-            .map(|it| pick(it, &["uid", "controller"]));
+            .map(|owner| pick(owner, &["uid", "controller"]));
         set(
             &mut metadata,
             &["ownerReferences"],
             owners.collect::<Value>(),
         );
+
         let status = &pod["status"];
-        let container = |it: &Value| {
-            let mut kept = pick(it, &["name", "ready", "restartCount", "lastState"]);
-            if it["state"]["running"].is_null() {
-                set(&mut kept, &["state"], it["state"].clone());
-            }
-            kept
-        };
         let containers =
-            |list: &str| -> Value { items(&status[list]).iter().map(container).collect() };
+            |list: &str| -> Value { items(&status[list]).iter().map(Container::trim).collect() };
+        let is_read = |condition: &&Value| {
+            let unscheduled = condition["type"] == "PodScheduled" && condition["status"] != "True";
+            condition["type"] == "Ready" || unscheduled
+        };
         let conditions = items(&status["conditions"])
             .iter()
-            .filter(|it| {
-                it["type"] == "Ready" || (it["type"] == "PodScheduled" && it["status"] != "True")
-            })
-            .map(|it| pick(it, &["type", "status", "reason", "message"]));
+            .filter(is_read)
+            .map(|condition| pick(condition, &["type", "status", "reason", "message"]));
         json!({
             "metadata": metadata,
             "spec": pick(&pod["spec"], &["nodeName"]),
@@ -57,9 +106,17 @@ impl<'a> Pod<'a> {
         })
     }
 
+    fn object(self) -> &'a Object {
+        self.0.0
+    }
+
+    pub fn phase(self) -> &'a str {
+        text(&self.object()["status"]["phase"])
+    }
+
     /// Evicted pods linger in this state, and nobody waits for them.
     pub fn has_ended(self) -> bool {
-        matches!(text(&self.0["status"]["phase"]), "Failed" | "Succeeded")
+        matches!(self.phase(), "Failed" | "Succeeded")
     }
 
     pub fn is_ready(self) -> bool {
@@ -70,62 +127,59 @@ impl<'a> Pod<'a> {
     }
 
     pub fn node(self) -> &'a str {
-        text(&self.0["spec"]["nodeName"])
+        text(&self.object()["spec"]["nodeName"])
     }
 
-    /// The control plane has marked it unready, while its kubelet's last word was that all is well.
+    /// True if the control plane has marked the pod unready, although its kubelet last reported
+    /// every container ready.
     pub fn is_on_a_lost_node(self) -> bool {
-        let containers = items(&self.0["status"]["containerStatuses"]);
-        let overruled = |it: &Value| {
-            it["status"] != "True"
-                && matches!(text(&it["reason"]), "" | "NodeNotReady" | "NodeLost")
+        let containers = items(&self.object()["status"]["containerStatuses"]);
+        let marked_unready = |ready: &Value| {
+            ready["status"] != "True"
+                && matches!(text(&ready["reason"]), "" | "NodeNotReady" | "NodeLost")
         };
-        self.condition("Ready").is_some_and(overruled)
+        self.condition("Ready").is_some_and(marked_unready)
             && !containers.is_empty()
-            && containers.iter().all(|it| it["ready"] == true)
+            && containers.iter().all(|it| Container::new(it).ready)
     }
 
     pub fn restarts(self) -> u32 {
         self.containers()
-            .fold(0, |sum, it| sum.saturating_add(count(&it["restartCount"])))
+            .fold(0, |sum, it| sum.saturating_add(it.restarts))
     }
 
-    /// Why it is not running, where that is more than starting up: `CrashLoopBackOff`, `Unschedulable`.
-    pub fn trouble(self) -> Option<&'a str> {
-        let of_container = |container: &'a Value| {
-            let (state, last) = (&container["state"], &container["lastState"]["terminated"]);
-            match state["waiting"]["reason"].as_str() {
-                Some("ContainerCreating" | "PodInitializing") => None,
-                Some(_) if last["reason"] == "OOMKilled" => Some("OOMKilled"),
-                Some(reason) => Some(reason),
-                None => state["terminated"]["reason"]
-                    .as_str()
-                    .filter(|reason| *reason != "Completed"),
-            }
-        };
+    /// Why the pod is not running, unless it is only starting: `CrashLoopBackOff`, `Unschedulable`.
+    pub fn problem(self) -> Option<&'a str> {
         self.containers()
-            .find_map(of_container)
+            .find_map(Container::problem)
             .or_else(|| self.condition("PodScheduled")?["reason"].as_str())
     }
 
-    pub fn containers(self) -> impl Iterator<Item = &'a Value> {
-        let status = &self.0["status"];
+    /// The containers, then the init containers.
+    pub fn containers(self) -> impl Iterator<Item = Container<'a>> {
+        let status = &self.object()["status"];
         items(&status["containerStatuses"])
             .iter()
             .chain(items(&status["initContainerStatuses"]))
+            .map(Container::new)
+    }
+
+    /// A delete that the pod's disruption budget may refuse.
+    pub fn evict(self) -> Write {
+        Write::evict(self.object())
     }
 
     fn condition(self, name: &str) -> Option<&'a Value> {
-        items(&self.0["status"]["conditions"])
+        items(&self.object()["status"]["conditions"])
             .iter()
             .find(|it| it["type"] == name)
     }
 }
 
-impl Deref for Pod<'_> {
-    type Target = Object;
+impl<'a> Deref for Pod<'a> {
+    type Target = Metadata<'a>;
 
-    fn deref(&self) -> &Object {
-        self.0
+    fn deref(&self) -> &Metadata<'a> {
+        &self.0
     }
 }

@@ -1,4 +1,4 @@
-use super::{Kind, Object};
+use super::{Kind, Object, Pod, Slice};
 
 /// Something to read or to watch, within a namespace.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -73,16 +73,32 @@ impl Snapshot {
         }
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Object> {
-        self.objects.iter()
+    /// The kind, UID and resourceVersion of each object.
+    pub fn versions(&self) -> impl Iterator<Item = (Kind, &str, &str)> {
+        self.objects
+            .iter()
+            .map(|object| (object.kind(), object.uid(), object.resource_version()))
     }
 
     pub fn is_empty(&self) -> bool {
         self.objects.is_empty()
     }
 
-    /// In order of name.
+    /// In order of name. Pods and EndpointSlices are trimmed, so they have methods of their own.
     pub fn all(&self, kind: Kind) -> impl Iterator<Item = &Object> {
+        debug_assert!(![Kind::POD, Kind::ENDPOINT_SLICE].contains(&kind));
+        self.of_kind(kind)
+    }
+
+    pub fn pods(&self) -> impl Iterator<Item = Pod<'_>> {
+        self.of_kind(Kind::POD).map(Pod::new)
+    }
+
+    pub fn slices(&self) -> impl Iterator<Item = Slice<'_>> {
+        self.of_kind(Kind::ENDPOINT_SLICE).map(Slice)
+    }
+
+    fn of_kind(&self, kind: Kind) -> impl Iterator<Item = &Object> {
         self.objects
             .iter()
             .filter(move |object| object.kind().is(kind))

@@ -1,31 +1,46 @@
-//! An EndpointSlice, cut down to which pods are ready. It lists up to a hundred, and changes with each of them.
+//! An EndpointSlice lists up to a hundred pods and changes with each of them, so it is trimmed on
+//! arrival to which of them are ready.
 
 use serde_json::{Value, json};
 
 use super::{Object, json::*};
 
+/// The label that names a slice's Service.
+pub const SERVICE_NAME: &str = "kubernetes.io/service-name";
 pub const READY_PODS: &str = "readyPods";
 
-pub fn trim(slice: &Value) -> Value {
-    let identity = [
-        "name",
-        "namespace",
-        "uid",
-        "resourceVersion",
-        "labels",
-        "ownerReferences",
-    ];
-    // An endpoint that does not say counts as ready.
-    let ready = items(&slice["endpoints"])
-        .iter()
-        .filter(|it| it["conditions"]["ready"] != false);
-    let uids: Value = ready.map(|it| text(&it["targetRef"]["uid"])).collect();
-    json!({"metadata": pick(&slice["metadata"], &identity), READY_PODS: uids})
-}
+#[derive(Clone, Copy, Debug)]
+pub struct Slice<'a>(pub(super) &'a Object);
 
-/// Their UIDs, from a slice that was trimmed. It is empty for an endpoint that is no pod.
-pub fn ready_pods(slice: &Object) -> impl Iterator<Item = &str> {
-    items(&slice[READY_PODS]).iter().map(text)
+impl<'a> Slice<'a> {
+    /// Keeps the fields that the methods below read.
+    pub fn trim(slice: &Value) -> Value {
+        let identity = [
+            "name",
+            "namespace",
+            "uid",
+            "resourceVersion",
+            "labels",
+            "ownerReferences",
+        ];
+        // An endpoint with no `ready` condition counts as ready.
+        let ready = items(&slice["endpoints"])
+            .iter()
+            .filter(|it| it["conditions"]["ready"] != false);
+        let uids: Value = ready.map(|it| text(&it["targetRef"]["uid"])).collect();
+        json!({"metadata": pick(&slice["metadata"], &identity), READY_PODS: uids})
+    }
+
+    /// The UID is compared too, because the slices of a deleted Service linger for a while.
+    pub fn belongs_to(self, service: &Object) -> bool {
+        self.0.label(SERVICE_NAME) == Some(service.name())
+            && self.0.controller().is_none_or(|uid| uid == service.uid())
+    }
+
+    /// The UIDs of the ready pods. An endpoint that is no pod gives an empty one.
+    pub fn ready_pods(self) -> impl Iterator<Item = &'a str> {
+        items(&self.0[READY_PODS]).iter().map(text)
+    }
 }
 
 #[cfg(test)]
@@ -41,7 +56,10 @@ mod tests {
             {"targetRef": {"uid": "silent"}},
             {"addresses": ["192.0.2.1"]},
         ]});
-        let slice = Object::new(Kind::ENDPOINT_SLICE, trim(&whole));
-        assert_eq!(Vec::from_iter(ready_pods(&slice)), ["ready", "silent", ""]);
+        let slice = Object::new(Kind::ENDPOINT_SLICE, Slice::trim(&whole));
+        assert_eq!(
+            Vec::from_iter(Slice(&slice).ready_pods()),
+            ["ready", "silent", ""]
+        );
     }
 }

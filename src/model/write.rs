@@ -105,7 +105,7 @@ impl Write {
         })
     }
 
-    pub fn evict(pod: &Object) -> Self {
+    pub(super) fn evict(pod: &Object) -> Self {
         Self::of(
             pod,
             Change::Evict {

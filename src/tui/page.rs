@@ -19,7 +19,7 @@ use super::{
 use crate::{
     api::{self, Record, Revision, Time},
     engine::{Seen, movers},
-    model::{Kind, Pod, json, template},
+    model::{Pod, template},
     text::clean,
     view::View,
 };
@@ -157,13 +157,10 @@ impl Page {
     }
 
     pub fn logs(seen: &Seen, pod: &str) -> Self {
-        let found = seen.snapshot.get(Kind::POD, pod).map(Pod);
-        let mut containers: Vec<&Value> = found.into_iter().flat_map(Pod::containers).collect();
-        containers.sort_by_key(|it| std::cmp::Reverse(json::count(&it["restartCount"])));
-        let containers = containers
-            .iter()
-            .map(|it| json::text(&it["name"]).to_owned())
-            .collect();
+        let found = seen.snapshot.pods().find(|it| it.name() == pod);
+        let mut containers: Vec<_> = found.into_iter().flat_map(Pod::containers).collect();
+        containers.sort_by_key(|it| std::cmp::Reverse(it.restarts));
+        let containers = containers.iter().map(|it| it.name.to_owned()).collect();
         let log = Log {
             namespace: seen.record.namespace.clone(),
             pod: pod.to_owned(),

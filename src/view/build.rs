@@ -9,7 +9,7 @@ use crate::{
         routers::{Acceptance, Router, Share},
         standing,
     },
-    model::{Kind, Pod, json, marks, template},
+    model::{Kind, Pod, marks, template},
     text::clean,
 };
 
@@ -475,18 +475,13 @@ fn replicas(record: &Record, inventory: &Inventory, new_pods: &Pods) -> (Replica
 
 fn pods(side: &Pods, batches: &[Batch], release: Option<&Release>) -> Vec<PodView> {
     let mut by_age = side.pods.clone();
-    by_age.sort_by_key(|pod| {
-        (
-            pod.is_terminating(),
-            json::text(&pod.0["metadata"]["creationTimestamp"]),
-        )
-    });
+    by_age.sort_by_key(|pod| (pod.is_terminating(), pod.created()));
     let view = |(index, pod): (u32, Pod)| {
-        let (health, state) = match pod.trouble() {
+        let (health, state) = match pod.problem() {
             _ if pod.is_terminating() => (Health::Stopping, "Terminating"),
             _ if pod.is_ready() => (Health::Ready, "Ready"),
             Some(trouble) => (Health::Failing, trouble),
-            None if pod["status"]["phase"] == "Running" => (Health::Starting, "NotReady"),
+            None if pod.phase() == "Running" => (Health::Starting, "NotReady"),
             None => (Health::Starting, "Starting"),
         };
         // A pod that is updated without being made again keeps the labels of its last release.

@@ -144,11 +144,9 @@ impl Protocol {
 
 /// Leases are left out: the engine neither reads nor writes them.
 fn is_unchanged(before: &Snapshot, after: &Snapshot) -> bool {
-    fn versions(snapshot: &Snapshot) -> impl Iterator<Item = (&str, &str)> {
-        snapshot
-            .iter()
-            .filter(|it| it.kind() != Kind::LEASE)
-            .map(|it| (it.uid(), it.resource_version()))
-    }
-    versions(before).eq(versions(after))
+    let is_compared = |(kind, ..): &(Kind, &str, &str)| *kind != Kind::LEASE;
+    before
+        .versions()
+        .filter(is_compared)
+        .eq(after.versions().filter(is_compared))
 }

@@ -8,7 +8,7 @@ use super::probe::{Answer, Probe, Question};
 use crate::{
     api::{Cause, POD_HEALTH, Pace, Reason, Release, Span, Time},
     engine::{flow::*, memory::Timer, pass::Pass},
-    model::{Pod, json::*},
+    model::{Container, Pod, json::*},
 };
 
 /// The kubelet tries again after ten seconds, which gets past a registry's hiccup or a Secret that comes late.
@@ -18,7 +18,7 @@ const LOG_WIDTH: usize = 160;
 
 pub struct Sickness<'a> {
     pod: Pod<'a>,
-    container: &'a Value,
+    container: Container<'a>,
     reason: &'a str,
     detail: String,
     /// It may pass by itself.
@@ -33,15 +33,13 @@ pub fn sickness(pod: Pod<'_>, forgiven: Option<Time>) -> Option<Sickness<'_>> {
     pod.containers()
         .filter(|_| !pod.is_terminating())
         .find_map(|container| {
-            let (waiting, now, last) = (
-                &container["state"]["waiting"],
-                &container["state"]["terminated"],
-                &container["lastState"]["terminated"],
-            );
-            let (end, restarts) = (
-                if now.is_null() { last } else { now },
-                count(&container["restartCount"]),
-            );
+            let (waiting, now, restarts) =
+                (container.waiting, container.terminated, container.restarts);
+            let end = if now.is_null() {
+                container.last_terminated
+            } else {
+                now
+            };
             let (reason, message) = (text(&waiting["reason"]), text(&waiting["message"]));
             let crashes = restarts >= 2
                 && is_new(end)
@@ -82,13 +80,10 @@ pub fn sickness(pod: Pod<'_>, forgiven: Option<Time>) -> Option<Sickness<'_>> {
 impl Sickness<'_> {
     /// None if the container has never run.
     fn log(&self) -> Option<Probe> {
-        let ended = !self.container["state"]["terminated"].is_null();
-        let (pod, container) = (
-            self.pod.name().to_owned(),
-            text(&self.container["name"]).to_owned(),
-        );
-        let id = format!("{POD_HEALTH}/{pod}/{}", self.container["restartCount"]);
-        (ended || !self.container["lastState"]["terminated"].is_null()).then(|| Probe {
+        let ended = !self.container.terminated.is_null();
+        let (pod, container) = (self.pod.name().to_owned(), self.container.name.to_owned());
+        let id = format!("{POD_HEALTH}/{pod}/{}", self.container.restarts);
+        (ended || !self.container.last_terminated.is_null()).then(|| Probe {
             id,
             timeout: Span::seconds(5),
             question: Question::Log {
@@ -150,8 +145,7 @@ impl Pass<'_> {
         } = first;
         let message = format!(
             "{} is failing{others}: {reason} in container {}: {detail}",
-            pod.0,
-            text(&container["name"])
+            **pod, container.name
         );
         let flow = self.condemn(
             release,
@@ -251,12 +245,12 @@ mod tests {
             for list in ["containerStatuses", "initContainerStatuses"] {
                 let pod = Object::new(Kind::POD, json!({"status": {(list): [container]}}));
                 assert_eq!(
-                    sickness(Pod(&pod), None).map(|it| (it.reason, it.passing)),
+                    sickness(Pod::new(&pod), None).map(|it| (it.reason, it.passing)),
                     expected,
                     "{container}"
                 );
                 assert_eq!(
-                    sickness(Pod(&pod), "2026-01-01T11:00:00Z".parse().ok()).is_some(),
+                    sickness(Pod::new(&pod), "2026-01-01T11:00:00Z".parse().ok()).is_some(),
                     once_forgiven,
                     "{container}"
                 );

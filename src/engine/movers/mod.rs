@@ -13,7 +13,7 @@ use serde_json::Value;
 use super::flow::*;
 use crate::{
     api::{Binding, Cause, Family, Reason, Record, Revision, Spec, Step, Style},
-    model::{Kind, Object, Pod, Query, Selector, Snapshot, Write, json::*, marks},
+    model::{Kind, Metadata, Object, Pod, Query, Selector, Snapshot, Write, json::*, marks},
 };
 
 /// Each method that returns a [`Flow`] goes on once its work is done.
@@ -26,7 +26,7 @@ pub trait Mover {
         self.inventory().workload.into_iter().collect()
     }
     /// The objects that a late write must be kept from.
-    fn writable(&self) -> Vec<&Object>;
+    fn writable(&self) -> Vec<Metadata<'_>>;
     /// The template of a revision, if the cluster still has it.
     fn template(&self, revision: &Revision) -> Option<Value>;
     /// The revisions that the cluster has a template for and that have run as stable, newest first.
@@ -236,6 +236,6 @@ fn label_pods<'a>(
     write(
         pods.into_iter()
             .filter(|pod| !pod.is_terminating())
-            .filter_map(|pod| Write::label(pod, key, value)),
+            .filter_map(|pod| pod.relabel(key, value)),
     )
 }

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     api::{Cause, Outcome, Reason, Record, Release, Revision, Stage, Style},
     engine::flow::*,
-    model::{Kind, Object, Pod, Selector, Snapshot, Write, json::*, marks, template},
+    model::{Kind, Metadata, Object, Pod, Selector, Snapshot, Write, json::*, marks, template},
 };
 
 pub struct ReplicaSets<'a> {
@@ -87,11 +87,7 @@ impl<'a> ReplicaSets<'a> {
             .find(|set| of_release(set) || (release.is_none() && set.replicas() > 0));
 
         let (mut stable_pods, mut canary_pods, mut others) = (Vec::new(), Vec::new(), Vec::new());
-        for pod in snapshot
-            .all(Kind::POD)
-            .map(Pod)
-            .filter(|pod| !pod.has_ended())
-        {
+        for pod in snapshot.pods().filter(|pod| !pod.has_ended()) {
             let belongs_to = |set: &Object| pod.controller() == Some(set.uid());
             let released = release.is_some_and(|it| pod.label(marks::RELEASE) == Some(&it.hash));
             if stable.is_some_and(belongs_to) {
@@ -314,14 +310,14 @@ impl Mover for ReplicaSets<'_> {
         })
     }
 
-    fn writable(&self) -> Vec<&Object> {
+    fn writable(&self) -> Vec<Metadata<'_>> {
         let stamped = |set: &&&Object| set.replicas() > 0 || set.label(marks::EPOCH).is_some();
         self.inventory
             .workload
             .iter()
             .chain(self.owned.iter().filter(stamped))
             .chain(&self.ours)
-            .copied()
+            .map(|it| it.metadata())
             .collect()
     }
 
@@ -461,7 +457,7 @@ impl Mover for ReplicaSets<'_> {
             .pods
             .iter()
             .filter(|pod| pods == 0 && pod.controller().is_none());
-        write(orphans.filter_map(|pod| Write::delete(pod)))
+        write(orphans.filter_map(|pod| pod.delete()))
     }
 
     fn empties_before(&self, pods: u32) -> bool {

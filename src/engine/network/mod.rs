@@ -12,10 +12,8 @@ use super::{
 };
 use crate::{
     api::{Cause, Percent, Reason, Record, Side, Split, Step, Style, Traffic},
-    model::{Kind, Object, Selector, Snapshot, Write, json::*, marks, slice},
+    model::{Kind, Object, Selector, Slice, Snapshot, Write, json::*, marks},
 };
-
-pub const SERVICE_NAME: &str = "kubernetes.io/service-name";
 
 pub struct Network<'a> {
     record: &'a Record,
@@ -48,15 +46,10 @@ fn ready_endpoints<'a>(snapshot: &'a Snapshot, service: Option<&Object>) -> Hash
     let Some(service) = service else {
         return HashSet::new();
     };
-    // Slices of a deleted Service linger until they are collected.
-    let of_service = |slice: &&Object| {
-        slice.label(SERVICE_NAME) == Some(service.name())
-            && slice.controller().is_none_or(|uid| uid == service.uid())
-    };
     snapshot
-        .all(Kind::ENDPOINT_SLICE)
-        .filter(of_service)
-        .flat_map(slice::ready_pods)
+        .slices()
+        .filter(|slice| slice.belongs_to(service))
+        .flat_map(Slice::ready_pods)
         .collect()
 }
 
@@ -224,7 +217,7 @@ impl<'a> Network<'a> {
     /// The same, with what only shows while the Service and the routes are as the user left them.
     pub fn obstacle_to_start(&self) -> Option<Cause> {
         self.obstacle().or_else(|| {
-            let ours: HashSet<&str> = self.inventory.all_pods().map(|pod| pod.0.uid()).collect();
+            let ours: HashSet<&str> = self.inventory.all_pods().map(|pod| pod.uid()).collect();
             if self.traffic.isolation_label.is_none() && !self.behind_main.is_subset(&ours) {
                 let message = format!(
                     "service/{} also leads to pods that are not of {}, and isolating the canary would cut them off; \

@@ -265,7 +265,7 @@ pub fn summary(plane: &mut dyn Plane) -> Value {
     let describe = |set: &Object| {
         let ready = || {
             pods.iter()
-                .filter(|pod| image(pod) == image(set) && Pod(pod).is_ready())
+                .filter(|pod| image(pod) == image(set) && Pod::new(pod).is_ready())
         };
         let selected = ready()
             .filter(|pod| {
@@ -288,10 +288,10 @@ pub fn summary(plane: &mut dyn Plane) -> Value {
     // The number of nodes differs, so a DaemonSet's old pods are not counted.
     let new = pods
         .iter()
-        .filter(|pod| image(pod) != "app:v1" && Pod(pod).is_ready())
+        .filter(|pod| image(pod) != "app:v1" && Pod::new(pod).is_ready())
         .count();
     let whole = |it: &Object| {
-        let ready = pods.iter().filter(|pod| Pod(pod).is_ready()).count() as u32;
+        let ready = pods.iter().filter(|pod| Pod::new(pod).is_ready()).count() as u32;
         let tally = it.pod_counts();
         json!([
             it.is_observed() && [tally.all, tally.ready, ready] == [it.size(); 3],

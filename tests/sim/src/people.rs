@@ -324,7 +324,7 @@ impl Run {
                 let pods = world.store.borrow().list(Kind::POD);
                 for pod in pods
                     .iter()
-                    .filter(|it| image(it) != "app:v1" && Pod(it).is_ready())
+                    .filter(|it| image(it) != "app:v1" && Pod::new(it).is_ready())
                 {
                     world.store.borrow_mut().remove(Kind::POD, pod.name());
                 }

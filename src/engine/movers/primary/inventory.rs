@@ -4,7 +4,7 @@ use super::{Primary, copy, has_rolled, history_kind, parking, primary_query};
 use crate::{
     api::{Cause, Reason, Record, Release, Revision},
     engine::movers::{self, Hold, Inventory, Pods, deployment},
-    model::{Kind, Object, Pod, Snapshot, marks},
+    model::{Kind, Object, Snapshot, marks},
 };
 
 impl<'a> Primary<'a> {
@@ -24,12 +24,11 @@ impl<'a> Primary<'a> {
         let history: Vec<&Object> = snapshot.all(history_kind(record)).filter(owned).collect();
         let parked = workload.and_then(parking::noted_size);
 
-        for pod in snapshot
-            .all(Kind::POD)
-            .map(Pod)
-            .filter(|pod| !pod.has_ended())
-        {
-            let the_workloads = owned(&pod.0)
+        for pod in snapshot.pods().filter(|pod| !pod.has_ended()) {
+            let the_workloads = workload
+                .iter()
+                .chain(&primary)
+                .any(|it| pod.controller() == Some(it.uid()))
                 || history
                     .iter()
                     .any(|set| pod.controller() == Some(set.uid()));

@@ -12,7 +12,7 @@ use super::{Inventory, Mover, deployment};
 use crate::{
     api::{Cause, Reason, Record, Release, Revision, Stage},
     engine::flow::*,
-    model::{self, Kind, Object, Query, Snapshot, Write, json::*, marks, template},
+    model::{self, Kind, Metadata, Object, Query, Snapshot, Write, json::*, marks, template},
 };
 
 pub struct Primary<'a> {
@@ -231,8 +231,12 @@ impl Mover for Primary<'_> {
             .collect()
     }
 
-    fn writable(&self) -> Vec<&Object> {
-        self.borrowed().into_iter().chain(self.primary).collect()
+    fn writable(&self) -> Vec<Metadata<'_>> {
+        self.borrowed()
+            .into_iter()
+            .chain(self.primary)
+            .map(Object::metadata)
+            .collect()
     }
 
     fn template(&self, revision: &Revision) -> Option<Value> {

@@ -63,9 +63,8 @@ impl<'a> Replacing<'a> {
         let revisions: HashMap<&str, &Revision> = history.iter().flat_map(names).collect();
 
         let all: Vec<Pod> = snapshot
-            .all(Kind::POD)
-            .filter(owned)
-            .map(Pod)
+            .pods()
+            .filter(|pod| workload.is_some_and(|it| pod.controller() == Some(it.uid())))
             .filter(|pod| !pod.has_ended())
             .collect();
         let (down, pods): (Vec<Pod>, Vec<Pod>) = all
@@ -114,7 +113,7 @@ impl<'a> Replacing<'a> {
 
         let revision_of = all
             .iter()
-            .filter_map(|pod| Some((pod.0.uid(), revision_of(pod)?)))
+            .filter_map(|pod| Some((pod.uid(), revision_of(pod)?)))
             .collect();
         let mut mover = Self {
             record,

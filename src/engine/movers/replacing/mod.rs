@@ -15,7 +15,7 @@ use super::{Inventory, Mover, label_pods};
 use crate::{
     api::{Cause, Outcome, Reason, Record, Revision, Stage, Step},
     engine::flow::*,
-    model::{Kind, Object, Pod, Query, Snapshot, Write, marks, template},
+    model::{Kind, Metadata, Object, Pod, Query, Snapshot, Write, marks, template},
 };
 
 pub struct Replacing<'a> {
@@ -90,7 +90,7 @@ impl Mover for Replacing<'_> {
     }
 
     /// With the pods that an earlier driver might have been about to evict.
-    fn writable(&self) -> Vec<&Object> {
+    fn writable(&self) -> Vec<Metadata<'_>> {
         let next = self.next_in_line();
         let pods = self.all.iter().filter(|pod| {
             !pod.is_terminating()
@@ -99,7 +99,8 @@ impl Mover for Replacing<'_> {
         self.inventory
             .workload
             .into_iter()
-            .chain(pods.map(|pod| pod.0))
+            .map(Object::metadata)
+            .chain(pods.map(|pod| **pod))
             .collect()
     }
 

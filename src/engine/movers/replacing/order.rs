@@ -8,7 +8,7 @@ use super::{Replacing, dialect::Order};
 use crate::{
     api::{Outcome, Reason, Revision, Stage, Step},
     engine::flow::*,
-    model::{Kind, Object, Pod, Selector, Write, json::*},
+    model::{Kind, Object, Pod, Selector, json::*},
 };
 
 /// More pods than this at the head of the line are not fenced. One that goes late is only replaced.
@@ -92,7 +92,7 @@ impl<'a> Replacing<'a> {
             .map(|new| self.line(workload, |pod| self.has(pod, &release.revision) == new));
         ends.iter()
             .flat_map(|line| line.iter().take(self.limit(workload).min(MOST_FENCED)))
-            .map(|pod| pod.0.uid())
+            .map(|pod| pod.uid())
             .collect()
     }
 
@@ -175,18 +175,18 @@ impl<'a> Replacing<'a> {
                 short.saturating_sub(self.missing()),
                 self.room(workload, tolerated),
             ),
-            _ => self.lower(workload, &line, tolerated, |pod| pod.trouble().is_some()),
+            _ => self.lower(workload, &line, tolerated, |pod| pod.problem().is_some()),
         }
     }
 
     /// An unready pod is deleted: it protects nothing, and a disruption budget could keep it for ever.
     fn evict(&self, line: &[Pod], most: usize, room: usize) -> Flow {
         let (ready, unready): (Vec<&Pod>, Vec<&Pod>) = line.iter().partition(|pod| pod.is_ready());
-        let evictions = ready.into_iter().take(room).map(|pod| Write::evict(pod));
+        let evictions = ready.into_iter().take(room).map(|pod| pod.evict());
         write(
             unready
                 .into_iter()
-                .filter_map(|pod| Write::delete(pod))
+                .filter_map(|pod| pod.delete())
                 .chain(evictions)
                 .take(most),
         )
@@ -206,7 +206,7 @@ impl<'a> Replacing<'a> {
             let stuck = line
                 .iter()
                 .find(|pod| ordinal && index(workload, pod) == partition && !pod.is_ready());
-            return write(stuck.and_then(|pod| Write::delete(pod)));
+            return write(stuck.and_then(|pod| pod.delete()));
         }
         // It also makes no pod while a lower one is unready, so a broken one goes first.
         let in_order = ordinal && workload["spec"]["podManagementPolicy"] != "Parallel";
@@ -223,7 +223,7 @@ impl<'a> Replacing<'a> {
         // The controller deletes pods without asking their disruption budget.
         let protects = |budget: &&Object| {
             budget["spec"]["selector"].is_object()
-                && Selector::of(&budget["spec"]["selector"]).matches(&pod["metadata"]["labels"])
+                && Selector::of(&budget["spec"]["selector"]).matches(pod.labels())
         };
         let mut budgets = self.snapshot.all(Kind::DISRUPTION_BUDGET).filter(protects);
         if let Some(budget) =
@@ -284,7 +284,7 @@ impl<'a> Replacing<'a> {
         }
         // A rejected pod that runs and never gets ready must not be waited for.
         let is_broken =
-            |pod: &Pod| pod.trouble().is_some() || (rolling_back && keep == 0 && !pod.is_ready());
+            |pod: &Pod| pod.problem().is_some() || (rolling_back && keep == 0 && !pod.is_ready());
         if surplus > 0 && workload.is_observed() {
             match self.reborn == Some(stable) {
                 true => self.evict(&line, surplus, self.room(workload, 0))?,
@@ -294,7 +294,7 @@ impl<'a> Replacing<'a> {
         let starting = self.missing() > 0
             || self
                 .live()
-                .any(|pod| !pod.is_ready() && pod.trouble().is_none());
+                .any(|pod| !pod.is_ready() && pod.problem().is_none());
         if surplus > 0 || (rolling_back && keep == 0 && starting) {
             return wait(
                 Reason::PodsStarting,

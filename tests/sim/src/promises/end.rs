@@ -134,7 +134,7 @@ impl Promises {
         let pods: Vec<&Object> = store.all(Kind::POD).collect();
         let uniform = pods
             .iter()
-            .all(|pod| image(pod) == image(pods[0]) && Pod(pod).is_ready());
+            .all(|pod| image(pod) == image(pods[0]) && Pod::new(pod).is_ready());
         self.require(
             uniform && pods.len() == self.replicas.get() as usize,
             || {

@@ -17,8 +17,7 @@ use serde_json::Value;
 use crate::{
     api::{Pace, Pause, Reason, Record, Release, Revision, Spec, Stage, Step},
     clock::secs,
-    engine::network::SERVICE_NAME,
-    model::{Kind, Object, Selector, json::*, marks},
+    model::{Kind, Object, Selector, json::*, marks, slice::SERVICE_NAME},
     people::TIMED_PAUSE,
     run::Run,
     schedule::{Deed, Event, Fault, Mover, Router, SETTLE, Setting, Traffic},

@@ -24,7 +24,10 @@ impl Promises {
         let shared_out = matches!(mover, Mover::Steering | Mover::DaemonSet)
             && run.has(|it| it == Deed::LiftHold);
         let floor = floor.saturating_sub((self.crossed_a_tie.get() || shared_out).into());
-        let ready = store.all(Kind::POD).filter(|it| Pod(it).is_ready()).count() as u32;
+        let ready = store
+            .all(Kind::POD)
+            .filter(|it| Pod::new(it).is_ready())
+            .count() as u32;
         self.require(
             ready >= floor || self.excused_until.get() > run.world.clock.now(),
             || format!("P3: {ready} pods are ready, and the strategy asks for {floor}"),
@@ -68,7 +71,7 @@ impl Promises {
         let store = run.world.store.borrow();
         let old = store
             .all(Kind::POD)
-            .filter(|it| Pod(it).is_ready() && image(it) == "app:v1")
+            .filter(|it| Pod::new(it).is_ready() && image(it) == "app:v1")
             .count() as u64;
         let all = u64::from(self.most_replicas.get());
         if self.mover.is_in_place() {

@@ -3,13 +3,10 @@
 use serde_json::{Value, json};
 
 use super::{Store, deployments::controller};
-use crate::{
-    engine::network::SERVICE_NAME,
-    model::{
-        Kind, Object, Pod, Selector,
-        json::*,
-        slice::{self, READY_PODS},
-    },
+use crate::model::{
+    Kind, Object, Pod, Selector, Slice,
+    json::*,
+    slice::{READY_PODS, SERVICE_NAME},
 };
 
 /// Of a pod, or of the template of anything else.
@@ -27,7 +24,7 @@ pub fn sync_sets(store: &mut Store, seen: &[Object]) {
     for set in store.list(Kind::REPLICA_SET) {
         let running = |pod: &&Object| pod.controller() == Some(set.uid()) && !pod.is_terminating();
         let mut pods: Vec<Object> = store.all(Kind::POD).filter(running).cloned().collect();
-        pods.sort_by_key(|pod| !Pod(pod).is_ready());
+        pods.sort_by_key(|pod| !Pod::new(pod).is_ready());
         for surplus in pods.iter().skip(set.replicas() as usize) {
             store.delete(Kind::POD, surplus.name());
         }
@@ -43,7 +40,7 @@ pub fn sync_sets(store: &mut Store, seen: &[Object]) {
             seen.iter().filter(running).count(),
             seen.iter()
                 .filter(running)
-                .filter(|it| Pod(it).is_ready())
+                .filter(|it| Pod::new(it).is_ready())
                 .count(),
         );
         if !set.is_observed()
@@ -105,7 +102,7 @@ pub fn sync_endpoints(store: &mut Store, services: &[Object], pods: &[Object]) {
         let selector = Selector::of_labels(&service["spec"]["selector"]);
         let ready = pods
             .iter()
-            .filter(|pod| Pod(pod).is_ready() && selector.matches(&pod["metadata"]["labels"]));
+            .filter(|pod| Pod::new(pod).is_ready() && selector.matches(&pod["metadata"]["labels"]));
         let name = format!("{}-{}", service.name(), service.uid());
         let slice = store.get(Kind::ENDPOINT_SLICE, &name);
         if slice.as_ref().is_some_and(|slice| {
@@ -119,7 +116,7 @@ pub fn sync_endpoints(store: &mut Store, services: &[Object], pods: &[Object]) {
         let endpoints: Value = ready.map(|pod| json!({"conditions": {"ready": true}, "targetRef": {"name": pod.name(), "uid": pod.uid()}})).collect();
         // Reads are not trimmed here. The promises go by the endpoints, and the engine by what trimming leaves.
         let mut new = json!({"endpoints": endpoints});
-        new[READY_PODS] = slice::trim(&new)[READY_PODS].take();
+        new[READY_PODS] = Slice::trim(&new)[READY_PODS].take();
         if slice.is_some() {
             store.edit(Kind::ENDPOINT_SLICE, &name, |slice| {
                 ["endpoints", READY_PODS]

@@ -69,7 +69,7 @@ fn tally(store: &Store, workload: &Object, hash: &str) -> [u32; 3] {
     [
         pods.len(),
         updated.count(),
-        pods.iter().filter(|it| Pod(it).is_ready()).count(),
+        pods.iter().filter(|it| Pod::new(it).is_ready()).count(),
     ]
     .map(|it| it as u32)
 }
@@ -105,7 +105,7 @@ fn move_one_pod(store: &mut Store, set: &Object, current: &Object, update: &Obje
             store.create(Kind::POD, pod(set, revision, &name, revision.name()));
             return;
         };
-        if !Pod(&found).is_ready() || found.controller() != Some(set.uid()) {
+        if !Pod::new(&found).is_ready() || found.controller() != Some(set.uid()) {
             return;
         }
         pods.push(found);
@@ -132,13 +132,13 @@ pub fn sync_daemon_sets(store: &mut Store) {
         nodes.retain(|it| wanted.matches(&it["metadata"]["labels"]));
         let (pods, strays): (Vec<Object>, Vec<Object>) = owned(store, Kind::POD, &daemons)
             .into_iter()
-            .partition(|pod| nodes.iter().any(|node| node.name() == Pod(pod).node()));
+            .partition(|pod| nodes.iter().any(|node| node.name() == Pod::new(pod).node()));
         strays
             .iter()
             .for_each(|it| store.delete(Kind::POD, it.name()));
         for node in nodes
             .iter()
-            .filter(|node| pods.iter().all(|pod| Pod(pod).node() != node.name()))
+            .filter(|node| pods.iter().all(|pod| Pod::new(pod).node() != node.name()))
         {
             let mut new = pod(
                 &daemons,
@@ -150,11 +150,11 @@ pub fn sync_daemon_sets(store: &mut Store) {
             store.create(Kind::POD, new);
         }
         if daemons["spec"]["updateStrategy"]["type"] == "RollingUpdate" {
-            let whole = pods.iter().filter(|it| Pod(it).is_ready()).count() == nodes.len();
+            let whole = pods.iter().filter(|it| Pod::new(it).is_ready()).count() == nodes.len();
             let (ready, unready): (Vec<&Object>, Vec<&Object>) = pods
                 .iter()
                 .filter(|it| it.label(REVISION_HASH) != Some(hash))
-                .partition(|it| Pod(it).is_ready());
+                .partition(|it| Pod::new(it).is_ready());
             for pod in unready.iter().chain(ready.first().filter(|_| whole)) {
                 store.delete(Kind::POD, pod.name());
             }
