@@ -1,16 +1,16 @@
-//! What the writer of a mistake probably meant.
+//! Messages for mistakes in a Rollout, with advice on what its author probably meant.
 
 use serde_json::Value;
 
 use super::{
-    invalid::Problem,
-    node::{Content, Node, Part, field_path},
-    schema::{FIELDS, place},
+    node::{Content, Node, PathPart, field_path},
+    problem::Problem,
+    schema::{FIELDS, schema_path},
 };
 use crate::api::{API_VERSION, KIND};
 
-/// Other tools' words, by where they turn up: the place, the word, our field for it and the advice.
-const DIALECTS: &[(&str, &str, &str, &str)] = &[
+/// Fields that people bring from other tools, as (parent, their field, our field, advice).
+const FOREIGN_FIELDS: &[(&str, &str, &str, &str)] = &[
     (
         "spec.steps[]",
         "setWeight",
@@ -97,40 +97,44 @@ const DIALECTS: &[(&str, &str, &str, &str)] = &[
     ),
 ];
 
-/// For a field that does not exist, also the path of the one that was meant.
-pub fn unknown(parent: &[Part], name: &str) -> (Problem, Option<Vec<Part>>) {
+/// The problem for the unknown field `name`, and the path of the field that was probably meant.
+pub fn unknown(parent: &[PathPart], name: &str) -> (Problem, Option<Vec<PathPart>>) {
     let problem = Problem::new("unknown field");
-    let here = place(parent);
-    let beside = |name: &str| Some([parent, &[Part::Key(name.to_owned())]].concat());
-    if let Some((.., ours, advice)) = DIALECTS.iter().find(|it| (it.0, it.1) == (&here, name)) {
-        return (problem.advise(*advice), beside(ours));
+    let here = schema_path(parent);
+    let sibling = |name: &str| Some([parent, &[PathPart::Key(name.to_owned())]].concat());
+    if let Some((.., ours, advice)) = FOREIGN_FIELDS
+        .iter()
+        .find(|it| (it.0, it.1) == (&here, name))
+    {
+        return (problem.advise(*advice), sibling(ours));
     }
     let siblings: Vec<_> = FIELDS
         .iter()
         .filter(|it| it.parent == here)
         .map(|it| it.name.as_str())
         .collect();
-    // Wrong indentation moves a field by one level, so prefer the home that is closest.
-    let home = FIELDS
+    // The field may exist elsewhere. Wrong indentation moves a field by one level, so prefer the
+    // parent most like this one.
+    let elsewhere = FIELDS
         .iter()
         .filter(|it| it.name == name)
         .min_by_key(|it| strsim::levenshtein(&it.parent, &here));
-    match (nearest(name, &siblings), home) {
-        (Some(near), Some(home)) => {
+    match (nearest(name, &siblings), elsewhere) {
+        (Some(near), Some(elsewhere)) => {
             let advice = format!(
                 "Did you mean `{near}`? `{name}` belongs {}.",
-                under(&home.parent)
+                under(&elsewhere.parent)
             );
-            (problem.advise(advice), beside(near))
+            (problem.advise(advice), sibling(near))
         }
         (Some(near), None) => (
             problem.advise(format!("Did you mean `{near}`?")),
-            beside(near),
+            sibling(near),
         ),
-        (None, Some(home)) => {
-            let meant = field_path(format!("{}.{name}", home.parent).trim_start_matches('.'));
+        (None, Some(elsewhere)) => {
+            let meant = field_path(format!("{}.{name}", elsewhere.parent).trim_start_matches('.'));
             (
-                problem.advise(format!("`{name}` belongs {}.", under(&home.parent))),
+                problem.advise(format!("`{name}` belongs {}.", under(&elsewhere.parent))),
                 Some(meant),
             )
         }
@@ -141,6 +145,7 @@ pub fn unknown(parent: &[Part], name: &str) -> (Problem, Option<Vec<Part>>) {
     }
 }
 
+/// Where the children of `parent` go, in words.
 fn under(parent: &str) -> String {
     match parent.strip_suffix("[]") {
         Some(list) => format!("in an item of `{list}`"),
@@ -149,7 +154,8 @@ fn under(parent: &str) -> String {
     }
 }
 
-/// Case, `-` and `_` do not count, and one slip is allowed in every four letters.
+/// The choice that `word` is probably a typo of. Case, `-` and `_` are ignored, and one edit is
+/// allowed for every four letters.
 fn nearest<'a>(word: &str, choices: &[&'a str]) -> Option<&'a str> {
     let plain = |text: &str| text.to_lowercase().replace(['-', '_'], "");
     let word = plain(word);
@@ -166,9 +172,10 @@ fn nearest<'a>(word: &str, choices: &[&'a str]) -> Option<&'a str> {
         .map(|it| it.1)
 }
 
-pub fn missing(path: &[Part]) -> Problem {
+/// The problem for a required field that is absent.
+pub fn missing(path: &[PathPart]) -> Problem {
     let problem = Problem::new("is missing");
-    match place(path).as_str() {
+    match schema_path(path).as_str() {
         "apiVersion" => problem.advise(format!("Add `apiVersion: {API_VERSION}`.")),
         "kind" => problem.advise(format!("Add `kind: {KIND}`.")),
         "metadata" => problem.advise("Add `metadata: {name: NAME}`."),
@@ -177,16 +184,17 @@ pub fn missing(path: &[Part]) -> Problem {
     }
 }
 
-pub fn repeated(path: &[Part]) -> &'static str {
+/// The advice for a key that is set twice.
+pub fn repeated(path: &[PathPart]) -> &'static str {
     match path {
         [_] => "Remove one, or put `---` on a line between two documents.",
-        [.., Part::Index(_), _] => "Remove one, or begin the next item with `- `.",
+        [.., PathPart::Index(_), _] => "Remove one, or begin the next item with `- `.",
         _ => "Remove one of them.",
     }
 }
 
-/// Puts serde's `message` about `node` in the words of someone who writes YAML.
-pub fn wrong_value(path: &[Part], node: &Node, message: &str) -> Problem {
+/// Rewords serde's `message` about `node` in YAML's terms: "a list" for "a sequence", and so on.
+pub fn wrong_value(path: &[PathPart], node: &Node, message: &str) -> Problem {
     let (found, expected) = message.rsplit_once(", expected ").unwrap_or((message, ""));
     if let Some(word) = found.strip_prefix("unknown variant `") {
         let word = word.trim_end_matches('`');
@@ -215,7 +223,7 @@ pub fn wrong_value(path: &[Part], node: &Node, message: &str) -> Problem {
         Content::Scalar(value) => value.to_string(),
     };
     let problem = Problem::new(format!("expected {expected}, found {found}"));
-    let here = place(path);
+    let here = schema_path(path);
     match (&node.content, expected) {
         (Content::Map(_), _) if here == "spec.steps[].pause" => problem.advise(
             "Write `pause: manual` for `pause: {}`, and `pause: 5m` for `pause: {duration: 5m}`.",

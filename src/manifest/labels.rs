@@ -1,6 +1,6 @@
 //! Kubernetes' rules for labels and namespaces.
 
-use super::schema::LONGEST_NAME;
+use super::schema::MAX_NAME_LEN;
 use crate::api::check_name;
 
 const RULE: &str =
@@ -24,7 +24,7 @@ pub fn check_label(key: &str, value: &str) -> Result<(), String> {
 }
 
 pub fn check_namespace(name: &str) -> Result<(), String> {
-    if name.contains('.') || check_name(name, LONGEST_NAME).is_err() {
+    if name.contains('.') || check_name(name, MAX_NAME_LEN).is_err() {
         return Err(format!(
             "{name:?} is not a valid namespace: use at most 63 lower-case letters, digits and '-'"
         ));
@@ -34,7 +34,7 @@ pub fn check_namespace(name: &str) -> Result<(), String> {
 
 fn is_word(text: &str) -> bool {
     let letter = |c: char| c.is_ascii_alphanumeric();
-    text.len() <= LONGEST_NAME
+    text.len() <= MAX_NAME_LEN
         && text.starts_with(letter)
         && text.ends_with(letter)
         && text.chars().all(|c| letter(c) || "-_.".contains(c))

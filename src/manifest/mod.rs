@@ -1,20 +1,20 @@
 //! Reading what `-f` names.
 //!
 //! ```text
-//! source ──text──> yaml ──nodes with lines──> sort ──┬──> rollout ──> Document
-//!                                                    ├──> convert ──> Document, from a peer's
-//!                                                    └──────────────> Other
+//! files ──text──> yaml ──nodes with lines──> classify ─┬─> rollout ─> Document
+//!                                                      ├─> convert ─> Document (another tool's)
+//!                                                      └────────────> Other
 //! ```
 
 mod advice;
+mod classify;
 mod convert;
-mod invalid;
+mod files;
 mod labels;
 mod node;
+mod problem;
 mod rollout;
 mod schema;
-mod sort;
-mod source;
 #[cfg(test)]
 mod tests;
 mod yaml;
@@ -22,9 +22,9 @@ mod yaml;
 use std::collections::BTreeMap;
 
 pub use convert::Converted;
-pub use invalid::Invalid;
+pub use files::Files;
+pub use problem::Invalid;
 pub use schema::schema;
-pub use source::Files;
 
 use crate::{api::Spec, text::clean};
 
@@ -47,31 +47,31 @@ pub struct Other {
 }
 
 impl Other {
-    /// Such as `deployment/web`, with a pointer to `convert` if it is a peer's release. Safe to print.
+    /// Such as `deployment/web`, with a hint at `convert` if that can translate it. Safe to print.
     pub fn title(&self) -> String {
         let mut kind = self.text("/kind").unwrap_or_default().to_lowercase();
-        // A peer's Rollout must not read as one of ours.
+        // Argo and Kruise also call their kind Rollout. Add the group, to tell it from ours.
         if let ("rollout", Some((group, _))) = (
             kind.as_str(),
             self.text("/apiVersion").and_then(|it| it.split_once('/')),
         ) {
             kind = format!("{kind}.{group}");
         }
-        let pointer = if self.is_a_peers() {
+        let hint = if self.is_convertible() {
             " (`kubectl rollouts convert` translates it)"
         } else {
             ""
         };
         match self.text("/metadata/name") {
-            Some(name) => clean(&format!("{kind}/{name}{pointer}")),
-            None => clean(&format!("{kind}{pointer}")),
+            Some(name) => clean(&format!("{kind}/{name}{hint}")),
+            None => clean(&format!("{kind}{hint}")),
         }
     }
 
-    fn is_a_peers(&self) -> bool {
+    fn is_convertible(&self) -> bool {
         let [api_version, kind] =
             ["/apiVersion", "/kind"].map(|it| self.text(it).unwrap_or_default());
-        convert::Peer::of(api_version, kind).is_some()
+        convert::Tool::of(api_version, kind).is_some()
     }
 
     /// The string at a JSON Pointer, unless it is empty.
@@ -93,19 +93,20 @@ pub struct Input {
 impl Files {
     /// Reads every file to its end, so that one run reports the mistakes of all.
     pub fn read(&self) -> Result<Input, Invalid> {
-        let mut sorter = sort::Sorter::default();
-        for source in self.sources() {
-            sorter.add(&source.name, source.text);
+        let mut classifier = classify::Classifier::default();
+        for file in self.texts() {
+            classifier.add(&file.name, file.text);
         }
-        sorter.finish()
+        classifier.finish()
     }
 
-    /// Translates the peers' releases, with the help of whatever else the files hold.
+    /// Translates other tools' rollouts. The other documents in the files serve to resolve their
+    /// references.
     pub fn convert(&self) -> Result<Converted, Invalid> {
-        let mut sorter = sort::Sorter::for_conversion();
-        for source in self.sources() {
-            sorter.add(&source.name, source.text);
+        let mut classifier = classify::Classifier::for_conversion();
+        for file in self.texts() {
+            classifier.add(&file.name, file.text);
         }
-        sorter.convert()
+        classifier.convert()
     }
 }

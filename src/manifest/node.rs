@@ -6,6 +6,7 @@ use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
 use serde_saphyr::Spanned;
 
+/// A YAML value, with its line.
 #[derive(Clone, Debug)]
 pub struct Node {
     /// For the value of a field, the line of its key.
@@ -13,6 +14,7 @@ pub struct Node {
     pub content: Content,
 }
 
+/// A map is a list of entries, so that a repeated key can be reported.
 #[derive(Clone, Debug)]
 pub enum Content {
     Scalar(Value),
@@ -20,35 +22,36 @@ pub enum Content {
     Map(Vec<(String, Node)>),
 }
 
-/// One step from a node to a child.
+/// One part of the path to a node.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Part {
+pub enum PathPart {
     Key(String),
     Index(usize),
 }
 
 /// Such as `spec.steps[1].weight`.
-pub fn field_name(path: &[Part]) -> String {
+pub fn field_name(path: &[PathPart]) -> String {
     let name: String = path
         .iter()
         .map(|part| match part {
-            Part::Key(key) => format!(".{key}"),
-            Part::Index(index) => format!("[{index}]"),
+            PathPart::Key(key) => format!(".{key}"),
+            PathPart::Index(index) => format!("[{index}]"),
         })
         .collect();
     name.strip_prefix('.').unwrap_or(&name).to_owned()
 }
 
 /// The reverse of [`field_name`], for keys with no dots in them.
-pub fn field_path(name: &str) -> Vec<Part> {
+pub fn field_path(name: &str) -> Vec<PathPart> {
     let part = |text: &str| match text.strip_suffix(']').and_then(|it| it.parse().ok()) {
-        Some(index) => Part::Index(index),
-        None => Part::Key(text.to_owned()),
+        Some(index) => PathPart::Index(index),
+        None => PathPart::Key(text.to_owned()),
     };
     name.split(['.', '[']).map(part).collect()
 }
 
 impl Node {
+    /// Converts `value`, giving the same line to everything in it.
     pub fn on_line(value: Value, line: u64) -> Self {
         let child = |value| Self::on_line(value, line);
         let content = match value {
@@ -61,7 +64,7 @@ impl Node {
         Self { line, content }
     }
 
-    /// Of repeated keys the last one counts, as in kubectl.
+    /// If the key is repeated, the last one counts, as in kubectl.
     pub fn get(&self, key: &str) -> Option<&Node> {
         match &self.content {
             Content::Map(entries) => entries
@@ -72,6 +75,7 @@ impl Node {
         }
     }
 
+    /// The string under `key`, unless it is empty.
     pub fn text(&self, key: &str) -> Option<&str> {
         match &self.get(key)?.content {
             Content::Scalar(value) => value.as_str().filter(|it| !it.is_empty()),
@@ -80,10 +84,10 @@ impl Node {
     }
 
     /// The node at `path`, or else its nearest ancestor.
-    pub fn nearest(&self, path: &[Part]) -> &Node {
+    pub fn nearest(&self, path: &[PathPart]) -> &Node {
         let child = match (path.first(), &self.content) {
-            (Some(Part::Key(key)), _) => self.get(key),
-            (Some(Part::Index(index)), Content::List(items)) => items.get(*index),
+            (Some(PathPart::Key(key)), _) => self.get(key),
+            (Some(PathPart::Index(index)), Content::List(items)) => items.get(*index),
             _ => None,
         };
         child.map_or(self, |child| child.nearest(&path[1..]))
@@ -113,6 +117,7 @@ impl Node {
         }
     }
 
+    /// Adds `lines` to the line of this node and of everything in it.
     pub fn move_down(&mut self, lines: u64) {
         self.line += lines;
         match &mut self.content {

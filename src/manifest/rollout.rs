@@ -1,4 +1,4 @@
-//! From a node to a Rollout, or to all that is wrong with it.
+//! Reads a node as a Rollout, and reports all its mistakes at once.
 
 use std::collections::HashMap;
 
@@ -7,62 +7,62 @@ use serde_path_to_error::Segment;
 
 use super::{
     Document, advice,
-    invalid::Problem,
     labels::{check_label, check_namespace},
-    node::{Content, Node, Part, field_name, field_path},
-    schema::{FIELDS, LONGEST_NAME, Manifest},
+    node::{Content, Node, PathPart, field_name, field_path},
+    problem::Problem,
+    schema::{FIELDS, MAX_NAME_LEN, Manifest},
 };
 use crate::api::{API_VERSION, KIND, check_name};
 
-/// Each costs one more pass over the document.
-const MOST_MISTAKES: usize = 20;
+/// Where the search for mistakes stops. Each one costs another pass over the document.
+const MAX_MISTAKES: usize = 20;
 /// Far above any real Rollout, and low enough to keep those passes quick.
-pub const MOST_VALUES: usize = 10_000;
+pub const MAX_VALUES: usize = 10_000;
 
 pub fn read(node: &Node, origin: String) -> Result<Document, Vec<Problem>> {
     let mut reader = Reader {
         root: node,
         problems: Vec::new(),
     };
-    if node.size() > MOST_VALUES {
-        let what = format!("this Rollout has more values than the limit of {MOST_VALUES}");
+    if node.size() > MAX_VALUES {
+        let what = format!("this Rollout has more values than the limit of {MAX_VALUES}");
         return Err(vec![Problem::new(what).at(node.line)]);
     }
-    reader.repeated_keys(node, &mut Vec::new());
-    // With two documents run together, the fields on show may be a Secret's.
-    if !reader
+    reader.report_repeated_keys(node, &mut Vec::new());
+    // A repeated `kind` or `apiVersion` means two documents with no `---` between them. Read no
+    // further: the fields may be a Secret's, and messages quote values.
+    let is_two_documents = reader
         .problems
         .iter()
-        .any(|it| it.field == "kind" || it.field == "apiVersion")
-        && reader.header()
+        .any(|it| it.field == "kind" || it.field == "apiVersion");
+    if !is_two_documents
+        && reader.check_header()
+        && let Some(Manifest { metadata, spec, .. }) = reader.deserialize()
     {
-        let document = reader
-            .fields()
-            .map(|Manifest { metadata, spec, .. }| Document {
-                origin,
-                name: metadata.name,
-                namespace: metadata.namespace.filter(|it| !it.is_empty()),
-                labels: metadata.labels,
-                spec,
-            });
-        if let Some(document) = document {
-            reader.rules(&document);
-            if reader.problems.is_empty() {
-                return Ok(document);
-            }
+        let document = Document {
+            origin,
+            name: metadata.name,
+            namespace: metadata.namespace.filter(|it| !it.is_empty()),
+            labels: metadata.labels,
+            spec,
+        };
+        reader.validate(&document);
+        if reader.problems.is_empty() {
+            return Ok(document);
         }
     }
     reader.problems.sort_by_key(|it| it.line);
     Err(reader.problems)
 }
 
+/// Collects the problems of one document.
 struct Reader<'a> {
     root: &'a Node,
     problems: Vec<Problem>,
 }
 
 impl Reader<'_> {
-    fn add(&mut self, path: &[Part], problem: Problem) {
+    fn add(&mut self, path: &[PathPart], problem: Problem) {
         self.problems.push(
             problem
                 .at(self.root.nearest(path).line)
@@ -70,36 +70,36 @@ impl Reader<'_> {
         );
     }
 
-    fn repeated_keys(&mut self, node: &Node, path: &mut Vec<Part>) {
+    fn report_repeated_keys(&mut self, node: &Node, path: &mut Vec<PathPart>) {
         match &node.content {
             Content::Scalar(_) => {}
             Content::List(items) => {
                 for (index, item) in items.iter().enumerate() {
-                    path.push(Part::Index(index));
-                    self.repeated_keys(item, path);
+                    path.push(PathPart::Index(index));
+                    self.report_repeated_keys(item, path);
                     path.pop();
                 }
             }
             Content::Map(entries) => {
                 let mut lines = HashMap::new();
                 for (key, child) in entries {
-                    path.push(Part::Key(key.clone()));
+                    path.push(PathPart::Key(key.clone()));
                     if let Some(first) = lines.insert(key, child.line) {
                         let problem = Problem::new(format!("is already set on line {first}"));
                         let problem = problem.advise(advice::repeated(path));
                         self.problems
                             .push(problem.at(child.line).field(field_name(path)));
                     }
-                    self.repeated_keys(child, path);
+                    self.report_repeated_keys(child, path);
                     path.pop();
                 }
             }
         }
     }
 
-    /// Whether the fields are worth judging as a Rollout's. A missing line is left to them, since
-    /// its key may only be misspelt.
-    fn header(&mut self) -> bool {
+    /// Reports a wrong `apiVersion` or `kind`, and returns whether to read on. If one is absent its
+    /// key may only be misspelt, so that is left to `deserialize`.
+    fn check_header(&mut self) -> bool {
         let before = self.problems.len();
         for (key, wanted) in [("apiVersion", API_VERSION), ("kind", KIND)] {
             let what = match (self.root.get(key), self.root.text(key)) {
@@ -117,16 +117,17 @@ impl Reader<'_> {
         self.problems.len() == before
     }
 
-    /// Serde stops at its first error. To find the rest, cut the culprit out and ask again.
-    fn fields(&mut self) -> Option<Manifest> {
+    /// Serde stops at its first error. To find the others, remove the bad field and try again.
+    fn deserialize(&mut self) -> Option<Manifest> {
         let mut value = self.root.to_value();
-        spoil_lists(&mut value, "");
-        let mut cut: Vec<Vec<Part>> = Vec::new();
-        // A field is excused if its absence is our doing, or if it is misspelt or misplaced.
-        let (mut missing, mut excused) = (Vec::new(), Vec::new());
+        reject_lists_for_structs(&mut value, "");
+        let mut removed: Vec<Vec<PathPart>> = Vec::new();
+        let mut missing = Vec::new();
+        // Fields not to report as missing: we removed them, or they are misspelt or misplaced.
+        let mut excused = Vec::new();
         let before = self.problems.len();
         let mut manifest = None;
-        while self.problems.len() + missing.len() < before + MOST_MISTAKES {
+        while self.problems.len() + missing.len() < before + MAX_MISTAKES {
             let error = match serde_path_to_error::deserialize::<_, Manifest>(&value) {
                 Ok(found) => {
                     manifest = Some(found);
@@ -135,18 +136,19 @@ impl Reader<'_> {
                 Err(error) => error,
             };
             let path: Vec<_> = error.path().iter().map_while(part).collect();
-            let written = as_written(&path, &cut);
-            let (node, message) = (self.root.nearest(&written), error.inner().to_string());
+            let written = path_in_file(&path, &removed);
+            let node = self.root.nearest(&written);
+            let message = error.inner().to_string();
             if let Some(name) = message.strip_prefix("missing field `") {
                 missing.push([written.clone(), field_path(name.trim_end_matches('`'))].concat());
                 excused.push(written);
             } else if message.starts_with("unknown field `")
-                && let Some((Part::Key(name), parent)) = written.split_last()
+                && let Some((PathPart::Key(name), parent)) = written.split_last()
             {
                 let (problem, meant) = advice::unknown(parent, name);
                 excused.extend(meant);
                 self.add(&written, problem);
-            } else if !(node.is_null() && matches!(written.last(), Some(Part::Key(_)))) {
+            } else if !(node.is_null() && matches!(written.last(), Some(PathPart::Key(_)))) {
                 // A field with no value, which templates often print, counts as left out.
                 self.add(&written, advice::wrong_value(&written, node, &message));
                 excused.push(written);
@@ -154,23 +156,27 @@ impl Reader<'_> {
             if remove(&mut value, &path).is_none() {
                 break;
             }
-            cut.push(path);
+            removed.push(path);
         }
         for path in missing.iter().filter(|it| !excused.contains(it)) {
             self.add(path, advice::missing(path));
         }
-        manifest.filter(|_| self.problems.len() == before)
+        if self.problems.len() > before {
+            return None;
+        }
+        manifest
     }
 
-    fn rules(&mut self, document: &Document) {
-        let mut check = |path: Vec<Part>, result: Result<(), String>| {
+    /// Checks what the types cannot: names, labels and the rules of the spec.
+    fn validate(&mut self, document: &Document) {
+        let mut check = |path: Vec<PathPart>, result: Result<(), String>| {
             if let Err(what) = result {
                 self.add(&path, Problem::new(what));
             }
         };
         check(
             field_path("metadata.name"),
-            check_name(&document.name, LONGEST_NAME),
+            check_name(&document.name, MAX_NAME_LEN),
         );
         check(
             field_path("metadata.namespace"),
@@ -181,7 +187,11 @@ impl Reader<'_> {
         );
         for (key, value) in &document.labels {
             check(
-                [field_path("metadata.labels"), vec![Part::Key(key.clone())]].concat(),
+                [
+                    field_path("metadata.labels"),
+                    vec![PathPart::Key(key.clone())],
+                ]
+                .concat(),
                 check_label(key, value),
             );
         }
@@ -191,39 +201,41 @@ impl Reader<'_> {
     }
 }
 
-/// Serde would fill a struct from a list, by position. Put something there that it refuses.
-fn spoil_lists(value: &mut Value, place: &str) {
+/// Serde accepts a list for a struct, and fills the fields by position. Replace each such list with
+/// `false`, which it refuses.
+fn reject_lists_for_structs(value: &mut Value, place: &str) {
     match value {
         Value::Array(_) if FIELDS.iter().any(|it| it.parent == place) => {
             *value = Value::Bool(false)
         }
         Value::Array(items) => items
             .iter_mut()
-            .for_each(|item| spoil_lists(item, &format!("{place}[]"))),
+            .for_each(|item| reject_lists_for_structs(item, &format!("{place}[]"))),
         Value::Object(map) => {
             for (key, child) in map {
-                spoil_lists(child, format!("{place}.{key}").trim_start_matches('.'));
+                reject_lists_for_structs(child, format!("{place}.{key}").trim_start_matches('.'));
             }
         }
         _ => {}
     }
 }
 
-fn part(segment: &Segment) -> Option<Part> {
+fn part(segment: &Segment) -> Option<PathPart> {
     match segment {
-        Segment::Seq { index } => Some(Part::Index(*index)),
-        Segment::Map { key } | Segment::Enum { variant: key } => Some(Part::Key(key.clone())),
+        Segment::Seq { index } => Some(PathPart::Index(*index)),
+        Segment::Map { key } | Segment::Enum { variant: key } => Some(PathPart::Key(key.clone())),
         Segment::Unknown => None,
     }
 }
 
-/// Undoes the renumbering of lists: with `steps[0]` cut out, `steps[1]` is the file's `steps[2]`.
-fn as_written(path: &[Part], cut: &[Vec<Part>]) -> Vec<Part> {
+/// Undoes the renumbering of lists: once `steps[0]` is removed, `steps[1]` is the file's
+/// `steps[2]`.
+fn path_in_file(path: &[PathPart], removed: &[Vec<PathPart>]) -> Vec<PathPart> {
     let mut path = path.to_vec();
-    for gone in cut.iter().rev() {
-        if let [list @ .., Part::Index(gone)] = gone.as_slice()
+    for gone in removed.iter().rev() {
+        if let [list @ .., PathPart::Index(gone)] = gone.as_slice()
             && path.starts_with(list)
-            && let Some(Part::Index(index)) = path.get_mut(list.len())
+            && let Some(PathPart::Index(index)) = path.get_mut(list.len())
             && *index >= *gone
         {
             *index += 1;
@@ -232,14 +244,14 @@ fn as_written(path: &[Part], cut: &[Vec<Part>]) -> Vec<Part> {
     path
 }
 
-fn remove(value: &mut Value, path: &[Part]) -> Option<Value> {
+fn remove(value: &mut Value, path: &[PathPart]) -> Option<Value> {
     match (path, value) {
-        ([Part::Key(key)], Value::Object(map)) => map.remove(key),
-        ([Part::Index(index)], Value::Array(list)) => {
+        ([PathPart::Key(key)], Value::Object(map)) => map.remove(key),
+        ([PathPart::Index(index)], Value::Array(list)) => {
             (*index < list.len()).then(|| list.remove(*index))
         }
-        ([Part::Key(key), rest @ ..], Value::Object(map)) => remove(map.get_mut(key)?, rest),
-        ([Part::Index(index), rest @ ..], Value::Array(list)) => {
+        ([PathPart::Key(key), rest @ ..], Value::Object(map)) => remove(map.get_mut(key)?, rest),
+        ([PathPart::Index(index), rest @ ..], Value::Array(list)) => {
             remove(list.get_mut(*index)?, rest)
         }
         _ => None,

@@ -6,10 +6,10 @@ use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::node::Part;
+use super::node::PathPart;
 use crate::api::{API_VERSION, KIND, Spec};
 
-pub const LONGEST_NAME: usize = 63;
+pub const MAX_NAME_LEN: usize = 63;
 
 /// How kubectl-rollouts releases new versions of one workload.
 #[derive(Deserialize, JsonSchema)]
@@ -30,7 +30,7 @@ pub struct Manifest {
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Metadata {
-    #[schemars(length(max = LONGEST_NAME), pattern(r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
+    #[schemars(length(max = MAX_NAME_LEN), pattern(r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$"))]
     pub name: String,
     pub namespace: Option<String>,
     #[serde(default)]
@@ -103,11 +103,11 @@ fn collect(schema: &Value, parent: &str, fields: &mut Vec<Field>) {
     }
 }
 
-/// The form of `path` that [`Field::parent`] has.
-pub fn place(path: &[Part]) -> String {
-    let part = |part: &Part| match part {
-        Part::Key(key) => format!(".{key}"),
-        Part::Index(_) => "[]".to_owned(),
+/// `path` without its indices, such as `spec.steps[]`: the form of [`Field::parent`].
+pub fn schema_path(path: &[PathPart]) -> String {
+    let part = |part: &PathPart| match part {
+        PathPart::Key(key) => format!(".{key}"),
+        PathPart::Index(_) => "[]".to_owned(),
     };
     path.iter()
         .map(part)

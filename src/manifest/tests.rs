@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use super::{Input, sort::Sorter};
+use super::{Input, classify::Classifier};
 
 const WEB: &str = "\
 apiVersion: kubectl-rollouts.io/v1
@@ -16,9 +16,9 @@ spec:
 ";
 
 fn read(text: &str) -> Result<Input, String> {
-    let mut sorter = Sorter::default();
-    sorter.add("f", Ok(text.to_owned()));
-    sorter.finish().map_err(|invalid| invalid.to_string())
+    let mut classifier = Classifier::default();
+    classifier.add("f", Ok(text.to_owned()));
+    classifier.finish().map_err(|invalid| invalid.to_string())
 }
 
 fn web_json(name: &str) -> serde_json::Value {
@@ -79,7 +79,11 @@ fn json_that_is_not_also_yaml_is_read() {
 #[test]
 fn anchors_merges_empty_fields_and_server_metadata_change_nothing() {
     let text = WEB
-        .replace("  name: web\n", "  name: &n web\n  namespace: ''\n  labels:\n  uid: 1\n  annotations: {a: &s {weight: 5%, pause: 5m}}\n")
+        .replace(
+            "  name: web\n",
+            "  name: &n web\n  namespace: ''\n  labels:\n  uid: 1\n  \
+                                   annotations: {a: &s {weight: 5%, pause: 5m}}\n",
+        )
         .replace("name: web}", "name: *n}\n  traffic:\n  paused:")
         .replace("pause: 5m\n", "<<: *s\n");
     assert_eq!(read(&format!("{text}status: {{phase: x}}\n")), read(WEB));
@@ -103,7 +107,8 @@ fn other_kinds_are_read_as_kubectl_reads_them() {
 
 #[test]
 fn an_argo_rollout_is_another_kind_with_a_pointer_to_convert() {
-    let text = "apiVersion: argoproj.io/v1alpha1\nkind: Rollout\nmetadata: {name: web}\nspec: {workloadRef: {}}";
+    let text = "apiVersion: argoproj.io/v1alpha1\nkind: Rollout\nmetadata: {name: web}\nspec: \
+                {workloadRef: {}}";
     assert!(read(text).unwrap_err().starts_with(
         "no Rollout found: the input has only rollout.argoproj.io/web (`kubectl rollouts convert`"
     ));

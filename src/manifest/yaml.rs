@@ -7,25 +7,26 @@ use serde_saphyr::{
     DuplicateKeyPolicy, Error, NonFiniteFloatPolicy, Options, budget::BudgetBreach,
 };
 
-use super::{invalid::Problem, node::Node};
+use super::{node::Node, problem::Problem};
 
-const MOST_DEPTH: usize = 64;
-const MOST_DOCUMENTS: usize = 10_000;
-const MOST_VALUES: usize = 1_000_000;
+const MAX_DEPTH: usize = 64;
+const MAX_DOCUMENTS: usize = 10_000;
+const MAX_VALUES: usize = 1_000_000;
 /// How much aliases may repeat, in parser events: one for a scalar, two for a list or a map.
-const MOST_REPEATED: usize = 100_000;
-const MOST_TEXT_MIB: usize = 32;
-/// The parser recurses. At the depth limit it can take over 2 MiB, and Windows gives `main` only one.
-const STACK: usize = 32 << 20;
-/// Begins the message for bad syntax, as opposed to a limit.
-const INVALID: &str = "invalid YAML";
+const MAX_REPEATED: usize = 100_000;
+const MAX_TEXT_MIB: usize = 32;
+/// The parser recurses. At the depth limit it can need over 2 MiB of stack, and Windows gives the
+/// main thread only 1 MiB.
+const STACK_SIZE: usize = 32 << 20;
+/// The prefix of a message about bad syntax, which tells it from one about a limit.
+const INVALID_YAML: &str = "invalid YAML";
 
 /// Empty documents are left out.
 pub fn parse(text: &str) -> Result<Vec<Node>, Problem> {
     thread::scope(|scope| {
         let parser = thread::Builder::new()
-            .stack_size(STACK)
-            .spawn_scoped(scope, || parse_either(text));
+            .stack_size(STACK_SIZE)
+            .spawn_scoped(scope, || parse_json_or_yaml(text));
         let parser =
             parser.map_err(|error| Problem::new(format!("cannot start the parser: {error}")))?;
         parser
@@ -34,12 +35,12 @@ pub fn parse(text: &str) -> Result<Vec<Node>, Problem> {
     })
 }
 
-fn parse_either(text: &str) -> Result<Vec<Node>, Problem> {
+fn parse_json_or_yaml(text: &str) -> Result<Vec<Node>, Problem> {
     if !text.trim_start().starts_with('{') {
         return parse_yaml(text);
     }
     match split_json(text) {
-        Ok(values) if values.len() > MOST_DOCUMENTS => Err(too_many_documents()),
+        Ok(values) if values.len() > MAX_DOCUMENTS => Err(too_many_documents()),
         Ok(values) => parse_json(&values),
         // YAML's flow style also begins with a brace.
         Err(error) => parse_yaml(text).map_err(|problem| {
@@ -59,43 +60,44 @@ fn parse_either(text: &str) -> Result<Vec<Node>, Problem> {
 fn split_json(text: &str) -> serde_json::Result<Vec<&str>> {
     let mut stream = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
     let (mut values, mut start) = (Vec::new(), 0);
-    while values.len() <= MOST_DOCUMENTS && stream.next().transpose()?.is_some() {
+    while values.len() <= MAX_DOCUMENTS && stream.next().transpose()?.is_some() {
         values.push(&text[start..stream.byte_offset()]);
         start = stream.byte_offset();
     }
     Ok(values)
 }
 
-/// Each value goes through the YAML parser, which knows the lines.
+/// Parses each JSON value with the YAML parser, because that one records lines.
 fn parse_json(values: &[&str]) -> Result<Vec<Node>, Problem> {
-    let (mut documents, mut above, mut size) = (Vec::new(), 0, 0);
+    let mut documents = Vec::new();
+    let mut lines_above = 0;
+    let mut size = 0;
     for value in values {
         // Valid JSON has tabs only as white space, where YAML may refuse them.
         let parsed = parse_yaml(&value.replace('\t', " ")).or_else(|problem| {
-            // YAML also refuses some characters and very long keys. Then do without the inner lines.
-            let json = problem
-                .what
-                .starts_with(INVALID)
-                .then(|| serde_json::from_str(value).ok());
+            // YAML also refuses some characters and very long keys. Then parse it as JSON, and give
+            // every field the value's first line.
+            if !problem.what.starts_with(INVALID_YAML) {
+                return Err(problem);
+            }
+            let json = serde_json::from_str(value).map_err(|_| problem)?;
             let line = value.lines().take_while(|it| it.trim().is_empty()).count() as u64 + 1;
-            json.flatten()
-                .map(|it| vec![Node::on_line(it, line)])
-                .ok_or(problem)
+            Ok(vec![Node::on_line(json, line)])
         });
         let moved = |problem: Problem| Problem {
-            line: problem.line.map(|it| it + above),
+            line: problem.line.map(|it| it + lines_above),
             ..problem
         };
         for mut node in parsed.map_err(moved)? {
-            node.move_down(above);
+            node.move_down(lines_above);
             size += node.size();
             documents.push(node);
         }
         // The parser's own count starts again with each value.
-        if size > MOST_VALUES {
+        if size > MAX_VALUES {
             return Err(too_many_values());
         }
-        above += value.matches('\n').count() as u64;
+        lines_above += value.matches('\n').count() as u64;
     }
     Ok(documents)
 }
@@ -110,14 +112,17 @@ fn parse_yaml(text: &str) -> Result<Vec<Node>, Problem> {
         else {
             return problem;
         };
-        match likely_cause(text, line as usize).filter(|_| problem.what.starts_with(INVALID)) {
-            Some(advice) => problem.at(line).advise(advice),
-            None => problem.at(line),
+        if problem.what.starts_with(INVALID_YAML)
+            && let Some(advice) = likely_cause(text, line as usize)
+        {
+            return problem.at(line).advise(advice);
         }
+        problem.at(line)
     })
 }
 
-/// What copying from a chart or a web page leaves behind. The parser often notices a line or two late.
+/// Advice for syntax errors that come from copying out of a chart or a web page. The parser often
+/// notices them late, so the two lines above `line` are searched too.
 fn likely_cause(text: &str, line: usize) -> Option<&'static str> {
     text.lines()
         .take(line)
@@ -142,14 +147,14 @@ fn likely_cause(text: &str, line: usize) -> Option<&'static str> {
 fn options() -> Options {
     let mut options = serde_saphyr::options! {
         budget: serde_saphyr::budget! {
-            max_depth: MOST_DEPTH,
-            max_documents: MOST_DOCUMENTS,
-            max_nodes: MOST_VALUES,
-            max_events: 4 * MOST_VALUES,
-            max_aliases: MOST_REPEATED,
-            max_anchors: MOST_REPEATED,
-            max_merge_keys: MOST_REPEATED,
-            max_total_scalar_bytes: MOST_TEXT_MIB << 20,
+            max_depth: MAX_DEPTH,
+            max_documents: MAX_DOCUMENTS,
+            max_nodes: MAX_VALUES,
+            max_events: 4 * MAX_VALUES,
+            max_aliases: MAX_REPEATED,
+            max_anchors: MAX_REPEATED,
+            max_merge_keys: MAX_REPEATED,
+            max_total_scalar_bytes: MAX_TEXT_MIB << 20,
             enforce_alias_anchor_ratio: false,
         },
         duplicate_keys: DuplicateKeyPolicy::PassThrough,
@@ -160,34 +165,35 @@ fn options() -> Options {
         reject_unsupported_tags: false,
         with_snippet: false,
     };
-    options.alias_limits.max_total_replayed_events = MOST_REPEATED;
+    options.alias_limits.max_total_replayed_events = MAX_REPEATED;
     options
 }
 
 fn too_many_documents() -> Problem {
     Problem::new(format!(
-        "has more documents than the limit of {MOST_DOCUMENTS}"
+        "has more documents than the limit of {MAX_DOCUMENTS}"
     ))
 }
 
 fn too_many_values() -> Problem {
     Problem::new(format!(
-        "has more keys and values than the limit of {MOST_VALUES}"
+        "has more keys and values than the limit of {MAX_VALUES}"
     ))
 }
 
+/// Words a parser error without quoting the input.
 fn explain(error: &Error) -> Problem {
     let too_deep = || {
         Problem::new(format!(
-            "is nested deeper than the limit of {MOST_DEPTH} levels"
+            "is nested deeper than the limit of {MAX_DEPTH} levels"
         ))
     };
     let repeats = || {
         Problem::new(format!(
-            "its aliases repeat more than the limit of {MOST_REPEATED} values"
+            "its aliases repeat more than the limit of {MAX_REPEATED} values"
         ))
     };
-    let invalid = |reason: &str| Problem::new(format!("{INVALID}: {reason}"));
+    let invalid = |reason: &str| Problem::new(format!("{INVALID_YAML}: {reason}"));
     match error {
         Error::AliasError { error, .. } | Error::WithSnippet { error, .. } => explain(error),
         Error::Budget { breach, .. } => match breach {
@@ -196,7 +202,7 @@ fn explain(error: &Error) -> Problem {
             BudgetBreach::Nodes { .. } | BudgetBreach::Events { .. } => too_many_values(),
             BudgetBreach::ScalarBytes { .. } | BudgetBreach::RecordedAnchorBytes { .. } => {
                 Problem::new(format!(
-                    "its aliases expand to more than the limit of {MOST_TEXT_MIB} MiB"
+                    "its aliases expand to more than the limit of {MAX_TEXT_MIB} MiB"
                 ))
             }
             _ => repeats(),

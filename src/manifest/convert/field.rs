@@ -1,60 +1,60 @@
-//! Reading a peer's document so that every field is accounted for.
+//! Reads another tool's document, and tracks which fields were handled.
+//!
+//! A field that cannot be carried over is a *loss*. A translation records one with [`Field::lose`],
+//! and [`Field::lose_unread`] records one for each field that it never handled.
 
 use std::{cell::RefCell, collections::HashSet, ptr};
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::stock::Object;
+use super::input_index::RawDocument;
 use crate::{
     api::{Span, check_name},
     manifest::{
-        invalid::Problem,
         node::{Content, Node},
-        rollout::MOST_VALUES,
+        problem::{FileProblem, Problem},
+        rollout::MAX_VALUES,
     },
 };
 
-/// A problem, and the name of its file.
-pub type Flaw = (String, Problem);
-
-/// What one translation has done with each node.
+/// Which nodes one translation has handled, by address, and what it has lost.
 #[derive(Default)]
-pub struct Ledger {
-    /// Looked into. Their children are accounted for one by one.
+pub struct Tracker {
+    /// Nodes that were looked up. Each of their children must still be handled.
     opened: RefCell<HashSet<*const Node>>,
-    /// Accounted for, with all that they hold.
-    taken: RefCell<HashSet<*const Node>>,
-    losses: RefCell<Vec<Flaw>>,
+    /// Nodes that were carried over, ignored or lost, with all their children.
+    handled: RefCell<HashSet<*const Node>>,
+    losses: RefCell<Vec<FileProblem>>,
 }
 
-impl Ledger {
-    /// The top of a document. Call [`Field::audit`] on it once it has been read.
-    pub fn open<'a>(&'a self, object: &'a Object) -> Result<Field<'a>, Flaw> {
-        let Object { file, node } = object;
+impl Tracker {
+    /// The root of a document. Call [`Field::lose_unread`] on it once it has been read.
+    pub fn open<'a>(&'a self, object: &'a RawDocument) -> Result<Field<'a>, FileProblem> {
+        let RawDocument { file, node } = object;
         self.opened.borrow_mut().insert(node);
         let root = Field {
-            ledger: self,
+            tracker: self,
             file,
             node: Some(node),
             line: node.line,
             path: String::new(),
         };
-        if node.size() > MOST_VALUES {
-            return Err(root.flaw(format!(
-                "this document has more values than the limit of {MOST_VALUES}"
+        if node.size() > MAX_VALUES {
+            return Err(root.problem(format!(
+                "this document has more values than the limit of {MAX_VALUES}"
             )));
         }
         root.ignore(&["apiVersion", "kind", "status"]);
         Ok(root)
     }
 
-    pub fn count(&self) -> usize {
+    pub fn loss_count(&self) -> usize {
         self.losses.borrow().len()
     }
 
-    /// In the order of the files. A template that is used twice reports its losses once.
-    pub fn losses(&self) -> Vec<Flaw> {
+    /// Sorted by file and line. A template that is used twice reports its losses once.
+    pub fn losses(&self) -> Vec<FileProblem> {
         let mut losses = self.losses.borrow().clone();
         losses.sort_by_cached_key(|(file, it)| {
             (file.clone(), it.line, it.field.clone(), it.what.clone())
@@ -64,10 +64,11 @@ impl Ledger {
     }
 }
 
-/// A place in a document, which may be empty.
+/// A field of a document, which may be absent. A null counts as absent. Reading its value marks it
+/// as handled.
 #[derive(Clone)]
 pub struct Field<'a> {
-    pub ledger: &'a Ledger,
+    pub tracker: &'a Tracker,
     file: &'a str,
     node: Option<&'a Node>,
     line: u64,
@@ -85,7 +86,7 @@ impl<'a> Field<'a> {
         }
     }
 
-    fn below(&self, key: &str) -> String {
+    fn child_path(&self, key: &str) -> String {
         if self.path.is_empty() {
             key.to_owned()
         } else {
@@ -94,7 +95,7 @@ impl<'a> Field<'a> {
     }
 
     fn opened(self) -> Self {
-        self.ledger
+        self.tracker
             .opened
             .borrow_mut()
             .extend(self.node.map(ptr::from_ref));
@@ -102,7 +103,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn get(&self, key: &str) -> Self {
-        self.child(self.node.and_then(|it| it.get(key)), self.below(key))
+        self.child(self.node.and_then(|it| it.get(key)), self.child_path(key))
             .opened()
     }
 
@@ -140,32 +141,33 @@ impl<'a> Field<'a> {
         format!("{}:{}", self.file, self.line)
     }
 
-    /// For what is known to be harmless to leave out.
-    pub fn skip(&self) {
-        self.ledger
-            .taken
+    /// Marks the field as handled, with all its children.
+    pub fn mark_handled(&self) {
+        self.tracker
+            .handled
             .borrow_mut()
             .extend(self.node.map(ptr::from_ref));
     }
 
+    /// For children that are harmless to leave out.
     pub fn ignore(&self, keys: &[&str]) {
-        keys.iter().for_each(|key| self.get(key).skip());
+        keys.iter().for_each(|key| self.get(key).mark_handled());
     }
 
-    /// For what is carried over as it is.
+    /// The raw value, to carry over as it is.
     pub fn take(&self) -> Option<Value> {
-        self.skip();
+        self.mark_handled();
         self.node.map(Node::to_value)
     }
 
-    /// A value of the wrong shape is a loss.
+    /// The value as a `T`. A value of another shape is a loss.
     pub fn read<T: DeserializeOwned>(&self) -> Option<T> {
         let read = serde_json::from_value(self.take()?);
         read.map_err(|error| self.lose(format!("cannot be read: {error}")))
             .ok()
     }
 
-    /// As in the peers, an empty text counts as left out.
+    /// An empty string counts as absent, as it does in the other tools.
     pub fn text(&self) -> Option<String> {
         self.read::<String>().filter(|it| !it.is_empty())
     }
@@ -174,7 +176,7 @@ impl<'a> Field<'a> {
         self.read() == Some(true)
     }
 
-    /// Argo takes `3` and `"3"` alike.
+    /// Accepts both `3` and `"3"`, as Argo does.
     pub fn integer(&self) -> Option<i32> {
         let value = self.take()?;
         let number = value
@@ -183,7 +185,7 @@ impl<'a> Field<'a> {
         number.map_err(|_| self.lose("is not a whole number")).ok()
     }
 
-    /// Zero counts as left out.
+    /// Zero counts as absent, and a negative number is a loss.
     pub fn positive(&self) -> Option<u32> {
         let number = u32::try_from(self.integer()?).map_err(|_| self.lose("is negative"));
         number.ok().filter(|it| *it > 0)
@@ -206,16 +208,16 @@ impl<'a> Field<'a> {
             .ok()
     }
 
-    /// An object's name. It ends up in commands, so nothing else will do.
-    pub fn name(&self) -> Result<String, Flaw> {
-        let value = self.take().ok_or_else(|| self.flaw("is missing"))?;
-        let name = value.as_str().ok_or_else(|| self.flaw("is not text"))?;
+    /// An object's name. It goes into the cut-over's shell commands, so an invalid one is an error.
+    pub fn name(&self) -> Result<String, FileProblem> {
+        let value = self.take().ok_or_else(|| self.problem("is missing"))?;
+        let name = value.as_str().ok_or_else(|| self.problem("is not text"))?;
         check_name(name, 253)
             .map(|()| name.to_owned())
-            .map_err(|problem| self.flaw(problem))
+            .map_err(|problem| self.problem(problem))
     }
 
-    pub fn optional_name(&self) -> Result<Option<String>, Flaw> {
+    pub fn optional_name(&self) -> Result<Option<String>, FileProblem> {
         if self.take().is_none_or(|it| it == "") {
             Ok(None)
         } else {
@@ -223,20 +225,22 @@ impl<'a> Field<'a> {
         }
     }
 
-    pub fn flaw(&self, why: impl Into<String>) -> Flaw {
+    /// A problem located at this field. It is not recorded as a loss.
+    pub fn problem(&self, why: impl Into<String>) -> FileProblem {
         (
             self.file.to_owned(),
             Problem::new(why).at(self.line).field(&*self.path),
         )
     }
 
+    /// Records the whole field as a loss.
     pub fn lose(&self, why: impl Into<String>) {
-        self.or_lose::<()>(Err(self.flaw(why)));
+        self.or_lose::<()>(Err(self.problem(why)));
     }
 
-    /// What it holds is still accounted for one by one.
+    /// Records a loss, but leaves the field's children to be handled one by one.
     pub fn lose_in_part(&self, why: &str) {
-        self.ledger.losses.borrow_mut().push(self.flaw(why));
+        self.tracker.losses.borrow_mut().push(self.problem(why));
     }
 
     pub fn lose_if_set(&self, why: &str) {
@@ -245,24 +249,24 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// Gives up the whole field for a flaw in some part of it.
-    pub fn or_lose<T>(&self, result: Result<T, Flaw>) -> Option<T> {
-        let lose = |flaw| {
-            self.skip();
-            self.ledger.losses.borrow_mut().push(flaw);
+    /// If `result` is an error, records it as a loss and gives up the whole field.
+    pub fn or_lose<T>(&self, result: Result<T, FileProblem>) -> Option<T> {
+        let lose = |problem| {
+            self.mark_handled();
+            self.tracker.losses.borrow_mut().push(problem);
         };
         result.map_err(lose).ok()
     }
 
-    /// Loses whatever nobody has taken in here.
-    pub fn audit(&self) {
+    /// Records a loss for everything in this field that has not been handled.
+    pub fn lose_unread(&self) {
         let Some(node) = self
             .node
-            .filter(|it| !self.ledger.taken.borrow().contains(&ptr::from_ref(*it)))
+            .filter(|it| !self.tracker.handled.borrow().contains(&ptr::from_ref(*it)))
         else {
             return;
         };
-        if !self.ledger.opened.borrow().contains(&ptr::from_ref(node)) {
+        if !self.tracker.opened.borrow().contains(&ptr::from_ref(node)) {
             return self.lose("has no equivalent, or is unknown");
         }
         match &node.content {
@@ -270,21 +274,21 @@ impl<'a> Field<'a> {
             Content::List(items) => {
                 for (index, item) in items.iter().enumerate() {
                     self.child(Some(item), format!("{}[{index}]", self.path))
-                        .audit();
+                        .lose_unread();
                 }
             }
             Content::Map(entries) => {
                 let mut seen = HashSet::new();
                 for (key, child) in entries.iter().rev() {
-                    let child = self.child(Some(child), self.below(key));
+                    let child = self.child(Some(child), self.child_path(key));
                     if seen.insert(key) {
-                        child.audit()
+                        child.lose_unread()
                     } else {
                         child.lose("is set again further down")
                     }
                 }
             }
         }
-        self.skip();
+        self.mark_handled();
     }
 }

@@ -1,19 +1,20 @@
 //! Kruise Rollouts, in v1alpha1 and v1beta1.
 
 use super::{
-    draft::{Draft, version, workload_ref},
-    field::{Field, Flaw},
+    builder::{Builder, version, workload_ref},
+    field::Field,
 };
 use crate::api::{
     Amount, Family, IngressController, Istio, Match, OnFailure, Pair, Pause, Percent, Span, Step,
     Style, Traffic, group_of,
 };
+use crate::manifest::problem::FileProblem;
 
 pub const GROUP: &str = "rollouts.kruise.io";
 const SHARED: &str = "a TrafficRouting that several Rollouts share has no equivalent";
 const ALL: Option<Amount> = Some(Amount::Share(Percent::ALL));
 
-pub fn translate<'a>(root: &Field<'a>) -> Result<Draft<'a>, Flaw> {
+pub fn translate<'a>(root: &Field<'a>) -> Result<Builder<'a>, FileProblem> {
     let is_alpha = version(root, &["v1alpha1", "v1beta1"])? == "v1alpha1";
     let (spec, strategy) = (root.get("spec"), root.get("spec").get("strategy"));
     let holder = if is_alpha {
@@ -21,73 +22,72 @@ pub fn translate<'a>(root: &Field<'a>) -> Result<Draft<'a>, Flaw> {
     } else {
         spec.clone()
     };
-    let mut draft = Draft::new(root, workload_ref(&holder.get("workloadRef"))?)?;
+    let mut builder = Builder::new(root, workload_ref(&holder.get("workloadRef"))?)?;
     // It only names a release, and Kruise's own conversion drops it.
     spec.ignore(&["rolloutID"]);
-    draft.spec.disabled = spec.get("disabled").is_true();
-    draft.spec.paused = strategy.get("paused").is_true();
+    builder.spec.disabled = spec.get("disabled").is_true();
+    builder.spec.paused = strategy.get("paused").is_true();
     // Kruise never rolls back by itself.
-    draft.spec.on_failure = Some(OnFailure::Pause);
+    builder.spec.on_failure = Some(OnFailure::Pause);
 
     let is_blue_green = !is_alpha && strategy.get("blueGreen").exists();
     let plan = strategy.get(if is_blue_green { "blueGreen" } else { "canary" });
     if plan.get("steps").items().is_empty() {
         return Err(plan
             .get("steps")
-            .flaw("is missing, or is not a list of steps"));
+            .problem("is missing, or is not a list of steps"));
     }
-    let by_partition = annotations(&root.get("metadata").get("annotations"));
-    let wants_extra = is_blue_green
-        || if is_alpha {
-            !by_partition
-        } else {
-            plan.get("enableExtraWorkloadForCanary").is_true()
-        };
-    let beside = wants_extra && draft.spec.workload_ref.is(Family::Deployment);
-    draft.spec.style = Some(if beside {
+    let asks_for_partition = read_annotations(&root.get("metadata").get("annotations"));
+    let wants_extra_pods = if is_alpha {
+        !asks_for_partition
+    } else {
+        is_blue_green || plan.get("enableExtraWorkloadForCanary").is_true()
+    };
+    let side_by_side = wants_extra_pods && builder.spec.workload_ref.is(Family::Deployment);
+    builder.spec.style = Some(if side_by_side {
         Style::Canary
     } else {
         Style::InPlace
     });
-    if is_blue_green && !beside {
+    if is_blue_green && !side_by_side {
         let why =
             "only a Deployment can run a second set of pods; any other kind is released in place";
         plan.lose_in_part(why);
-        draft.unshielded = true;
+        builder.needs_one_pod_step = true;
     }
-    draft.spec.max_unready = plan.get("failureThreshold").read().unwrap_or_default();
+    builder.spec.max_unready = plan.get("failureThreshold").read().unwrap_or_default();
     if plan.get("trafficRoutingRef").text().is_some() {
         plan.get("trafficRoutingRef").lose(SHARED);
     }
-    routers(&mut draft, &plan)?;
+    routers(&mut builder, &plan)?;
     for field in plan.get("steps").items() {
-        let before = root.ledger.count();
-        let step = step(&mut draft, &field, is_alpha);
-        field.audit();
-        draft
-            .gates
-            .extend((root.ledger.count() > before).then_some(draft.steps.len()));
-        draft.steps.push(step);
+        let losses_before = root.tracker.loss_count();
+        let step = step(&mut builder, &field, is_alpha);
+        field.lose_unread();
+        if root.tracker.loss_count() > losses_before {
+            builder.steps_with_losses.push(builder.steps.len());
+        }
+        builder.steps.push(step);
     }
-    if let Some(last) = draft
-        .steps
-        .last_mut()
-        .filter(|it| !is_blue_green && it.replicas == ALL)
+    if !is_blue_green
+        && let Some(last) = builder.steps.last_mut()
+        && last.replicas == ALL
     {
-        // Kruise does not stop there.
+        // Kruise does not pause at a last step that has all pods.
         last.pause = Pause::For(Span::default());
     }
-    // BlueGreen starts all pods at once. Short of that, Canary with the same pods and weights is the same release.
+    // Our BlueGreen starts all pods at once, so it fits only if every step has them all. Otherwise
+    // Canary, with the same pods and weights, gives the same release.
     let is_full = |it: &Step| it.replicas == ALL && (it.weight.is_some() || it.selects());
-    if is_blue_green && beside && draft.steps.iter().all(is_full) {
-        draft.spec.style = Some(Style::BlueGreen);
+    if is_blue_green && side_by_side && builder.steps.iter().all(is_full) {
+        builder.spec.style = Some(Style::BlueGreen);
     }
-    order(&mut draft);
-    Ok(draft)
+    add_cutover(&mut builder);
+    Ok(builder)
 }
 
-/// Whether they ask for the partition style.
-fn annotations(annotations: &Field) -> bool {
+/// Handles the Rollout's annotations, and returns whether they ask for the partition style.
+fn read_annotations(annotations: &Field) -> bool {
     let mut by_partition = false;
     for (key, field) in annotations.entries() {
         let value = field
@@ -109,15 +109,12 @@ fn annotations(annotations: &Field) -> bool {
     by_partition
 }
 
-fn routers(draft: &mut Draft, plan: &Field) -> Result<(), Flaw> {
-    let (routings, no_service) = (
-        plan.get("trafficRoutings").items(),
-        plan.get("disableGenerateCanaryService"),
-    );
-    routings
-        .iter()
-        .skip(1)
-        .for_each(|it| it.lose("a Rollout has one Service"));
+fn routers(builder: &mut Builder, plan: &Field) -> Result<(), FileProblem> {
+    let routings = plan.get("trafficRoutings").items();
+    let no_service = plan.get("disableGenerateCanaryService");
+    for extra in routings.iter().skip(1) {
+        extra.lose("a Rollout has one Service");
+    }
     let mut rule = None;
     if let Some(routing) = routings.first() {
         let mut traffic = Traffic::new(&routing.get("service").name()?);
@@ -135,62 +132,58 @@ fn routers(draft: &mut Draft, plan: &Field) -> Result<(), Flaw> {
                 .optional_name()?,
         );
         let ingress = routing.get("ingress");
-        if let Some(controller) = ingress
-            .exists()
-            .then(|| ingress.or_lose(controller(&ingress)))
-            .flatten()
+        if ingress.exists()
+            && let Some(controller) = ingress.or_lose(controller(&ingress))
         {
             traffic.ingresses.push(ingress.get("name").name()?);
             traffic.ingress_controller = Some(controller);
         }
-        for it in routing.get("customNetworkRefs").items() {
+        for reference in routing.get("customNetworkRefs").items() {
             let [api_version, kind] =
-                ["apiVersion", "kind"].map(|key| it.get(key).text().unwrap_or_default());
+                ["apiVersion", "kind"].map(|key| reference.get(key).text().unwrap_or_default());
             match (group_of(&api_version), &*kind) {
                 ("networking.istio.io", "VirtualService") => {
                     traffic
                         .istio
                         .get_or_insert_with(Istio::default)
                         .virtual_services
-                        .push(it.get("name").name()?);
+                        .push(reference.get("name").name()?);
                 }
                 // Its subset is used only where Kruise makes no canary Service.
-                ("networking.istio.io", "DestinationRule") => rule = Some(it.get("name").name()?),
-                _ => {
-                    it.lose("is steered by a Lua script; write it as a patch under traffic.custom")
+                ("networking.istio.io", "DestinationRule") => {
+                    rule = Some(reference.get("name").name()?)
                 }
+                _ => reference
+                    .lose("is steered by a Lua script; write it as a patch under traffic.custom"),
             }
         }
-        draft.unshielded |= !traffic.has_router();
-        draft.spec.traffic = Some(traffic);
+        builder.needs_one_pod_step |= !traffic.has_router();
+        builder.spec.traffic = Some(traffic);
     }
-    let fits_subsets = draft.spec.style() == Style::Canary;
-    let only_istio = draft
+    let fits_subsets = builder.spec.style() == Style::Canary;
+    let only_istio = builder
         .spec
         .traffic
         .as_mut()
         .filter(|it| it.http_routes.is_empty() && it.ingresses.is_empty());
     let patch = plan.get("patchPodTemplateMetadata");
-    match (
-        no_service.is_true(),
-        only_istio.and_then(|it| it.istio.as_mut()),
-        rule,
-    ) {
-        (true, Some(istio), Some(rule)) if fits_subsets => {
-            istio.destination_rule = Some(rule);
-            // Kruise's subset selects on this label. Ours need none of the user's.
-            patch.get("labels").ignore(&["istio.service.tag"]);
-        }
-        (true, ..) if !routings.is_empty() => {
-            no_service
-                .lose("a canary Service is made, unless Istio's subsets split a Canary release");
-        }
-        _ => {}
+    if !no_service.is_true() {
+        return Ok(());
+    }
+    if fits_subsets
+        && rule.is_some()
+        && let Some(istio) = only_istio.and_then(|it| it.istio.as_mut())
+    {
+        istio.destination_rule = rule;
+        // Kruise's subset selects on this label. Our subsets need no label from the user.
+        patch.get("labels").ignore(&["istio.service.tag"]);
+    } else if !routings.is_empty() {
+        no_service.lose("a canary Service is made, unless Istio's subsets split a Canary release");
     }
     Ok(())
 }
 
-fn controller(ingress: &Field) -> Result<IngressController, Flaw> {
+fn controller(ingress: &Field) -> Result<IngressController, FileProblem> {
     let class = ingress.get("classType");
     match class.text().as_deref() {
         None | Some("nginx") => Ok(IngressController::Nginx),
@@ -198,12 +191,13 @@ fn controller(ingress: &Field) -> Result<IngressController, Flaw> {
         Some("aliyun-alb") => Ok(IngressController::Alb),
         Some("mse") => Ok(IngressController::Mse),
         Some(_) => {
-            Err(class.flaw("is steered by a Lua script; write it as a patch under traffic.custom"))
+            Err(class
+                .problem("is steered by a Lua script; write it as a patch under traffic.custom"))
         }
     }
 }
 
-fn step(draft: &mut Draft, field: &Field, is_alpha: bool) -> Step {
+fn step(builder: &mut Builder, field: &Field, is_alpha: bool) -> Step {
     let weight: Option<Percent> = field
         .get(if is_alpha { "weight" } else { "traffic" })
         .read();
@@ -216,7 +210,7 @@ fn step(draft: &mut Draft, field: &Field, is_alpha: bool) -> Step {
             .map_or(Pause::Manual, Pause::For),
         ..Step::default()
     };
-    let Some(traffic) = draft.spec.traffic.as_ref().filter(|it| it.has_router()) else {
+    let Some(traffic) = builder.spec.traffic.as_ref().filter(|it| it.has_router()) else {
         // As in Kruise, a weight with no router only sizes the batch.
         for key in ["matches", "requestHeaderModifier"] {
             field.get(key).lose_if_set("needs a router");
@@ -231,43 +225,42 @@ fn step(draft: &mut Draft, field: &Field, is_alpha: bool) -> Step {
     if by_ingress {
         step.matches.iter_mut().for_each(cookie_from_header);
     } else if !matches.is_empty() && step.weight.take().is_some() {
-        draft.note("A weight beside matches is left out, as Kruise ignores it on this router.");
+        builder.note("A weight beside matches is left out, as Kruise ignores it on this router.");
     }
     if !matches.is_empty() && step.matches.is_empty() {
-        // With its matches lost, the step must not open to everyone.
+        // Every match was lost. Without a weight, the step would be open to all requests.
         step.weight.get_or_insert(Percent::ZERO);
     }
     step
 }
 
-/// On an Ingress, Kruise reads this header as the name of a cookie.
-fn cookie_from_header(it: &mut Match) {
-    let cookies = it
+/// On an Ingress, Kruise takes the value of the header `canary-by-cookie` as the name of a cookie.
+fn cookie_from_header(request: &mut Match) {
+    let cookies = request
         .headers
-        .extract_if(.., |it| it.name == "canary-by-cookie");
-    it.cookies.extend(cookies.map(|it| Pair {
+        .extract_if(.., |header| header.name == "canary-by-cookie");
+    request.cookies.extend(cookies.map(|it| Pair {
         name: it.value,
         value: "always".to_owned(),
     }));
 }
 
-fn order(draft: &mut Draft) {
-    let theirs = format!("rollouts.{GROUP}/{}", draft.name);
-    draft.stage(
-        "Stop deploy tools from changing the workload, and see that no release is in flight. Deleted during one, \
-         Kruise lets the new version go everywhere.",
-        [draft.kubectl(&format!("wait {theirs} --for=jsonpath='{{.status.phase}}'={}", phase(draft)))],
-    );
-    draft.stage(
-        "Delete Kruise's Rollout. At rest that moves no pod and no route.",
-        [draft.kubectl(&format!("delete {theirs}"))],
-    );
-}
-
-fn phase(draft: &Draft) -> &'static str {
-    if draft.spec.disabled {
+fn add_cutover(builder: &mut Builder) {
+    let theirs = format!("rollouts.{GROUP}/{}", builder.name);
+    let phase = if builder.spec.disabled {
         "Disabled"
     } else {
         "Healthy"
-    }
+    };
+    builder.add_cutover_step(
+        "Stop deploy tools from changing the workload, and see that no release is in flight. \
+         Deleted during one, Kruise lets the new version go everywhere.",
+        [builder.kubectl(&format!(
+            "wait {theirs} --for=jsonpath='{{.status.phase}}'={phase}"
+        ))],
+    );
+    builder.add_cutover_step(
+        "Delete Kruise's Rollout. At rest that moves no pod and no route.",
+        [builder.kubectl(&format!("delete {theirs}"))],
+    );
 }

@@ -1,46 +1,47 @@
 //! Translating the manifests of Kruise Rollouts, Flagger and Argo Rollouts.
 //!
 //! ```text
-//! stock ──fields──> kruise | flagger | argo ──> draft ──> Conversion ──> render
-//!           └──> ledger ──what nobody took──────────┘
+//! input_index ──Field──> kruise | flagger | argo ──> builder ──> Conversion ──> render
+//!                 └──> Tracker ──unread fields──────────┘
 //! ```
 //!
-//! A translation takes each field that it carries over or knows to be harmless. What is left is a loss, so a field
-//! that a peer adds later cannot vanish unnoticed.
+//! A translation reads each field that it carries over, and ignores by name those that are
+//! harmless. Any other field is reported as a loss, so one that a tool adds later cannot vanish
+//! unnoticed.
 
 mod argo;
-mod draft;
+mod builder;
+mod cutover;
 mod field;
 mod flagger;
+mod input_index;
 mod kruise;
-mod order;
 mod render;
-mod stock;
 #[cfg(test)]
 mod tests;
 mod text;
 
 use std::collections::HashSet;
 
+pub use input_index::RawDocument;
 use serde_json::Value;
-pub use stock::Object;
 
-use self::{
-    field::{Flaw, Ledger},
-    order::Stage,
-    stock::Stock,
+use self::{cutover::CutoverStep, field::Tracker, input_index::InputIndex};
+use super::{
+    Document, Invalid,
+    problem::{FileProblem, Problem},
 };
-use super::{Document, Invalid, invalid::Problem};
 
+/// Another progressive delivery tool, whose manifests can be converted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Peer {
+pub enum Tool {
     Kruise,
     Flagger,
     Argo,
 }
 
-impl Peer {
-    /// Whose release this kind describes. Templates describe none.
+impl Tool {
+    /// The tool whose rollout resource this is. None for other kinds, templates included.
     pub fn of(api_version: &str, kind: &str) -> Option<Self> {
         match (crate::api::group_of(api_version), kind) {
             (kruise::GROUP, "Rollout") => Some(Self::Kruise),
@@ -59,20 +60,21 @@ impl Peer {
     }
 }
 
-/// One release of a peer's, in our terms.
+/// One rollout of another tool, translated.
 #[derive(Debug)]
 pub struct Conversion {
-    peer: Peer,
+    tool: Tool,
     /// It has manual gates in place of its `losses`.
     rollout: Document,
-    /// What else is needed, and last the Rollout.
+    /// The output: the objects that the Rollout needs, and then the Rollout.
     objects: Vec<Value>,
-    losses: Vec<Flaw>,
-    /// What was assumed, or works differently with no safeguard lost.
+    losses: Vec<FileProblem>,
+    /// What was assumed, and what works differently without losing a safeguard.
     notes: Vec<String>,
-    order: Vec<Stage>,
+    cutover: Vec<CutoverStep>,
 }
 
+/// The conversions of all the input.
 #[derive(Debug)]
 pub struct Converted {
     conversions: Vec<Conversion>,
@@ -91,72 +93,75 @@ impl Converted {
     }
 
     pub fn notes(&self) -> impl Iterator<Item = String> {
-        self.conversions.iter().flat_map(|it| {
-            it.notes
+        self.conversions.iter().flat_map(|conversion| {
+            conversion
+                .notes
                 .iter()
-                .map(|note| format!("rollout/{}: {note}", it.rollout.name))
+                .map(|note| format!("rollout/{}: {note}", conversion.rollout.name))
         })
     }
 }
 
-fn translate(peer: Peer, object: &Object, stock: &Stock) -> Result<Conversion, Vec<Flaw>> {
-    let ledger = Ledger::default();
-    let draft = ledger.open(object).and_then(|root| match peer {
-        Peer::Kruise => kruise::translate(&root),
-        Peer::Flagger => flagger::translate(&root, stock),
-        Peer::Argo => argo::translate(&root, stock),
+fn translate(
+    tool: Tool,
+    object: &RawDocument,
+    inputs: &InputIndex,
+) -> Result<Conversion, Vec<FileProblem>> {
+    let tracker = Tracker::default();
+    let builder = tracker.open(object).and_then(|root| match tool {
+        Tool::Kruise => kruise::translate(&root),
+        Tool::Flagger => flagger::translate(&root, inputs),
+        Tool::Argo => argo::translate(&root, inputs),
     });
-    draft.map_err(|flaw| vec![flaw])?.finish(peer)
+    builder.map_err(|problem| vec![problem])?.finish(tool)
 }
 
-pub fn all(objects: &[Object]) -> Result<Converted, Invalid> {
-    let stock = Stock::new(objects);
-    let (mut conversions, mut flaws, mut made) = (Vec::new(), Vec::new(), HashSet::new());
-    for (peer, object) in objects.iter().filter_map(|it| Some((it.peer()?, it))) {
-        match translate(peer, object, &stock) {
+/// Translates every rollout of another tool among `objects`.
+pub fn all(objects: &[RawDocument]) -> Result<Converted, Invalid> {
+    let inputs = InputIndex::new(objects);
+    let mut conversions = Vec::new();
+    let mut problems = Vec::new();
+    let mut made = HashSet::new();
+    for (tool, object) in objects.iter().filter_map(|it| Some((it.tool()?, it))) {
+        match translate(tool, object, &inputs) {
             Ok(conversion) => {
-                let twice = conversion
-                    .objects
-                    .iter()
-                    .map(order::id)
-                    .find(|id| !made.insert(id.clone()));
-                flaws.extend(twice.map(|id| {
-                    let problem =
-                        Problem::new(format!("{id} would be made twice")).at(object.node.line);
-                    (
-                        object.file.clone(),
-                        problem.advise("Convert them one at a time."),
-                    )
-                }));
+                let mut ids = conversion.objects.iter().map(cutover::id);
+                if let Some(id) = ids.find(|id| !made.insert(id.clone())) {
+                    let problem = Problem::new(format!("{id} would be made twice"))
+                        .at(object.node.line)
+                        .advise("Convert them one at a time.");
+                    problems.push((object.file.clone(), problem));
+                }
                 conversions.push(conversion);
             }
-            Err(found) => flaws.extend(found),
+            Err(found) => problems.extend(found),
         }
     }
-    if conversions.is_empty() && flaws.is_empty() {
+    if conversions.is_empty() && problems.is_empty() {
         let problem = Problem::new(
             "nothing to convert: no Kruise Rollout, Flagger Canary or Argo Rollout found",
         );
         let advice = "Templates are converted with what uses them: repeat -f to name both.";
-        flaws.push((String::new(), problem.advise(advice)));
+        problems.push((String::new(), problem.advise(advice)));
     }
-    if flaws.is_empty() {
+    if problems.is_empty() {
         Ok(Converted {
             conversions,
-            unused: stock.unused(),
+            unused: inputs.unused(),
         })
     } else {
-        Err(Invalid(flaws))
+        Err(Invalid(problems))
     }
 }
 
-/// A Kruise Rollout needs no other object, so it can stand for one of ours, provided that nothing is lost.
-pub fn kruise_rollout(object: &Object) -> Result<Document, Vec<Flaw>> {
+/// Reads a Kruise Rollout as one of ours, provided that nothing is lost. Unlike Argo's and
+/// Flagger's, it needs no other object.
+pub fn kruise_rollout(object: &RawDocument) -> Result<Document, Vec<FileProblem>> {
     let Conversion {
         rollout,
         mut losses,
         ..
-    } = translate(Peer::Kruise, object, &Stock::new(&[]))?;
+    } = translate(Tool::Kruise, object, &InputIndex::new(&[]))?;
     let Some((_, last)) = losses.last_mut() else {
         return Ok(rollout);
     };

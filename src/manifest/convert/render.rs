@@ -1,4 +1,4 @@
-//! From conversions to YAML, with the rest as comments.
+//! Prints conversions as YAML. Losses, notes and the cut-over go into comments.
 
 use std::fmt::Write;
 
@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{
     Conversion, Converted,
-    order::{Command, id},
+    cutover::{Command, id},
 };
 use crate::{
     manifest::{Invalid, yaml},
@@ -16,7 +16,8 @@ use crate::{
 const WIDTH: usize = 108;
 
 impl Converted {
-    /// `invocation` is the command that gives this output, for the cut-over to run again with `--only`.
+    /// `invocation` is the command that gives this output. The cut-over's commands repeat it with
+    /// `--only`.
     pub fn render(&self, invocation: &str) -> String {
         let each = self
             .conversions
@@ -25,7 +26,7 @@ impl Converted {
         each.collect::<Vec<_>>().join("---\n")
     }
 
-    /// These objects in this order, with no comments.
+    /// Only the objects with these ids, in this order and with no comments.
     pub fn render_only(&self, ids: &[String]) -> Result<String, String> {
         let objects = || self.conversions.iter().flat_map(|it| &it.objects);
         let find = |wanted: &String| {
@@ -50,7 +51,7 @@ impl Conversion {
         let (name, origin) = (&self.rollout.name, &self.rollout.origin);
         let mut lines = wrap(
             "",
-            &format!("From the {} {name} at {origin}.", self.peer.resource()),
+            &format!("From the {} {name} at {origin}.", self.tool.resource()),
         );
         if !self.losses.is_empty() {
             lines.extend(
@@ -67,9 +68,9 @@ impl Conversion {
         let heading =
             "Cut over in this order, and do not apply this file whole. Stop if a command fails.";
         lines.extend(["", heading].map(str::to_owned));
-        for (index, stage) in self.order.iter().enumerate() {
-            lines.extend(wrap(&format!("{}. ", index + 1), &stage.what));
-            lines.extend(stage.commands.iter().map(|it| match it {
+        for (index, step) in self.cutover.iter().enumerate() {
+            lines.extend(wrap(&format!("{}. ", index + 1), &step.what));
+            lines.extend(step.commands.iter().map(|it| match it {
                 Command::Shell(line) => format!("   $ {line}"),
                 Command::Pipe(ids, to) => {
                     format!("   $ {invocation} --only {} | {to}", ids.join(","))
@@ -88,7 +89,8 @@ fn printable(text: &str) -> String {
     clean(text).replace(['\u{feff}', '\u{fffe}', '\u{ffff}'], "\u{fffd}")
 }
 
-/// No line begins with the `$` that marks a command, whatever the text quotes.
+/// Wraps `text` at [`WIDTH`]. It never breaks before a `$`, or text quoted from the input could
+/// pass for a command.
 fn wrap(bullet: &str, text: &str) -> Vec<String> {
     let (mut lines, mut line) = (Vec::new(), bullet.to_owned());
     for word in printable(text).split_whitespace() {
@@ -110,7 +112,8 @@ fn stream(objects: &[Value]) -> String {
         .join("---\n")
 }
 
-/// YAML if that is safe to print and reads back the same, and else JSON with escapes, which is YAML too.
+/// YAML if that is safe to print and reads back the same, and else JSON with escapes, which is YAML
+/// too.
 fn document(object: &Value) -> String {
     let is_faithful = |text: &String| {
         text.split('\n').all(|line| printable(line) == line)

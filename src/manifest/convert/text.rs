@@ -1,14 +1,15 @@
-//! The peers' placeholders, addresses, patterns and durations.
+//! Translates values that several tools share: placeholders, URLs, patterns and durations.
 
-use super::field::{Field, Flaw};
+use super::field::Field;
 use crate::api::{Comparison, Percent, Span, variables};
+use crate::manifest::problem::FileProblem;
 
-/// A short text can name a long value many times.
-const LONGEST: usize = 1 << 16;
+/// Limits a filled-in text, since a short one can name a long value many times.
+const MAX_LEN: usize = 1 << 16;
 /// A host of two labels that ends in one of these is on the internet, and not `service.namespace`.
-const DOMAINS: [&str; 6] = ["com", "net", "org", "io", "edu", "gov"];
+const PUBLIC_DOMAINS: [&str; 6] = ["com", "net", "org", "io", "edu", "gov"];
 
-/// What a placeholder stands for, or why nothing can.
+/// Gives the value of a placeholder, or the reason why it has none.
 pub type Lookup<'a> = dyn Fn(&str) -> Result<String, String> + 'a;
 
 /// Fills in each `{{ name }}`, in one pass.
@@ -18,57 +19,61 @@ pub fn fill(mut text: &str, lookup: &Lookup) -> Result<String, String> {
         let (name, rest) = rest.split_once("}}").ok_or("has a {{ with no end")?;
         done += before;
         done += &lookup(name.trim())?;
-        if done.len() > LONGEST {
-            return Err(format!("grows to more than {LONGEST} characters"));
+        if done.len() > MAX_LEN {
+            return Err(format!("grows to more than {MAX_LEN} characters"));
         }
         text = rest;
     }
     Ok(done + text)
 }
 
-/// A text that must be there, and that meant no variable of ours to the peer.
-pub fn literal(field: &Field) -> Result<String, Flaw> {
+/// A required string. One with text such as `$(name)` is refused: the other tool left that alone,
+/// and we would expand it.
+pub fn literal(field: &Field) -> Result<String, FileProblem> {
     let text = field
         .read::<String>()
-        .ok_or_else(|| field.flaw("is missing"))?;
+        .ok_or_else(|| field.problem("is missing"))?;
     let clash = variables::names(&text)
         .find(|it| variables::OF_CHECKS.contains(it))
         .map(str::to_owned);
     match clash {
-        Some(name) => Err(field.flaw(format!(
+        Some(name) => Err(field.problem(format!(
             "has $({name}), which would be taken for a variable"
         ))),
         None => Ok(text),
     }
 }
 
-pub fn filled(field: &Field, lookup: &Lookup) -> Result<String, Flaw> {
-    fill(&literal(field)?, lookup).map_err(|why| field.flaw(why))
+/// A required string, with its placeholders filled in.
+pub fn fill_field(field: &Field, lookup: &Lookup) -> Result<String, FileProblem> {
+    fill(&literal(field)?, lookup).map_err(|why| field.problem(why))
 }
 
-/// A peer runs in the cluster, where `service.namespace` resolves. A driver needs `.svc` to know it for a Service.
+/// Adds `.svc` to a host that looks like `service` or `service.namespace`, and else gives None. The
+/// other tools run in the cluster, where such a name resolves. Our driver may run outside, and
+/// needs `.svc` to recognise a Service.
 pub fn with_svc(url: &str, namespace: &str) -> Option<String> {
     let (scheme, rest) = url.split_once("://")?;
     let (host, tail) = rest.split_at(rest.find([':', '/', '?', '#']).unwrap_or(rest.len()));
-    let is_label = |it: &str| {
-        it.starts_with(|it: char| it.is_ascii_lowercase())
-            && it.chars().all(|it| it.is_ascii_alphanumeric() || it == '-')
+    let is_label = |label: &str| {
+        label.starts_with(|c: char| c.is_ascii_lowercase())
+            && label.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
     };
     let suffix = match host.split_once('.') {
         _ if rest.split('/').next()?.contains('@') => return None,
         None if is_label(host) && host != "localhost" => format!(".{namespace}.svc"),
         Some((name, last)) if is_label(name) && is_label(last) => {
-            let looks_inner =
-                (scheme == "http" || tail.starts_with(':')) && !DOMAINS.contains(&last);
-            (looks_inner || last == namespace).then(|| ".svc".to_owned())?
+            let looks_in_cluster =
+                (scheme == "http" || tail.starts_with(':')) && !PUBLIC_DOMAINS.contains(&last);
+            (looks_in_cluster || last == namespace).then(|| ".svc".to_owned())?
         }
         _ => return None,
     };
     Some(format!("{scheme}://{host}{suffix}{tail}"))
 }
 
-/// `first`, and then `count` intervals.
-pub fn lasting(first: Span, count: u32, interval: Span) -> Span {
+/// `first` plus `count` intervals, capped at the longest span.
+pub fn total_duration(first: Span, count: u32, interval: Span) -> Span {
     Span(
         first
             .0
@@ -96,28 +101,19 @@ pub fn slug(text: &str, longest: usize) -> String {
     }
 }
 
-/// A count that is over 100 stands for all.
+/// `count` percent, capped at 100.
 pub fn percent(count: u32) -> Percent {
     Percent::share(count.into(), 100)
 }
 
-/// From `exact`, `regex` or `prefix`, as Flagger and Argo both write it.
+/// Reads a string match: one of `exact`, `regex` and `prefix`, as Flagger and Argo both write it.
 pub fn comparison(field: &Field) -> Option<(Comparison, String)> {
-    let pattern = || {
-        let by_prefix = || {
-            Some(format!(
-                "^{}.*$",
-                crate::api::literal(&field.get("prefix").text()?)
-            ))
-        };
-        Some((
-            Comparison::RegularExpression,
-            field.get("regex").text().or_else(by_prefix)?,
-        ))
+    if let Some(value) = field.get("exact").text() {
+        return Some((Comparison::Exact, value));
+    }
+    let pattern = match field.get("regex").text() {
+        Some(pattern) => pattern,
+        None => format!("^{}.*$", crate::api::literal(&field.get("prefix").text()?)),
     };
-    field
-        .get("exact")
-        .text()
-        .map(|it| (Comparison::Exact, it))
-        .or_else(pattern)
+    Some((Comparison::RegularExpression, pattern))
 }

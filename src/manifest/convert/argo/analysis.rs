@@ -6,29 +6,31 @@ use super::{GROUP, providers};
 use crate::{
     api::{Check, Consequence, Span},
     manifest::convert::{
-        draft::{Draft, blank_check, version},
-        field::{Field, Flaw},
-        stock::Stock,
-        text::lasting,
+        builder::{Builder, blank_check, version},
+        field::Field,
+        input_index::InputIndex,
+        text::total_duration,
     },
+    manifest::problem::FileProblem,
 };
 
 /// Far more than the checks that a Rollout may have.
-const MOST_TEMPLATES: usize = 100;
+const MAX_TEMPLATES: usize = 100;
 
-/// By their placeholder. One with no equivalent is a loss only where it is used.
+/// The value of each argument, by its placeholder. An error says why it has no equivalent, and is a
+/// loss only if the argument is used.
 type Arguments = BTreeMap<String, Result<String, String>>;
 
 /// Adds the checks, and returns how long Argo would go on measuring.
 pub fn add<'a>(
-    draft: &mut Draft<'a>,
+    builder: &mut Builder<'a>,
     analysis: &Field<'a>,
-    stock: &'a Stock<'a>,
+    inputs: &'a InputIndex<'a>,
     from_step: usize,
 ) -> Span {
-    // Only about the records of a run.
+    // These only affect the records that Argo keeps of a run.
     analysis.ignore(&["measurementRetention", "analysisRunMetadata"]);
-    let templates = templates(draft, analysis, stock);
+    let templates = templates(builder, analysis, inputs);
     let sources: Vec<_> = templates
         .iter()
         .map(|it| it.get("spec"))
@@ -38,7 +40,7 @@ pub fn add<'a>(
     let mut arguments = Arguments::new();
     for argument in sources.iter().flat_map(|it| it.get("args").items()) {
         let name = format!("args.{}", argument.get("name").text().unwrap_or_default());
-        arguments.extend(value(&argument).map(|it| (name, it)));
+        arguments.extend(argument_value(&argument).map(|it| (name, it)));
     }
     let dry_runs = sources.iter().flat_map(|it| it.get("dryRun").items());
     let dry_runs: Vec<_> = dry_runs
@@ -49,7 +51,7 @@ pub fn add<'a>(
         template.get("spec").ignore(&["measurementRetention"]);
         for metric in template.get("spec").get("metrics").items() {
             let name = metric.get("name").text().unwrap_or_default();
-            // A dry run that goes unrecognised only makes the check stricter.
+            // Patterns other than these are not matched. That is safe: the check is then enforced.
             let is_dry = dry_runs
                 .iter()
                 .any(|it| [&name, ".*", "*"].contains(&&**it));
@@ -58,47 +60,45 @@ pub fn add<'a>(
                 on_failure: is_dry.then_some(Consequence::Warn),
                 ..blank_check(&name)
             };
-            longest = longest.max(
-                metric
-                    .or_lose(measure(draft, &metric, check, &arguments))
-                    .unwrap_or_default(),
-            );
+            let duration = metric.or_lose(add_metric(builder, &metric, check, &arguments));
+            longest = longest.max(duration.unwrap_or_default());
         }
-        template.audit();
+        template.lose_unread();
     }
     longest
 }
 
-/// With those that they name in turn, each once.
-fn templates<'a>(draft: &Draft, analysis: &Field<'a>, stock: &'a Stock<'a>) -> Vec<Field<'a>> {
-    let (mut references, mut seen, mut found) = (
-        analysis.get("templates").items(),
-        HashSet::new(),
-        Vec::new(),
-    );
+/// The templates that `analysis` names, and those that they name in turn, each once.
+fn templates<'a>(
+    builder: &Builder,
+    analysis: &Field<'a>,
+    inputs: &'a InputIndex<'a>,
+) -> Vec<Field<'a>> {
+    let mut references = analysis.get("templates").items();
+    let mut seen = HashSet::new();
+    let mut found = Vec::new();
     let mut next = 0;
     while let Some(reference) = references.get(next).cloned() {
         next += 1;
-        let mut open = || -> Result<Option<Field<'a>>, Flaw> {
-            let is_global = reference.get("clusterScope").is_true();
-            let kind = if is_global {
-                "ClusterAnalysisTemplate"
+        let mut open = || -> Result<Option<Field<'a>>, FileProblem> {
+            let (kind, namespace) = if reference.get("clusterScope").is_true() {
+                ("ClusterAnalysisTemplate", None)
             } else {
-                "AnalysisTemplate"
+                ("AnalysisTemplate", builder.namespace())
             };
             let name = reference.get("templateName").name()?;
-            let object = stock.find(GROUP, kind, &name, draft.namespace().filter(|_| !is_global));
+            let object = inputs.find(GROUP, kind, &name, namespace);
             let object = object
-                .ok_or_else(|| reference.flaw(format!("{kind} {name:?} is not in the input")))?;
-            if seen.len() >= MOST_TEMPLATES {
+                .ok_or_else(|| reference.problem(format!("{kind} {name:?} is not in the input")))?;
+            if seen.len() >= MAX_TEMPLATES {
                 return Err(
-                    reference.flaw(format!("an analysis may have {MOST_TEMPLATES} templates"))
+                    reference.problem(format!("an analysis may have {MAX_TEMPLATES} templates"))
                 );
             }
             if !seen.insert((kind, name)) {
                 return Ok(None);
             }
-            let root = reference.ledger.open(object)?;
+            let root = reference.tracker.open(object)?;
             root.ignore(&["metadata"]);
             version(&root, &["v1alpha1"]).map(|_| Some(root))
         };
@@ -110,8 +110,8 @@ fn templates<'a>(draft: &Draft, analysis: &Field<'a>, stock: &'a Stock<'a>) -> V
     found
 }
 
-/// None if it is only declared.
-fn value(argument: &Field) -> Option<Result<String, String>> {
+/// None if the argument is declared without a value.
+fn argument_value(argument: &Field) -> Option<Result<String, String>> {
     let Some(from) = argument.get("valueFrom").take() else {
         return argument.get("value").read().map(Ok);
     };
@@ -129,13 +129,15 @@ fn value(argument: &Field) -> Option<Result<String, String>> {
     Some(Err(why.to_owned()))
 }
 
-fn measure(
-    draft: &mut Draft,
+/// Adds the check for one metric, and returns how long Argo would measure it.
+fn add_metric(
+    builder: &mut Builder,
     metric: &Field,
     mut check: Check,
     arguments: &Arguments,
-) -> Result<Span, Flaw> {
-    // An error or an unclear result holds the release, however often it comes.
+) -> Result<Span, FileProblem> {
+    // These need no equivalent: an error or an unclear result holds our release, however often it
+    // comes.
     metric.ignore(&["consecutiveErrorLimit", "inconclusiveLimit"]);
     if metric
         .get("consecutiveSuccessLimit")
@@ -146,12 +148,11 @@ fn measure(
             .get("consecutiveSuccessLimit")
             .lose("passes in a row are not counted; the latest must be one");
     }
-    let (interval, delay) = (
-        metric.get("interval").duration(),
-        metric.get("initialDelay").duration(),
-    );
+    let interval = metric.get("interval").duration();
+    let delay = metric.get("initialDelay").duration();
     check.interval = interval.unwrap_or(check.interval).max(Span::seconds(1));
-    // Argo fails above its limit and we on reaching ours. Below zero it has none.
+    // Argo fails above its limit, and we fail on reaching our threshold. A negative limit means
+    // that Argo never fails.
     let limit = u32::try_from(metric.get("failureLimit").integer().unwrap_or(0)).ok();
     check.failure_threshold = limit.map(|it| it + 1);
     check.on_failure.get_or_insert(if limit.is_some() {
@@ -160,15 +161,15 @@ fn measure(
         Consequence::Wait
     });
     let repeats = metric.get("count").positive().unwrap_or(1) - 1;
-    let duration = lasting(delay.unwrap_or_default(), repeats, check.interval);
+    let duration = total_duration(delay.unwrap_or_default(), repeats, check.interval);
     let lookup = |name: &str| match arguments.get(name) {
         Some(Ok(value)) => Ok(value.clone()),
         Some(Err(why)) => Err(format!("{{{{{name}}}}} {why}")),
         None => Err(format!("{{{{{name}}}}} has no value")),
     };
-    providers::add(draft, metric, check, &lookup)?;
+    providers::add(builder, metric, check, &lookup)?;
     if interval.is_none() || metric.get("count").exists() {
-        draft.note("A check has no count: it repeats from its step until the release ends.");
+        builder.note("A check has no count: it repeats from its step until the release ends.");
     }
     Ok(duration)
 }

@@ -5,8 +5,9 @@
 pub struct Range {
     pub min: Option<f64>,
     pub max: Option<f64>,
-    /// Both an empty result and NaN pass. We cannot tell them apart, so for just one of them the step is held.
-    pub takes_no_data: bool,
+    /// Both an empty result and NaN pass. A check cannot tell the two apart, so if a condition
+    /// passes only one of them, both hold the step.
+    pub passes_without_data: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -21,8 +22,9 @@ enum Comparison {
 
 use Comparison::*;
 
-/// Each with the one that holds when the sides are swapped. The longer signs come first.
-const SIGNS: [(&str, Comparison, Comparison); 6] = [
+/// Each operator, its meaning, and its meaning with the sides swapped. `<=` must be tried before
+/// `<`.
+const OPERATORS: [(&str, Comparison, Comparison); 6] = [
     ("<=", AtMost, AtLeast),
     (">=", AtLeast, AtMost),
     ("==", Equal, Equal),
@@ -46,7 +48,8 @@ const HAS_DATA: [&str; 5] = [
     "!isNaN(result[0])",
 ];
 
-/// Alternatives for missing data, and one conjunction of limits.
+/// Reads a `successCondition`: limits joined by `&&`, with optional `||` alternatives for missing
+/// data. None for any other form.
 pub fn success(text: &str) -> Option<Range> {
     let text = compact(text);
     let alternatives: Vec<_> = text.split("||").collect();
@@ -58,23 +61,28 @@ pub fn success(text: &str) -> Option<Range> {
         return None;
     };
     let mut range = Range {
-        takes_no_data: has(&EMPTY) && has(&NAN),
+        passes_without_data: has(&EMPTY) && has(&NAN),
         ..Range::default()
     };
-    for term in bare(limits).split("&&").filter(|it| !HAS_DATA.contains(it)) {
+    for term in without_brackets(limits)
+        .split("&&")
+        .filter(|it| !HAS_DATA.contains(it))
+    {
         range.narrow(comparison(term)?)?;
     }
     range.min.or(range.max).map(|_| range)
 }
 
-/// What passes, given alternatives that each fail. Missing data holds the step, whatever they say of it.
+/// Reads a `failureCondition`, which is limits joined by `||`, as the range that does not fail.
+/// Missing data holds the step, whatever the condition says of it.
 pub fn failure(text: &str) -> Option<Range> {
-    let (text, mut range) = (compact(text), Range::default());
+    let text = compact(text);
+    let mut range = Range::default();
     for alternative in text
         .split("||")
         .filter(|it| !EMPTY.contains(it) && !NAN.contains(it))
     {
-        let mut terms = bare(alternative)
+        let mut terms = without_brackets(alternative)
             .split("&&")
             .filter(|it| !HAS_DATA.contains(it));
         let (Some(term), None) = (terms.next(), terms.next()) else {
@@ -94,6 +102,7 @@ pub fn failure(text: &str) -> Option<Range> {
     range.min.or(range.max).map(|_| range)
 }
 
+/// Removes white space, and writes `and` and `or` as operators.
 fn compact(text: &str) -> String {
     let word = |it| match it {
         "and" => "&&",
@@ -103,15 +112,16 @@ fn compact(text: &str) -> String {
     text.split_whitespace().map(word).collect()
 }
 
-/// Brackets that do not belong together leave terms that are no comparison, so nothing is misread.
-fn bare(text: &str) -> &str {
+/// Strips outer brackets, even if they are not a pair, as in `(a) && (b)`. The terms that this
+/// leaves do not parse as comparisons, so the condition is refused and never misread.
+fn without_brackets(text: &str) -> &str {
     text.strip_prefix('(')
         .and_then(|it| it.strip_suffix(')'))
         .unwrap_or(text)
 }
 
 fn comparison(term: &str) -> Option<(Comparison, f64)> {
-    let (sides, plain, swapped) = SIGNS
+    let (sides, plain, swapped) = OPERATORS
         .into_iter()
         .find_map(|(sign, plain, swapped)| Some((term.split_once(sign)?, plain, swapped)))?;
     let (sign, number) = match sides {
@@ -123,7 +133,8 @@ fn comparison(term: &str) -> Option<(Comparison, f64)> {
 }
 
 impl Range {
-    /// A strict limit becomes the next number inside it, so that `errors < 1` still fails on one error.
+    /// A strict limit becomes the next number inside it, so that `errors < 1` still fails on one
+    /// error.
     fn narrow(&mut self, (sign, limit): (Comparison, f64)) -> Option<()> {
         let (min, max) = match sign {
             Below => (None, Some(limit.next_down())),
@@ -145,11 +156,11 @@ mod tests {
 
     #[test]
     fn a_condition_is_read_exactly_or_not_at_all() {
-        let range = |min, max, takes_no_data| {
+        let range = |min, max, passes_without_data| {
             Some(Range {
                 min,
                 max,
-                takes_no_data,
+                passes_without_data,
             })
         };
         for (text, wanted) in [

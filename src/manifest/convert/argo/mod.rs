@@ -2,7 +2,7 @@
 
 mod analysis;
 mod condition;
-mod order;
+mod cutover;
 mod providers;
 mod routers;
 mod steps;
@@ -10,53 +10,59 @@ mod steps;
 use serde_json::json;
 
 use super::{
-    draft::{Draft, version, workload_ref},
-    field::{Field, Flaw},
-    stock::Stock,
+    builder::{Builder, version, workload_ref},
+    field::Field,
+    input_index::InputIndex,
 };
 use crate::{
     api::{Family, OnFailure, Pause, Span, Step, Style, Traffic, WorkloadRef},
+    manifest::problem::FileProblem,
     model::json::{drop_nulls, set},
 };
 
 pub const GROUP: &str = "argoproj.io";
 /// Argo puts it on its pods, and into the selectors of Services and subsets.
-const HASH: &str = "rollouts-pod-template-hash";
+const HASH_LABEL: &str = "rollouts-pod-template-hash";
 const SCALE_DOWN_DELAY: Span = Span::seconds(30);
 
-/// What the cut-over must undo.
+/// The Services and routes that the cut-over must take back from Argo.
 #[derive(Default)]
-struct Wiring {
+struct ArgoNetwork {
     /// Its selector is pinned to Argo's pods.
     stable_service: Option<String>,
-    /// Ours is made for each release, under the same name.
+    /// The cut-over deletes it. We create ours for each release, under the same name.
     canary_service: Option<String>,
-    /// Changes to routes that are not in the input.
-    by_hand: Vec<String>,
+    /// Instructions for the routes that the user must change, as we cannot output them.
+    manual_edits: Vec<String>,
 }
 
-pub fn translate<'a>(root: &Field<'a>, stock: &'a Stock<'a>) -> Result<Draft<'a>, Flaw> {
+pub fn translate<'a>(
+    root: &Field<'a>,
+    inputs: &'a InputIndex<'a>,
+) -> Result<Builder<'a>, FileProblem> {
     version(root, &["v1alpha1"])?;
-    let (spec, reference) = (root.get("spec"), root.get("spec").get("workloadRef"));
-    let workload = match reference.exists() {
-        true => workload_ref(&reference)?,
-        false => WorkloadRef::deployment(&root.get("metadata").get("name").name()?),
+    let spec = root.get("spec");
+    let reference = spec.get("workloadRef");
+    let workload = if reference.exists() {
+        workload_ref(&reference)?
+    } else {
+        WorkloadRef::deployment(&root.get("metadata").get("name").name()?)
     };
     if !workload.is(Family::Deployment) {
-        return Err(
-            reference.flaw("only a Deployment can be converted; put the template in the Rollout")
-        );
+        return Err(reference
+            .problem("only a Deployment can be converted; put the template in the Rollout"));
     }
-    let mut draft = Draft::new(root, workload)?;
-    // How much history is kept, a restart that is past, and a shortcut that `undo` always takes.
+    let mut builder = Builder::new(root, workload)?;
+    // Harmless to drop: `analysis` limits Argo's history, `restartAt` is a past restart, and `undo`
+    // always takes the shortcut of `rollbackWindow`.
     spec.ignore(&["analysis", "restartAt", "rollbackWindow"]);
     reference.ignore(&["scaleDown"]);
-    draft.spec.paused = spec.get("paused").is_true();
+    builder.spec.paused = spec.get("paused").is_true();
     if let Some(deadline) = spec.get("progressDeadlineSeconds").duration() {
-        draft.spec.progress_deadline = deadline;
+        builder.spec.progress_deadline = deadline;
     }
     let aborts = spec.get("progressDeadlineAbort").is_true();
-    draft.spec.on_failure = Some(if aborts {
+    builder.spec.on_failure = Some(if aborts {
         OnFailure::Rollback
     } else {
         OnFailure::Pause
@@ -67,10 +73,15 @@ pub fn translate<'a>(root: &Field<'a>, stock: &'a Stock<'a>) -> Result<Draft<'a>
         .get("strategy")
         .get(if is_blue_green { "blueGreen" } else { "canary" });
     if !plan.exists() {
-        return Err(spec.get("strategy").flaw("needs canary or blueGreen"));
+        return Err(spec.get("strategy").problem("needs canary or blueGreen"));
     }
-    deployment(&mut draft, root, stock, (!is_blue_green).then_some(&plan))?;
-    // Old and rejected pods go once their traffic has settled.
+    deployment(
+        &mut builder,
+        root,
+        inputs,
+        (!is_blue_green).then_some(&plan),
+    )?;
+    // We remove old and rejected pods once their traffic has settled.
     plan.ignore(&["scaleDownDelayRevisionLimit", "abortScaleDownDelaySeconds"]);
     for key in [
         "canaryMetadata",
@@ -87,73 +98,77 @@ pub fn translate<'a>(root: &Field<'a>, stock: &'a Stock<'a>) -> Result<Draft<'a>
         .get("scaleDownDelaySeconds")
         .duration()
         .unwrap_or(SCALE_DOWN_DELAY);
-    let wiring = if is_blue_green {
-        blue_green(&mut draft, &plan, stock)?
+    let network = if is_blue_green {
+        blue_green(&mut builder, &plan, inputs)?
     } else {
-        canary(&mut draft, &plan, stock)?
+        canary(&mut builder, &plan, inputs)?
     };
-    if draft.spec.style() != Style::InPlace {
-        draft.spec.keep_stable = delay;
+    if builder.spec.style() != Style::InPlace {
+        builder.spec.keep_stable = delay;
     }
-    if let Some(name) = &wiring.canary_service {
-        draft.note(format!(
+    if let Some(name) = &network.canary_service {
+        builder.note(format!(
             "service/{name} exists only during a release. Take it out of your manifests."
         ));
     }
-    order::order(&mut draft, stock, &wiring, reference.exists());
-    Ok(draft)
+    cutover::add(&mut builder, inputs, &network, &reference);
+    Ok(builder)
 }
 
-/// `canary` has the pace at which pods are replaced.
+/// Outputs the Deployment that replaces Argo's Rollout as the workload. `canary` is Argo's canary
+/// strategy, which has `maxSurge` and `maxUnavailable`.
 fn deployment(
-    draft: &mut Draft,
+    builder: &mut Builder,
     root: &Field,
-    stock: &Stock,
+    inputs: &InputIndex,
     canary: Option<&Field>,
-) -> Result<(), Flaw> {
-    let (spec, name) = (root.get("spec"), draft.spec.workload_ref.name.clone());
+) -> Result<(), FileProblem> {
+    let spec = root.get("spec");
+    let name = builder.spec.workload_ref.name.clone();
     let mut annotations = serde_json::Map::new();
     for (key, field) in root.get("metadata").get("annotations").entries() {
         if key.starts_with("notifications.argoproj.io/") {
             field.lose("its receiver is set up in Argo's ConfigMap; add it under notifications");
-        } else if let Some(value) = field
-            .take()
-            .filter(|_| !key.starts_with("rollout.argoproj.io/"))
+        } else if let Some(value) = field.take()
+            && !key.starts_with("rollout.argoproj.io/")
         {
             annotations.insert(key.to_owned(), value);
         }
     }
-    let mut made = draft.object("apps/v1", "Deployment", &name, json!({}));
+    let mut made = builder.object("apps/v1", "Deployment", &name, json!({}));
     for key in ["replicas", "minReadySeconds", "revisionHistoryLimit"] {
         set(&mut made, &["spec", key], spec.get(key).take());
     }
     for key in ["maxSurge", "maxUnavailable"] {
-        let value = canary.and_then(|it| it.get(key).take());
-        value
-            .into_iter()
-            .for_each(|it| set(&mut made, &["spec", "strategy", "rollingUpdate", key], it));
+        if let Some(value) = canary.and_then(|it| it.get(key).take()) {
+            set(
+                &mut made,
+                &["spec", "strategy", "rollingUpdate", key],
+                value,
+            );
+        }
     }
     drop_nulls(&mut made);
     if spec.get("workloadRef").exists() {
-        // The Deployment has its own.
+        // The Deployment has its own selector.
         spec.ignore(&["selector"]);
-        let Some(own) = stock.find("apps", "Deployment", &name, draft.namespace()) else {
+        let Some(existing) = inputs.find("apps", "Deployment", &name, builder.namespace()) else {
             if made["spec"] != json!({}) {
-                draft.note(format!(
+                builder.note(format!(
                     "deployment/{name} is not in the input. Add to its spec: {}",
                     made["spec"]
                 ));
             }
             return Ok(());
         };
-        let mut own = own.node.to_value();
+        let mut existing = existing.node.to_value();
         // It was kept at zero or paused, so that Argo's pods alone would run.
         json_patch::merge(
-            &mut own,
+            &mut existing,
             &json!({"spec": {"replicas": null, "paused": null}}),
         );
-        json_patch::merge(&mut own, &made);
-        draft.reissue(own);
+        json_patch::merge(&mut existing, &made);
+        builder.emit_cleaned(existing);
         return Ok(());
     }
     for key in ["selector", "template"] {
@@ -161,39 +176,37 @@ fn deployment(
         set(
             &mut made,
             &["spec", key],
-            value.ok_or_else(|| spec.get(key).flaw("is missing, or is not a map"))?,
+            value.ok_or_else(|| spec.get(key).problem("is missing, or is not a map"))?,
         );
     }
     for (key, pairs) in [
-        ("labels", json!(draft.labels)),
+        ("labels", json!(builder.labels)),
         ("annotations", annotations.into()),
     ] {
         if pairs != json!({}) {
             set(&mut made, &["metadata", key], pairs);
         }
     }
-    draft.reissue(made);
+    builder.emit_cleaned(made);
     Ok(())
 }
 
 fn blue_green<'a>(
-    draft: &mut Draft<'a>,
+    builder: &mut Builder<'a>,
     plan: &Field<'a>,
-    stock: &'a Stock<'a>,
-) -> Result<Wiring, Flaw> {
-    let (active, preview) = (
-        plan.get("activeService").name()?,
-        plan.get("previewService").optional_name()?,
-    );
-    draft.spec.style = Some(Style::BlueGreen);
-    draft.spec.traffic = Some(Traffic {
+    inputs: &'a InputIndex<'a>,
+) -> Result<ArgoNetwork, FileProblem> {
+    let active = plan.get("activeService").name()?;
+    let preview = plan.get("previewService").optional_name()?;
+    builder.spec.style = Some(Style::BlueGreen);
+    builder.spec.traffic = Some(Traffic {
         canary_service: preview.clone(),
         ..Traffic::new(&active)
     });
-    // Waiting for every pod is the stricter rule.
+    // We wait for every pod, which is stricter.
     plan.ignore(&["maxUnavailable"]);
     if plan.get("previewReplicaCount").take().is_some() {
-        draft.note("The preview runs at full size.");
+        builder.note("The preview runs at full size.");
     }
     plan.get("postPromotionAnalysis").lose_if_set(
         "no check starts after the switch; one that runs During goes on through keepStable",
@@ -203,37 +216,39 @@ fn blue_green<'a>(
         .duration()
         .unwrap_or_default();
     let is_automatic = plan.get("autoPromotionEnabled").read().unwrap_or(true);
-    let soak = analysis::add(draft, &plan.get("prePromotionAnalysis"), stock, 1);
-    let pauses = match (is_automatic, soak.0.is_zero()) {
-        (true, _) => vec![Pause::For(wait.max(soak))],
-        (false, true) => vec![Pause::Manual],
-        (false, false) => vec![Pause::For(soak), Pause::Manual],
+    let soak = analysis::add(builder, &plan.get("prePromotionAnalysis"), inputs, 1);
+    let pauses = if is_automatic {
+        vec![Pause::For(wait.max(soak))]
+    } else if soak.0.is_zero() {
+        vec![Pause::Manual]
+    } else {
+        vec![Pause::For(soak), Pause::Manual]
     };
-    draft.steps = pauses
+    builder.steps = pauses
         .into_iter()
         .map(|pause| Step {
             pause,
             ..Step::default()
         })
         .collect();
-    Ok(Wiring {
+    Ok(ArgoNetwork {
         stable_service: Some(active),
         canary_service: preview,
-        by_hand: Vec::new(),
+        manual_edits: Vec::new(),
     })
 }
 
 fn canary<'a>(
-    draft: &mut Draft<'a>,
+    builder: &mut Builder<'a>,
     plan: &Field<'a>,
-    stock: &'a Stock<'a>,
-) -> Result<Wiring, Flaw> {
-    let mut wiring = Wiring {
+    inputs: &'a InputIndex<'a>,
+) -> Result<ArgoNetwork, FileProblem> {
+    let mut network = ArgoNetwork {
         stable_service: plan.get("stableService").optional_name()?,
         canary_service: plan.get("canaryService").optional_name()?,
-        by_hand: Vec::new(),
+        manual_edits: Vec::new(),
     };
-    // Waiting for every pod is the stricter rule.
+    // We wait for every pod, which is stricter.
     plan.ignore(&["replicaProgressThreshold"]);
     if plan
         .get("minPodsPerReplicaSet")
@@ -244,19 +259,19 @@ fn canary<'a>(
             .lose("a batch has no floor; give the small steps a count of replicas");
     }
     if plan.get("dynamicStableScale").is_true() {
-        draft.note(
+        builder.note(
             "Stable keeps its full size until the end, so a release needs room for twice the pods.",
         );
     }
     // With no router, Argo shrinks the old pods as the new ones grow.
     let routing = plan.get("trafficRouting");
-    draft.spec.style = Some(if routing.exists() {
+    builder.spec.style = Some(if routing.exists() {
         Style::Canary
     } else {
         Style::InPlace
     });
     if routing.exists() {
-        routers::add(draft, &routing, stock, &mut wiring)?;
+        routers::add(builder, &routing, inputs, &mut network)?;
     } else {
         for key in ["stableService", "canaryService"]
             .into_iter()
@@ -266,6 +281,6 @@ fn canary<'a>(
                 .lose("with no router, no Service is kept to one side");
         }
     }
-    steps::add(draft, plan, stock);
-    Ok(wiring)
+    steps::add(builder, plan, inputs);
+    Ok(network)
 }

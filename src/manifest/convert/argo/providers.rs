@@ -1,4 +1,4 @@
-//! What a metric asks: Prometheus, a web server or a Job.
+//! Translates the provider of an Argo metric: Prometheus, a web request or a Job.
 
 use std::collections::BTreeMap;
 
@@ -8,40 +8,50 @@ use super::condition::{self, Range};
 use crate::{
     api::{Check, Consequence, Job, OnNoData, Prometheus, Span, Webhook, variables},
     manifest::convert::{
-        draft::Draft,
-        field::{Field, Flaw},
-        text::{Lookup, fill, filled, slug},
+        builder::Builder,
+        field::Field,
+        text::{Lookup, fill, fill_field, slug},
     },
+    manifest::problem::FileProblem,
     model::json::{digest, drop_nulls},
 };
 
-/// Argo sets a Job no limit.
+/// Argo has no timeout for a Job, and a check needs one.
 const JOB_TIMEOUT: Span = Span::seconds(3600);
-const LONGEST_CRON_JOB: usize = 52;
+const MAX_CRON_JOB_NAME_LEN: usize = 52;
 const CONDITIONS: [&str; 2] = ["successCondition", "failureCondition"];
 
-pub fn add(draft: &mut Draft, metric: &Field, check: Check, lookup: &Lookup) -> Result<(), Flaw> {
+pub fn add(
+    builder: &mut Builder,
+    metric: &Field,
+    check: Check,
+    lookup: &Lookup,
+) -> Result<(), FileProblem> {
     match metric.get("provider").entries().first() {
-        Some(("prometheus", provider)) => prometheus(draft, metric, provider, check, lookup),
-        Some(("web", provider)) => web(draft, metric, provider, check, lookup),
-        Some(("job", provider)) => job(draft, metric, provider, check, lookup),
+        Some(("prometheus", provider)) => prometheus(builder, metric, provider, check, lookup),
+        Some(("web", provider)) => web(builder, metric, provider, check, lookup),
+        Some(("job", provider)) => job(builder, metric, provider, check, lookup),
         Some((_, provider)) => {
-            Err(provider.flaw("only Prometheus is asked; a webhook or a Job can ask others"))
+            Err(provider.problem("only Prometheus is asked; a webhook or a Job can ask others"))
         }
-        None => Err(metric.get("provider").flaw("is missing")),
+        None => Err(metric.get("provider").problem("is missing")),
     }
 }
 
-/// The headers, unless the connection needs more than a check can state.
-fn connection(provider: &Field, lookup: &Lookup) -> Result<BTreeMap<String, String>, Flaw> {
+/// Reads the settings of a provider's connection, and returns its headers. Authentication has no
+/// equivalent, and is an error.
+fn connection(provider: &Field, lookup: &Lookup) -> Result<BTreeMap<String, String>, FileProblem> {
     let authentication = provider.get("authentication");
-    // The API server's copy has empty maps here.
-    let is_set = |it: &Value| {
-        it.as_object()
-            .is_none_or(|it| it.values().any(|it| *it != json!({})))
+    // A Rollout read from the API server has empty maps here even with no authentication.
+    let is_set = |value: &Value| {
+        value
+            .as_object()
+            .is_none_or(|methods| methods.values().any(|method| *method != json!({})))
     };
     if authentication.take().is_some_and(|it| is_set(&it)) {
-        return Err(authentication.flaw("a check takes a token or a password, from its secretRef"));
+        return Err(
+            authentication.problem("a check takes a token or a password, from its secretRef")
+        );
     }
     if provider.get("insecure").is_true() {
         provider
@@ -51,41 +61,39 @@ fn connection(provider: &Field, lookup: &Lookup) -> Result<BTreeMap<String, Stri
     let header = |it: &Field| {
         Ok((
             it.get("key").text().unwrap_or_default(),
-            filled(&it.get("value"), lookup)?,
+            fill_field(&it.get("value"), lookup)?,
         ))
     };
     provider.get("headers").items().iter().map(header).collect()
 }
 
 fn prometheus(
-    draft: &mut Draft,
+    builder: &mut Builder,
     metric: &Field,
     provider: &Field,
     check: Check,
     lookup: &Lookup,
-) -> Result<(), Flaw> {
+) -> Result<(), FileProblem> {
     if provider.get("rangeQuery").exists() {
         return Err(provider
             .get("rangeQuery")
-            .flaw("a query must give one value"));
+            .problem("a query must give one value"));
     }
     let range = |key, parse: fn(&str) -> Option<Range>| {
         let field = metric.get(key);
         let why = "only limits on one number can be carried over, such as `result[0] >= 0.95`";
         field
             .text()
-            .map(|_| parse(&filled(&field, lookup)?).ok_or_else(|| field.flaw(why)))
+            .map(|_| parse(&fill_field(&field, lookup)?).ok_or_else(|| field.problem(why)))
             .transpose()
     };
-    let (good, bearable) = (
-        range(CONDITIONS[0], condition::success)?,
-        range(CONDITIONS[1], condition::failure)?,
-    );
+    let succeeding = range(CONDITIONS[0], condition::success)?;
+    let not_failing = range(CONDITIONS[1], condition::failure)?;
     let delay = metric.get("initialDelay").duration();
-    let asked = Prometheus {
-        query: filled(&provider.get("query"), lookup)?,
+    let unlimited = Prometheus {
+        query: fill_field(&provider.get("query"), lookup)?,
         headers: connection(provider, lookup)?,
-        url: Some(draft.url(&filled(&provider.get("address"), lookup)?)),
+        url: Some(builder.url(&fill_field(&provider.get("address"), lookup)?)),
         // The query has its own range, so this only delays the first measurement.
         window: delay.unwrap_or(check.interval).max(Span::seconds(1)),
         timeout: provider
@@ -101,65 +109,69 @@ fn prometheus(
         prometheus: Some(Prometheus {
             min: range.min,
             max: range.max,
-            ..asked.clone()
+            ..unlimited.clone()
         }),
-        on_no_data: if range.takes_no_data {
+        on_no_data: if range.passes_without_data {
             OnNoData::Pass
         } else {
             OnNoData::Wait
         },
         ..check.clone()
     };
-    let first = bearable
-        .or(good)
-        .ok_or_else(|| metric.flaw("has no condition, and a check needs a limit"))?;
-    draft.check(metric, within(first))?;
-    // Between the two conditions, Argo stops for a person.
-    let Some(good) = good.filter(|it| *it != first && check.on_failure != Some(Consequence::Warn))
-    else {
+    let first = not_failing
+        .or(succeeding)
+        .ok_or_else(|| metric.problem("has no condition, and a check needs a limit"))?;
+    builder.add_check(metric, within(first))?;
+    // A value that neither succeeds nor fails is inconclusive, and Argo pauses. A second check does
+    // the same.
+    let Some(succeeding) = succeeding else {
         return Ok(());
     };
+    if succeeding == first || check.on_failure == Some(Consequence::Warn) {
+        return Ok(());
+    }
     let unclear = Check {
         name: format!("{}-unclear", check.name),
         on_failure: Some(Consequence::Pause),
         failure_threshold: Some(metric.get("inconclusiveLimit").positive().unwrap_or(0) + 1),
-        ..within(good)
+        ..within(succeeding)
     };
-    draft.check(metric, unclear)
+    builder.add_check(metric, unclear)
 }
 
 fn web(
-    draft: &mut Draft,
+    builder: &mut Builder,
     metric: &Field,
     provider: &Field,
     check: Check,
     lookup: &Lookup,
-) -> Result<(), Flaw> {
+) -> Result<(), FileProblem> {
     if let Some(field) = CONDITIONS
         .map(|it| metric.get(it))
         .into_iter()
         .find(|it| it.text().is_some())
     {
-        return Err(field
-            .flaw("a webhook is judged by its status, and not by its reply; a Job can read that"));
+        return Err(field.problem(
+            "a webhook is judged by its status, and not by its reply; a Job can read that",
+        ));
     }
     if provider.get("method").text().is_none_or(|it| it != "POST") {
         return Err(provider
             .get("method")
-            .flaw("a webhook is a POST; a Job can make any request"));
+            .problem("a webhook is a POST; a Job can make any request"));
     }
     if let Some(field) = ["body", "jsonBody"]
         .map(|it| provider.get(it))
         .into_iter()
         .find(Field::exists)
     {
-        return Err(field.flaw("a webhook has its own payload, with your values under metadata"));
+        return Err(field.problem("a webhook has its own payload, with your values under metadata"));
     }
-    // With no condition, nothing looks at what it picks.
+    // `jsonPath` picks the value for a condition, and there is none.
     provider.ignore(&["jsonPath"]);
     let webhook = Webhook {
         headers: connection(provider, lookup)?,
-        url: Some(draft.url(&filled(&provider.get("url"), lookup)?)),
+        url: Some(builder.url(&fill_field(&provider.get("url"), lookup)?)),
         timeout: provider
             .get("timeoutSeconds")
             .duration()
@@ -168,7 +180,7 @@ fn web(
         secret_ref: None,
         metadata: BTreeMap::new(),
     };
-    draft.check(
+    builder.add_check(
         metric,
         Check {
             webhook: Some(webhook),
@@ -178,13 +190,13 @@ fn web(
 }
 
 fn job(
-    draft: &mut Draft,
+    builder: &mut Builder,
     metric: &Field,
     provider: &Field,
     check: Check,
     lookup: &Lookup,
-) -> Result<(), Flaw> {
-    // Argo too judges a Job by its end alone.
+) -> Result<(), FileProblem> {
+    // Argo also ignores the conditions of a Job, and goes by whether it succeeds.
     metric.ignore(&CONDITIONS);
     let spec = provider.get("spec");
     let timeout = spec
@@ -194,36 +206,36 @@ fn job(
     let body = spec
         .take()
         .filter(Value::is_object)
-        .ok_or_else(|| spec.flaw("is missing, or is not a map"))?;
+        .ok_or_else(|| spec.problem("is missing, or is not a map"))?;
     let mut template = json!({"metadata": provider.get("metadata").take(), "spec": body});
-    // Nothing fills our variables into a Job.
+    // Our variables are not expanded in a Job, so write their values in now.
     let constant = |name: &str| {
         let known = |it: &str| {
             if it == "name" {
-                Some(draft.name.clone())
+                Some(builder.name.clone())
             } else {
-                draft.namespace.clone()
+                builder.namespace.clone()
             }
         };
         let value = lookup(name)?;
         match &*value {
-            "$(namespace)" if draft.namespace.is_none() => {
+            "$(namespace)" if builder.namespace.is_none() => {
                 Err(format!("{{{{{name}}}}} needs metadata.namespace"))
             }
             "$(name)" | "$(namespace)" => Ok(variables::expand(&value, known)),
             _ => Ok(value),
         }
     };
-    fill_all(&mut template, &constant).map_err(|why| spec.flaw(why))?;
+    fill_all(&mut template, &constant).map_err(|why| spec.problem(why))?;
     let mut name = slug(
-        &format!("{}-{}", draft.name, draft.check_name(&check.name)),
+        &format!("{}-{}", builder.name, builder.check_name(&check.name)),
         usize::MAX,
     );
-    if name.len() > LONGEST_CRON_JOB {
+    if name.len() > MAX_CRON_JOB_NAME_LEN {
         let hash: String = digest(&json!(name)).chars().take(8).collect();
-        name = format!("{}-{hash}", slug(&name, LONGEST_CRON_JOB - 9));
+        name = format!("{}-{hash}", slug(&name, MAX_CRON_JOB_NAME_LEN - 9));
     }
-    draft.check(
+    builder.add_check(
         metric,
         Check {
             job: Some(Job {
@@ -235,9 +247,9 @@ fn job(
     )?;
     let mut spec = json!({"suspend": true, "schedule": "@yearly", "jobTemplate": template});
     drop_nulls(&mut spec);
-    draft
+    builder
         .objects
-        .push(draft.object("batch/v1", "CronJob", &name, spec));
+        .push(builder.object("batch/v1", "CronJob", &name, spec));
     Ok(())
 }
 

@@ -1,22 +1,20 @@
-//! Argo's routers. Its routes name the canary at rest too, which ours must not: that Service is gone then.
+//! Translates Argo's `trafficRouting`. Argo's routes name the canary Service between releases too.
+//! Ours exists only during a release, so the routes are output without it.
 
 use serde_json::Value;
 
-use super::{HASH, Wiring};
+use super::{ArgoNetwork, HASH_LABEL};
 use crate::{
     api::{IngressController, Istio, Traffic},
-    manifest::convert::{
-        draft::Draft,
-        field::{Field, Flaw},
-        stock::Stock,
-    },
+    manifest::convert::{builder::Builder, field::Field, input_index::InputIndex},
+    manifest::problem::FileProblem,
     model::json::{items, remove, set, text},
 };
 
 const ISTIO: &str = "networking.istio.io";
 const GATEWAY: &str = "gateway.networking.k8s.io";
 const PLUGIN: &str = "argoproj-labs/gatewayAPI";
-const KNOWN: [&str; 5] = [
+const KNOWN_FIELDS: [&str; 5] = [
     "istio",
     "nginx",
     "plugins",
@@ -24,24 +22,25 @@ const KNOWN: [&str; 5] = [
     "maxTrafficWeight",
 ];
 
+/// What the translations of the routers share.
 struct Routers<'a, 'b> {
-    draft: &'b mut Draft<'a>,
-    stock: &'b Stock<'b>,
-    wiring: &'b mut Wiring,
+    builder: &'b mut Builder<'a>,
+    inputs: &'b InputIndex<'b>,
+    network: &'b mut ArgoNetwork,
     traffic: Traffic,
 }
 
 pub fn add(
-    draft: &mut Draft,
+    builder: &mut Builder,
     routing: &Field,
-    stock: &Stock,
-    wiring: &mut Wiring,
-) -> Result<(), Flaw> {
-    // Only the order of Argo's own routes.
+    inputs: &InputIndex,
+    network: &mut ArgoNetwork,
+) -> Result<(), FileProblem> {
+    // This only orders the routes that Argo adds.
     routing.ignore(&["managedRoutes"]);
     let traffic = Traffic {
-        canary_service: wiring.canary_service.clone(),
-        ..Traffic::new(wiring.stable_service.as_deref().unwrap_or_default())
+        canary_service: network.canary_service.clone(),
+        ..Traffic::new(network.stable_service.as_deref().unwrap_or_default())
     };
     let plugins = routing
         .get("plugins")
@@ -51,34 +50,33 @@ pub fn add(
     for (name, field) in routing
         .entries()
         .into_iter()
-        .filter(|(key, _)| !KNOWN.contains(key))
+        .filter(|(key, _)| !KNOWN_FIELDS.contains(key))
         .chain(plugins)
     {
         field.lose("has no router here; traffic.custom may fit it");
-        wiring.by_hand.push(format!(
+        network.manual_edits.push(format!(
             "make the route of {name:?} lead to the stable Service alone"
         ));
     }
     let mut routers = Routers {
-        draft,
-        stock,
-        wiring,
+        builder,
+        inputs,
+        network,
         traffic,
     };
     routers.nginx(&routing.get("nginx"))?;
-    routers.gateway(
-        &routing.get("plugins").get(PLUGIN),
-        routing.get("managedRoutes").exists(),
-    )?;
+    routers.gateway(routing)?;
     routers.istio(&routing.get("istio"))?;
-    let Routers { draft, traffic, .. } = routers;
+    let Routers {
+        builder, traffic, ..
+    } = routers;
     if !traffic.has_router() {
         routing.lose_in_part("no router is left, so traffic follows pod counts");
-        draft.unshielded = true;
+        builder.needs_one_pod_step = true;
     } else if traffic.service.is_empty() {
-        return Err(routing.flaw("needs a stableService, or its DestinationRule in the input"));
+        return Err(routing.problem("needs a stableService, or its DestinationRule in the input"));
     } else {
-        draft.spec.traffic = Some(traffic);
+        builder.spec.traffic = Some(traffic);
     }
     Ok(())
 }
@@ -88,7 +86,11 @@ fn is_host(host: &Value, service: &str) -> bool {
     text(host).split('.').next() == Some(service)
 }
 
-fn lists<'v>(object: &'v mut Value, key: &str) -> impl Iterator<Item = &'v mut Value> + use<'v> {
+/// The items of the list `spec.<key>`.
+fn spec_items<'v>(
+    object: &'v mut Value,
+    key: &str,
+) -> impl Iterator<Item = &'v mut Value> + use<'v> {
     object
         .get_mut("spec")
         .and_then(|it| it.get_mut(key))
@@ -97,7 +99,8 @@ fn lists<'v>(object: &'v mut Value, key: &str) -> impl Iterator<Item = &'v mut V
         .flatten()
 }
 
-/// Takes the canary out of a list of backends. At rest it has no weight to give back.
+/// Removes the canary from a rule's backends, unless the rule has no other. Between releases its
+/// weight is zero, so the other weights need no change.
 fn drop_canary(rule: &mut Value, key: &str, is_canary: &dyn Fn(&Value) -> bool) {
     let Some(backends) = rule.get_mut(key).and_then(Value::as_array_mut) else {
         return;
@@ -113,12 +116,13 @@ fn drop_canary(rule: &mut Value, key: &str, is_canary: &dyn Fn(&Value) -> bool) 
 
 impl Routers<'_, '_> {
     fn find(&self, group: &str, kind: &str, name: &str) -> Option<Value> {
-        self.stock
-            .find(group, kind, name, self.draft.namespace())
+        self.inputs
+            .find(group, kind, name, self.builder.namespace())
             .map(|it| it.node.to_value())
     }
 
-    /// Puts out a route with no canary in it, or leaves that to the user.
+    /// Outputs `route` without its canary backends. If it is not in the input, tells the user to
+    /// remove them.
     fn strip(
         &mut self,
         kind: &str,
@@ -129,8 +133,8 @@ impl Routers<'_, '_> {
         let title = format!("{}/{name}", kind.to_lowercase());
         let Some(mut route) = route else {
             return self
-                .wiring
-                .by_hand
+                .network
+                .manual_edits
                 .push(format!("take the canary backend out of {title}"));
         };
         for (rules, backends) in [
@@ -139,19 +143,19 @@ impl Routers<'_, '_> {
             ("tcp", "route"),
             ("tls", "route"),
         ] {
-            for rule in lists(&mut route, rules) {
+            for rule in spec_items(&mut route, rules) {
                 drop_canary(rule, backends, is_canary);
                 if items(&rule[backends]).iter().any(is_canary) {
-                    self.draft.note(format!(
+                    self.builder.note(format!(
                         "A rule of {title} leads to the canary alone, and fails between releases."
                     ));
                 }
             }
         }
-        self.draft.reissue(route);
+        self.builder.emit_cleaned(route);
     }
 
-    fn nginx(&mut self, nginx: &Field) -> Result<(), Flaw> {
+    fn nginx(&mut self, nginx: &Field) -> Result<(), FileProblem> {
         for name in nginx
             .get("stableIngresses")
             .items()
@@ -182,22 +186,24 @@ impl Routers<'_, '_> {
         Ok(())
     }
 
-    fn gateway(&mut self, plugin: &Field, has_header_routes: bool) -> Result<(), Flaw> {
+    fn gateway(&mut self, routing: &Field) -> Result<(), FileProblem> {
+        let plugin = routing.get("plugins").get(PLUGIN);
+        let has_header_routes = routing.get("managedRoutes").exists();
         let namespace = plugin.get("namespace").optional_name()?;
         if namespace
             .as_deref()
-            .zip(self.draft.namespace())
+            .zip(self.builder.namespace())
             .is_some_and(|(theirs, ours)| theirs != ours)
         {
             plugin.or_lose::<()>(Err(plugin
                 .get("namespace")
-                .flaw("routes must be in the Rollout's namespace")));
-            self.wiring
-                .by_hand
+                .problem("routes must be in the Rollout's namespace")));
+            self.network
+                .manual_edits
                 .push("take the canary backend out of the routes".to_owned());
             return Ok(());
         }
-        let canary = self.wiring.canary_service.clone().unwrap_or_default();
+        let canary = self.network.canary_service.clone().unwrap_or_default();
         for (key, kind) in [("httpRoute", "HTTPRoute"), ("grpcRoute", "GRPCRoute")] {
             let listed = plugin.get(&format!("{key}s")).items();
             for route in listed
@@ -230,22 +236,22 @@ impl Routers<'_, '_> {
         Ok(())
     }
 
-    fn istio(&mut self, istio: &Field) -> Result<(), Flaw> {
+    fn istio(&mut self, istio: &Field) -> Result<(), FileProblem> {
         let rule = istio.get("destinationRule");
-        let (mut found, subset) = (Istio::default(), rule.get("canarySubsetName").text());
+        let mut found = Istio::default();
+        let subset = rule.get("canarySubsetName").text();
         if rule.exists() {
             found.destination_rule = Some(self.subsets(&rule, subset.as_deref())?);
         }
-        let (stable, canary) = (
-            self.traffic.service.clone(),
-            self.wiring.canary_service.clone(),
-        );
-        let is_canary = |it: &Value| {
-            let (host, named) = (&it["destination"]["host"], &it["destination"]["subset"]);
-            canary.as_ref().is_some_and(|it| is_host(host, it))
+        let stable = self.traffic.service.clone();
+        let canary = self.network.canary_service.clone();
+        let is_canary = |backend: &Value| {
+            let destination = &backend["destination"];
+            let host = &destination["host"];
+            canary.as_ref().is_some_and(|name| is_host(host, name))
                 || subset
                     .as_ref()
-                    .is_some_and(|it| is_host(host, &stable) && named == it)
+                    .is_some_and(|name| is_host(host, &stable) && destination["subset"] == *name)
         };
         let listed = istio
             .get("virtualServices")
@@ -258,13 +264,13 @@ impl Routers<'_, '_> {
                 field.lose(
                     "a VirtualService must be named without a namespace, and be in the Rollout's",
                 );
-                self.wiring.by_hand.push(format!(
+                self.network.manual_edits.push(format!(
                     "take the canary backend out of virtualservice/{name}"
                 ));
                 continue;
             }
             let service = self.find(ISTIO, "VirtualService", &name);
-            chosen_routes(&field, service.as_ref(), &stable, &is_canary);
+            compare_weighted_routes(&field, service.as_ref(), &stable, &is_canary);
             self.strip("VirtualService", &name, service, &is_canary);
             found.virtual_services.push(name);
         }
@@ -272,14 +278,15 @@ impl Routers<'_, '_> {
         Ok(())
     }
 
-    /// The name of the DestinationRule, whose host is the Service.
-    fn subsets(&mut self, field: &Field, canary: Option<&str>) -> Result<String, Flaw> {
-        // Ours stand in for whichever subsets the routes name.
+    /// Outputs the DestinationRule without Argo's hash, and returns its name. If no stable Service
+    /// was named, the rule's host is taken for it.
+    fn subsets(&mut self, field: &Field, canary: Option<&str>) -> Result<String, FileProblem> {
+        // Our subsets replace whichever ones the routes name.
         field.ignore(&["stableSubsetName"]);
         let name = field.get("name").name()?;
         let Some(mut rule) = self.find(ISTIO, "DestinationRule", &name) else {
-            self.wiring.by_hand.push(format!(
-                "take the label {HASH} out of the subsets of destinationrule/{name}"
+            self.network.manual_edits.push(format!(
+                "take the label {HASH_LABEL} out of the subsets of destinationrule/{name}"
             ));
             return Ok(name);
         };
@@ -290,8 +297,8 @@ impl Routers<'_, '_> {
                 .unwrap_or_default()
                 .clone_into(&mut self.traffic.service);
         }
-        for subset in lists(&mut rule, "subsets") {
-            remove(subset, &["labels", HASH]);
+        for subset in spec_items(&mut rule, "subsets") {
+            remove(subset, &["labels", HASH_LABEL]);
         }
         let subsets = items(&rule["spec"]["subsets"]).to_vec();
         let policy = |it: &Value| it["name"].as_str() == canary && !it["trafficPolicy"].is_null();
@@ -301,13 +308,14 @@ impl Routers<'_, '_> {
             );
         }
         set(&mut rule, &["spec", "subsets"], subsets);
-        self.draft.reissue(rule);
+        self.builder.emit_cleaned(rule);
         Ok(name)
     }
 }
 
-/// Argo weights the routes that it is told to, and we weight all that lead to the Service.
-fn chosen_routes(
+/// Argo weights only the routes that it is told to, and we weight every route to the Service.
+/// Records a loss if that differs for this VirtualService, or if we cannot tell.
+fn compare_weighted_routes(
     field: &Field,
     service: Option<&Value>,
     stable: &str,
@@ -315,18 +323,20 @@ fn chosen_routes(
 ) {
     let chosen = ["routes", "tlsRoutes", "tcpRoutes"].map(|it| field.get(it));
     let Some(service) = service else {
-        let why = "every route to the Service is weighted; add the VirtualService to the input to show that is the same";
+        let why = "every route to the Service is weighted; add the VirtualService to the input \
+                   to show that is the same";
         return chosen.iter().for_each(|it| it.lose_if_set(why));
     };
     let names = chosen[0].read::<Vec<String>>().unwrap_or_default();
-    // Each entry picks a route by its port or host. With fewer entries than routes, some are not picked.
+    // Each entry picks a route by its port or host. With fewer entries than routes, some are not
+    // picked.
     let is_partial =
         |(kind, field): (&str, &Field)| field.items().len() < items(&service["spec"][kind]).len();
     let leaves_streams = [("tls", &chosen[1]), ("tcp", &chosen[2])]
         .into_iter()
         .filter(|(_, it)| it.exists())
         .any(is_partial);
-    chosen.iter().for_each(Field::skip);
+    chosen.iter().for_each(Field::mark_handled);
     let is_left_alone = |kind: &str, route: &Value| {
         let backends = items(&route["route"]);
         let is_unnamed =

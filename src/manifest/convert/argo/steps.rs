@@ -1,36 +1,43 @@
-//! Argo's steps each change one thing. Ours each state everything, so Argo's are folded into them.
+//! Translates Argo's canary steps. Each of them changes one thing, while each of ours states
+//! everything, so we track what they add up to.
 
 use super::analysis;
 use crate::{
     api::{Amount, Condition, Match, PathMatch, PathType, Pause, Percent, Span, Step},
     manifest::convert::{
-        draft::Draft,
-        field::{Field, Flaw},
-        stock::Stock,
+        builder::Builder,
+        field::Field,
+        input_index::InputIndex,
         text::{comparison, percent},
     },
+    manifest::problem::FileProblem,
 };
 
-const STRAIGHT_ON: Pause = Pause::For(Span::seconds(0));
+const NO_PAUSE: Pause = Pause::For(Span::seconds(0));
 
 /// What Argo's steps so far add up to.
 #[derive(Default)]
 struct State {
     weight: Percent,
     scale: Option<Amount>,
-    /// By the name of their route.
+    /// The header routes, each after its name.
     headers: Vec<(String, Match)>,
+    /// The mirror route: its name, its share and its matches.
     mirror: Option<(String, Percent, Vec<Match>)>,
+    has_router: bool,
+    /// The weight that stands for all traffic: `maxTrafficWeight`.
+    total_weight: u32,
 }
 
 impl State {
-    /// None while there is nothing to run. With a router that is a pod without traffic.
-    fn step(&self, has_router: bool) -> Option<Step> {
+    /// Our step for this state. With no router, a weight of zero means no pod and so no step. With
+    /// a router it means a pod without traffic.
+    fn step(&self) -> Option<Step> {
         let step = Step {
-            pause: STRAIGHT_ON,
+            pause: NO_PAUSE,
             ..Step::default()
         };
-        if !has_router {
+        if !self.has_router {
             let replicas = Some(Amount::Share(self.weight));
             return (self.weight > Percent::ZERO).then_some(Step { replicas, ..step });
         }
@@ -52,8 +59,9 @@ impl State {
         })
     }
 
-    /// Whether the step was one of those that change pods or traffic.
-    fn change(&mut self, field: &Field, has_router: bool, whole: u32) -> bool {
+    /// Applies an Argo step that changes pods or traffic. False for any other step, and for one
+    /// that is lost.
+    fn apply(&mut self, field: &Field) -> bool {
         let keys = [
             "setWeight",
             "setCanaryScale",
@@ -64,13 +72,14 @@ impl State {
             return false;
         };
         let field = field.get(key);
-        let share = |count: u32| Percent::share(count.into(), whole.into());
+        let total = self.total_weight;
+        let share = |count: u32| Percent::share(count.into(), total.into());
         let result = match key {
             "setWeight" => {
                 self.weight = field.read().map_or(self.weight, share);
                 Ok(())
             }
-            _ if !has_router => Err(field.flaw("needs a router")),
+            _ if !self.has_router => Err(field.problem("needs a router")),
             "setCanaryScale" => {
                 // A step has at least one pod.
                 let count = field
@@ -83,9 +92,10 @@ impl State {
                         .read()
                         .map(|it: u32| Amount::Share(share(it.max(1))))
                 };
-                self.scale = count
-                    .or_else(by_share)
-                    .filter(|_| !field.get("matchTrafficWeight").is_true());
+                self.scale = count.or_else(by_share);
+                if self.scale.is_some() && field.get("matchTrafficWeight").is_true() {
+                    self.scale = None;
+                }
                 field.ignore(&["matchTrafficWeight"]);
                 Ok(())
             }
@@ -95,8 +105,8 @@ impl State {
         field.or_lose(result).is_some()
     }
 
-    /// With no match, the step takes its route away.
-    fn header_route(&mut self, field: &Field) -> Result<(), Flaw> {
+    /// Sets the header route of this name. A step with no match removes it.
+    fn header_route(&mut self, field: &Field) -> Result<(), FileProblem> {
         let name = field.get("name").text().unwrap_or_default();
         self.headers.retain(|(it, _)| *it != name);
         let header = |it: &Field| {
@@ -112,22 +122,23 @@ impl State {
             .map(header)
             .collect::<Result<_, _>>()?;
         if !headers.is_empty() && self.mirror.is_some() {
-            return Err(field.flaw("a step cannot both route by a match and mirror"));
+            return Err(field.problem("a step cannot both route by a match and mirror"));
         }
-        // Routers differ in whether one header is enough. Asking for all lets in no more than any of them does.
-        self.headers.extend((!headers.is_empty()).then(|| {
-            (
+        // Routers differ in whether one matching header is enough. Requiring all of them lets in no
+        // more requests than any router does.
+        if !headers.is_empty() {
+            self.headers.push((
                 name,
                 Match {
                     headers,
                     ..Match::default()
                 },
-            )
-        }));
+            ));
+        }
         Ok(())
     }
 
-    fn mirror_route(&mut self, field: &Field) -> Result<(), Flaw> {
+    fn mirror_route(&mut self, field: &Field) -> Result<(), FileProblem> {
         let name = field.get("name").text().unwrap_or_default();
         self.mirror.take_if(|(it, ..)| *it == name);
         let share = field.get("percentage").read().map_or(Percent::ALL, percent);
@@ -135,22 +146,22 @@ impl State {
             .get("match")
             .items()
             .iter()
-            .map(mirrored)
+            .map(mirror_match)
             .collect::<Result<_, _>>()?;
         if matches.is_empty() || share == Percent::ZERO {
             return Ok(());
         }
         if self.mirror.is_some() || !self.headers.is_empty() {
-            return Err(field.flaw("a step has one mirror, and cannot also route by a match"));
+            return Err(field.problem("a step has one mirror, and cannot also route by a match"));
         }
         self.mirror = Some((name, share, matches));
         Ok(())
     }
 }
 
-fn condition(name: String, field: &Field) -> Result<Condition, Flaw> {
+fn condition(name: String, field: &Field) -> Result<Condition, FileProblem> {
     let (r#type, value) =
-        comparison(field).ok_or_else(|| field.flaw("needs one of exact, prefix and regex"))?;
+        comparison(field).ok_or_else(|| field.problem("needs one of exact, prefix and regex"))?;
     Ok(Condition {
         r#type,
         name,
@@ -158,7 +169,7 @@ fn condition(name: String, field: &Field) -> Result<Condition, Flaw> {
     })
 }
 
-fn mirrored(field: &Field) -> Result<Match, Flaw> {
+fn mirror_match(field: &Field) -> Result<Match, FileProblem> {
     let types = [
         ("exact", PathType::Exact),
         ("prefix", PathType::PathPrefix),
@@ -183,66 +194,72 @@ fn mirrored(field: &Field) -> Result<Match, Flaw> {
     })
 }
 
-pub fn add<'a>(draft: &mut Draft<'a>, plan: &Field<'a>, stock: &'a Stock<'a>) {
-    let (mut state, has_router) = (State::default(), draft.has_router());
-    let whole = plan.get("trafficRouting").get("maxTrafficWeight");
-    let total = whole.positive().unwrap_or(100);
-    if total > 100 {
-        whole.lose("weights are whole percentages, so finer ones are rounded");
+pub fn add<'a>(builder: &mut Builder<'a>, plan: &Field<'a>, inputs: &'a InputIndex<'a>) {
+    let max_weight = plan.get("trafficRouting").get("maxTrafficWeight");
+    let mut state = State {
+        has_router: builder.has_router(),
+        total_weight: max_weight.positive().unwrap_or(100),
+        ..State::default()
+    };
+    if state.total_weight > 100 {
+        max_weight.lose("weights are whole percentages, so finer ones are rounded");
     }
     let background = plan.get("analysis");
-    let (start, mut from_step) = (background.get("startingStep").positive().unwrap_or(0), 1);
+    let start = background.get("startingStep").positive().unwrap_or(0);
+    let mut from_step = 1;
     for (index, field) in (0..).zip(plan.get("steps").items()) {
-        let before = field.ledger.count();
-        if state.change(&field, has_router, total) {
-            draft.steps.extend(state.step(has_router));
-        } else if let Some(key) = ["pause", "analysis"]
-            .into_iter()
-            .find(|it| field.get(it).exists())
-        {
-            wait(draft, &state, &field.get(key), stock, key == "pause");
+        let losses_before = field.tracker.loss_count();
+        if state.apply(&field) {
+            builder.steps.extend(state.step());
+        } else if field.get("pause").exists() {
+            let pause = field.get("pause");
+            add_wait(builder, &state, &pause, |_| {
+                let duration = pause.get("duration").duration();
+                duration.map_or(Pause::Manual, Pause::For)
+            });
+        } else if field.get("analysis").exists() {
+            let inline = field.get("analysis");
+            add_wait(builder, &state, &inline, |builder| {
+                Pause::For(analysis::add(builder, &inline, inputs, builder.steps.len()))
+            });
         }
         field
             .get("experiment")
             .lose_if_set("no third set of pods is run; vsStable compares the canary with stable");
-        field.audit();
-        let reached = draft.steps.len().max(1);
-        draft
-            .gates
-            .extend((field.ledger.count() > before).then_some(reached - 1));
+        field.lose_unread();
+        let reached = builder.steps.len().max(1);
+        if field.tracker.loss_count() > losses_before {
+            builder.steps_with_losses.push(reached - 1);
+        }
         if index <= start {
             from_step = reached;
         }
     }
-    analysis::add(draft, &background, stock, from_step);
+    analysis::add(builder, &background, inputs, from_step);
 }
 
-/// A pause or an analysis ends the step before it, or repeats that step if it has its wait already.
-fn wait<'a>(
-    draft: &mut Draft<'a>,
+/// Makes Argo's pause or analysis the pause of the last step. If that step has a pause already, it
+/// is repeated first.
+fn add_wait<'a>(
+    builder: &mut Builder<'a>,
     state: &State,
-    field: &Field<'a>,
-    stock: &'a Stock<'a>,
-    is_a_pause: bool,
+    field: &Field,
+    read_pause: impl FnOnce(&mut Builder<'a>) -> Pause,
 ) {
-    if draft.steps.last().is_none_or(|it| it.pause != STRAIGHT_ON) {
-        draft.steps.push(state.step(draft.has_router()).unwrap_or_else(|| {
+    if builder.steps.last().is_none_or(|it| it.pause != NO_PAUSE) {
+        builder.steps.push(state.step().unwrap_or_else(|| {
             field.lose_in_part(
-                "comes before any new pod; here one pod runs by then, and gets its share of traffic",
+                "comes before any new pod; here one pod runs by then, and gets its share of \
+                 traffic",
             );
-            Step { replicas: Some(Amount::Count(1)), ..Step::default() }
+            Step {
+                replicas: Some(Amount::Count(1)),
+                ..Step::default()
+            }
         }));
     }
-    let pause = match is_a_pause {
-        true => field
-            .get("duration")
-            .duration()
-            .map_or(Pause::Manual, Pause::For),
-        false => Pause::For(analysis::add(draft, field, stock, draft.steps.len())),
-    };
-    draft
-        .steps
-        .last_mut()
-        .into_iter()
-        .for_each(|it| it.pause = pause);
+    let pause = read_pause(builder);
+    if let Some(step) = builder.steps.last_mut() {
+        step.pause = pause;
+    }
 }

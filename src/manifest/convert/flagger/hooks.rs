@@ -5,11 +5,8 @@ use std::collections::BTreeMap;
 use super::Canary;
 use crate::{
     api::{Check, Consequence, Format, Notification, Span, Topic, Webhook, When},
-    manifest::convert::{
-        draft::Draft,
-        field::{Field, Flaw},
-        text::literal,
-    },
+    manifest::convert::{builder::Builder, field::Field, text::literal},
+    manifest::problem::FileProblem,
 };
 
 const EVENTS: [Topic; 9] = [
@@ -26,37 +23,39 @@ const EVENTS: [Topic; 9] = [
 const ERRORS: [Topic; 3] = [Topic::Stalled, Topic::RolledBack, Topic::Bypassed];
 
 impl<'a> Canary<'a> {
-    pub(super) fn hooks(&self, draft: &mut Draft) {
+    pub(super) fn hooks(&self, builder: &mut Builder) {
         for hook in self.analysis.get("webhooks").items() {
-            hook.or_lose(self.hook(draft, &hook));
+            hook.or_lose(self.hook(builder, &hook));
         }
         for alert in self.analysis.get("alerts").items() {
-            alert.or_lose(self.alert(draft, &alert));
+            alert.or_lose(self.alert(builder, &alert));
         }
     }
 
-    fn hook(&self, draft: &mut Draft, hook: &Field) -> Result<(), Flaw> {
+    fn hook(&self, builder: &mut Builder, hook: &Field) -> Result<(), FileProblem> {
         // A call that fails is made again after the interval.
         hook.ignore(&["retries", "muteAlert"]);
         if hook.get("disableTLS").is_true() {
             hook.get("disableTLS")
                 .lose("certificates are checked; put ca.crt in a Secret");
         }
-        let (kind, mut check) = (hook.get("type"), self.check(hook));
+        let kind = hook.get("type");
+        let mut check = self.check(hook);
         let (when, is_a_gate) = match kind.text().as_deref() {
             Some("confirm-rollout") => (When::BeforeRelease, true),
-            Some("event") => return notify(draft, hook, &EVENTS),
+            Some("event") => return notify(builder, hook, &EVENTS),
             Some("post-rollout") => {
-                draft.note(
-                    "A post-rollout hook gets the phase Healthy or RolledBack, not Succeeded or Failed.",
+                builder.note(
+                    "A post-rollout hook gets the phase Healthy or RolledBack, not Succeeded or \
+                     Failed.",
                 );
-                return notify(draft, hook, &[Topic::RolledBack, Topic::Completed]);
+                return notify(builder, hook, &[Topic::RolledBack, Topic::Completed]);
             }
             Some("pre-rollout" | "rollout" | "confirm-traffic-increase" | "confirm-promotion")
             | None
                 if self.skips_analysis =>
             {
-                hook.skip();
+                hook.mark_handled();
                 return Ok(());
             }
             Some("pre-rollout") => (When::BeforeTraffic, false),
@@ -64,14 +63,16 @@ impl<'a> Canary<'a> {
             Some("confirm-traffic-increase") => (When::BeforeTraffic, true),
             Some("confirm-promotion") => (When::BeforeFinish, true),
             Some("rollback") => {
-                return Err(kind.flaw(
+                return Err(kind.problem(
                     "no check fails on success; have the caller run `kubectl rollouts rollback`",
                 ));
             }
-            Some(_) => return Err(kind.flaw("is unknown")),
+            Some(_) => return Err(kind.problem("is unknown")),
         };
         if is_a_gate {
-            (check.on_failure, check.failure_threshold) = (Some(Consequence::Wait), None);
+            // Flagger waits for as long as a gate refuses.
+            check.on_failure = Some(Consequence::Wait);
+            check.failure_threshold = None;
         }
         let entry = |(key, it): (&str, Field)| Ok((key.to_owned(), literal(&it)?));
         let webhook = Webhook {
@@ -80,13 +81,13 @@ impl<'a> Canary<'a> {
                 .entries()
                 .into_iter()
                 .map(entry)
-                .collect::<Result<_, Flaw>>()?,
-            url: Some(draft.url(&literal(&hook.get("url"))?)),
+                .collect::<Result<_, FileProblem>>()?,
+            url: Some(builder.url(&literal(&hook.get("url"))?)),
             timeout: hook.get("timeout").duration().unwrap_or(Span::seconds(10)),
             secret_ref: None,
             headers: BTreeMap::new(),
         };
-        draft.check(
+        builder.add_check(
             hook,
             Check {
                 when,
@@ -96,49 +97,69 @@ impl<'a> Canary<'a> {
         )
     }
 
-    fn alert(&self, draft: &mut Draft, alert: &Field<'a>) -> Result<(), Flaw> {
+    fn alert(&self, builder: &mut Builder, alert: &Field<'a>) -> Result<(), FileProblem> {
         alert.ignore(&["name"]);
         let events = match alert.get("severity").text().as_deref() {
             None | Some("info") => None,
             Some("warn") => Some([&[Topic::WaitingForApproval], &ERRORS[..]].concat()),
             Some("error") => Some(ERRORS.to_vec()),
-            Some(_) => return Err(alert.get("severity").flaw("is unknown")),
+            Some(_) => return Err(alert.get("severity").problem("is unknown")),
         };
         let reference = alert.get("providerRef");
-        let notification =
-            self.with_referent(draft, "AlertProvider", &reference, |draft, spec, secret| {
+        let notification = self.read_referenced(
+            builder,
+            "AlertProvider",
+            &reference,
+            |builder, spec, secret| {
                 let format = match spec.get("type").text().as_deref() {
                     Some("slack") => Format::Slack,
                     Some("msteams") => Format::Teams,
-                    _ => return Err(spec.get("type").flaw("only slack and msteams have a format here")),
+                    _ => {
+                        return Err(spec
+                            .get("type")
+                            .problem("only slack and msteams have a format here"));
+                    }
                 };
                 if spec.get("channel").text().is_some() {
-                    draft.note(
-                        "An alert names no channel, and goes to the one that its webhook address belongs to.",
+                    builder.note(
+                        "An alert names no channel, and goes to the one that its webhook \
+                         address belongs to.",
                     );
                 }
                 spec.ignore(&["username"]);
-                spec.get("proxy").lose_if_set("a driver takes its proxy from HTTPS_PROXY");
+                spec.get("proxy")
+                    .lose_if_set("a driver takes its proxy from HTTPS_PROXY");
                 // As in Flagger, the Secret's address wins.
                 let secret_ref = secret(&spec.get("secretRef"))?;
-                let url =
-                    spec.get("address").text().filter(|_| secret_ref.is_none()).map(|it| draft.url(&it));
-                Ok(Notification { url, secret_ref, format, events })
-            })?;
-        draft.notification(alert, notification)
+                let address = spec.get("address").text();
+                let url = if secret_ref.is_none() {
+                    address.map(|it| builder.url(&it))
+                } else {
+                    None
+                };
+                Ok(Notification {
+                    url,
+                    secret_ref,
+                    format,
+                    events,
+                })
+            },
+        )?;
+        builder.add_notification(alert, notification)
     }
 }
 
-fn notify(draft: &mut Draft, hook: &Field, events: &[Topic]) -> Result<(), Flaw> {
+/// Adds a hook as a notification of `events`.
+fn notify(builder: &mut Builder, hook: &Field, events: &[Topic]) -> Result<(), FileProblem> {
     if !hook.get("metadata").entries().is_empty() {
         return Err(hook
             .get("metadata")
-            .flaw("this hook would be a notification, which sends no metadata of yours"));
+            .problem("this hook would be a notification, which sends no metadata of yours"));
     }
-    // A notice is sent until it arrives.
+    // A notification is retried, so it needs no timeout.
     hook.ignore(&["timeout"]);
-    let url = Some(draft.url(&literal(&hook.get("url"))?));
-    draft.notification(
+    let url = Some(builder.url(&literal(&hook.get("url"))?));
+    builder.add_notification(
         hook,
         Notification {
             url,

@@ -1,4 +1,4 @@
-//! Conditions on requests, from Istio's shape, in which Flagger has them for every provider.
+//! Translates request matches. Flagger writes them in Istio's form for every provider.
 
 use super::Provider;
 use crate::{
@@ -6,17 +6,18 @@ use crate::{
     manifest::convert::{field::Field, text::comparison},
 };
 
-/// None if any of it is lost: with a condition less, it would let in more than was meant.
+/// A match that picks requests for the canary. None if any part of it is lost, as it would then let
+/// in more requests than was meant.
 pub fn for_canary(field: &Field, provider: Provider) -> Option<Match> {
     if matches!(provider, Provider::Linkerd | Provider::Traefik) {
         field.lose("this router splits by weight alone");
         return None;
     }
-    let before = field.ledger.count();
+    let before = field.tracker.loss_count();
     let mut found = read(field);
-    field.audit();
+    field.lose_unread();
     if provider == Provider::Nginx {
-        // There, the value is the name of a cookie.
+        // With NGINX, the value of the header `cookie` is the name of a cookie.
         let cookies = found.headers.extract_if(.., |it| {
             it.name == "cookie" && it.r#type == Comparison::Exact
         });
@@ -25,7 +26,7 @@ pub fn for_canary(field: &Field, provider: Provider) -> Option<Match> {
             value: "always".to_owned(),
         }));
     }
-    (field.ledger.count() == before).then_some(found)
+    (field.tracker.loss_count() == before).then_some(found)
 }
 
 pub fn read(field: &Field) -> Match {

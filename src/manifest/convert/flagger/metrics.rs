@@ -5,40 +5,43 @@ use std::collections::BTreeMap;
 use super::{Canary, Provider};
 use crate::{
     api::{Check, OnNoData, Prometheus, Span},
-    manifest::convert::{
-        draft::Draft,
-        field::{Field, Flaw},
-        text::filled,
-    },
+    manifest::convert::{builder::Builder, field::Field, text::fill_field},
+    manifest::problem::FileProblem,
 };
 
 const SUCCESS_RATE: &str = "request-success-rate";
 const DURATION: &str = "request-duration";
 
+/// Which limit a metric's `threshold` is.
+#[derive(Clone, Copy, PartialEq)]
+enum Bound {
+    Min,
+    Max,
+}
+
 impl<'a> Canary<'a> {
-    pub(super) fn metrics(&self, draft: &mut Draft) {
+    pub(super) fn metrics(&self, builder: &mut Builder) {
         // Only built-in metrics and inline queries use it.
         self.spec.ignore(&["metricsServer"]);
         if self.skips_analysis {
             return self.analysis.ignore(&["metrics"]);
         }
         for metric in self.analysis.get("metrics").items() {
-            metric.or_lose(self.metric(draft, &metric));
+            metric.or_lose(self.metric(builder, &metric));
         }
     }
 
-    fn metric(&self, draft: &mut Draft, metric: &Field<'a>) -> Result<(), Flaw> {
+    fn metric(&self, builder: &mut Builder, metric: &Field<'a>) -> Result<(), FileProblem> {
         // Flagger counts an empty result as a failure.
         let check = Check {
             on_no_data: OnNoData::Fail,
             ..self.check(metric)
         };
-        let (range, bare) = (
-            metric.get("thresholdRange"),
-            metric.get("threshold").read::<f64>(),
-        );
-        let limited = |query, is_a_floor: bool| {
-            let bare = bare.or(Some(0.0)).filter(|_| !range.exists());
+        let range = metric.get("thresholdRange");
+        let threshold = metric.get("threshold").read::<f64>().unwrap_or(0.0);
+        // With no range, `threshold` is the one limit.
+        let limited = |query, threshold_is: Bound| {
+            let fallback = |bound| (!range.exists() && bound == threshold_is).then_some(threshold);
             Prometheus {
                 url: None,
                 secret_ref: None,
@@ -49,69 +52,95 @@ impl<'a> Canary<'a> {
                     .unwrap_or(Span::seconds(60)),
                 timeout: Span::seconds(10),
                 query,
-                min: range.get("min").read().or(bare.filter(|_| is_a_floor)),
-                max: range.get("max").read().or(bare.filter(|_| !is_a_floor)),
+                min: range.get("min").read().or(fallback(Bound::Min)),
+                max: range.get("max").read().or(fallback(Bound::Max)),
                 vs_stable: None,
             }
         };
-        let variables = self.variables(draft, metric);
+        let variables = self.variables(builder, metric);
         let lookup = |name: &str| {
             variables
                 .get(name)
                 .cloned()
                 .ok_or_else(|| format!("has {{{{ {name} }}}}, which cannot be filled in"))
         };
-        // Flagger runs each that applies.
+        // A metric may be built in, and have a query and a template too. Flagger runs each of them.
         let mut found = Vec::new();
         if [SUCCESS_RATE, DURATION].contains(&&*check.name) {
             let query = self.built_in(&check.name, &variables);
             let query = query.ok_or_else(|| {
-                metric.flaw("is not built in for this provider; use a MetricTemplate")
+                metric.problem("is not built in for this provider; use a MetricTemplate")
             })?;
+            let bound = if check.name == SUCCESS_RATE {
+                Bound::Min
+            } else {
+                Bound::Max
+            };
             found.push(Prometheus {
-                url: Some(self.server(draft)),
-                ..limited(query, check.name == SUCCESS_RATE)
+                url: Some(self.server(builder)),
+                ..limited(query, bound)
             });
         }
         if metric.get("query").text().is_some() {
-            let query = filled(&metric.get("query"), &lookup)?;
+            let query = fill_field(&metric.get("query"), &lookup)?;
             found.push(Prometheus {
-                url: Some(self.server(draft)),
-                ..limited(query, false)
+                url: Some(self.server(builder)),
+                ..limited(query, Bound::Max)
             });
         }
         if metric.get("templateRef").exists() {
             let reference = metric.get("templateRef");
-            found.push(self.with_referent(draft, "MetricTemplate", &reference, |draft, spec, secret| {
-                let provider = spec.get("provider");
-                if provider.get("type").text().is_some_and(|it| it != "prometheus") {
-                    return Err(provider
+            found.push(self.read_referenced(
+                builder,
+                "MetricTemplate",
+                &reference,
+                |builder, spec, secret| {
+                    let provider = spec.get("provider");
+                    if provider
                         .get("type")
-                        .flaw("only Prometheus is asked; a webhook or a Job can ask others"));
-                }
-                if provider.get("insecureSkipVerify").is_true() {
-                    provider
-                        .get("insecureSkipVerify")
-                        .lose("certificates are checked; put ca.crt in a Secret");
-                }
-                let headers =
-                    provider.get("headers").read::<BTreeMap<String, Vec<String>>>().unwrap_or_default();
-                let (query, secret_ref) =
-                    (filled(&spec.get("query"), &lookup)?, secret(&provider.get("secretRef"))?);
-                let url = provider.get("address").text().map(|it| draft.url(&it));
-                if secret_ref.is_some() && url.as_ref().is_some_and(|it| it.contains(".svc")) {
-                    draft
-                        .note("From outside the cluster, a Service with credentials needs --prometheus URL.");
-                }
-                let headers = headers.into_iter().map(|(name, values)| (name, values.join(", "))).collect();
-                Ok(Prometheus { url, secret_ref, headers, ..limited(query, false) })
-            })?);
+                        .text()
+                        .is_some_and(|it| it != "prometheus")
+                    {
+                        return Err(provider.get("type").problem(
+                            "only Prometheus is asked; a webhook or a Job can ask others",
+                        ));
+                    }
+                    if provider.get("insecureSkipVerify").is_true() {
+                        provider
+                            .get("insecureSkipVerify")
+                            .lose("certificates are checked; put ca.crt in a Secret");
+                    }
+                    let headers = provider
+                        .get("headers")
+                        .read::<BTreeMap<String, Vec<String>>>()
+                        .unwrap_or_default();
+                    let query = fill_field(&spec.get("query"), &lookup)?;
+                    let secret_ref = secret(&provider.get("secretRef"))?;
+                    let url = provider.get("address").text().map(|it| builder.url(&it));
+                    if secret_ref.is_some() && url.as_ref().is_some_and(|it| it.contains(".svc")) {
+                        builder.note(
+                            "From outside the cluster, a Service with credentials needs \
+                             --prometheus URL.",
+                        );
+                    }
+                    let headers = headers
+                        .into_iter()
+                        .map(|(name, values)| (name, values.join(", ")))
+                        .collect();
+                    Ok(Prometheus {
+                        url,
+                        secret_ref,
+                        headers,
+                        ..limited(query, Bound::Max)
+                    })
+                },
+            )?);
         }
         if found.is_empty() {
-            return Err(metric.flaw("is not built in, and has no templateRef or query"));
+            return Err(metric.problem("is not built in, and has no templateRef or query"));
         }
         found.into_iter().try_for_each(|it| {
-            draft.check(
+            builder.add_check(
                 metric,
                 Check {
                     prometheus: Some(it),
@@ -121,8 +150,9 @@ impl<'a> Canary<'a> {
         })
     }
 
-    fn variables(&self, draft: &Draft, metric: &Field) -> BTreeMap<String, String> {
-        let ingress = draft
+    /// The values of the placeholders that Flagger offers to a query.
+    fn variables(&self, builder: &Builder, metric: &Field) -> BTreeMap<String, String> {
+        let ingress = builder
             .spec
             .traffic
             .iter()
@@ -132,9 +162,12 @@ impl<'a> Canary<'a> {
             ("name", "$(name)"),
             ("namespace", "$(namespace)"),
             ("interval", "$(window)"),
-            ("target", &draft.spec.workload_ref.name),
+            ("target", &builder.spec.workload_ref.name),
             ("service", &self.service),
-            ("ingress", ingress.unwrap_or(&draft.spec.workload_ref.name)),
+            (
+                "ingress",
+                ingress.unwrap_or(&builder.spec.workload_ref.name),
+            ),
         ];
         let own = metric
             .get("templateVariables")
@@ -150,29 +183,33 @@ impl<'a> Canary<'a> {
             .collect()
     }
 
-    /// A wrong guess is safe: a check that cannot be measured holds the release.
-    fn server(&self, draft: &mut Draft) -> String {
+    /// The URL of Prometheus, guessed if the Canary has none. A wrong guess is safe: a check that
+    /// cannot be measured holds the release.
+    fn server(&self, builder: &mut Builder) -> String {
         if let Some(url) = self.spec.get("metricsServer").text() {
-            return draft.url(&url);
+            return builder.url(&url);
         }
         let url = match self.provider {
             Provider::Istio => "http://prometheus.istio-system.svc:9090",
             Provider::Linkerd => "http://prometheus.linkerd-viz.svc:9090",
             _ => "http://flagger-prometheus.flagger-system.svc:9090",
         };
-        draft.note(format!(
-            "Prometheus is taken to be at {url}. Set spec.metricsServer to Flagger's -metrics-server if that differs."
+        builder.note(format!(
+            "Prometheus is taken to be at {url}. Set spec.metricsServer to Flagger's \
+             -metrics-server if that differs."
         ));
         url.to_owned()
     }
 
-    /// The share of good replies in percent, or the time of a reply in milliseconds.
+    /// The query of a built-in metric: the share of good replies in percent, or the latency in
+    /// milliseconds. None if the provider has none.
     fn built_in(&self, name: &str, variables: &BTreeMap<String, String>) -> Option<String> {
         let (target, ingress) = (variables.get("target")?, variables.get("ingress")?);
         let (labels, requests, good, times) = match self.provider {
             Provider::Istio => (
                 format!(
-                    r#"reporter="destination",destination_workload_namespace="$(namespace)",destination_workload="{target}""#
+                    "reporter=\"destination\",destination_workload_namespace=\"$(namespace)\",\
+                     destination_workload=\"{target}\""
                 ),
                 "istio_requests_total",
                 r#"response_code!~"5..""#,

@@ -1,23 +1,25 @@
-//! Flagger's Canary. It becomes the Primary style, in which config is part of a revision as it is in Flagger.
+//! Flagger's Canary. It becomes the Primary style, in which config is part of a revision as it is
+//! in Flagger.
 
+mod cutover;
 mod hooks;
 mod matches;
 mod metrics;
 mod network;
-mod order;
 mod routes;
 mod steps;
 
 use serde_json::Value;
 
 use super::{
-    draft::{Draft, blank_check, version, workload_ref},
-    field::{Field, Flaw},
-    stock::Stock,
+    builder::{Builder, blank_check, version, workload_ref},
+    field::Field,
+    input_index::InputIndex,
     text::percent,
 };
 use crate::{
     api::{Amount, Check, Family, Primary, SecretRef, Span, Style, check_name},
+    manifest::problem::FileProblem,
     model::json::text,
 };
 
@@ -25,6 +27,7 @@ pub const GROUP: &str = "flagger.app";
 /// Flagger raises a shorter interval to this.
 const SHORTEST_INTERVAL: Span = Span::seconds(10);
 
+/// The value of `spec.provider`: what routes the traffic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Provider {
     Gateway,
@@ -37,9 +40,9 @@ enum Provider {
     Other,
 }
 
-/// What the parts of the translation share.
+/// The Canary being translated, and the settings that all parts of the translation need.
 struct Canary<'a> {
-    stock: &'a Stock<'a>,
+    inputs: &'a InputIndex<'a>,
     spec: Field<'a>,
     analysis: Field<'a>,
     provider: Provider,
@@ -51,17 +54,21 @@ struct Canary<'a> {
     skips_analysis: bool,
 }
 
-pub fn translate<'a>(root: &Field<'a>, stock: &'a Stock<'a>) -> Result<Draft<'a>, Flaw> {
+pub fn translate<'a>(
+    root: &Field<'a>,
+    inputs: &'a InputIndex<'a>,
+) -> Result<Builder<'a>, FileProblem> {
     version(root, &["v1beta1"])?;
     let spec = root.get("spec");
     let target = workload_ref(&spec.get("targetRef"))?;
     if !target.is(Family::Deployment) && !target.is(Family::DaemonSet) {
         return Err(spec
             .get("targetRef")
-            .flaw("only a Deployment or a DaemonSet of apps/v1 can be converted"));
+            .problem("only a Deployment or a DaemonSet of apps/v1 can be converted"));
     }
-    let mut draft = Draft::new(root, target.clone())?;
-    // Flagger reads none of a Canary's annotations, and `delete` always gives the workload back.
+    let mut builder = Builder::new(root, target.clone())?;
+    // Flagger reads none of a Canary's annotations. `revertOnDeletion` is not needed, as our
+    // `delete` always restores the workload.
     root.get("metadata").ignore(&["annotations"]);
     spec.ignore(&["revertOnDeletion"]);
     let analysis = spec.get(if spec.get("analysis").exists() {
@@ -70,15 +77,15 @@ pub fn translate<'a>(root: &Field<'a>, stock: &'a Stock<'a>) -> Result<Draft<'a>
         "canaryAnalysis"
     });
     let canary = Canary {
-        stock,
-        provider: provider(&mut draft, &spec),
+        inputs,
+        provider: provider(&mut builder, &spec),
         service: spec
             .get("service")
             .get("name")
             .optional_name()?
             .unwrap_or(target.name.clone()),
-        workload: stock
-            .find("apps", &target.kind, &target.name, draft.namespace())
+        workload: inputs
+            .find("apps", &target.kind, &target.name, builder.namespace())
             .map(|it| it.node.to_value()),
         interval: analysis
             .get("interval")
@@ -90,27 +97,28 @@ pub fn translate<'a>(root: &Field<'a>, stock: &'a Stock<'a>) -> Result<Draft<'a>
         analysis,
         spec,
     };
-    canary.settings(&mut draft);
-    canary.network(&mut draft)?;
-    canary.steps(&mut draft);
-    canary.hooks(&mut draft);
-    canary.metrics(&mut draft);
-    canary.order(&mut draft)?;
-    Ok(draft)
+    canary.settings(&mut builder);
+    canary.network(&mut builder)?;
+    canary.steps(&mut builder);
+    canary.hooks(&mut builder);
+    canary.metrics(&mut builder);
+    canary.add_cutover(&mut builder)?;
+    Ok(builder)
 }
 
-fn provider(draft: &mut Draft, spec: &Field) -> Provider {
+fn provider(builder: &mut Builder, spec: &Field) -> Provider {
     let field = spec.get("provider");
     let name = field.text().unwrap_or_else(|| {
-        let name = match (
-            spec.get("service").get("gatewayRefs").exists(),
-            spec.get("ingressRef").exists(),
-        ) {
-            (true, _) => "gatewayapi",
-            (_, true) => "nginx",
-            _ => "istio",
+        let has_gateway = spec.get("service").get("gatewayRefs").exists();
+        let has_ingress = spec.get("ingressRef").exists();
+        let name = if has_gateway {
+            "gatewayapi"
+        } else if has_ingress {
+            "nginx"
+        } else {
+            "istio"
         };
-        draft.note(format!(
+        builder.note(format!(
             "The provider is taken to be {name}. If Flagger runs with another, set spec.provider."
         ));
         name.to_owned()
@@ -132,24 +140,24 @@ fn provider(draft: &mut Draft, spec: &Field) -> Provider {
 }
 
 impl<'a> Canary<'a> {
-    fn settings(&self, draft: &mut Draft) {
+    fn settings(&self, builder: &mut Builder) {
         let (spec, analysis) = (&self.spec, &self.analysis);
-        draft.spec.paused = spec.get("suspend").is_true();
+        builder.spec.paused = spec.get("suspend").is_true();
         if let Some(deadline) = spec
             .get("progressDeadlineSeconds")
             .duration()
             .filter(|it| !it.0.is_zero())
         {
-            draft.spec.progress_deadline = deadline;
+            builder.spec.progress_deadline = deadline;
         }
         if let Some(ready) = analysis
             .get("canaryReadyThreshold")
             .read::<u32>()
             .filter(|it| *it < 100)
         {
-            draft.spec.max_unready = Amount::Share(percent(100 - ready));
+            builder.spec.max_unready = Amount::Share(percent(100 - ready));
         }
-        // Waiting for the whole primary is the stricter rule.
+        // We wait for every pod of the primary, which is stricter.
         analysis.ignore(&["primaryReadyThreshold"]);
         analysis
             .get("sessionAffinity")
@@ -157,12 +165,13 @@ impl<'a> Canary<'a> {
 
         let scaler = spec.get("autoscalerRef");
         scaler.ignore(&["apiVersion"]);
-        if self.is_scaled_by_keda() && draft.spec.workload_ref.is(Family::Deployment) {
+        if self.is_scaled_by_keda() && builder.spec.workload_ref.is(Family::Deployment) {
             scaler.lose(
-                "KEDA would wake a parked workload, so there is no primary, and config starts no release",
+                "KEDA would wake a parked workload, so there is no primary, and config starts \
+                 no release",
             );
             let has_router = !matches!(self.provider, Provider::Kubernetes | Provider::Other);
-            draft.spec.style = Some(if has_router {
+            builder.spec.style = Some(if has_router {
                 Style::Canary
             } else {
                 Style::BlueGreen
@@ -170,12 +179,12 @@ impl<'a> Canary<'a> {
             return;
         }
         let primary = Primary {
-            ignore_config: self.untracked(draft),
+            ignore_config: self.untracked(builder),
             port_discovery: spec.get("service").get("portDiscovery").is_true(),
             ..Primary::default()
         };
-        draft.spec.style = Some(Style::Primary);
-        draft.spec.primary = Some(primary).filter(|it| *it != Primary::default());
+        builder.spec.style = Some(Style::Primary);
+        builder.spec.primary = Some(primary).filter(|it| *it != Primary::default());
     }
 
     fn is_scaled_by_keda(&self) -> bool {
@@ -186,21 +195,22 @@ impl<'a> Canary<'a> {
             .is_some_and(|it| it == "ScaledObject")
     }
 
-    fn untracked(&self, draft: &Draft) -> Vec<String> {
+    /// The ConfigMaps and Secrets in the input that have Flagger's config tracking turned off.
+    fn untracked(&self, builder: &Builder) -> Vec<String> {
         let of_kind = |kind: &'static str| {
             let untracked = self
-                .stock
-                .all("", kind, draft.namespace())
+                .inputs
+                .all("", kind, builder.namespace())
                 .into_iter()
-                .filter(|it| {
-                    let metadata = it
+                .filter(|config| {
+                    let metadata = config
                         .node
                         .get("metadata")
                         .map(|it| it.to_value())
                         .unwrap_or_default();
                     text(&metadata["annotations"]["flagger.app/config-tracking"])
                         .starts_with("disable")
-                        && check_name(it.name(), 253).is_ok()
+                        && check_name(config.name(), 253).is_ok()
                 });
             untracked.map(move |it| format!("{}/{}", kind.to_lowercase(), it.name()))
         };
@@ -210,6 +220,7 @@ impl<'a> Canary<'a> {
             .collect()
     }
 
+    /// A check with the name in `field`, the analysis's interval and threshold, and no source yet.
     fn check(&self, field: &Field) -> Check {
         Check {
             interval: self.interval,
@@ -218,40 +229,41 @@ impl<'a> Canary<'a> {
         }
     }
 
-    /// Reads the spec of the MetricTemplate or AlertProvider that `reference` names, and its Secret.
-    fn with_referent<T>(
+    /// Calls `read` with the spec of the MetricTemplate or AlertProvider that `reference` names,
+    /// and with a function that reads a `secretRef` in that spec.
+    fn read_referenced<T>(
         &self,
-        draft: &mut Draft,
+        builder: &mut Builder,
         kind: &str,
         reference: &Field<'a>,
         read: impl FnOnce(
-            &mut Draft,
+            &mut Builder,
             &Field,
-            &dyn Fn(&Field) -> Result<Option<SecretRef>, Flaw>,
-        ) -> Result<T, Flaw>,
-    ) -> Result<T, Flaw> {
+            &dyn Fn(&Field) -> Result<Option<SecretRef>, FileProblem>,
+        ) -> Result<T, FileProblem>,
+    ) -> Result<T, FileProblem> {
         reference.ignore(&["apiVersion", "kind"]);
         let name = reference.get("name").name()?;
         let namespace = reference
             .get("namespace")
             .optional_name()?
-            .or(draft.namespace.clone());
-        let object = self.stock.find(GROUP, kind, &name, namespace.as_deref());
-        let object =
-            object.ok_or_else(|| reference.flaw(format!("{kind} {name:?} is not in the input")))?;
+            .or(builder.namespace.clone());
+        let object = self.inputs.find(GROUP, kind, &name, namespace.as_deref());
+        let object = object
+            .ok_or_else(|| reference.problem(format!("{kind} {name:?} is not in the input")))?;
         let is_elsewhere = namespace
             .as_deref()
-            .zip(draft.namespace())
+            .zip(builder.namespace())
             .is_some_and(|(theirs, ours)| theirs != ours);
         let secret = |field: &Field| match field.get("name").optional_name()? {
             Some(_) if is_elsewhere => {
-                Err(field.flaw("a Secret must be in the Rollout's namespace"))
+                Err(field.problem("a Secret must be in the Rollout's namespace"))
             }
             name => Ok(name.map(|name| SecretRef { name })),
         };
-        let root = reference.ledger.open(object)?;
+        let root = reference.tracker.open(object)?;
         version(&root, &["v1beta1"])?;
         root.ignore(&["metadata"]);
-        read(draft, &root.get("spec"), &secret).inspect(|_| root.audit())
+        read(builder, &root.get("spec"), &secret).inspect(|_| root.lose_unread())
     }
 }

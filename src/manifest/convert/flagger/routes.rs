@@ -1,4 +1,4 @@
-//! The routes that Flagger made, each with the main Service as its one backend.
+//! Outputs the routes that Flagger generated, each with the main Service as its one backend.
 
 use std::collections::BTreeMap;
 
@@ -7,10 +7,8 @@ use serde_json::{Value, json};
 use super::{Canary, Provider, matches};
 use crate::{
     api::{Custom, Op, Operation},
-    manifest::convert::{
-        draft::Draft,
-        field::{Field, Flaw},
-    },
+    manifest::convert::{builder::Builder, field::Field},
+    manifest::problem::FileProblem,
     model::json::set,
 };
 
@@ -21,7 +19,7 @@ fn unless_empty(list: Vec<Value>) -> Option<Vec<Value>> {
 }
 
 impl Canary<'_> {
-    pub(super) fn http_route(&self, draft: &mut Draft, port: u16) -> Result<(), Flaw> {
+    pub(super) fn http_route(&self, builder: &mut Builder, port: u16) -> Result<(), FileProblem> {
         let service = self.spec.get("service");
         let parents = service.get("gatewayRefs");
         let [request, backend] = ["timeout", "backendTimeout"].map(|it| service.get(it).text());
@@ -29,23 +27,26 @@ impl Canary<'_> {
             .as_ref()
             .or(backend.as_ref())
             .map(|_| json!({"request": request, "backendRequest": backend}));
+        let requests = service.get("match").items();
+        let requests = requests.iter().map(|it| json!(matches::read(it))).collect();
         let rule = json!({
-            "matches": unless_empty(service.get("match").items().iter().map(|it| json!(matches::read(it))).collect()),
+            "matches": unless_empty(requests),
             "filters": unless_empty(filters(&service)),
             "timeouts": timeouts,
             "backendRefs": [{"name": self.service, "port": port}],
         });
         let spec = json!({
-            "parentRefs": parents.take().ok_or_else(|| parents.flaw("is missing"))?,
+            "parentRefs": parents.take().ok_or_else(|| parents.problem("is missing"))?,
             "hostnames": service.get("hosts").take(),
             "rules": [rule],
         });
-        self.put_out(draft, "gateway.networking.k8s.io/v1", "HTTPRoute", spec);
+        self.emit_with_apex(builder, "gateway.networking.k8s.io/v1", "HTTPRoute", spec);
         Ok(())
     }
 
-    pub(super) fn virtual_service(&self, draft: &mut Draft, port: u16) {
-        let (service, name) = (self.spec.get("service"), &self.service);
+    pub(super) fn virtual_service(&self, builder: &mut Builder, port: u16) {
+        let service = self.spec.get("service");
+        let name = &self.service;
         let [mut hosts, gateways] = ["hosts", "gateways"]
             .map(|it| service.get(it).read::<Vec<String>>().unwrap_or_default());
         if !hosts.iter().any(|it| it == name || it == "*") {
@@ -53,7 +54,7 @@ impl Canary<'_> {
         }
         let is_delegate = service.get("delegation").is_true();
         let mut destination = json!({"host": name});
-        // A gateway cannot choose among several ports.
+        // Port discovery gives the Service several ports, and a gateway cannot choose among them.
         if service.get("portDiscovery").is_true()
             && (is_delegate || gateways.first().is_some_and(|it| it != "mesh"))
         {
@@ -69,7 +70,7 @@ impl Canary<'_> {
             for key in ["rewrite", "timeout", "retries", "corsPolicy", "headers"] {
                 set(&mut route, &[key], service.get(key).take());
             }
-            // It is for Gateway API.
+            // `rewrite.type` applies only to Gateway API.
             crate::model::json::remove(&mut route, &["rewrite", "type"]);
         }
         let mut spec = json!({(if is_tcp { "tcp" } else { "http" }): [route]});
@@ -85,24 +86,28 @@ impl Canary<'_> {
                 },
             );
         }
-        // A rule covers one host, and the canary is another.
+        // A DestinationRule covers one host, so the canary Service needs its own.
         if let Some(policy) = service.get("trafficPolicy").take() {
             for host in [name.clone(), format!("{name}-canary")] {
                 let spec = json!({"host": host, "trafficPolicy": policy});
-                draft
+                builder
                     .objects
-                    .push(draft.object(ISTIO, "DestinationRule", &host, spec));
+                    .push(builder.object(ISTIO, "DestinationRule", &host, spec));
             }
         }
-        self.put_out(draft, ISTIO, "VirtualService", spec);
+        self.emit_with_apex(builder, ISTIO, "VirtualService", spec);
     }
 
-    /// Linkerd's TrafficSplit and Traefik's TraefikService are both a list of weighted backends.
-    pub(super) fn weighted_list(&self, draft: &mut Draft, port: u16) -> Custom {
+    /// Outputs Linkerd's TrafficSplit or Traefik's TraefikService, and returns the custom router
+    /// that patches it. Both are a list of weighted backends.
+    pub(super) fn weighted_list(&self, builder: &mut Builder, port: u16) -> Custom {
         let is_linkerd = self.provider == Provider::Linkerd;
-        let backend = |name: &str, weight: Value| match is_linkerd {
-            true => json!({"service": name, "weight": weight}),
-            false => json!({"name": name, "port": port, "weight": weight}),
+        let backend = |name: &str, weight: Value| {
+            if is_linkerd {
+                json!({"service": name, "weight": weight})
+            } else {
+                json!({"name": name, "port": port, "weight": weight})
+            }
         };
         let stable = [backend(&self.service, 100.into())];
         let (api_version, kind, list, spec) = if is_linkerd {
@@ -122,7 +127,7 @@ impl Canary<'_> {
                 spec,
             )
         };
-        self.put_out(draft, api_version, kind, spec);
+        self.emit_with_apex(builder, api_version, kind, spec);
         let operation = |op, path, value| Operation {
             op,
             path: format!("{list}/{path}"),
@@ -146,6 +151,7 @@ impl Canary<'_> {
     }
 }
 
+/// The HTTPRoute filters for the Canary's `headers`, `rewrite` and `mirror`.
 fn filters(service: &Field) -> Vec<Value> {
     let mut filters = Vec::new();
     for (key, kind) in [
@@ -162,22 +168,27 @@ fn filters(service: &Field) -> Vec<Value> {
                     .collect(),
             )
         };
-        let modifier = json!({"set": pairs("set"), "add": pairs("add"), "remove": headers.get("remove").take()});
-        filters.extend(
-            headers
-                .exists()
-                .then(|| json!({"type": kind, (format!("{key}HeaderModifier")): modifier})),
-        );
+        let modifier = json!({
+            "set": pairs("set"),
+            "add": pairs("add"),
+            "remove": headers.get("remove").take(),
+        });
+        if headers.exists() {
+            filters.push(json!({"type": kind, (format!("{key}HeaderModifier")): modifier}));
+        }
     }
     let rewrite = service.get("rewrite");
     if rewrite.exists() {
-        let is_whole = rewrite
+        let replaces_full_path = rewrite
             .get("type")
             .text()
             .is_some_and(|it| it == "ReplaceFullPath");
-        let path = rewrite.get("uri").text().map(|uri| match is_whole {
-            true => json!({"type": "ReplaceFullPath", "replaceFullPath": uri}),
-            false => json!({"type": "ReplacePrefixMatch", "replacePrefixMatch": uri}),
+        let path = rewrite.get("uri").text().map(|uri| {
+            if replaces_full_path {
+                json!({"type": "ReplaceFullPath", "replaceFullPath": uri})
+            } else {
+                json!({"type": "ReplacePrefixMatch", "replacePrefixMatch": uri})
+            }
         });
         let hostname = rewrite.get("authority").text();
         filters.push(

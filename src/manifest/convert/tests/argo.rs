@@ -16,7 +16,8 @@ const ROUTED: &str =
 const ANALYSED: &str =
     "steps: [{setWeight: 10}, {pause: {}}, {analysis: {templates: [{templateName: t}],
   args: [{name: app, value: web}, {name: hash, valueFrom: {podTemplateHashValue: Latest}}]}}]";
-const QUERY: &str = "provider: {prometheus: {address: 'http://prom.tools:9090', query: 'up{app=\"{{ args.app }}\"}'}}";
+const QUERY: &str = "provider: {prometheus: {address: 'http://prom.tools:9090', query: \
+                     'up{app=\"{{ args.app }}\"}'}}";
 
 fn template(metric: &str) -> Value {
     yaml(&format!(
@@ -37,7 +38,8 @@ pub fn sample() -> Vec<Value> {
 fn steps_are_folded_into_batches() {
     for (patch, wanted) in [
         (
-            "steps: [{setWeight: 20}, {pause: {}}, {setWeight: 50}, {pause: {duration: 90}}, {pause: {duration: 1h}}, {setWeight: 70}]",
+            "steps: [{setWeight: 20}, {pause: {}}, {setWeight: 50}, {pause: {duration: 90}}, \
+             {pause: {duration: 1h}}, {setWeight: 70}]",
             "{style: InPlace, onFailure: Pause, steps: [{replicas: 20%, pause: manual}, {replicas: 50%, pause: 1m30s},
                {replicas: 50%, pause: 1h}, {replicas: 70%, pause: 0s}]}",
         ),
@@ -88,7 +90,8 @@ fn the_workload_becomes_a_deployment() {
     let converted = outcome(&[changed(ROLLOUT, PLAN, "maxSurge: 1")]);
     converted.makes(
         "Deployment",
-        "spec: {replicas: 4, strategy: {rollingUpdate: {maxSurge: 1}}, selector: {matchLabels: {app: web}}}",
+        "spec: {replicas: 4, strategy: {rollingUpdate: {maxSurge: 1}}, selector: {matchLabels: \
+         {app: web}}}",
     );
     let by_reference = changed(
         ROLLOUT,
@@ -96,7 +99,8 @@ fn the_workload_becomes_a_deployment() {
         "{template: ~, workloadRef: {kind: Deployment, name: app}}",
     );
     let own = yaml(
-        "{apiVersion: apps/v1, kind: Deployment, metadata: {name: app}, spec: {replicas: 0, template: a}}",
+        "{apiVersion: apps/v1, kind: Deployment, metadata: {name: app}, spec: {replicas: 0, \
+         template: a}}",
     );
     let converted = outcome(&[by_reference, own]);
     converted.has("workloadRef: {name: app}");
@@ -125,17 +129,24 @@ fn an_autoscaler_moves_to_the_deployment_once_that_runs() {
 fn metrics_become_checks() {
     for (metric, wanted) in [
         (
-            format!("{QUERY}, successCondition: 'result[0] >= {{{{args.least}}}}', interval: 1m, count: 4, failureLimit: 2"),
+            format!(
+                "{QUERY}, successCondition: 'result[0] >= {{{{args.least}}}}', interval: 1m, \
+                 count: 4, failureLimit: 2"
+            ),
             r#"{steps: [{pause: manual}, {pause: 3m}], checks: [{fromStep: 2, failureThreshold: 3, onFailure: Rollback,
                 prometheus: {url: 'http://prom.tools.svc:9090', query: 'up{app="web"}', min: 3.0}}]}"#,
         ),
         (
             format!("{QUERY}, successCondition: 'result <= 1', failureCondition: 'result > 5'"),
-            "checks: [{onFailure: Rollback, prometheus: {max: 5.0}}, {onFailure: Pause, prometheus: {max: 1.0}}]",
+            "checks: [{onFailure: Rollback, prometheus: {max: 5.0}}, {onFailure: Pause, \
+             prometheus: {max: 1.0}}]",
         ),
         (
-            "provider: {web: {method: POST, url: 'https://example.com/{{args.app}}', headers: [{key: a, value: b}]}}".to_owned(),
-            "checks: [{failureThreshold: 1, webhook: {url: 'https://example.com/web', headers: {a: b}}}]",
+            "provider: {web: {method: POST, url: 'https://example.com/{{args.app}}', headers: \
+             [{key: a, value: b}]}}"
+                .to_owned(),
+            "checks: [{failureThreshold: 1, webhook: {url: 'https://example.com/web', headers: \
+             {a: b}}}]",
         ),
     ] {
         outcome(&[changed(ROLLOUT, PLAN, ANALYSED), template(&metric)]).has(wanted);
@@ -147,7 +158,8 @@ fn metrics_become_checks() {
     converted.has("checks: [{job: {cronJob: web-m, timeout: 1m}}]");
     converted.makes(
         "CronJob",
-        "{metadata: {name: web-m}, spec: {suspend: true, jobTemplate: {spec: {template: {a: [web]}}}}}",
+        "{metadata: {name: web-m}, spec: {suspend: true, jobTemplate: {spec: {template: {a: \
+         [web]}}}}}",
     );
 }
 
@@ -172,7 +184,8 @@ fn routes_lose_their_canary_and_one_that_argo_kept_on_stable_is_reported() {
         "d",
         "{host: web.shop, subsets: [{labels: {rollouts-pod-template-hash: a}}]}",
     );
-    let split = "{name: a, route: [{destination: {host: web, subset: old}, weight: 100}, {destination: {host: web, subset: new}}]}";
+    let split = "{name: a, route: [{destination: {host: web, subset: old}, weight: 100}, \
+                 {destination: {host: web, subset: new}}]}";
     let with = |routes: &str| {
         outcome(&[
             changed(ROLLOUT, PLAN, patch),

@@ -65,13 +65,15 @@ fn each_strategy_becomes_steps() {
             "steps: [{mirror: 30%}]",
         ),
         (
-            "analysis: {iterations: 1, match: [{headers: {a: {prefix: b.}}, method: {exact: GET}}]}",
+            "analysis: {iterations: 1, match: [{headers: {a: {prefix: b.}}, method: {exact: \
+             GET}}]}",
             r"steps: [{matches: [{method: GET, headers: [{type: RegularExpression, value: '^b\..*$'}]}]}]",
         ),
         (
             "{provider: nginx, ingressRef: {name: a}, service: {gatewayRefs: ~},
               analysis: {iterations: 1, match: [{headers: {cookie: {exact: beta}}}]}}",
-            "{traffic: {ingresses: [a]}, steps: [{matches: [{cookies: [{name: beta, value: always}]}]}]}",
+            "{traffic: {ingresses: [a]}, steps: [{matches: [{cookies: [{name: beta, value: \
+             always}]}]}]}",
         ),
         (
             "{provider: kubernetes, service: {gatewayRefs: ~}}",
@@ -154,7 +156,8 @@ fn templates_and_providers_are_filled_in() {
 
 #[test]
 fn built_in_metrics_keep_their_units_and_their_direction() {
-    let patch = "metrics: [{name: request-success-rate, threshold: 99}, {name: request-duration, threshold: 500}]";
+    let patch = "metrics: [{name: request-success-rate, threshold: 99}, {name: \
+                 request-duration, threshold: 500}]";
     let converted = outcome(&[changed(CANARY, ANALYSIS, patch)]);
     converted
         .has("checks: [{prometheus: {min: 99.0, max: ~}}, {prometheus: {min: ~, max: 500.0}}]");
@@ -162,7 +165,8 @@ fn built_in_metrics_keep_their_units_and_their_direction() {
     assert_eq!(
         converted.spec["checks"][1]["prometheus"]["query"],
         format!(
-            "1000 * histogram_quantile(0.99, sum by (le) (rate(http_request_duration_seconds_bucket{{{pods}}}[$(window)])))"
+            "1000 * histogram_quantile(0.99, sum by (le) \
+             (rate(http_request_duration_seconds_bucket{{{pods}}}[$(window)])))"
         )
     );
 }
@@ -180,10 +184,12 @@ fn the_service_and_the_route_are_made() {
         (
             "service: {portDiscovery: true}",
             "Service",
-            "spec: {type: LoadBalancer, selector: {name: w}, ports: [{port: 80}, {name: tcp-app-1, port: 9090}]}",
+            "spec: {type: LoadBalancer, selector: {name: w}, ports: [{port: 80}, {name: \
+             tcp-app-1, port: 9090}]}",
         ),
         (
-            "service: {hosts: [a.test], timeout: 5s, rewrite: {uri: /}, headers: {request: {remove: [x]}}}",
+            "service: {hosts: [a.test], timeout: 5s, rewrite: {uri: /}, headers: {request: \
+             {remove: [x]}}}",
             "HTTPRoute",
             "spec: {hostnames: [a.test], rules: [{backendRefs: [{name: web, port: 80}], timeouts: {request: 5s},
                filters: [{requestHeaderModifier: {remove: [x]}}, {urlRewrite: {path: {replacePrefixMatch: /}}}]}]}",

@@ -31,7 +31,8 @@ fn each_version_has_its_own_default_style() {
     let blue_green = |replicas| {
         let routing = "[{service: web, gateway: {httpRouteName: web}}]";
         format!(
-            "{{canary: ~, blueGreen: {{steps: [{{replicas: {replicas}, traffic: 0%}}], trafficRoutings: {routing}}}}}"
+            "{{canary: ~, blueGreen: {{steps: [{{replicas: {replicas}, traffic: 0%}}], \
+             trafficRoutings: {routing}}}}}"
         )
     };
     for (base, pointer, patch, wanted) in [
@@ -82,7 +83,8 @@ fn steps_and_routers_carry_over() {
     for (patch, wanted) in [
         (
             "{}",
-            "steps: [{replicas: 1, weight: 5%, pause: 1m30s}, {matches: [{headers: [{value: 'yes'}]}], pause: 0s}]",
+            "steps: [{replicas: 1, weight: 5%, pause: 1m30s}, {matches: [{headers: [{value: \
+             'yes'}]}], pause: 0s}]",
         ),
         ("failureThreshold: 20%", "{maxUnready: 20%, onFailure: Pause, traffic: {httpRoutes: [shop]}}"),
         ("steps: [{replicas: 1, traffic: 9%, matches: [{path: {value: /a}}]}]", "steps: [{weight: ~}]"),

@@ -6,9 +6,9 @@ mod kruise;
 
 use serde_json::{Value, json};
 
-use super::{Converted, Object};
+use super::{Converted, RawDocument};
 use crate::{
-    manifest::{Input, node::Node, sort::Sorter},
+    manifest::{Input, classify::Classifier, node::Node},
     model::json::has_all,
 };
 
@@ -23,7 +23,7 @@ fn changed(base: &str, pointer: &str, patch: &str) -> Value {
 }
 
 fn convert(documents: &[Value]) -> Result<Converted, String> {
-    let object = |it: &Value| Object {
+    let object = |it: &Value| RawDocument {
         file: "f".to_owned(),
         node: Node::on_line(it.clone(), 1),
     };
@@ -31,9 +31,9 @@ fn convert(documents: &[Value]) -> Result<Converted, String> {
 }
 
 fn lint(text: &str) -> Result<Input, String> {
-    let mut sorter = Sorter::default();
-    sorter.add("f", Ok(text.to_owned()));
-    sorter.finish().map_err(|it| it.to_string())
+    let mut classifier = Classifier::default();
+    classifier.add("f", Ok(text.to_owned()));
+    classifier.finish().map_err(|it| it.to_string())
 }
 
 /// The output as `lint` reads it, and the fields that were lost.
@@ -147,7 +147,8 @@ fn variants(change: impl Fn(&str, &Value) -> Option<Value>) -> Vec<(String, Vec<
 #[test]
 fn an_unknown_field_anywhere_is_reported_or_carried_over() {
     let variants = variants(|pointer, value| {
-        // Those of a template say nothing about a release, and an argument that is not used changes nothing.
+        // Those of a template say nothing about a release, and an argument that is not used changes
+        // nothing.
         let is_idle = (!pointer.starts_with("/0") && pointer.ends_with("/metadata"))
             || pointer.contains("/valueFrom");
         let mut map = value.as_object().filter(|_| !is_idle)?.clone();
@@ -221,15 +222,15 @@ fn text_anywhere_stays_text_in_errors_comments_and_manifests() {
 
 #[test]
 fn a_repeated_key_is_a_loss() {
-    let mut sorter = Sorter::for_conversion();
-    sorter.add(
+    let mut classifier = Classifier::for_conversion();
+    classifier.add(
         "f",
         Ok(format!(
             "{}  disabled: true\n  disabled: false\n",
             kruise::BETA
         )),
     );
-    let losses = sorter.convert().unwrap().losses().unwrap().to_string();
+    let losses = classifier.convert().unwrap().losses().unwrap().to_string();
     assert_eq!(losses, "f:13: spec.disabled: is set again further down");
 }
 

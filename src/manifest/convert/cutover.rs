@@ -1,12 +1,13 @@
-//! The order of a cut-over: what to do, and the commands that do it.
+//! The cut-over: the steps and commands that move a running workload from another tool to us.
 
 use serde_json::Value;
 
-use super::draft::Draft;
+use super::builder::Builder;
 use crate::model::{json::text, marks};
 
+/// One numbered instruction in the comments of the output.
 #[derive(Debug)]
-pub struct Stage {
+pub struct CutoverStep {
     pub what: String,
     pub commands: Vec<Command>,
 }
@@ -20,7 +21,8 @@ pub enum Command {
 
 /// Such as `service/web`, or `shop/service/web` where the namespace is stated.
 pub fn id(object: &Value) -> String {
-    let (kind, metadata) = (text(&object["kind"]).to_lowercase(), &object["metadata"]);
+    let kind = text(&object["kind"]).to_lowercase();
+    let metadata = &object["metadata"];
     let parts = [text(&metadata["namespace"]), &kind, text(&metadata["name"])];
     parts
         .into_iter()
@@ -29,15 +31,19 @@ pub fn id(object: &Value) -> String {
         .join("/")
 }
 
-impl Draft<'_> {
-    pub fn stage(&mut self, what: impl Into<String>, commands: impl IntoIterator<Item = Command>) {
-        self.order.push(Stage {
+impl Builder<'_> {
+    pub fn add_cutover_step(
+        &mut self,
+        what: impl Into<String>,
+        commands: impl IntoIterator<Item = Command>,
+    ) {
+        self.cutover.push(CutoverStep {
             what: what.into(),
             commands: commands.into_iter().collect(),
         });
     }
 
-    fn line(&self, arguments: &str) -> String {
+    fn kubectl_line(&self, arguments: &str) -> String {
         let namespace = self
             .namespace
             .as_ref()
@@ -47,32 +53,32 @@ impl Draft<'_> {
     }
 
     pub fn kubectl(&self, arguments: &str) -> Command {
-        Command::Shell(self.line(arguments))
+        Command::Shell(self.kubectl_line(arguments))
     }
 
-    /// Shell for the live value of a field.
+    /// A shell substitution that gives the live value of `field` in `object`.
     pub fn live(&self, object: &str, field: &str) -> String {
         format!(
             "$({})",
-            self.line(&format!("get {object} -o jsonpath='{{{field}}}'"))
+            self.kubectl_line(&format!("get {object} -o jsonpath='{{{field}}}'"))
         )
     }
 
-    /// None if no object of these kinds was made.
+    /// The command that applies the output's objects of these kinds. None if it has none.
     pub fn apply(&self, kinds: &[&str]) -> Option<Command> {
         let of_kind = |kind| self.objects.iter().filter(move |it| it["kind"] == kind);
         let ids: Vec<_> = kinds.iter().copied().flat_map(of_kind).map(id).collect();
         (!ids.is_empty()).then_some(Command::Pipe(ids, "kubectl apply -f -"))
     }
 
-    pub fn let_the_network_settle(&mut self) {
-        let what = "Let every proxy catch up, so that no request is on its way to what goes next. A cloud load \
-                    balancer may need longer.";
-        self.stage(what, [Command::Shell("sleep 10".to_owned())]);
+    pub fn add_wait_for_proxies(&mut self) {
+        let what = "Let every proxy catch up, so that no request is on its way to what goes \
+                    next. A cloud load balancer may need longer.";
+        self.add_cutover_step(what, [Command::Shell("sleep 10".to_owned())]);
     }
 
-    /// The last stages of every cut-over.
-    pub(super) fn hand_over(&mut self, rollout: &Value) {
+    /// Adds the steps that end every cut-over.
+    pub(super) fn end_cutover(&mut self, rollout: &Value) {
         let spec = &self.spec;
         let endpoints = (spec.checks.iter().filter_map(|it| it.endpoint()))
             .chain(spec.notifications.iter().map(|it| it.endpoint()));
@@ -82,11 +88,11 @@ impl Draft<'_> {
             .map(|it| self.kubectl(&format!("label secret/{it} {}=true", marks::USE)));
         let commands: Vec<_> = labels.chain(self.apply(&["CronJob"])).collect();
         if !commands.is_empty() {
-            self.stage("Provide what the checks and notifications use.", commands);
+            self.add_cutover_step("Provide what the checks and notifications use.", commands);
         }
-        let what = "Store the Rollout, which holds the workload. Then put these objects in your manifests in place \
-                    of the old ones, and let deploy tools go on.";
-        self.stage(
+        let what = "Store the Rollout, which holds the workload. Then put these objects in your \
+                    manifests in place of the old ones, and let deploy tools go on.";
+        self.add_cutover_step(
             what,
             [Command::Pipe(
                 vec![id(rollout)],

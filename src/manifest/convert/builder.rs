@@ -1,13 +1,13 @@
-//! A Rollout in the making, and what is the same for every peer.
+//! Builds the result of one conversion. This is the part that every tool's translation shares.
 
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
 use super::{
-    Conversion, Peer,
-    field::{Field, Flaw},
-    order::Stage,
+    Conversion, Tool,
+    cutover::CutoverStep,
+    field::Field,
     text::{slug, with_svc},
 };
 use crate::{
@@ -15,6 +15,7 @@ use crate::{
         API_VERSION, Amount, Check, KIND, Notification, POD_HEALTH, Pause, Spec, Step, Traffic,
         WorkloadRef,
     },
+    manifest::problem::FileProblem,
     manifest::{labels::check_namespace, node::Node, rollout},
     model::{
         json::{put, remove, set},
@@ -23,11 +24,11 @@ use crate::{
     text::clean,
 };
 
-/// Leaves room for a number.
-const LONGEST_CHECK: usize = 40;
+/// Shorter than a check's name may be, to leave room for a suffix such as `-2`.
+const MAX_CHECK_NAME_LEN: usize = 40;
 
-/// Metadata that only means something to the API server, or to the stored object.
-const SERVERS: [&str; 11] = [
+/// Metadata that the API server sets, or that only applies to a stored object.
+const SERVER_METADATA: [&str; 11] = [
     "creationTimestamp",
     "deletionGracePeriodSeconds",
     "deletionTimestamp",
@@ -41,45 +42,49 @@ const SERVERS: [&str; 11] = [
     "uid",
 ];
 
-pub struct Draft<'a> {
+/// A translation fills this in, and [`Builder::finish`] makes a [`Conversion`] of it.
+pub struct Builder<'a> {
     root: Field<'a>,
     pub name: String,
     pub namespace: Option<String>,
     pub labels: BTreeMap<String, String>,
     pub spec: Spec,
     pub steps: Vec<Step>,
-    /// Indices of the steps in which something was lost.
-    pub gates: Vec<usize>,
-    /// What kept traffic from the first batch was lost, so a single pod goes before it.
-    pub unshielded: bool,
+    /// Indices of the steps in which something was lost. Each gets a manual gate.
+    pub steps_with_losses: Vec<usize>,
+    /// Set if whatever kept traffic away from the first batch was lost. A step of one pod is then
+    /// put first, to limit the exposure.
+    pub needs_one_pod_step: bool,
+    /// The objects to output besides the Rollout.
     pub objects: Vec<Value>,
-    pub order: Vec<Stage>,
+    pub cutover: Vec<CutoverStep>,
     notes: Vec<String>,
 }
 
-pub fn workload_ref(field: &Field) -> Result<WorkloadRef, Flaw> {
+pub fn workload_ref(field: &Field) -> Result<WorkloadRef, FileProblem> {
     Ok(WorkloadRef {
         name: field.get("name").name()?,
         kind: field
             .get("kind")
             .text()
-            .ok_or_else(|| field.get("kind").flaw("is missing"))?,
+            .ok_or_else(|| field.get("kind").problem("is missing"))?,
         api_version: field.get("apiVersion").text().filter(|it| it != "apps/v1"),
     })
 }
 
-/// The version of a document, which must be one of these: another may give a field another meaning.
-pub fn version(root: &Field, known: &[&'static str]) -> Result<&'static str, Flaw> {
+/// The document's API version. It must be a `known` one, as a field may mean something else in
+/// another.
+pub fn version(root: &Field, known: &[&'static str]) -> Result<&'static str, FileProblem> {
     let field = root.get("apiVersion");
     let text = field.text().unwrap_or_default();
     let found = known.iter().copied().find(|it| {
         text.split_once('/')
             .is_some_and(|(_, version)| version == *it)
     });
-    found.ok_or_else(|| field.flaw(format!("only {} can be converted", known.join(" and "))))
+    found.ok_or_else(|| field.problem(format!("only {} can be converted", known.join(" and "))))
 }
 
-/// A check with our defaults, which has yet to be told what to ask.
+/// A check with our defaults and no source yet.
 pub fn blank_check(name: &str) -> Check {
     Check {
         name: name.to_owned(),
@@ -95,16 +100,15 @@ pub fn blank_check(name: &str) -> Check {
     }
 }
 
-impl<'a> Draft<'a> {
-    /// Annotations are left to the caller.
-    pub fn new(root: &Field<'a>, workload: WorkloadRef) -> Result<Self, Flaw> {
+impl<'a> Builder<'a> {
+    /// Reads the name, the namespace and the labels. Annotations are left to the caller.
+    pub fn new(root: &Field<'a>, workload: WorkloadRef) -> Result<Self, FileProblem> {
         let metadata = root.get("metadata");
-        metadata.ignore(&SERVERS);
+        metadata.ignore(&SERVER_METADATA);
         let namespace = metadata.get("namespace").optional_name()?;
-        namespace
-            .as_deref()
-            .map_or(Ok(()), check_namespace)
-            .map_err(|it| metadata.get("namespace").flaw(it))?;
+        if let Some(name) = &namespace {
+            check_namespace(name).map_err(|why| metadata.get("namespace").problem(why))?;
+        }
         Ok(Self {
             root: root.clone(),
             name: metadata.get("name").name()?,
@@ -112,10 +116,10 @@ impl<'a> Draft<'a> {
             labels: metadata.get("labels").read().unwrap_or_default(),
             spec: Spec::new(workload, Vec::new()),
             steps: Vec::new(),
-            gates: Vec::new(),
-            unshielded: false,
+            steps_with_losses: Vec::new(),
+            needs_one_pod_step: false,
             objects: Vec::new(),
-            order: Vec::new(),
+            cutover: Vec::new(),
             notes: Vec::new(),
         })
     }
@@ -137,16 +141,21 @@ impl<'a> Draft<'a> {
 
     /// A new object in the Rollout's namespace.
     pub fn object(&self, api_version: &str, kind: &str, name: &str, spec: Value) -> Value {
-        let mut object = json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec});
-        self.namespace
-            .iter()
-            .for_each(|it| set(&mut object, &["metadata", "namespace"], &**it));
+        let mut object = json!({
+            "apiVersion": api_version,
+            "kind": kind,
+            "metadata": {"name": name},
+            "spec": spec,
+        });
+        if let Some(namespace) = self.namespace() {
+            set(&mut object, &["metadata", "namespace"], namespace);
+        }
         object
     }
 
-    /// Puts out an object of the user's, changed.
-    pub fn reissue(&mut self, mut object: Value) {
-        for key in SERVERS {
+    /// Adds an object to the output, without its status and the metadata of a stored object.
+    pub fn emit_cleaned(&mut self, mut object: Value) {
+        for key in SERVER_METADATA {
             remove(&mut object, &["metadata", key]);
         }
         remove(&mut object, &["metadata", "annotations", LAST_APPLIED]);
@@ -155,21 +164,21 @@ impl<'a> Draft<'a> {
         self.objects.push(object);
     }
 
-    /// The address as a driver must write it.
+    /// `url` as a Rollout must have it: with `.svc` after a host that looks like a Service.
     pub fn url(&mut self, url: &str) -> String {
-        let Some(inner) = with_svc(url, self.namespace().unwrap_or("$(namespace)")) else {
+        let Some(qualified) = with_svc(url, self.namespace().unwrap_or("$(namespace)")) else {
             return url.to_owned();
         };
-        let host = inner.split(['/', '?', '#']).nth(2).unwrap_or_default();
+        let host = qualified.split(['/', '?', '#']).nth(2).unwrap_or_default();
         self.note(format!(
             "A short host name is taken for a Service, and written {host}."
         ));
-        inner
+        qualified
     }
 
-    /// A name like `wanted` that no check has yet.
+    /// A valid name like `wanted` that no check has yet.
     pub fn check_name(&self, wanted: &str) -> String {
-        let base = slug(wanted, LONGEST_CHECK);
+        let base = slug(wanted, MAX_CHECK_NAME_LEN);
         let is_free = |name: &String| {
             name != POD_HEALTH && self.spec.checks.iter().all(|it| it.name != *name)
         };
@@ -180,61 +189,67 @@ impl<'a> Draft<'a> {
             .unwrap_or(base)
     }
 
-    /// A check that `lint` would refuse is a loss, and not the end of the conversion.
-    pub fn check(&mut self, source: &Field, check: Check) -> Result<(), Flaw> {
-        // An analysis that several steps repeat is running already.
-        let again = |it: &Check| Check {
-            name: slug(&check.name, LONGEST_CHECK),
-            from_step: it.from_step,
-            ..check.clone()
+    /// Adds a check. One that `lint` would refuse is returned as a problem of `source`, so that the
+    /// caller can count it as a loss and go on.
+    pub fn add_check(&mut self, source: &Field, check: Check) -> Result<(), FileProblem> {
+        // Several steps may name the same analysis. A check runs from its step to the end, so the
+        // first covers the rest.
+        let covers = |earlier: &Check| {
+            let repeat = Check {
+                name: slug(&check.name, MAX_CHECK_NAME_LEN),
+                from_step: earlier.from_step,
+                ..check.clone()
+            };
+            earlier.from_step <= check.from_step && *earlier == repeat
         };
-        if self
-            .spec
-            .checks
-            .iter()
-            .any(|it| it.from_step <= check.from_step && *it == again(it))
-        {
+        if self.spec.checks.iter().any(covers) {
             return Ok(());
         }
         self.spec.checks.push(Check {
             name: self.check_name(&check.name),
             ..check
         });
-        self.objection(source, "spec.checks")
+        self.validate(source, "spec.checks")
             .inspect_err(|_| drop(self.spec.checks.pop()))
     }
 
-    pub fn notification(&mut self, source: &Field, notification: Notification) -> Result<(), Flaw> {
+    /// Like [`Self::add_check`].
+    pub fn add_notification(
+        &mut self,
+        source: &Field,
+        notification: Notification,
+    ) -> Result<(), FileProblem> {
         self.spec.notifications.push(notification);
-        self.objection(source, "spec.notifications")
+        self.validate(source, "spec.notifications")
             .inspect_err(|_| drop(self.spec.notifications.pop()))
     }
 
-    fn objection(&self, source: &Field, list: &str) -> Result<(), Flaw> {
-        // The steps may not all be there yet.
+    /// The first mistake under the spec's field `list`, as a problem of `source`.
+    fn validate(&self, source: &Field, list: &str) -> Result<(), FileProblem> {
+        // `fromStep` may name a step that has not been added yet.
         let mut mistakes = self.spec.mistakes().into_iter();
         match mistakes.find(|it| it.field.starts_with(list) && !it.field.ends_with(".fromStep")) {
-            Some(mistake) => Err(source.flaw(format!("would give a mistake in {mistake}"))),
+            Some(mistake) => Err(source.problem(format!("would give a mistake in {mistake}"))),
             None => Ok(()),
         }
     }
 
-    /// A person looks in place of what was lost: at the first step, at the last, and where it was.
+    /// Puts manual gates in place of what was lost: at the first step, at the last, and at each
+    /// step that had a loss.
     fn add_gates(&mut self) {
         let is_full_size = self.spec.style().is_full_size(&self.spec.workload_ref);
         let ends = [0, self.steps.len().saturating_sub(1)];
-        for index in self.gates.iter().chain(&ends) {
-            self.steps
-                .get_mut(*index)
-                .into_iter()
-                .for_each(|it| it.pause = Pause::Manual);
+        for index in self.steps_with_losses.iter().chain(&ends) {
+            if let Some(step) = self.steps.get_mut(*index) {
+                step.pause = Pause::Manual;
+            }
         }
-        if self.steps.is_empty() || (self.unshielded && !is_full_size) {
-            self.spec
-                .checks
-                .iter_mut()
-                .filter(|it| it.from_step > 1)
-                .for_each(|it| it.from_step += 1);
+        if self.steps.is_empty() || (self.needs_one_pod_step && !is_full_size) {
+            for check in &mut self.spec.checks {
+                if check.from_step > 1 {
+                    check.from_step += 1;
+                }
+            }
             self.steps.insert(
                 0,
                 Step {
@@ -245,9 +260,11 @@ impl<'a> Draft<'a> {
         }
     }
 
-    pub fn finish(mut self, peer: Peer) -> Result<Conversion, Vec<Flaw>> {
-        self.root.audit();
-        let losses = self.root.ledger.losses();
+    /// Counts every unread field as a loss, adds gates if anything was lost, and validates the
+    /// result.
+    pub fn finish(mut self, tool: Tool) -> Result<Conversion, Vec<FileProblem>> {
+        self.root.lose_unread();
+        let losses = self.root.tracker.losses();
         if !losses.is_empty() {
             self.add_gates();
         }
@@ -256,34 +273,35 @@ impl<'a> Draft<'a> {
         if !self.labels.is_empty() {
             set(&mut manifest, &["metadata", "labels"], json!(self.labels));
         }
-        // By the reader that `lint` uses, so that nothing comes out which it would refuse.
+        // Read it back as `lint` does, so that we output nothing that `lint` would refuse.
         let rollout = rollout::read(
             &Node::on_line(manifest.clone(), 1),
             clean(&self.root.origin()),
         );
         let rollout = rollout.map_err(|problems| {
-            let flaws = problems.iter().map(|it| {
-                self.root.flaw(format!(
+            let mistakes = problems.iter().map(|it| {
+                self.root.problem(format!(
                     "would give a Rollout with a mistake in {}: {}",
                     it.field, it.what
                 ))
             });
-            flaws.chain(losses.iter().cloned()).collect::<Vec<_>>()
+            mistakes.chain(losses.iter().cloned()).collect::<Vec<_>>()
         })?;
-        self.hand_over(&manifest);
+        self.end_cutover(&manifest);
         self.objects.push(manifest);
         Ok(Conversion {
-            peer,
+            tool,
             rollout,
             objects: self.objects,
             losses,
             notes: self.notes,
-            order: self.order,
+            cutover: self.cutover,
         })
     }
 }
 
-/// People go on to edit the output, so it states only what matters, and every gate.
+/// The spec without the fields that have their default, since people go on to edit the output. A
+/// step's `pause` always stays, to show the gates.
 fn without_defaults(spec: &Spec) -> Value {
     let mut value = json!(spec);
     let of_check = [
@@ -305,8 +323,8 @@ fn without_defaults(spec: &Spec) -> Value {
         "/traffic/settle",
     ];
     for pointer in of_checks.chain(of_spec.map(str::to_owned)) {
-        let (mut shorter, (parent, key)) =
-            (value.clone(), pointer.rsplit_once('/').unwrap_or_default());
+        let mut shorter = value.clone();
+        let (parent, key) = pointer.rsplit_once('/').unwrap_or_default();
         shorter
             .pointer_mut(parent)
             .and_then(|it| remove(it, &[key]));

@@ -1,4 +1,4 @@
-//! Telling Rollouts from Lists and from other kinds.
+//! Classifies each document as a Rollout, a List to unpack, or another kind.
 
 use std::collections::HashMap;
 
@@ -6,9 +6,9 @@ use serde_json::Value;
 
 use super::{
     Document, Input, Invalid, Other,
-    convert::{self, Converted, Object, Peer},
-    invalid::Problem,
+    convert::{self, Converted, RawDocument, Tool},
     node::{Content, Node},
+    problem::Problem,
     rollout, yaml,
 };
 use crate::{
@@ -16,17 +16,18 @@ use crate::{
     text::clean,
 };
 
+/// Collects the documents and the problems of all files.
 #[derive(Default)]
-pub struct Sorter {
+pub struct Classifier {
     input: Input,
     invalid: Invalid,
     /// The origin of each Rollout, by namespace and name.
     seen: HashMap<(Option<String>, String), String>,
-    /// For a conversion, which takes every document as it stands.
-    objects: Option<Vec<Object>>,
+    /// Set only for a conversion, which collects every document here without validating it.
+    objects: Option<Vec<RawDocument>>,
 }
 
-impl Sorter {
+impl Classifier {
     pub fn for_conversion() -> Self {
         Self {
             objects: Some(Vec::new()),
@@ -77,12 +78,13 @@ impl Sorter {
 
     fn document(&mut self, file: &str, node: &Node) {
         let origin = clean(&format!("{file}:{}", node.line));
-        let (kind, items) = (node.text("kind"), node.get("items").map(|it| &it.content));
-        let peer = node
+        let kind = node.text("kind");
+        let items = node.get("items").map(|it| &it.content);
+        let tool = node
             .text("apiVersion")
             .zip(kind)
-            .and_then(|(version, kind)| Peer::of(version, kind));
-        let object = || Object {
+            .and_then(|(version, kind)| Tool::of(version, kind));
+        let object = || RawDocument {
             file: file.to_owned(),
             node: node.clone(),
         };
@@ -90,7 +92,7 @@ impl Sorter {
             _ if node.is_null() => {}
             (Some(kind), Some(Content::List(items))) => {
                 for item in items {
-                    self.document(file, &typed(item, node.text("apiVersion"), kind));
+                    self.document(file, &with_kind(item, node.text("apiVersion"), kind));
                 }
             }
             (Some(_), Some(Content::Scalar(Value::Null))) | (Some(""), None) => {}
@@ -107,9 +109,9 @@ impl Sorter {
                     .into_iter()
                     .for_each(|problem| self.report(file, problem)),
             },
-            _ if peer == Some(Peer::Kruise) => match convert::kruise_rollout(&object()) {
+            _ if tool == Some(Tool::Kruise) => match convert::kruise_rollout(&object()) {
                 Ok(document) => self.rollout(file, node.line, document),
-                Err(flaws) => self.invalid.0.extend(flaws),
+                Err(problems) => self.invalid.0.extend(problems),
             },
             _ if kind.is_some() => self.input.others.push(Other {
                 origin,
@@ -118,7 +120,10 @@ impl Sorter {
             _ => {
                 let problem = match node.content {
                     Content::List(_) => Problem::new("a bare list is not a Kubernetes object")
-                        .advise("Put `---` between the objects, or make them the `items` of a `kind: List`."),
+                        .advise(
+                            "Put `---` between the objects, or make them the `items` of a \
+                             `kind: List`.",
+                        ),
                     _ => Problem::new("this is not a Kubernetes object: it has no `kind`"),
                 };
                 self.report(file, problem.at(node.line));
@@ -138,14 +143,14 @@ impl Sorter {
     }
 }
 
-/// The API server leaves `apiVersion` and `kind` off the items of a list such as DeploymentList.
-fn typed(item: &Node, api_version: Option<&str>, kind: &str) -> Node {
+/// Adds the `apiVersion` and `kind` that the API server leaves off the items of a list such as
+/// DeploymentList.
+fn with_kind(item: &Node, api_version: Option<&str>, kind: &str) -> Node {
     let mut item = item.clone();
-    if let (None, false, Content::Map(entries)) = (
-        item.get("kind").map(|_| ()),
-        kind.is_empty(),
-        &mut item.content,
-    ) {
+    if item.get("kind").is_none()
+        && !kind.is_empty()
+        && let Content::Map(entries) = &mut item.content
+    {
         let node = |text: &str| Node {
             line: item.line,
             content: Content::Scalar(text.into()),
@@ -158,8 +163,8 @@ fn typed(item: &Node, api_version: Option<&str>, kind: &str) -> Node {
     item
 }
 
-/// A Rollout with a slip in its first two lines must be refused: passed over, it would leave its
-/// workload with no gates.
+/// Whether this looks like our Rollout, even with a typo in `apiVersion` or `kind`. Such a document
+/// must be refused. If it were skipped as another kind, its workload would have no gates.
 fn is_meant_as_ours(node: &Node) -> bool {
     let near = |text: &str, wanted: &str| {
         text.len() < 2 * wanted.len()
@@ -169,10 +174,14 @@ fn is_meant_as_ours(node: &Node) -> bool {
     let group = group_of(node.text("apiVersion").unwrap_or_default());
     let kind = node.text("kind");
     // Two documents with no `---` between them are one map, in which the second hides the first.
-    let names_our_group = matches!(&node.content, Content::Map(entries) if entries.iter().any(|(key, it)| {
-        let Content::Scalar(Value::String(version)) = &it.content else { return false };
+    let is_our_api_version = |(key, value): &(String, Node)| {
+        let Content::Scalar(Value::String(version)) = &value.content else {
+            return false;
+        };
         key == "apiVersion" && near(&group_of(version), &group_of(API_VERSION))
-    }));
+    };
+    let names_our_group =
+        matches!(&node.content, Content::Map(entries) if entries.iter().any(is_our_api_version));
     // A custom resource's group always has a dot, and no built-in kind has a name like ours.
     let not_custom = !group.contains('.');
     let our_fields = node

@@ -1,4 +1,4 @@
-//! The documents of the input, for looking up what a release refers to.
+//! An index of the input's documents, for looking up what a rollout refers to.
 
 use std::{
     cell::RefCell,
@@ -6,17 +6,17 @@ use std::{
     ptr,
 };
 
-use super::Peer;
+use super::Tool;
 use crate::{api::group_of, manifest::node::Node, text::clean};
 
-/// A document of any kind. It may be a Secret.
+/// A document of any kind, not validated. It may be a Secret.
 #[derive(Clone, Debug)]
-pub struct Object {
+pub struct RawDocument {
     pub file: String,
     pub node: Node,
 }
 
-impl Object {
+impl RawDocument {
     fn api_version(&self) -> &str {
         self.node.text("apiVersion").unwrap_or_default()
     }
@@ -36,11 +36,11 @@ impl Object {
         self.node.get("metadata")?.text("namespace")
     }
 
-    pub fn peer(&self) -> Option<Peer> {
-        Peer::of(self.api_version(), self.kind())
+    pub fn tool(&self) -> Option<Tool> {
+        Tool::of(self.api_version(), self.kind())
     }
 
-    /// A namespace that is left out is chosen when the file is applied, so it may be the same one.
+    /// A document with no namespace gets one when it is applied, so it may be in any.
     fn may_be_in(&self, namespace: Option<&str>) -> bool {
         self.namespace()
             .zip(namespace)
@@ -48,23 +48,25 @@ impl Object {
     }
 }
 
-pub struct Stock<'a> {
-    objects: &'a [Object],
+/// It also records which documents were used, so that the others can be reported.
+pub struct InputIndex<'a> {
+    objects: &'a [RawDocument],
     by_kind: HashMap<(&'a str, &'a str), Vec<usize>>,
     by_name: HashMap<(&'a str, &'a str, &'a str), Vec<usize>>,
-    used: RefCell<HashSet<*const Object>>,
+    used: RefCell<HashSet<*const RawDocument>>,
 }
 
-impl<'a> Stock<'a> {
-    pub fn new(objects: &'a [Object]) -> Self {
-        let (mut by_kind, mut by_name) = (HashMap::<_, Vec<_>>::new(), HashMap::<_, Vec<_>>::new());
-        for (index, it) in objects.iter().enumerate() {
+impl<'a> InputIndex<'a> {
+    pub fn new(objects: &'a [RawDocument]) -> Self {
+        let mut by_kind = HashMap::<_, Vec<_>>::new();
+        let mut by_name = HashMap::<_, Vec<_>>::new();
+        for (index, object) in objects.iter().enumerate() {
             by_kind
-                .entry((group_of(it.api_version()), it.kind()))
+                .entry((group_of(object.api_version()), object.kind()))
                 .or_default()
                 .push(index);
             by_name
-                .entry((group_of(it.api_version()), it.kind(), it.name()))
+                .entry((group_of(object.api_version()), object.kind(), object.name()))
                 .or_default()
                 .push(index);
         }
@@ -76,14 +78,15 @@ impl<'a> Stock<'a> {
         }
     }
 
-    /// Of two in the very namespace the last counts, as when they are applied. Of two that may be, neither does.
+    /// Finds a document, and marks it as used. If several have exactly this namespace, the last
+    /// counts, as when they are applied. If none has, a single one that may be in it counts.
     pub fn find(
         &self,
         group: &str,
         kind: &str,
         name: &str,
         namespace: Option<&str>,
-    ) -> Option<&'a Object> {
+    ) -> Option<&'a RawDocument> {
         let named = self.by_name.get(&(group, kind, name))?.iter().copied();
         let fitting: Vec<_> = named
             .filter(|it| self.objects[*it].may_be_in(namespace))
@@ -91,12 +94,15 @@ impl<'a> Stock<'a> {
         let exact = fitting
             .iter()
             .rfind(|it| self.objects[**it].namespace() == namespace);
-        let index = *exact.or(fitting.first().filter(|_| fitting.len() == 1))?;
+        let index = match (exact, &fitting[..]) {
+            (Some(index), _) | (None, [index]) => *index,
+            _ => return None,
+        };
         self.mark_used(&self.objects[index]);
         Some(&self.objects[index])
     }
 
-    pub fn all(&self, group: &str, kind: &str, namespace: Option<&str>) -> Vec<&'a Object> {
+    pub fn all(&self, group: &str, kind: &str, namespace: Option<&str>) -> Vec<&'a RawDocument> {
         let of_kind = self.by_kind.get(&(group, kind)).into_iter().flatten();
         of_kind
             .map(|it| &self.objects[*it])
@@ -104,16 +110,17 @@ impl<'a> Stock<'a> {
             .collect()
     }
 
-    pub fn mark_used(&self, object: &Object) {
+    pub fn mark_used(&self, object: &RawDocument) {
         self.used.borrow_mut().insert(object);
     }
 
+    /// The titles of the documents that are neither a rollout nor used by one.
     pub fn unused(&self) -> Vec<String> {
         let used = self.used.borrow();
         let unused = self
             .objects
             .iter()
-            .filter(|it| it.peer().is_none() && !used.contains(&ptr::from_ref(*it)));
+            .filter(|it| it.tool().is_none() && !used.contains(&ptr::from_ref(*it)));
         unused
             .map(|it| clean(&format!("{}/{}", it.kind().to_lowercase(), it.name())))
             .collect()

@@ -4,9 +4,9 @@ use std::fmt;
 
 use crate::text::clean;
 
-const MOST_SHOWN: usize = 50;
-/// Longer parts of a message quote a runaway key or value.
-const LONGEST: usize = 400;
+const MAX_SHOWN: usize = 50;
+/// A longer part of a message is shortened. It can only be quoting a huge key or value.
+const MAX_LEN: usize = 400;
 
 /// One mistake in a file.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -48,18 +48,21 @@ impl Problem {
     }
 }
 
-/// Every mistake in the input, each with the name of its file. It prints as it is, over several lines.
+/// A problem, after the name of its file. The name is empty for a problem of the whole input.
+pub type FileProblem = (String, Problem);
+
+/// Every mistake in the input. It is displayed over several lines, and is safe to print.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Invalid(pub(super) Vec<(String, Problem)>);
+pub struct Invalid(pub(super) Vec<FileProblem>);
 
 impl fmt::Display for Invalid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut lines = Vec::new();
-        for (file, problem) in self.0.iter().take(MOST_SHOWN) {
-            let place = problem
+        for (file, problem) in self.0.iter().take(MAX_SHOWN) {
+            let location = problem
                 .line
                 .map_or(file.clone(), |line| format!("{file}:{line}"));
-            let parts = [&place, &problem.field, &problem.what].map(|it| printable(it));
+            let parts = [&location, &problem.field, &problem.what].map(|it| printable(it));
             lines.push(
                 parts
                     .into_iter()
@@ -74,8 +77,8 @@ impl fmt::Display for Invalid {
                     .map(|advice| format!("  {}", printable(advice))),
             );
         }
-        if self.0.len() > MOST_SHOWN {
-            lines.push(format!("and {} more", self.0.len() - MOST_SHOWN));
+        if self.0.len() > MAX_SHOWN {
+            lines.push(format!("and {} more", self.0.len() - MAX_SHOWN));
         }
         f.write_str(&lines.join("\n"))
     }
@@ -83,10 +86,10 @@ impl fmt::Display for Invalid {
 
 /// Cuts the middle out of a long text, since its end holds the line number or the reason.
 fn printable(text: &str) -> String {
-    if text.len() <= LONGEST {
+    if text.len() <= MAX_LEN {
         return clean(text);
     }
-    let head = &text[..text.floor_char_boundary(LONGEST / 2)];
-    let tail = &text[text.floor_char_boundary(text.len() - LONGEST / 2)..];
+    let head = &text[..text.floor_char_boundary(MAX_LEN / 2)];
+    let tail = &text[text.floor_char_boundary(text.len() - MAX_LEN / 2)..];
     clean(&format!("{head}…{tail}"))
 }

@@ -9,10 +9,10 @@ use std::{
 use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE};
 use walkdir::WalkDir;
 
-use super::invalid::Problem;
+use super::problem::Problem;
 
-const MOST_MIB: usize = 16;
-const MOST_BYTES: usize = MOST_MIB << 20;
+const MAX_MIB: usize = 16;
+const MAX_BYTES: usize = MAX_MIB << 20;
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -25,12 +25,13 @@ pub struct Files {
     recursive: bool,
 }
 
-pub struct Source {
+/// The text of one file or of standard input, or why it cannot be read.
+pub struct FileText {
     pub name: String,
     pub text: Result<String, Problem>,
 }
 
-impl Source {
+impl FileText {
     fn at(path: &Path, text: Result<String, Problem>) -> Self {
         Self {
             name: path.display().to_string(),
@@ -54,7 +55,8 @@ impl Files {
         self.filename.is_empty()
     }
 
-    /// The flags that name these files again, for a shell. Standard input cannot be read twice, and is `FILE`.
+    /// The flags that name these files, quoted for a shell. Standard input cannot be read twice, so
+    /// it is written as the placeholder `FILE`.
     pub fn flags(&self) -> String {
         let flag = |path: &PathBuf| match path.display().to_string() {
             name if name == "-" => "-f FILE".to_owned(),
@@ -74,13 +76,13 @@ impl Files {
             .join(" ")
     }
 
-    pub(super) fn sources(&self) -> impl Iterator<Item = Source> {
+    pub(super) fn texts(&self) -> impl Iterator<Item = FileText> {
         self.filename
             .iter()
-            .flat_map(|path| -> Box<dyn Iterator<Item = Source>> {
+            .flat_map(|path| -> Box<dyn Iterator<Item = FileText>> {
                 if path.as_os_str() == "-" {
                     Box::new(
-                        [Source {
+                        [FileText {
                             name: "<stdin>".to_owned(),
                             text: read(io::stdin()),
                         }]
@@ -89,50 +91,47 @@ impl Files {
                 } else if path.is_dir() {
                     Box::new(self.folder(path))
                 } else {
-                    Box::new([Source::file(path)].into_iter())
+                    Box::new([FileText::file(path)].into_iter())
                 }
             })
     }
 
     /// Links to files are read. Links to folders are not followed, so a loop cannot form.
-    fn folder(&self, folder: &Path) -> impl Iterator<Item = Source> {
+    fn folder(&self, folder: &Path) -> impl Iterator<Item = FileText> {
         let depth = if self.recursive { usize::MAX } else { 1 };
         let walk = WalkDir::new(folder)
             .min_depth(1)
             .max_depth(depth)
             .sort_by_file_name();
         let wanted = |path: &Path| {
-            let known = path
-                .extension()
-                .is_some_and(|it| EXTENSIONS.iter().any(|e| it.eq_ignore_ascii_case(e)));
+            let known = path.extension().is_some_and(|extension| {
+                EXTENSIONS
+                    .iter()
+                    .any(|it| extension.eq_ignore_ascii_case(it))
+            });
             // A named pipe would block for ever. A dangling link is kept, to be reported.
             known && (path.is_file() || !path.exists())
         };
-        let mut sources = walk
+        let mut texts = walk
             .into_iter()
             .filter_map(move |entry| match entry {
-                Ok(entry) => wanted(entry.path()).then(|| Source::file(entry.path())),
+                Ok(entry) => wanted(entry.path()).then(|| FileText::file(entry.path())),
                 Err(error) => {
                     let problem = error
                         .io_error()
                         .map_or(Problem::new("cannot be read"), unreadable);
-                    Some(Source::at(error.path().unwrap_or(folder), Err(problem)))
+                    Some(FileText::at(error.path().unwrap_or(folder), Err(problem)))
                 }
             })
             .peekable();
-        let empty = sources.peek().is_none().then(|| {
-            let problem = Problem::new("the folder has no .yaml, .yml or .json file");
-            let deeper = "Add -R to read the folders inside it.";
-            Source::at(
-                folder,
-                Err(if self.recursive {
-                    problem
-                } else {
-                    problem.advise(deeper)
-                }),
-            )
+        let empty = texts.peek().is_none().then(|| {
+            let mut problem = Problem::new("the folder has no .yaml, .yml or .json file");
+            if !self.recursive {
+                problem = problem.advise("Add -R to read the folders inside it.");
+            }
+            FileText::at(folder, Err(problem))
         });
-        sources.chain(empty)
+        texts.chain(empty)
     }
 }
 
@@ -147,12 +146,12 @@ fn unreadable(error: &io::Error) -> Problem {
 fn read(reader: impl Read) -> Result<String, Problem> {
     let mut bytes = Vec::new();
     reader
-        .take(MOST_BYTES as u64 + 1)
+        .take(MAX_BYTES as u64 + 1)
         .read_to_end(&mut bytes)
         .map_err(|error| unreadable(&error))?;
-    if bytes.len() > MOST_BYTES {
+    if bytes.len() > MAX_BYTES {
         return Err(
-            Problem::new(format!("is larger than the limit of {MOST_MIB} MiB"))
+            Problem::new(format!("is larger than the limit of {MAX_MIB} MiB"))
                 .advise("Split it, or pass only the Rollouts."),
         );
     }
@@ -161,7 +160,8 @@ fn read(reader: impl Read) -> Result<String, Problem> {
 
 /// As in kubectl, a BOM decides the encoding and a byte that is not UTF-8 becomes U+FFFD.
 fn decode(bytes: &[u8]) -> Result<String, Problem> {
-    // A manifest begins with an ASCII character, which gives UTF-16 away even with no BOM.
+    // A manifest begins with an ASCII character, so a zero byte beside it means UTF-16, even with
+    // no BOM.
     let encoding = match bytes {
         [0, 1..=127, ..] => UTF_16BE,
         [1..=127, 0, ..] => UTF_16LE,
