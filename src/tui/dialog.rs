@@ -1,4 +1,4 @@
-//! Questions. Each is about the revision and step that were on show when it was opened.
+//! Dialogs. Each asks about the revision and step that were on screen when it was opened.
 
 use std::cell::Cell;
 
@@ -13,27 +13,30 @@ use crate::{
     view::View,
 };
 
+/// What a dialog asks to confirm, and the state of the release that the user saw. If that state
+/// changes, the dialog is closed and nothing is done.
 pub struct Subject {
     pub deed: Deed,
     pub key: Key,
     pub revision: Revision,
     pub step: usize,
+    /// Set only for an approval: which visit to the gate it approves.
     pub visit: Option<u64>,
     /// Quit when the release of this number has ended.
     pub then_leave: Option<u64>,
 }
 
 impl Subject {
+    /// None if there is no revision to act on. Only taking over needs none.
     pub fn new(key: Key, view: &View, deed: Deed) -> Option<Self> {
         let revision = view
             .revision
             .clone()
             .or((deed == Deed::TakeOver).then(Revision::default))?;
-        let visit = view
-            .gate
-            .as_ref()
-            .filter(|_| deed == Deed::Approve)
-            .map(|gate| gate.visit);
+        let visit = match &view.gate {
+            Some(gate) if deed == Deed::Approve => Some(gate.visit),
+            _ => None,
+        };
         Some(Self {
             deed,
             key,
@@ -44,12 +47,14 @@ impl Subject {
         })
     }
 
+    /// Whether `view` still shows the same revision, step and visit.
     pub fn is_current(&self, view: &View) -> bool {
         Self::new(self.key.clone(), view, self.deed).is_some_and(|now| {
             (&now.revision, now.step, now.visit) == (&self.revision, self.step, self.visit)
         })
     }
 
+    /// What confirming does. `why` is the user's reason.
     pub fn effect(self, why: Option<String>) -> Effect {
         let Self { key, revision, .. } = self;
         let command = match self.deed {
@@ -73,15 +78,19 @@ impl Subject {
 
 pub enum Question {
     Deed(Subject),
+    /// Whether to quit while we drive a release.
     Leave,
 }
 
+/// An open question, and what has been typed into it.
 pub struct Dialog {
     pub question: Question,
     /// The Rollout's name, as far as it has been typed.
     pub name: String,
     pub reason: String,
-    pub explaining: bool,
+    /// Typing goes to `reason`, and not to `name`.
+    pub typing_reason: bool,
+    /// Set by drawing. A dialog cannot be confirmed before it has been on screen.
     pub drawn: Cell<bool>,
 }
 
@@ -91,7 +100,7 @@ impl Dialog {
             question,
             name: String::new(),
             reason: String::new(),
-            explaining: false,
+            typing_reason: false,
             drawn: Cell::new(false),
         }
     }
@@ -102,7 +111,7 @@ impl Dialog {
             Question::Deed(it) if it.deed == Deed::Promote && self.name != it.key.name => {
                 Mode::Naming
             }
-            Question::Deed(_) if self.explaining => Mode::Typing,
+            Question::Deed(_) if self.typing_reason => Mode::Typing,
             Question::Deed(_) => Mode::Confirm,
         }
     }
@@ -111,8 +120,9 @@ impl Dialog {
         matches!(&self.question, Question::Deed(it) if it.deed != Deed::TakeOver)
     }
 
+    /// The text that typing goes to.
     pub fn input(&mut self) -> &mut String {
-        if self.explaining {
+        if self.typing_reason {
             &mut self.reason
         } else {
             &mut self.name

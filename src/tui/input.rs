@@ -1,4 +1,4 @@
-//! What a key does to the state, and what it leaves for the loop to do.
+//! Handles key presses. Each changes the state, and may return an [`Effect`] for the loop.
 
 use crossterm::event::{KeyCode, KeyEvent};
 
@@ -11,10 +11,12 @@ use super::{
 use crate::{driver::fleet::Key, engine::requests::Command};
 
 const PAGE_ROWS: usize = 10;
-const LONGEST_INPUT: usize = 200;
+const MAX_INPUT_LEN: usize = 200;
 
+/// I/O that a key asks for. The state is pure, so the loop does it.
 #[derive(Debug, PartialEq)]
 pub enum Effect {
+    /// Send a command to a Rollout's driver.
     Ask {
         key: Key,
         command: Command,
@@ -28,7 +30,8 @@ pub enum Effect {
 }
 
 impl Motion {
-    /// Where it leads from `at`, among places up to `last`.
+    /// The row that this motion leads to from row `at`, where `last` is the last row and `page` the
+    /// rows of a page.
     pub fn from(self, at: usize, last: usize, page: usize) -> usize {
         let to = match self {
             Self::Up => at.saturating_sub(1),
@@ -43,8 +46,10 @@ impl Motion {
 }
 
 impl State {
+    /// Performs the first action bound to this key that works now. If none does, shows why.
     pub fn press(&mut self, event: KeyEvent) -> Option<Effect> {
-        let (code, mode) = (keys::code(event)?, self.mode());
+        let code = keys::code(event)?;
+        let mode = self.mode();
         self.notice = None;
         if matches!(mode, Mode::Typing | Mode::Naming) && self.edit(code) {
             return None;
@@ -63,12 +68,14 @@ impl State {
         None
     }
 
-    /// False if the key is not for the text being typed.
+    /// Applies a key to the text being typed. False if it is not an editing key.
     fn edit(&mut self, code: KeyCode) -> bool {
         let text = self.dialog.as_mut().map_or(&mut self.filter, Dialog::input);
         match code {
             KeyCode::Char(c) if !c.is_control() => {
-                text.extend((text.len() < LONGEST_INPUT).then_some(c))
+                if text.len() < MAX_INPUT_LEN {
+                    text.push(c);
+                }
             }
             KeyCode::Backspace => drop(text.pop()),
             _ => return false,
@@ -103,7 +110,8 @@ impl State {
                 self.dialog = Some(Dialog::new(Question::Deed(subject)));
             }
             Action::Confirm => {
-                // Where a terminal does not mark pasted text, it still arrives before the question is drawn.
+                // Some terminals deliver pasted text as key presses. A pasted `y` arrives before
+                // the dialog is drawn, so it confirms nothing.
                 let dialog = self.dialog.take_if(|dialog| dialog.drawn.get())?;
                 let Question::Deed(subject) = dialog.question else {
                     return None;
@@ -113,17 +121,18 @@ impl State {
                     .map(|number| (subject.key.clone(), number));
                 return Some(subject.effect(Some(dialog.reason).filter(|it| !it.is_empty())));
             }
-            Action::Explain => self.dialog.as_mut()?.explaining = true,
+            Action::Explain => self.dialog.as_mut()?.typing_reason = true,
             Action::Accept => match &mut self.dialog {
-                Some(dialog) => dialog.explaining = false,
+                Some(dialog) => dialog.typing_reason = false,
                 None => self.typing_filter = false,
             },
             Action::Quit | Action::Interrupt if !self.driven().is_empty() => {
                 self.dialog = Some(Dialog::new(Question::Leave));
             }
             Action::Quit | Action::Interrupt | Action::Leave => return Some(Effect::Quit),
-            Action::Move(motion) => self.go(motion),
-            Action::NextPane | Action::PreviousPane => self.change_pane(action == Action::NextPane),
+            Action::Move(motion) => self.move_cursor(motion),
+            Action::NextPane => self.next_pane(self.pane_order()),
+            Action::PreviousPane => self.next_pane(self.pane_order().rev()),
             Action::Open => match self.pane {
                 _ if !self.opened => self.opened = true,
                 Some(Pane::Pods) => return Some(Effect::Logs),
@@ -151,38 +160,52 @@ impl State {
         None
     }
 
+    /// Undoes the innermost thing that is open: reason, dialog, page, pane, Rollout, filter, and
+    /// last the limit to what needs attention.
     fn back(&mut self) {
         match &mut self.dialog {
-            Some(dialog) if dialog.explaining => {
-                (dialog.explaining, dialog.reason) = (false, String::new())
+            Some(dialog) if dialog.typing_reason => {
+                dialog.typing_reason = false;
+                dialog.reason.clear();
             }
             Some(_) => self.dialog = None,
             None if self.page.is_some() => self.page = None,
-            None if self.pane.is_some() => (self.pane, self.pod) = (None, None),
+            None if self.pane.is_some() => {
+                self.pane = None;
+                self.pod = None;
+            }
             None if self.opened => self.opened = false,
             None => {
-                self.attention_only &= self.typing_filter || !self.filter.is_empty();
-                (self.filter, self.typing_filter) = (String::new(), false);
+                if !self.typing_filter && self.filter.is_empty() {
+                    self.attention_only = false;
+                }
+                self.filter.clear();
+                self.typing_filter = false;
                 self.sort_again();
             }
         }
     }
 
-    fn change_pane(&mut self, forward: bool) {
-        let mut panes: Vec<Pane> = self.panes().into_iter().map(|(pane, _)| pane).collect();
-        if !forward {
-            panes.reverse();
-        }
+    fn pane_order(&self) -> impl DoubleEndedIterator<Item = Pane> + use<> {
+        self.panes().into_iter().map(|(pane, _)| pane)
+    }
+
+    /// Goes to the pane after the current one in `order`, and from the last to the first.
+    fn next_pane(&mut self, order: impl Iterator<Item = Pane>) {
+        let panes: Vec<Pane> = order.collect();
         let next = panes
             .iter()
             .position(|pane| Some(*pane) == self.pane)
             .map_or(0, |place| place + 1);
-        (self.opened, self.pane, self.cursor) =
-            (true, panes.get(next).or(panes.first()).copied(), 0);
+        self.opened = true;
+        self.pane = panes.get(next).or(panes.first()).copied();
+        self.cursor = 0;
         self.note_pod();
     }
 
-    fn go(&mut self, motion: Motion) {
+    /// Moves in the page, the list or the current pane. In a Rollout with no pane chosen, it
+    /// chooses the pods.
+    fn move_cursor(&mut self, motion: Motion) {
         if let Some(page) = &mut self.page {
             return page.scroll(motion);
         }
@@ -204,7 +227,8 @@ impl State {
                     .iter()
                     .find(|(pane, _)| *pane == Pane::Pods)
                     .or(panes.last());
-                (self.pane, self.cursor) = (pane.map(|it| it.0), 0);
+                self.pane = pane.map(|it| it.0);
+                self.cursor = 0;
             }
         }
         self.note_pod();

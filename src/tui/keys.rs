@@ -5,7 +5,7 @@ use crossterm::event::{
     KeyEvent, KeyModifiers,
 };
 
-/// What has the keyboard.
+/// What the keyboard is talking to. It decides which rows of the table apply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
     List,
@@ -13,15 +13,15 @@ pub enum Mode {
     Page,
     Logs,
     Confirm,
-    /// The question before the only driver quits.
+    /// The dialog that asks before we quit as the driver of a release.
     Leave,
-    /// A filter or a reason. Characters are text here.
+    /// Typing a filter or a reason. Characters are text here, and not commands.
     Typing,
-    /// The name that unlocks a full promotion.
+    /// Typing the Rollout's name, which a full promotion asks for.
     Naming,
 }
 
-/// What changes a release.
+/// An action that changes a release, or who drives it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Deed {
     Approve,
@@ -42,6 +42,7 @@ pub enum Motion {
     Last,
 }
 
+/// What a key is bound to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
     Do(Deed),
@@ -53,27 +54,34 @@ pub enum Action {
     Diff,
     Logs,
     Yaml,
+    /// Show the log from before the container's restart.
     NextContainer,
     PreviousRun,
     Filter,
+    /// List only what needs attention, or all again.
     Attention,
     Help,
     Quit,
+    /// Ctrl-C.
     Interrupt,
     Confirm,
+    /// Start typing a reason.
     Explain,
+    /// Quit, and leave the release as it is.
     Leave,
     RollBackAndLeave,
+    /// Finish typing.
     Accept,
 }
 
+/// One row of [`TABLE`].
 pub struct Binding {
     pub keys: &'static [KeyCode],
     pub modes: &'static [Mode],
     pub action: Action,
-    /// Its name in the key bar. Empty keeps it out.
+    /// Its name in the key bar. If empty, it is not shown there.
     pub bar: &'static str,
-    /// Empty keeps it out of the help.
+    /// Its line in the help. If empty, it is not shown there.
     pub help: &'static str,
 }
 
@@ -82,9 +90,9 @@ const CTRL_C: KeyCode = Char('\u{3}');
 
 const MAIN: &[Mode] = &[Mode::List, Mode::Detail];
 const PAGES: &[Mode] = &[Mode::Page, Mode::Logs];
-const MOVING: &[Mode] = &[Mode::List, Mode::Detail, Mode::Page, Mode::Logs];
-const ASKING: &[Mode] = &[Mode::Confirm, Mode::Typing, Mode::Naming];
-const STAYING: &[Mode] = &[
+const SCROLLING: &[Mode] = &[Mode::List, Mode::Detail, Mode::Page, Mode::Logs];
+const DIALOGS: &[Mode] = &[Mode::Confirm, Mode::Typing, Mode::Naming];
+const ALL_BUT_LEAVE: &[Mode] = &[
     Mode::List,
     Mode::Detail,
     Mode::Page,
@@ -110,7 +118,7 @@ const fn bind(
     }
 }
 
-/// Where two rows share a key, the first that works now has it.
+/// If two rows share a key, the first whose action works now gets it.
 #[rustfmt::skip]
 pub const TABLE: &[Binding] = &[
     bind(&[Char('a')], MAIN, Action::Do(Deed::Approve), "approve", "Approve this gate, and no other"),
@@ -130,21 +138,21 @@ pub const TABLE: &[Binding] = &[
     bind(&[Char('A')], MAIN, Action::Do(Deed::Promote), "promote fully", "Promote fully, past every gate"),
     bind(&[Char('c')], &[Mode::Logs], Action::NextContainer, "container", "In logs: the next container"),
     bind(&[Char('b')], &[Mode::Logs], Action::PreviousRun, "before restart", "In logs: the run before the restart"),
-    bind(&[Up, Char('k')], MOVING, Action::Move(Motion::Up), "", "Move up"),
-    bind(&[Down, Char('j')], MOVING, Action::Move(Motion::Down), "", "Move down"),
-    bind(&[PageUp], MOVING, Action::Move(Motion::PageUp), "", "A page up"),
-    bind(&[PageDown, Char(' ')], MOVING, Action::Move(Motion::PageDown), "", "A page down"),
-    bind(&[Char('g'), Home], MOVING, Action::Move(Motion::First), "", "Go to the top"),
-    bind(&[Char('G'), End], MOVING, Action::Move(Motion::Last), "", "Go to the end"),
+    bind(&[Up, Char('k')], SCROLLING, Action::Move(Motion::Up), "", "Move up"),
+    bind(&[Down, Char('j')], SCROLLING, Action::Move(Motion::Down), "", "Move down"),
+    bind(&[PageUp], SCROLLING, Action::Move(Motion::PageUp), "", "A page up"),
+    bind(&[PageDown, Char(' ')], SCROLLING, Action::Move(Motion::PageDown), "", "A page down"),
+    bind(&[Char('g'), Home], SCROLLING, Action::Move(Motion::First), "", "Go to the top"),
+    bind(&[Char('G'), End], SCROLLING, Action::Move(Motion::Last), "", "Go to the end"),
     bind(&[Down], PAGES, Action::Move(Motion::Down), "scroll", ""),
     bind(&[Esc, Char('q')], PAGES, Action::Back, "back", ""),
     bind(&[Char('?')], MAIN, Action::Help, "help", "This help"),
     bind(&[Char('q')], MAIN, Action::Quit, "quit", "Quit; it never rolls back by itself"),
-    bind(&[CTRL_C], STAYING, Action::Interrupt, "", "Quit from anywhere; twice leaves without asking"),
+    bind(&[CTRL_C], ALL_BUT_LEAVE, Action::Interrupt, "", "Quit from anywhere; twice leaves without asking"),
     bind(&[Char('y')], &[Mode::Confirm], Action::Confirm, "confirm", ""),
     bind(&[Char('m')], &[Mode::Confirm], Action::Explain, "add a reason", ""),
     bind(&[Enter], &[Mode::Typing], Action::Accept, "done", ""),
-    bind(&[Esc, Char('n')], ASKING, Action::Back, "cancel", ""),
+    bind(&[Esc, Char('n')], DIALOGS, Action::Back, "cancel", ""),
     bind(&[Char('l'), CTRL_C], &[Mode::Leave], Action::Leave, "leave it", ""),
     bind(&[Char('r')], &[Mode::Leave], Action::RollBackAndLeave, "roll back", ""),
     bind(&[Esc, Char('s'), Char('n')], &[Mode::Leave], Action::Back, "stay", ""),
@@ -155,7 +163,7 @@ pub fn code(event: KeyEvent) -> Option<KeyCode> {
     let held = event.modifiers - KeyModifiers::SHIFT;
     match event.code {
         Char('c') if held == KeyModifiers::CONTROL => Some(CTRL_C),
-        // Windows reports AltGr so.
+        // Windows reports AltGr as Ctrl-Alt.
         Char(c)
             if held == KeyModifiers::CONTROL | KeyModifiers::ALT && !c.is_ascii_alphabetic() =>
         {
@@ -171,6 +179,7 @@ pub fn of_mode(mode: Mode) -> impl Iterator<Item = &'static Binding> {
         .filter(move |binding| binding.modes.contains(&mode))
 }
 
+/// The name of a key, as it is shown.
 pub fn label(key: KeyCode) -> String {
     let name = match key {
         CTRL_C => "Ctrl-C",

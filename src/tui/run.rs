@@ -1,4 +1,5 @@
-//! The loop. It sleeps until a key, news from the cluster, or a clock that is on show.
+//! The event loop. It sleeps until a key is pressed, the cluster changes, or a time on screen
+//! ticks.
 
 use std::{io, pin::pin, task::Poll, time::Duration};
 
@@ -24,25 +25,30 @@ use crate::{
     view::board::Board,
 };
 
-/// News is drawn at most this often, so that a storm of pods costs few frames. Keys never wait.
-const FRAME: Duration = Duration::from_millis(40);
+/// Changes in the cluster are drawn at most this often, so that a burst of pod events costs few
+/// frames. A key is drawn at once.
+const FRAME_INTERVAL: Duration = Duration::from_millis(40);
 /// The cursor must rest this long on a row before its pods and routes are watched.
-const DWELL: Duration = Duration::from_millis(120);
+const SELECT_DELAY: Duration = Duration::from_millis(120);
 const LOG_INTERVAL: Duration = Duration::from_secs(2);
 
-type Reading = LocalBoxFuture<'static, Result<String, String>>;
+/// A pod's log being fetched. It ends in the text, or in why there is none.
+type LogFetch = LocalBoxFuture<'static, Result<String, String>>;
 
 struct Dashboard<'a> {
     fleet: &'a mut Fleet,
     state: State,
-    /// Requests on their way. Each ends in what to tell the user.
-    asked: FuturesUnordered<LocalBoxFuture<'static, Result<String, String>>>,
-    reading: Option<(Log, Reading)>,
-    /// The selection, and when the fleet should hear of it.
-    dwelling: (Option<Key>, Option<Instant>),
+    /// Commands in flight. Each ends in a message for the user.
+    commands: FuturesUnordered<LocalBoxFuture<'static, Result<String, String>>>,
+    /// The log on screen, and its next fetch.
+    log_fetch: Option<(Log, LogFetch)>,
+    /// The selected row, as of the last frame.
+    selection: Option<Key>,
+    /// When to tell the fleet of `selection`. None once it has been told.
+    select_at: Option<Instant>,
 }
 
-/// Shows the fleet until the user quits or `stop` ends. Returns what was on show last.
+/// Shows the fleet until the user quits or `stop` ends. Returns the board as it was last shown.
 pub async fn run(
     fleet: &mut Fleet,
     place: Place,
@@ -52,9 +58,10 @@ pub async fn run(
     let mut dashboard = Dashboard {
         fleet,
         state,
-        asked: FuturesUnordered::new(),
-        reading: None,
-        dwelling: (None, None),
+        commands: FuturesUnordered::new(),
+        log_fetch: None,
+        selection: None,
+        select_at: None,
     };
     let outcome = dashboard.show(stop).await;
     (dashboard.state.board, outcome)
@@ -62,8 +69,9 @@ pub async fn run(
 
 impl Dashboard<'_> {
     async fn show(&mut self, stop: impl Future<Output = ()>) -> io::Result<()> {
-        let mut screen = Screen::take()?;
-        let (mut events, mut stop) = (EventStream::new(), pin!(stop));
+        let mut screen = Screen::enter()?;
+        let mut events = EventStream::new();
+        let mut stop = pin!(stop);
         loop {
             self.catch_up();
             if self.state.may_leave() {
@@ -71,34 +79,42 @@ impl Dashboard<'_> {
             }
             screen.draw(&self.state)?;
             let is_blank = self.state.board.rows.is_empty();
-            let next_frame = Instant::now() + if is_blank { Duration::ZERO } else { FRAME };
-            let second = Duration::from_millis(
+            let next_frame = Instant::now()
+                + if is_blank {
+                    Duration::ZERO
+                } else {
+                    FRAME_INTERVAL
+                };
+            let until_next_second = Duration::from_millis(
                 1000 - u64::from(self.state.now.timestamp_subsec_millis() % 1000),
             );
             let mut event = tokio::select! {
                 biased;
                 () = &mut stop => return Ok(()),
                 event = events.next() => Some(event),
-                Some(answer) = self.asked.next() => {
-                    self.hear(answer);
+                Some(answer) = self.commands.next() => {
+                    self.show_answer(answer);
                     None
                 }
-                text = or_never(self.reading.as_mut().map(|(_, text)| text)) => {
+                text = or_never(self.log_fetch.as_mut().map(|(_, text)| text)) => {
                     self.show_log(text);
                     None
                 }
-                () = or_never(self.dwelling.1.map(sleep_until)) => None,
-                () = sleep(second), if self.state.counts_time() => None,
-                () = self.fleet.due() => tokio::time::timeout_at(next_frame, events.next()).await.ok(),
+                () = or_never(self.select_at.map(sleep_until)) => None,
+                () = sleep(until_next_second), if self.state.counts_time() => None,
+                () = self.fleet.due() => {
+                    tokio::time::timeout_at(next_frame, events.next()).await.ok()
+                }
             };
-            // Keys act on what was drawn, so all that have arrived come before any news.
+            // A key must act on what the user saw, so handle every key that has arrived before
+            // taking in changes from the cluster.
             while let Some(next) = event {
                 match next.transpose()? {
                     Some(Event::Key(key)) if key.kind != KeyEventKind::Release => {
                         self.state.now = self.fleet.driver.cluster.now().wall;
                         match self.state.press(key) {
                             Some(Effect::Quit) => return Ok(()),
-                            Some(effect) => drop(self.carry_out(effect)),
+                            Some(effect) => drop(self.perform(effect)),
                             None => {}
                         }
                     }
@@ -113,29 +129,30 @@ impl Dashboard<'_> {
         }
     }
 
+    /// Brings the state up to date with the fleet, and the fleet and the log fetch with the state.
     fn catch_up(&mut self) {
         if self
-            .dwelling
-            .1
+            .select_at
             .take_if(|due| *due <= Instant::now())
             .is_some()
         {
-            self.fleet.select(self.dwelling.0.clone());
+            self.fleet.select(self.selection.clone());
         }
         self.state.board.follow(self.fleet);
         self.state.settle(self.fleet.driver.cluster.now().wall);
-        if self.dwelling.0 != self.state.selected {
-            let dwell = if self.dwelling.0.is_some() {
-                DWELL
+        if self.selection != self.state.selected {
+            let delay = if self.selection.is_some() {
+                SELECT_DELAY
             } else {
                 Duration::ZERO
             };
-            self.dwelling = (self.state.selected.clone(), Some(Instant::now() + dwell));
+            self.selection = self.state.selected.clone();
+            self.select_at = Some(Instant::now() + delay);
         }
         let log = self.state.page.as_ref().and_then(|page| page.log.as_ref());
-        if log != self.reading.as_ref().map(|(log, _)| log) {
-            self.reading =
-                log.map(|log| read(&self.fleet.driver.cluster, log.clone(), Duration::ZERO));
+        if log != self.log_fetch.as_ref().map(|(log, _)| log) {
+            self.log_fetch =
+                log.map(|log| fetch_log(&self.fleet.driver.cluster, log.clone(), Duration::ZERO));
         }
     }
 
@@ -143,13 +160,13 @@ impl Dashboard<'_> {
         if let Some(page) = self.state.page.as_mut().filter(|page| page.is_following()) {
             page.show_log(text);
         }
-        self.reading = self
-            .reading
+        self.log_fetch = self
+            .log_fetch
             .take()
-            .map(|(log, _)| read(&self.fleet.driver.cluster, log, LOG_INTERVAL));
+            .map(|(log, _)| fetch_log(&self.fleet.driver.cluster, log, LOG_INTERVAL));
     }
 
-    fn hear(&mut self, answer: Result<String, String>) {
+    fn show_answer(&mut self, answer: Result<String, String>) {
         self.state.now = self.fleet.driver.cluster.now().wall;
         match answer {
             Ok(done) => self.state.tell(done, false),
@@ -160,7 +177,8 @@ impl Dashboard<'_> {
         }
     }
 
-    fn carry_out(&mut self, effect: Effect) -> Option<()> {
+    /// None if what the effect is about has gone meanwhile.
+    fn perform(&mut self, effect: Effect) -> Option<()> {
         let seen = || {
             self.fleet
                 .members
@@ -170,7 +188,7 @@ impl Dashboard<'_> {
         match effect {
             Effect::Ask { key, command, why } => {
                 let done = match &command {
-                    // The next gate may be on show before this fades.
+                    // Name the step, as the next gate may be on screen before this notice fades.
                     Command::Approve { .. } => {
                         &format!("step {} approved", self.state.view()?.step)
                     }
@@ -185,7 +203,7 @@ impl Dashboard<'_> {
                 };
                 let done = format!("{}: {done}", key.name);
                 let answer = self.fleet.ask(&key, command, why);
-                self.asked.push(Box::pin(async move {
+                self.commands.push(Box::pin(async move {
                     answer
                         .await
                         .map(|()| done)
@@ -204,6 +222,7 @@ impl Dashboard<'_> {
     }
 }
 
+/// For a branch of `select!` that may have nothing to wait for.
 async fn or_never<F: Future>(future: Option<F>) -> F::Output {
     match future {
         Some(future) => future.await,
@@ -211,8 +230,9 @@ async fn or_never<F: Future>(future: Option<F>) -> F::Output {
     }
 }
 
-fn read(cluster: &Cluster, log: Log, after: Duration) -> (Log, Reading) {
-    let (cluster, wanted) = (cluster.clone(), log.clone());
+fn fetch_log(cluster: &Cluster, log: Log, after: Duration) -> (Log, LogFetch) {
+    let cluster = cluster.clone();
+    let wanted = log.clone();
     let text = async move {
         sleep(after).await;
         let text = cluster

@@ -20,6 +20,7 @@ pub const BAD: Color = Color::Red;
 pub const WAIT: Color = Color::Yellow;
 pub const ACCENT: Color = Color::Cyan;
 
+/// The symbol, the label and the colour of a phase.
 pub fn phase(phase: Phase) -> (&'static str, &'static str, Color) {
     match phase {
         Phase::Initial => ("○", "INITIAL", Color::Reset),
@@ -42,7 +43,7 @@ pub fn badge(text: &str, colour: Color) -> Span<'static> {
     format!(" {text} ").fg(colour).bold().reversed()
 }
 
-/// None is a pod that is still to come.
+/// The symbol of a pod. None is for a pod that has yet to be created.
 pub fn dot(health: Option<Health>) -> Span<'static> {
     match health {
         Some(Health::Ready) => "●".fg(GOOD),
@@ -66,21 +67,22 @@ pub fn legend() -> Line<'static> {
         .collect()
 }
 
-/// The time of day, or the date once that would mislead.
+/// The time of day, with the date if it is 20 hours ago or more.
 pub fn moment(at: Time, now: Time) -> String {
-    match now - at < TimeDelta::hours(20) {
-        true => clock(at),
-        false => at
-            .with_timezone(&chrono::Local)
-            .format("%b %d %H:%M")
-            .to_string(),
+    if now - at < TimeDelta::hours(20) {
+        return clock(at);
     }
+    at.with_timezone(&chrono::Local)
+        .format("%b %d %H:%M")
+        .to_string()
 }
 
+/// The cells of an event's row.
 pub fn event(event: &Event, now: Time) -> Vec<Line<'static>> {
-    let message = match event.reason.is_warning() {
-        true => vec!["! ".fg(BAD).bold(), event.message.clone().into()].into(),
-        false => event.message.clone().into(),
+    let message = if event.reason.is_warning() {
+        vec!["! ".fg(BAD).bold(), event.message.clone().into()].into()
+    } else {
+        event.message.clone().into()
     };
     vec![moment(event.at, now).dim().into(), message]
 }

@@ -1,4 +1,4 @@
-//! Taking the terminal, and giving it back whatever happens.
+//! Puts the terminal into full-screen raw mode, and restores it on every exit, a panic included.
 
 use std::{
     io::{self, BufWriter, Stdout},
@@ -19,16 +19,18 @@ use super::{draw, state::State};
 /// What Rust exits with after a panic.
 const PANICKED: i32 = 101;
 
-static TAKEN: AtomicBool = AtomicBool::new(false);
+/// Whether the terminal has yet to be restored.
+static ENTERED: AtomicBool = AtomicBool::new(false);
 
+/// The terminal in full-screen mode. Dropping this restores it.
 pub struct Screen {
-    /// Its own `drop` prints to stderr, which panics once the terminal has hung up.
+    /// Never dropped: its `drop` prints to stderr, which panics if the terminal has hung up.
     terminal: ManuallyDrop<Terminal<CrosstermBackend<BufWriter<Stdout>>>>,
     colour: bool,
 }
 
 impl Screen {
-    pub fn take() -> io::Result<Self> {
+    pub fn enter() -> io::Result<Self> {
         let terminal = Terminal::new(CrosstermBackend::new(BufWriter::with_capacity(
             1 << 16,
             io::stdout(),
@@ -45,10 +47,10 @@ impl Screen {
             // The runtime would swallow a task's panic, and leave a dashboard that drives nothing.
             std::process::exit(PANICKED);
         }));
-        TAKEN.store(true, Ordering::SeqCst);
+        ENTERED.store(true, Ordering::SeqCst);
         enable_raw_mode()?;
         execute!(io::stdout(), EnterAlternateScreen)?;
-        // Older Windows consoles do not have it.
+        // Older Windows consoles have no bracketed paste, so ignore a failure.
         execute!(io::stdout(), EnableBracketedPaste).ok();
         Ok(screen)
     }
@@ -75,7 +77,7 @@ impl Drop for Screen {
 }
 
 fn restore() {
-    if TAKEN.swap(false, Ordering::SeqCst) {
+    if ENTERED.swap(false, Ordering::SeqCst) {
         execute!(io::stdout(), DisableBracketedPaste).ok();
         execute!(io::stdout(), LeaveAlternateScreen, Show).ok();
         disable_raw_mode().ok();

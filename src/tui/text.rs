@@ -8,12 +8,14 @@ use unicode_width::UnicodeWidthStr;
 
 use crate::{driver::fleet::Key, text::clean};
 
+/// The spaces between two columns.
 const GAP: usize = 2;
 
 fn graphemes<'a>(line: &'a Line) -> Vec<StyledGrapheme<'a>> {
     line.styled_graphemes(Style::default()).collect()
 }
 
+/// The reverse of [`graphemes`].
 fn assemble(graphemes: &[StyledGrapheme]) -> Line<'static> {
     let span = |run: &[StyledGrapheme]| {
         Span::styled(
@@ -37,7 +39,7 @@ fn fitting(graphemes: &[StyledGrapheme], width: usize) -> usize {
     graphemes.iter().take_while(fits).count()
 }
 
-/// Cuts it to `width`, and shows that it was cut.
+/// Cuts `line` to `width`, with an ellipsis if anything is lost.
 pub fn fit(line: Line<'static>, width: usize) -> Line<'static> {
     if line.width() <= width {
         return line;
@@ -48,7 +50,7 @@ pub fn fit(line: Line<'static>, width: usize) -> Line<'static> {
     cut
 }
 
-/// `namespace/name`. Where room is short, the namespace gives way.
+/// `namespace/name`. If that is wider than `width`, the namespace is shortened.
 pub fn key(key: &Key, width: usize) -> String {
     let name = clean(&key.name);
     format!(
@@ -60,31 +62,29 @@ pub fn key(key: &Key, width: usize) -> String {
     )
 }
 
-/// Breaks it after spaces, or anywhere in a word that has more than half a row.
+/// Wraps `line` after a space. If there is none in the second half of a row, it breaks the word.
 pub fn wrap(line: &Line<'static>, width: usize) -> Vec<Line<'static>> {
     if line.width() <= width {
         return vec![line.clone()];
     }
-    let (all, mut rows) = (graphemes(line), Vec::new());
+    let all = graphemes(line);
+    let mut rows = Vec::new();
     let mut rest = &all[..];
     while !rest.is_empty() {
-        let most = fitting(rest, width).max(1);
-        let space = rest[..most]
-            .iter()
-            .rposition(|it| it.symbol == " ")
-            .filter(|at| *at >= most / 2);
-        let (row, after) = rest.split_at(
-            space
-                .filter(|_| most < rest.len())
-                .map_or(most, |at| at + 1),
-        );
+        let room = fitting(rest, width).max(1);
+        let space = rest[..room].iter().rposition(|it| it.symbol == " ");
+        let end = match space {
+            Some(at) if at >= room / 2 && room < rest.len() => at + 1,
+            _ => room,
+        };
+        let (row, after) = rest.split_at(end);
         rows.push(assemble(row));
         rest = after;
     }
     rows
 }
 
-/// Lines up cells in columns. A column that is empty all the way takes no room.
+/// Lines up cells in columns. A column that is empty in every row takes no room.
 pub fn table(rows: Vec<Vec<Line<'static>>>) -> Vec<Line<'static>> {
     let columns = rows.iter().map(Vec::len).max().unwrap_or(0);
     let widest = |column| {
@@ -100,33 +100,35 @@ pub fn table(rows: Vec<Vec<Line<'static>>>) -> Vec<Line<'static>> {
         .collect()
 }
 
-/// One row of a table whose widths are known. Cells past the last width go on as they are.
+/// One row of a table whose column widths are known. Cells beyond the last width are not cut.
 pub fn columns_of(cells: Vec<Line<'static>>, widths: &[usize]) -> Line<'static> {
-    let (mut line, mut owed) = (Line::default(), 0);
+    let mut line = Line::default();
+    // Spaces are written only when a cell follows, so that no row ends in them.
+    let mut padding = 0;
     for (column, cell) in cells.into_iter().enumerate() {
         let width = widths.get(column).copied().unwrap_or(cell.width());
         let cell = fit(cell, width);
         let used = cell.width();
         if used > 0 {
-            line.push_span(" ".repeat(std::mem::take(&mut owed)));
+            line.push_span(" ".repeat(std::mem::take(&mut padding)));
             line.extend(
                 cell.spans
                     .into_iter()
                     .map(|span| span.patch_style(cell.style)),
             );
         }
-        // A mark belongs to what follows it.
-        owed += width.saturating_sub(used)
-            + if column == 0 {
-                width.min(GAP)
-            } else {
-                GAP * width.min(1)
-            };
+        // A first column one cell wide holds a symbol for the next cell, so the gap is narrower.
+        let gap = if column == 0 {
+            width.min(GAP)
+        } else {
+            GAP * width.min(1)
+        };
+        padding += width.saturating_sub(used) + gap;
     }
     line
 }
 
-/// Joins the parts that are not empty with a quiet dot.
+/// Joins the parts that are not empty with a dim dot.
 pub fn dotted(parts: impl IntoIterator<Item = Line<'static>>) -> Line<'static> {
     let parts: Vec<_> = parts
         .into_iter()

@@ -11,7 +11,7 @@ use crate::tui::{
     style,
 };
 
-/// `confirm` is what `y` would do.
+/// The keys that work now, as many as fit. `confirm` is the label of `y` in a dialog.
 pub fn keys(state: &State, confirm: &'static str, width: usize) -> Line<'static> {
     let entry = |binding: &Binding| -> Vec<Span<'static>> {
         let key = binding
@@ -39,7 +39,7 @@ pub fn keys(state: &State, confirm: &'static str, width: usize) -> Line<'static>
     let mut offered: Vec<&Binding> = keys::of_mode(state.mode())
         .filter(|it| !it.bar.is_empty() && state.offers(it.action).is_ok())
         .collect();
-    // Help and quit stay to the last, since they lead to all the rest.
+    // Drop keys from the end until the rest fit. Help and quit always stay.
     while join(&offered).width() > width
         && let Some(last) = offered
             .iter()
@@ -66,7 +66,7 @@ pub fn bottom(state: &State, width: usize) -> Line<'static> {
             line.extend(keys(state, "", width.saturating_sub(line.width())));
         }
         (notice, _) => {
-            // Good news must not hide the key for a rollback.
+            // Show the keys beside a success notice, so that it never hides the key for a rollback.
             let news = notice
                 .as_ref()
                 .map(|it| format!("✓ {}  ", it.text).fg(style::GOOD));

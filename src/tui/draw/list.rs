@@ -1,9 +1,10 @@
-//! The list of Rollouts. Only the rows in sight are built.
+//! The list of Rollouts. Only the rows in view are built.
 
 use ratatui::{layout::Rect, style::Stylize, text::Line};
 
 use super::{
-    frame::{self, Band, Panel},
+    PREVIEW_HEIGHT,
+    layout::{self, Band, Panel},
     paragraphs, status,
 };
 use crate::{
@@ -18,12 +19,12 @@ use crate::{
     view::board::Row,
 };
 
-const HEAD: [&str; 8] = [
+const HEADINGS: [&str; 8] = [
     "", "NAME", "PHASE", "STEP", "READY", "WEIGHT", "DRIVER", "WHY",
 ];
 
 pub fn band(state: &State, area: Rect) -> Band {
-    let width = frame::inner_width(area.width);
+    let width = layout::inner_width(area.width);
     let rows = &state.board.rows;
     let warning = state
         .board
@@ -32,12 +33,12 @@ pub fn band(state: &State, area: Rect) -> Band {
         .map(|(_, why)| format!("This may be out of date: {why}").fg(BAD).into());
     let mut lines = paragraphs(warning.into_iter().collect(), width, 2);
 
-    let room = usize::from(if area.height >= 16 {
+    let height = if area.height >= PREVIEW_HEIGHT {
         area.height * 2 / 5
     } else {
         area.height.saturating_sub(3)
-    })
-    .max(1);
+    };
+    let room = usize::from(height).max(1);
     let at = state
         .order
         .iter()
@@ -74,21 +75,22 @@ pub fn band(state: &State, area: Rect) -> Band {
             .into(),
         );
     } else if rows.is_empty() {
-        let advice = "There are no Rollouts here. `kubectl rollouts start deploy/NAME --image CONTAINER=IMAGE` \
-                      releases without one, and -A looks in all namespaces.";
+        let advice = "There are no Rollouts here. `kubectl rollouts start deploy/NAME --image \
+                      CONTAINER=IMAGE` releases without one, and -A looks in all namespaces.";
         lines.extend(paragraphs(vec![advice.into()], width, 4));
     }
 
     let mut cursor = None;
     if !state.order.is_empty() {
         let widths = widths(state, width);
-        // The reason is left out where only a word of it would fit. The preview has it.
+        // Leave out the last column if only a word of it would fit. The preview shows that text
+        // too.
         let used: usize = widths.iter().map(|width| width + 2).sum();
-        let count = HEAD.len() - usize::from(width < used + 16);
+        let count = HEADINGS.len() - usize::from(width < used + 16);
         let line = |cells: Vec<Line<'static>>| {
             columns_of(cells.into_iter().take(count).collect(), &widths)
         };
-        lines.push(line(HEAD.map(|it| it.dim().into()).into()));
+        lines.push(line(HEADINGS.map(|it| it.dim().into()).into()));
         cursor = Some(lines.len() + at - first);
         let shown = state
             .order
@@ -100,7 +102,7 @@ pub fn band(state: &State, area: Rect) -> Band {
             shown.map(|(key, row)| line(cells(name(state, key, widths[1]).into(), row, state.now))),
         );
     }
-    Band::whole(Panel {
+    Band::essential(Panel {
         title: dotted(title),
         lines,
         cursor,
@@ -108,7 +110,7 @@ pub fn band(state: &State, area: Rect) -> Band {
     })
 }
 
-/// The namespace is left out where all rows share it.
+/// A row's name, with its namespace unless all rows share one.
 fn name(state: &State, key: &Key, width: usize) -> String {
     let [first, last] = [
         state.board.rows.keys().next(),
@@ -122,7 +124,8 @@ fn name(state: &State, key: &Key, width: usize) -> String {
     }
 }
 
-/// They depend on no phase or count, so that columns stay where they are.
+/// The widths of all columns but the last. They depend on no phase or count, so that columns do not
+/// move as releases go on.
 fn widths(state: &State, width: usize) -> [usize; 7] {
     let longest = state
         .board
@@ -150,7 +153,7 @@ fn cells(name: Line<'static>, row: &Row, now: Time) -> Vec<Line<'static>> {
         Ok(view) => view,
         Err(why) => {
             let mut cells = vec!["✗".fg(BAD).into(), name, "Unreadable".fg(BAD).into()];
-            cells.resize(HEAD.len() - 1, Line::default());
+            cells.resize(HEADINGS.len() - 1, Line::default());
             cells.push(why.clone().into());
             return cells;
         }
@@ -175,7 +178,7 @@ fn cells(name: Line<'static>, row: &Row, now: Time) -> Vec<Line<'static>> {
     };
     let mut why = vec![
         view.bare_message().to_owned().into(),
-        status::clock(view, now).dim().into(),
+        status::gate_timer(view, now).dim().into(),
     ];
     let driver = match &view.driver {
         _ if row.stale.is_some() => "STALE".fg(BAD).bold().into(),

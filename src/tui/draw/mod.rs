@@ -1,13 +1,13 @@
 //! From the state to cells. Nothing here may panic, however small the terminal.
 
 mod bar;
-mod frame;
+mod dialog;
+mod layout;
 mod list;
 mod panes;
-mod question;
 mod status;
 
-use frame::{Band, Panel};
+use layout::{Band, Panel};
 use ratatui::{buffer::Buffer, layout::Rect, style::Stylize, text::Line};
 
 use super::{
@@ -22,6 +22,8 @@ use crate::text::{between, clean};
 const WIDE: u16 = 118;
 /// And from this one, routes and checks.
 const VERY_WIDE: u16 = 190;
+/// The height from which the list has a preview of the selected Rollout below it.
+const PREVIEW_HEIGHT: u16 = 16;
 
 pub fn draw(state: &State, buffer: &mut Buffer) {
     let screen = buffer.area;
@@ -30,47 +32,43 @@ pub fn draw(state: &State, buffer: &mut Buffer) {
         ..screen
     };
     let mut bands = match &state.page {
-        Some(page) => vec![paged(page, area)],
+        Some(page) => vec![page_band(page, area)],
         None if state.opened => detail(state, area),
         None => {
             let mut bands = vec![list::band(state, area)];
-            // Below that, a preview would only take rows from the list.
-            bands.extend(
-                detail(state, area)
-                    .into_iter()
-                    .filter(|_| state.row().is_some() && area.height >= 16),
-            );
+            if state.row().is_some() && area.height >= PREVIEW_HEIGHT {
+                bands.extend(detail(state, area));
+            }
             bands
         }
     };
     if let Some(top) = bands.first_mut().and_then(|band| band.panels.first_mut()) {
-        top.note = whereabouts(state, frame::inner_width(area.width), top.title.width());
+        top.note = context_note(state, layout::inner_width(area.width), top.title.width());
         top.note_first = true;
     }
-    frame::draw(bands, area, buffer);
+    layout::draw(bands, area, buffer);
     let bar = Rect {
         y: area.bottom(),
         height: screen.height.min(1),
         ..screen
     };
-    frame::put(bar::bottom(state, screen.width.into()), bar, buffer);
+    layout::put(bar::bottom(state, screen.width.into()), bar, buffer);
     if let Some(dialog) = &state.dialog {
-        question::draw(state, dialog, area, buffer);
+        dialog::draw(state, dialog, area, buffer);
     }
 }
 
-/// The context and any warning are always on show. The user's name goes first when room is short.
-fn whereabouts(state: &State, width: usize, title: usize) -> Line<'static> {
+/// The note at the top right. It always has the kubeconfig context and any warning, and has the
+/// user's name if that fits beside a title `title` cells wide.
+fn context_note(state: &State, width: usize, title: usize) -> Line<'static> {
     let stale = state
         .stale()
         .map(|(since, _)| format!("STALE {}", between(*since, state.now)));
     let mut parts: Vec<Line> = Vec::new();
     parts.extend(stale.map(|it| style::badge(&it, style::BAD).into()));
-    parts.extend(
-        state
-            .read_only()
-            .map(|_| "READ-ONLY".fg(style::WAIT).bold().into()),
-    );
+    if state.read_only().is_some() {
+        parts.push("READ-ONLY".fg(style::WAIT).bold().into());
+    }
     parts.push(vec!["context ".dim(), clean(&state.place.context).bold()].into());
     let with_user = dotted(
         parts
@@ -85,9 +83,9 @@ fn whereabouts(state: &State, width: usize, title: usize) -> Line<'static> {
     }
 }
 
-fn paged(page: &Page, area: Rect) -> Band {
+fn page_band(page: &Page, area: Rect) -> Band {
     let height = usize::from(area.height.saturating_sub(2));
-    let (rows, first) = page.rows(frame::inner_width(area.width), height);
+    let (rows, first) = page.rows(layout::inner_width(area.width), height);
     let lines: Vec<Line> = rows.iter().skip(first).take(height).cloned().collect();
     let place = (rows.len() > height)
         .then(|| format!("{}-{} of {}", first + 1, first + lines.len(), rows.len()));
@@ -101,33 +99,34 @@ fn paged(page: &Page, area: Rect) -> Band {
                 .map(|it| it.dim().into()),
         ),
     );
-    Band::whole(Panel {
+    Band::essential(Panel {
         title,
         lines,
         ..Panel::default()
     })
 }
 
+/// The bands of the selected Rollout.
 fn detail(state: &State, area: Rect) -> Vec<Band> {
-    let width = frame::inner_width(area.width);
-    let mut bands = vec![Band::whole(status::panel(state, width))];
+    let width = layout::inner_width(area.width);
+    let mut bands = vec![Band::essential(status::panel(state, width))];
     let (Some(row), Some(view)) = (state.row(), state.view()) else {
         return bands;
     };
-    let half = frame::inner_width(area.width / 2);
+    let half = layout::inner_width(area.width / 2);
     let panel = |pane, width| {
         let mut panel = match pane {
-            Pane::Batches => panes::batches(view, row.fully_read, state.now, width),
+            Pane::Batches => panes::batches(row, view, state.now, width),
             Pane::Pods => panes::pods(view, width),
-            Pane::Routes => panes::routes(view, row.fully_read, width),
+            Pane::Routes => panes::routes(row, view, width),
             Pane::Checks => panes::checks(view, state.now, width),
             Pane::Events => panes::events(view, state.now),
         };
         panel.cursor = (state.pane == Some(pane)).then_some(state.cursor);
         panel
     };
-    // With the order in which they get room.
-    let layout: &[(&[Pane], u8)] = match area.width {
+    // The panes of each band, and its rank.
+    let arrangement: &[(&[Pane], u8)] = match area.width {
         VERY_WIDE.. => &[
             (&[Pane::Batches, Pane::Pods], 2),
             (&[Pane::Routes, Pane::Checks], 3),
@@ -148,8 +147,9 @@ fn detail(state: &State, area: Rect) -> Vec<Band> {
         ],
     };
     let filled = state.panes();
-    for (panes, rank) in layout {
-        // The pods' pane is there all through a release, so that the layout does not jump.
+    for (panes, rank) in arrangement {
+        // Show the pods' pane throughout a release, even when empty, so that the layout does not
+        // jump.
         let shown = |pane: &&Pane| {
             filled.iter().any(|(it, _)| it == *pane)
                 || (**pane == Pane::Pods && view.release.is_some())
@@ -167,13 +167,13 @@ fn detail(state: &State, area: Rect) -> Vec<Band> {
     bands
 }
 
-/// Wraps sentences, each to a few rows at most.
-fn paragraphs(lines: Vec<Line<'static>>, width: usize, most: usize) -> Vec<Line<'static>> {
+/// Wraps each line, and cuts it after `max_rows` rows.
+fn paragraphs(lines: Vec<Line<'static>>, width: usize, max_rows: usize) -> Vec<Line<'static>> {
     let rows = |line: Line<'static>| {
         let mut rows = text::wrap(&line, width);
-        if rows.len() > most {
+        if rows.len() > max_rows {
             let rest: Line = rows
-                .split_off(most - 1)
+                .split_off(max_rows - 1)
                 .into_iter()
                 .flat_map(|row| row.spans)
                 .collect();

@@ -1,11 +1,11 @@
-//! Batches, pods, routes, checks and events.
+//! The panes of one Rollout: batches, pods, routes, checks and events.
 
 use ratatui::{
     style::Stylize,
     text::{Line, Span},
 };
 
-use super::frame::Panel;
+use super::layout::Panel;
 use crate::{
     api::{Judgement, Pause, Phase, Style, Time},
     text::{between, counted},
@@ -13,7 +13,9 @@ use crate::{
         style::{self, ACCENT, BAD, GOOD, WAIT},
         text::{dotted, fit, table},
     },
-    view::{Batch, BatchState, Check, Health, PodView, Replicas, Route, RouteState, View},
+    view::{
+        Batch, BatchState, Check, Health, PodView, Replicas, Route, RouteState, View, board::Row,
+    },
 };
 
 fn titled(name: &'static str, rows: Vec<Vec<Line<'static>>>, need: usize) -> Panel {
@@ -25,39 +27,50 @@ fn titled(name: &'static str, rows: Vec<Vec<Line<'static>>>, need: usize) -> Pan
     }
 }
 
-pub fn batches(view: &View, whole: bool, now: Time, width: usize) -> Panel {
-    let going = view.release.as_ref().is_some_and(|it| it.ending.is_none());
-    let most_dots = (width / 5).clamp(5, 40);
+/// How an approval is worded.
+#[derive(Clone, Copy, PartialEq)]
+enum Wording {
+    Full,
+    Short,
+}
+
+pub fn batches(row: &Row, view: &View, now: Time, width: usize) -> Panel {
+    let going_forward = view.release.as_ref().is_some_and(|it| it.ending.is_none());
+    let max_dots = (width / 5).clamp(5, 40);
     let digits = view
         .batches
         .iter()
         .map(|it| it.pods.to_string().len())
         .max()
         .unwrap_or(0);
-    // With no router there is no weight, only the share that the pods get by their number.
+    // With no router there is no weight. The traffic follows the pod count, so it is approximate.
     let about = if view.desired_weight.is_some() {
         ""
     } else {
         "~"
     };
-    let row = |batch: &Batch, terse: bool| {
-        let (mark, lit) = match batch.state {
-            BatchState::Passed => ("✓".fg(GOOD), true),
-            BatchState::Current if going => ("▸".fg(ACCENT).bold(), true),
-            BatchState::Current => ("◂".magenta().bold(), true),
-            BatchState::Ahead => (" ".into(), false),
+    let cells = |batch: &Batch, wording| {
+        let mark = match batch.state {
+            BatchState::Passed => "✓".fg(GOOD),
+            BatchState::Current if going_forward => "▸".fg(ACCENT).bold(),
+            BatchState::Current => "◂".magenta().bold(),
+            BatchState::Ahead => " ".into(),
         };
+        let reached = batch.state != BatchState::Ahead;
         let text = |text: String| {
-            Line::from(if lit || view.release.is_none() {
+            Line::from(if reached || view.release.is_none() {
                 text.into()
             } else {
                 text.dim()
             })
         };
-        let pods = view.pods.iter().filter(|pod| match batch.step {
+        let is_in_batch = |pod: &&PodView| match batch.step {
             Some(step) => pod.batch.is_some_and(|it| it <= step),
             None => true,
-        });
+        };
+        let pods = view.pods.iter().filter(|pod| reached && is_in_batch(pod));
+        let about = if batch.step.is_some() { about } else { "" };
+        let traffic = format!("{about}{}", batch.traffic());
         vec![
             mark.into(),
             text(batch.label()),
@@ -66,19 +79,9 @@ pub fn batches(view: &View, whole: bool, now: Time, width: usize) -> Panel {
                 batch.pods,
                 if batch.pods == 1 { "pod" } else { "pods" }
             )),
-            fit(
-                text(format!(
-                    "{:>4}",
-                    format!(
-                        "{}{}",
-                        if batch.step.is_some() { about } else { "" },
-                        batch.traffic()
-                    )
-                )),
-                width / 3,
-            ),
-            dots(pods.filter(|_| lit), batch.pods, most_dots),
-            gate(view, batch, now, terse).into(),
+            fit(text(format!("{traffic:>4}")), width / 3),
+            dots(pods, batch.pods, max_dots),
+            gate(view, batch, now, wording).into(),
         ]
     };
     let ready = |side: &'static str, ready: u32, of: u32| {
@@ -99,7 +102,7 @@ pub fn batches(view: &View, whole: bool, now: Time, width: usize) -> Panel {
         updated,
     } = view.stable_replicas;
     let note = match &view.release {
-        Some(_) if !whole => Line::default(),
+        Some(_) if !row.fully_read => Line::default(),
         Some(_) => dotted([
             ready("canary ", view.replicas.ready, view.replicas.updated),
             ready("stable ", stable_ready, desired.max(updated)),
@@ -111,32 +114,35 @@ pub fn batches(view: &View, whole: bool, now: Time, width: usize) -> Panel {
         .iter()
         .position(|it| it.state == BatchState::Current)
         .unwrap_or(0);
-    let panel = |terse| {
+    let panel = |wording| {
         titled(
             "Batches",
-            view.batches.iter().map(|it| row(it, terse)).collect(),
+            view.batches.iter().map(|it| cells(it, wording)).collect(),
             5,
         )
     };
-    let full = panel(false);
-    // A step's matches widen every row. The words then give way to the approver's name.
+    let mut chosen = panel(Wording::Full);
+    // A step's matches widen every row. If that would cut an approver's name, use fewer words.
     let is_cut = |(batch, line): (&Batch, &Line)| batch.approval.is_some() && line.width() > width;
-    let terse = view.batches.iter().zip(&full.lines).any(is_cut);
+    if view.batches.iter().zip(&chosen.lines).any(is_cut) {
+        chosen = panel(Wording::Short);
+    }
     Panel {
         note,
         anchor,
-        ..if terse { panel(true) } else { full }
+        ..chosen
     }
 }
 
-/// A dot for each pod, or for each few. However few they are, failing pods get one.
+/// One dot for each of a batch's `size` pods, scaled down to at most `max` dots. Failing and
+/// starting pods are rounded up, so that even one shows.
 fn dots<'a>(
     pods: impl Iterator<Item = &'a PodView> + Clone,
     size: u32,
-    most: usize,
+    max: usize,
 ) -> Line<'static> {
     let size = (size as usize).max(1);
-    let cells = size.min(most);
+    let cells = size.min(max);
     let count = |health| pods.clone().filter(|pod| pod.health == health).count() * cells;
     let failing = count(Health::Failing).div_ceil(size).min(cells);
     let starting = count(Health::Starting).div_ceil(size).min(cells - failing);
@@ -152,13 +158,15 @@ fn dots<'a>(
         .collect()
 }
 
-fn gate(view: &View, batch: &Batch, now: Time, terse: bool) -> Span<'static> {
-    let waiting = view
-        .gate
-        .as_ref()
-        .filter(|_| batch.state == BatchState::Current);
+/// What the gate at the end of `batch` is, or how it was passed.
+fn gate(view: &View, batch: &Batch, now: Time, wording: Wording) -> Span<'static> {
+    let waiting = if batch.state == BatchState::Current {
+        view.gate.as_ref()
+    } else {
+        None
+    };
     match (batch.pause, &batch.approval, waiting) {
-        (_, Some(act), _) if terse => format!("by {}", act.by).dim(),
+        (_, Some(act), _) if wording == Wording::Short => format!("by {}", act.by).dim(),
         (_, Some(act), _) => format!("approved by {}", act.by).dim(),
         (None, ..) if view.style == Style::Primary => "primary is updated".dim(),
         (None, ..) => "old pods go".dim(),
@@ -176,7 +184,7 @@ fn gate(view: &View, batch: &Batch, now: Time, terse: bool) -> Span<'static> {
 }
 
 pub fn pods(view: &View, width: usize) -> Panel {
-    // The state says most, so the name and the node give way to it.
+    // A pod's state matters most. To make room for it, drop the node and then shorten the name.
     let widest = |text: fn(&PodView) -> &str| {
         view.pods
             .iter()
@@ -189,7 +197,7 @@ pub fn pods(view: &View, width: usize) -> Panel {
     let nodes = spare >= widest(|pod| &pod.name) + widest(|pod| &pod.node) + 2;
     let row = |pod: &PodView| {
         let state = pod.state.clone();
-        // Pods' names differ at the end.
+        // Pods' names differ at the end, so cut the start.
         let hidden = pod.name.chars().count().saturating_sub(spare.max(8));
         let name = match hidden {
             0 => pod.name.clone(),
@@ -237,9 +245,10 @@ pub fn pods(view: &View, width: usize) -> Panel {
     panel
 }
 
-pub fn routes(view: &View, whole: bool, width: usize) -> Panel {
+pub fn routes(row: &Row, view: &View, width: usize) -> Panel {
+    let fully_read = row.fully_read;
     let cells = (width / 8).clamp(5, 30);
-    // Where room is short, the bars give way to what is wrong.
+    // When room is short, drop the bars to make room for a route's problem.
     let roomy = width >= 100;
     let bars = roomy
         || (width >= 70
@@ -250,7 +259,7 @@ pub fn routes(view: &View, whole: bool, width: usize) -> Panel {
     let row = |route: &Route| {
         let message = route.message.clone();
         let (mark, message) = match route.state {
-            _ if !whole => (" ".into(), "reading…".dim()),
+            _ if !fully_read => (" ".into(), "reading…".dim()),
             RouteState::Accepted if !roomy => ("✓".fg(GOOD), "accepted".dim()),
             RouteState::Accepted => ("✓".fg(GOOD), message.dim()),
             RouteState::Written => (
@@ -268,10 +277,8 @@ pub fn routes(view: &View, whole: bool, width: usize) -> Panel {
         let mut row = vec![mark.into(), fit(route.name.clone().into(), width / 3)];
         row.push(fit(route.label().dim().into(), width / 5));
         let weights = route.weight.map(|live| {
-            let (text, want) = (
-                format!("{live:>3}%").bold(),
-                format!("{:>3}%", route.desired_weight),
-            );
+            let text = format!("{live:>3}%").bold();
+            let want = format!("{:>3}%", route.desired_weight);
             let text = if live == route.desired_weight {
                 text
             } else {
@@ -299,7 +306,7 @@ pub fn routes(view: &View, whole: bool, width: usize) -> Panel {
     }
 }
 
-/// Empty only at 0%, and full only at 100%.
+/// A weight as a bar. It is empty only at 0%, and full only at 100%.
 fn bar(weight: u8, cells: usize) -> Line<'static> {
     let filled = match usize::from(weight) {
         0 => 0,
@@ -326,7 +333,7 @@ pub fn checks(view: &View, now: Time, width: usize) -> Panel {
         Some(Judgement::NoData | Judgement::Error) => text.fg(WAIT),
         _ => text.dim(),
     };
-    // Values are columns. Where there is none, the sentence takes their place.
+    // Checks with a value are lined up in columns. A check without one shows its message instead.
     let columns = |check: &Check| {
         let stable = check
             .stable()

@@ -1,11 +1,11 @@
-//! The first lines about a Rollout: where it stands, why, and who drives.
+//! The top panel of a Rollout: its phase, the reason for it, and who drives.
 
 use ratatui::{
     style::{Color, Stylize},
     text::Line,
 };
 
-use super::{frame::Panel, paragraphs};
+use super::{layout::Panel, paragraphs};
 use crate::{
     api::{Phase, Revision, Time},
     driver::fleet::Rights,
@@ -28,9 +28,9 @@ pub fn panel(state: &State, width: usize) -> Panel {
     };
     let mut title = vec![text::key(key, width * 2 / 5).bold().into()];
     let mut lines = Vec::new();
-    if let Some((_, why)) = state
-        .stale()
-        .filter(|_| state.opened || state.board.stale.is_none())
+    // In a preview, the list above already warns if the whole board is stale.
+    if let Some((_, why)) = state.stale()
+        && (state.opened || state.board.stale.is_none())
     {
         lines.push(
             format!("This may be out of date: {why}")
@@ -74,17 +74,18 @@ fn sentences(row: &Row, view: &View, now: Time, width: usize) -> Vec<Line<'stati
         lines.push(vec![badge("! UNATTENDED", style::BAD), alarm].into());
     }
     let (mark, word, colour) = style::phase(view.phase);
-    let (label, message) = match (row.gone, &view.last_release) {
-        (false, _) => (badge(&format!("{mark} {word}"), colour), why(view)),
-        (true, last) => {
-            let end = last
-                .as_ref()
-                .map(|it| format!("; {} ended as {}", it.revision, it.outcome));
-            (
-                badge("○ REMOVED", Color::Reset),
-                format!("the Rollout is gone{}", end.unwrap_or_default()),
-            )
-        }
+    let (label, message) = if row.gone {
+        let last = view.last_release.as_ref();
+        let end = last.map(|it| format!("; {} ended as {}", it.revision, it.outcome));
+        (
+            badge("○ REMOVED", Color::Reset),
+            format!("the Rollout is gone{}", end.unwrap_or_default()),
+        )
+    } else {
+        (
+            badge(&format!("{mark} {word}"), colour),
+            headline_message(view),
+        )
     };
     let mut headline = Line::from(vec![label, " ".into()]);
     let message = if view.reason.is_warning() && !row.gone {
@@ -92,7 +93,7 @@ fn sentences(row: &Row, view: &View, now: Time, width: usize) -> Vec<Line<'stati
     } else {
         message.into()
     };
-    headline.extend(dotted([message.into(), clock(view, now).dim().into()]));
+    headline.extend(dotted([message.into(), gate_timer(view, now).dim().into()]));
     lines.push(headline);
     let tail = &view.failure_log[view.failure_log.len().saturating_sub(3)..];
     lines.extend(
@@ -140,10 +141,11 @@ fn sentences(row: &Row, view: &View, now: Time, width: usize) -> Vec<Line<'stati
     lines
 }
 
-/// At a gate the phase says why already, which leaves room for what comes next.
-fn why(view: &View) -> String {
-    match ahead(view).filter(|_| view.phase == Phase::WaitingForApproval) {
-        Some((_, next)) => {
+/// The text after the phase. At a gate the phase already gives the reason, so this says what comes
+/// next.
+fn headline_message(view: &View) -> String {
+    match current_and_next(view) {
+        Some((_, next)) if view.phase == Phase::WaitingForApproval => {
             format!(
                 "step {} of {}, next {} on {}",
                 view.step,
@@ -152,12 +154,12 @@ fn why(view: &View) -> String {
                 counted(next.pods, "pod")
             )
         }
-        None => view.bare_message().to_owned(),
+        _ => view.bare_message().to_owned(),
     }
 }
 
-/// How long the gate has waited, or still will.
-pub fn clock(view: &View, now: Time) -> String {
+/// How long a manual gate has waited, or how much of a timed pause is left.
+pub fn gate_timer(view: &View, now: Time) -> String {
     match view.gate.as_ref().map(|gate| (gate.since, gate.until)) {
         Some((_, Some(until))) => format!("{} left", between(now, until)),
         Some((since, None)) if view.phase == Phase::WaitingForApproval => {
@@ -202,7 +204,7 @@ fn driver(row: &Row, view: &View) -> Line<'static> {
 }
 
 /// The current batch and the one after it.
-pub fn ahead(view: &View) -> Option<(&Batch, &Batch)> {
+pub fn current_and_next(view: &View) -> Option<(&Batch, &Batch)> {
     let mut batches = view
         .batches
         .iter()
@@ -210,7 +212,7 @@ pub fn ahead(view: &View) -> Option<(&Batch, &Batch)> {
     batches.next().zip(batches.next())
 }
 
-/// `5 new pods and 50% of the traffic`
+/// Such as `5 new pods and 50% of the traffic`.
 pub fn exposure(view: &View) -> String {
     format!(
         "{} and {}",

@@ -185,7 +185,7 @@ fn a_log_cannot_reach_the_terminal() {
 fn a_panic_gives_the_terminal_back() {
     const INSIDE: &str = "ROLLOUTS_TEST_PANIC";
     if std::env::var_os(INSIDE).is_some() {
-        let _screen = crate::tui::terminal::Screen::take().unwrap();
+        let _screen = crate::tui::terminal::Screen::enter().unwrap();
         panic!("on purpose");
     }
     let mut command = std::process::Command::new(std::env::current_exe().unwrap());

@@ -1,4 +1,5 @@
-//! After a change on purpose, `INSTA_UPDATE=always cargo test --bins tui` writes the snapshots again.
+//! After a change on purpose, `INSTA_UPDATE=always cargo test --bins tui` writes the snapshots
+//! again.
 
 use insta::assert_snapshot;
 

@@ -1,39 +1,45 @@
-//! One frame, divided by rules into bands of one or two panels, and the sharing of rows among them.
+//! The layout. The screen is one box, which horizontal rules divide into bands. A band holds one
+//! panel, or two side by side. This shares the rows among the bands, and draws them.
 
 use ratatui::{buffer::Buffer, layout::Rect, style::Stylize, text::Line, widgets::Widget};
 
 use crate::tui::{style, text::fit};
 
+/// Lines of text, with a title in the rule above them.
 #[derive(Default)]
 pub struct Panel {
     pub title: Line<'static>,
-    /// At the right end of the rule.
+    /// Shown at the right end of the rule.
     pub note: Line<'static>,
     /// When room is short, the title is cut and not the note.
     pub note_first: bool,
     pub lines: Vec<Line<'static>>,
-    /// How many rows it should have before any panel gets more. None means all its lines.
+    /// How many rows it should get before any panel gets more than its own. None means all its
+    /// lines.
     pub need: Option<usize>,
-    /// The line to keep in sight when there is no cursor.
+    /// The line to keep in view when there is no cursor.
     pub anchor: usize,
     pub cursor: Option<usize>,
 }
 
+/// One panel, or two side by side.
 pub struct Band {
     pub panels: Vec<Panel>,
-    /// Lower ranks get room first. Rank 0 gets all it needs.
+    /// Lower ranks get rows first. Rank 0 comes even before the band with the cursor.
     pub rank: u8,
 }
 
 impl Band {
-    pub fn whole(panel: Panel) -> Self {
+    /// A band of one panel, with rank 0.
+    pub fn essential(panel: Panel) -> Self {
         Self {
             panels: vec![panel],
             rank: 0,
         }
     }
 
-    fn want(&self) -> usize {
+    /// The rows that would show all its lines.
+    fn wanted_rows(&self) -> usize {
         self.panels
             .iter()
             .map(|it| it.lines.len())
@@ -42,7 +48,7 @@ impl Band {
             .max(1)
     }
 
-    fn need(&self) -> usize {
+    fn needed_rows(&self) -> usize {
         let need = |it: &Panel| it.need.unwrap_or(usize::MAX).min(it.lines.len());
         self.panels.iter().map(need).max().unwrap_or(0).max(1)
     }
@@ -62,60 +68,54 @@ pub fn put(line: Line<'static>, area: Rect, buffer: &mut Buffer) {
     fit(line, area.width.into()).render(area, buffer);
 }
 
-/// The rows of each band's content. A band with none is left out, rule and all.
-fn share(bands: &[Band], mut free: usize) -> Vec<usize> {
+/// Shares `free` rows among the bands, and returns each one's height without its rule. A band that
+/// gets none is not drawn, nor is its rule.
+fn share_rows(bands: &[Band], mut free: usize) -> Vec<usize> {
     let mut heights = vec![0; bands.len()];
     let mut ranked: Vec<usize> = (0..bands.len()).collect();
     ranked.sort_by_key(|&at| (bands[at].rank > 0, !bands[at].has_cursor(), bands[at].rank));
-    let mut grow = |at: usize, to: usize, opens: bool| {
-        let rule = usize::from(heights[at] == 0);
-        let more = to
-            .saturating_sub(heights[at])
-            .min(free.saturating_sub(rule));
-        if more > 0 && (opens || rule == 0) {
-            heights[at] += more;
-            free -= more + rule;
+    // First each band gets its rule and some rows: all it needs up to rank 2, and else one.
+    for &at in &ranked {
+        let rows = if bands[at].rank <= 2 {
+            bands[at].needed_rows()
+        } else {
+            1
+        };
+        heights[at] = rows.min(free.saturating_sub(1));
+        if heights[at] > 0 {
+            free -= heights[at] + 1;
         }
-        heights[at]
-    };
-    for &at in &ranked {
-        grow(
-            at,
-            if bands[at].rank <= 2 {
-                bands[at].need()
-            } else {
-                1
-            },
-            true,
-        );
     }
+    // Then each that is shown gets what it needs, and the one with the cursor all that it wants.
     for &at in &ranked {
-        grow(
-            at,
-            if bands[at].has_cursor() {
-                bands[at].want()
+        if heights[at] > 0 {
+            let band = &bands[at];
+            let rows = if band.has_cursor() {
+                band.wanted_rows()
             } else {
-                bands[at].need()
-            },
-            false,
-        );
+                band.needed_rows()
+            };
+            let more = rows.saturating_sub(heights[at]).min(free);
+            heights[at] += more;
+            free -= more;
+        }
     }
-    // What remains goes round, so that 500 pods do not push the events out.
+    // The rest is dealt out a row at a time, so that 500 pods do not push the events out.
     let open: Vec<usize> = ranked
         .into_iter()
         .filter(|&at| heights[at] > 0 && bands[at].rank > 0)
         .collect();
     while open
         .iter()
-        .any(|&at| free > 0 && heights[at] < bands[at].want())
+        .any(|&at| free > 0 && heights[at] < bands[at].wanted_rows())
     {
         for &at in &open {
-            let more = usize::from(free > 0 && heights[at] < bands[at].want());
+            let more = usize::from(free > 0 && heights[at] < bands[at].wanted_rows());
             heights[at] += more;
             free -= more;
         }
     }
-    // A blank row below each band, if there is one for all of them.
+    // Add a blank row below each band but the last, if there are enough rows for all of them.
     let shown = heights.iter().filter(|height| **height > 0).count();
     if free + 1 >= shown {
         heights
@@ -141,26 +141,25 @@ pub fn draw(bands: Vec<Band>, area: Rect, buffer: &mut Buffer) {
             .next();
         return put(first.unwrap_or_default(), area, buffer);
     }
-    let heights = share(&bands, usize::from(area.height) - 1);
-    let (left, middle, right) = (area.x, area.x + area.width / 2, area.right() - 1);
-    let (mut y, mut was_split) = (area.y, false);
+    let heights = share_rows(&bands, usize::from(area.height) - 1);
+    let left = area.x;
+    let middle = area.x + area.width / 2;
+    let right = area.right() - 1;
+    let mut y = area.y;
+    let mut was_split = false;
     for (band, height) in bands
         .into_iter()
         .zip(heights)
         .filter(|(_, height)| *height > 0)
     {
-        let (height, split) = (u16::try_from(height).unwrap_or(0), band.panels.len() > 1);
-        rule(
-            area,
-            y,
-            if y == area.y {
-                ["╭", "╮"]
-            } else {
-                ["├", "┤"]
-            },
-            (was_split, split),
-            buffer,
-        );
+        let height = u16::try_from(height).unwrap_or(0);
+        let split = band.panels.len() > 1;
+        let ends = if y == area.y {
+            ["╭", "╮"]
+        } else {
+            ["├", "┤"]
+        };
+        rule(area, y, ends, (was_split, split), buffer);
         let edges = if split {
             vec![left, middle, right]
         } else {
@@ -173,17 +172,19 @@ pub fn draw(bands: Vec<Band>, area: Rect, buffer: &mut Buffer) {
             put("│".dim().into(), Rect::new(x, row, 1, 1), buffer);
         }
         for (panel, edge) in band.panels.into_iter().zip(edges.windows(2)) {
-            fill(
+            draw_panel(
                 panel,
                 Rect::new(edge[0] + 1, y, edge[1] - edge[0] - 1, height + 1),
                 buffer,
             );
         }
-        (y, was_split) = (y + height + 1, split);
+        y += height + 1;
+        was_split = split;
     }
     rule(area, y, ["╰", "╯"], (was_split, false), buffer);
 }
 
+/// Draws a horizontal rule. `splits` says whether the bands above and below it have two panels.
 fn rule(area: Rect, y: u16, [start, end]: [&str; 2], splits: (bool, bool), buffer: &mut Buffer) {
     let joint = match splits {
         (true, true) => "┼",
@@ -191,7 +192,8 @@ fn rule(area: Rect, y: u16, [start, end]: [&str; 2], splits: (bool, bool), buffe
         (false, true) => "┬",
         (false, false) => "─",
     };
-    let (before, after) = (area.width / 2 - 1, area.width - area.width / 2 - 2);
+    let before = area.width / 2 - 1;
+    let after = area.width - area.width / 2 - 2;
     let line = [
         start,
         &"─".repeat(before.into()),
@@ -212,7 +214,7 @@ fn rule(area: Rect, y: u16, [start, end]: [&str; 2], splits: (bool, bool), buffe
 }
 
 /// `area` lies between the borders, and its first row is the rule.
-fn fill(panel: Panel, area: Rect, buffer: &mut Buffer) {
+fn draw_panel(panel: Panel, area: Rect, buffer: &mut Buffer) {
     let Panel {
         mut title,
         mut note,
@@ -225,12 +227,11 @@ fn fill(panel: Panel, area: Rect, buffer: &mut Buffer) {
         .unwrap_or(panel.anchor)
         .saturating_sub(rows / 2)
         .min(lines.len().saturating_sub(rows));
-    if cursor.is_some() && !panel.note_first {
-        title
-            .spans
-            .iter_mut()
-            .take(1)
-            .for_each(|name| name.style = name.style.fg(style::ACCENT).underlined());
+    if cursor.is_some()
+        && !panel.note_first
+        && let Some(name) = title.spans.first_mut()
+    {
+        name.style = name.style.fg(style::ACCENT).underlined();
     }
     if lines.len() > rows && panel.need.is_some() {
         title.push_span(format!(" · {} more", lines.len() - rows).dim());
@@ -274,7 +275,8 @@ fn fill(panel: Panel, area: Rect, buffer: &mut Buffer) {
     }
 }
 
-/// Writes over the rule, with a space on each side. `x` places a label of that width.
+/// Writes `line` over the rule, with a space on each side. `x` gives the column for a label of a
+/// given width.
 fn label(line: Line<'static>, x: impl Fn(u16) -> u16, area: Rect, buffer: &mut Buffer) {
     let Ok(width @ 1..) = u16::try_from(line.width()) else {
         return;

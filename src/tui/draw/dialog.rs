@@ -1,4 +1,4 @@
-//! Dialogs. Each says what is live, and what will be after a yes.
+//! Draws dialogs. Each says what is live now, and what confirming will change.
 
 use ratatui::{
     buffer::Buffer,
@@ -9,8 +9,8 @@ use ratatui::{
 };
 
 use super::{
-    bar, frame, paragraphs,
-    status::{ahead, exposure},
+    bar, layout, paragraphs,
+    status::{current_and_next, exposure},
 };
 use crate::{
     api::{self, Phase, Stage},
@@ -26,7 +26,7 @@ use crate::{
 };
 
 const WIDTH: u16 = 76;
-const MOST_LISTED: usize = 5;
+const MAX_LISTED: usize = 5;
 
 pub fn draw(state: &State, dialog: &Dialog, screen: Rect, buffer: &mut Buffer) {
     let (title, verb, colour, mut lines) = match &dialog.question {
@@ -56,10 +56,12 @@ pub fn draw(state: &State, dialog: &Dialog, screen: Rect, buffer: &mut Buffer) {
         }
     };
     let width = screen.width.min(WIDTH);
-    let inner = frame::inner_width(width);
-    // A long context name belongs to the question, and must not be cut from it.
+    let inner = layout::inner_width(width);
+    // The context's name must never be cut, so a title that is too long moves into the body.
     let fits = title.len() + 2 <= inner;
-    lines.splice(..0, (!fits).then(|| title.clone().bold().into()));
+    if !fits {
+        lines.insert(0, title.clone().bold().into());
+    }
     let mut lines = paragraphs(lines, inner, 4);
 
     let mut foot = vec![Line::default()];
@@ -82,11 +84,11 @@ pub fn draw(state: &State, dialog: &Dialog, screen: Rect, buffer: &mut Buffer) {
             dialog.mode() == Mode::Naming,
         ));
     }
-    if dialog.explaining || !dialog.reason.is_empty() {
+    if dialog.typing_reason || !dialog.reason.is_empty() {
         foot.push(field(
             "Reason: ".to_owned(),
             &dialog.reason,
-            dialog.explaining,
+            dialog.typing_reason,
         ));
     }
     foot.push(bar::keys(state, verb, inner));
@@ -109,7 +111,7 @@ pub fn draw(state: &State, dialog: &Dialog, screen: Rect, buffer: &mut Buffer) {
             .add_modifier(Modifier::DIM)
             .remove_modifier(Modifier::BOLD),
     );
-    // The margin also takes in any wide character that the border would cut in half.
+    // Clear one more column on each side, for a wide character that the border would cut in half.
     Clear.render(
         Rect {
             x: area.x.saturating_sub(1),
@@ -129,7 +131,7 @@ pub fn draw(state: &State, dialog: &Dialog, screen: Rect, buffer: &mut Buffer) {
         .border_style(colour);
     block.title(fit(title, inner)).render(area, buffer);
     for (y, line) in (area.y + 1..area.bottom().saturating_sub(1)).zip(lines) {
-        frame::put(
+        layout::put(
             line,
             Rect::new(area.x + 2, y, width.saturating_sub(4), 1),
             buffer,
@@ -138,6 +140,7 @@ pub fn draw(state: &State, dialog: &Dialog, screen: Rect, buffer: &mut Buffer) {
     dialog.drawn.set(true);
 }
 
+/// The body of a dialog: the revision, and what confirming will do.
 fn consequences(subject: &Subject, view: &View) -> Vec<Line<'static>> {
     let place = match view.release {
         Some(_) => format!(", step {} of {}", subject.step, view.steps),
@@ -157,7 +160,7 @@ fn consequences(subject: &Subject, view: &View) -> Vec<Line<'static>> {
     };
     match subject.deed {
         Deed::Approve => {
-            if let Some((now, next)) = ahead(view) {
+            if let Some((now, next)) = current_and_next(view) {
                 let traffic = if view.desired_weight.is_some() {
                     "Weight"
                 } else {
@@ -168,7 +171,9 @@ fn consequences(subject: &Subject, view: &View) -> Vec<Line<'static>> {
                     format!("{traffic} {} → {}, {pods}.", now.traffic(), next.traffic()).into(),
                 );
                 let last = format!("This is the last gate: {finish}.");
-                lines.extend(next.step.is_none().then(|| last.fg(WAIT).into()));
+                if next.step.is_none() {
+                    lines.push(last.fg(WAIT).into());
+                }
             }
             lines.extend(checks(view));
         }
@@ -203,22 +208,18 @@ fn consequences(subject: &Subject, view: &View) -> Vec<Line<'static>> {
                     format!("All traffic returns to {old} ({ready}). Then the new pods go.").into()
                 }
             });
-            lines.extend(
-                subject
-                    .then_leave
-                    .map(|_| "The dashboard quits when that is done.".into()),
-            );
+            if subject.then_leave.is_some() {
+                lines.push("The dashboard quits when that is done.".into());
+            }
         }
         Deed::Pause | Deed::Continue => {
             lines.push(view.bare_message().to_owned().dim().into());
             lines.push("The release goes on from where it stands. No gate is approved.".into());
         }
         Deed::TakeOver => {
-            lines.extend(
-                view.driver
-                    .as_ref()
-                    .map(|it| format!("{} is driving, and will follow.", it.name).into()),
-            );
+            if let Some(driver) = &view.driver {
+                lines.push(format!("{} is driving, and will follow.", driver.name).into());
+            }
             let next = match view.phase {
                 Phase::WaitingForApproval => "It stays at this gate until someone approves.",
                 Phase::Paused | Phase::Stalled => "It stays stopped until someone continues it.",
@@ -234,6 +235,7 @@ fn consequences(subject: &Subject, view: &View) -> Vec<Line<'static>> {
     lines
 }
 
+/// A line for each check that is not passing, or else how many are.
 fn checks(view: &View) -> Vec<Line<'static>> {
     let failing = view.checks.iter().filter(|it| !it.passing);
     let lines: Vec<Line> = failing
@@ -252,6 +254,7 @@ fn checks(view: &View) -> Vec<Line<'static>> {
     }
 }
 
+/// The body of the dialog before quitting: the releases that would stop.
 fn leaving(state: &State) -> Vec<Line<'static>> {
     let driven = state.driven();
     let one = |(key, view): &(&crate::driver::fleet::Key, &View)| {
@@ -260,11 +263,10 @@ fn leaving(state: &State) -> Vec<Line<'static>> {
             format!(" stays at {}.", exposure(view)).into(),
         ])
     };
-    let mut lines: Vec<Line> = driven.iter().take(MOST_LISTED).map(one).collect();
-    lines.extend(
-        (driven.len() > MOST_LISTED)
-            .then(|| format!("And {} more.", driven.len() - MOST_LISTED).into()),
-    );
+    let mut lines: Vec<Line> = driven.iter().take(MAX_LISTED).map(one).collect();
+    if driven.len() > MAX_LISTED {
+        lines.push(format!("And {} more.", driven.len() - MAX_LISTED).into());
+    }
     lines.push(
         "You are the driver. Until someone takes over, nothing moves and nothing is checked."
             .into(),
