@@ -2,12 +2,12 @@
 
 use serde_json::json;
 
-use super::{failure::Failure, signals, watch};
+use super::{failure::Failure, signals};
 use crate::{
     cluster::{Connection, store::Backend},
     controller::{self, Level, log, server::Server},
     driver::{
-        Workers,
+        Driver, Workers,
         fleet::{Drives, Fleet},
     },
     model::Kind,
@@ -56,15 +56,15 @@ impl Controller {
         } else {
             cluster.namespace.clone()
         };
-        let driver = watch::driver(cluster, "controller").with_workers(Workers::new(self.workers));
+        let driver = Driver::controller(cluster, Workers::new(self.workers));
         let facts = json!({
             "version": env!("CARGO_PKG_VERSION"), "driver": driver.me().name, "workers": self.workers,
             "namespace": (!self.all_namespaces).then_some(&*namespace), "listen": server.as_ref().map(|it| it.address),
         });
         log(Level::Info, "starting", facts);
-        let vet = watch::vet(driver.cluster.clone());
+
         controller::run(
-            Fleet::all(driver, &namespace, None, Drives::All, vet),
+            Fleet::all(driver, &namespace, None, Drives::All),
             server,
             stop,
         )

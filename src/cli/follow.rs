@@ -162,7 +162,7 @@ impl Follower {
 
     /// Reads everything live.
     pub async fn look(&mut self) -> Result<Seen, Failure> {
-        if !self.session.look().await? {
+        if !self.session.refresh().await? {
             return Err(Failure::error("the Rollout was deleted meanwhile"));
         }
         self.seen().cloned()
@@ -204,7 +204,7 @@ impl Follower {
             if motion != Motion::Waiting
                 || !self
                     .session
-                    .look()
+                    .refresh()
                     .await
                     .is_ok_and(|found| found && self.judge(aim).is_none())
             {

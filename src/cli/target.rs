@@ -143,7 +143,7 @@ impl Target {
 }
 
 pub fn session_for(driver: &Driver, record: Record) -> Session {
-    let mut session = Session::new(driver, &record.namespace, &record.name, true);
+    let mut session = Session::for_command(driver, &record.namespace, &record.name);
     session.prime(Seen {
         record,
         snapshot: Snapshot::default(),

@@ -7,7 +7,6 @@ use std::{
     time::Duration,
 };
 
-use futures::FutureExt;
 use serde_json::json;
 
 use super::{
@@ -22,9 +21,8 @@ use crate::{
     cluster::{Api, Cluster, Connection},
     driver::{
         Driver,
-        fleet::{Drives, Fleet, Key, Rights, Vet},
+        fleet::{Drives, Fleet, Key, Rights},
     },
-    preflight,
     text::{clean, clock},
     tui,
     view::board::{Board, Row},
@@ -123,7 +121,6 @@ impl Watch {
 
     /// What cannot be watched at all is an error here, before the screen is taken.
     async fn fleet(&self, cluster: Cluster) -> Result<Fleet, Failure> {
-        let vet = vet(cluster.clone());
         let drives = match (self.read_only, self.drive) {
             (true, _) => Drives::Nothing,
             (_, true) => Drives::Held,
@@ -131,7 +128,7 @@ impl Watch {
         };
         if let Some(target) = &self.name {
             let (user, record) = tokio::join!(cluster.user(), target.record(&cluster));
-            return Ok(Fleet::one(driver(cluster, &user), record?, drives, vet));
+            return Ok(Fleet::one(Driver::new(cluster, &user), record?, drives));
         }
         let namespace = if self.all_namespaces {
             "".into()
@@ -140,11 +137,10 @@ impl Watch {
         };
         let user = cluster.user().await;
         let mut fleet = Fleet::all(
-            driver(cluster, &user),
+            Driver::new(cluster, &user),
             &namespace,
             self.selector.as_deref(),
             drives,
-            vet,
         );
         fleet.first_list().await?;
         Ok(fleet)
@@ -167,36 +163,6 @@ impl Watch {
             read_only: self.read_only,
         }
     }
-}
-
-pub fn driver(cluster: Cluster, user: &str) -> Driver {
-    Driver::new(cluster, user).with_preflight(|cluster, record| {
-        let refusal = async move {
-            match preflight::run(&cluster, &record, None).await {
-                Ok(report) => report.refusals.into_iter().next().map(|it| it.message),
-                Err(error) => Some(error.to_string()),
-            }
-        };
-        refusal.boxed_local()
-    })
-}
-
-pub fn vet(cluster: Cluster) -> Vet {
-    Box::new(move |record| {
-        let cluster = cluster.clone();
-        let rights = async move {
-            // Where the question goes unanswered, the writes themselves will tell.
-            let missing = preflight::missing_rights(&cluster, &record)
-                .await
-                .unwrap_or_default();
-            if missing.is_empty() {
-                Rights::Enough
-            } else {
-                Rights::Lacking(preflight::denial(&missing))
-            }
-        };
-        rights.boxed_local()
-    })
 }
 
 /// Goes on until the reader has gone, or the one Rollout that is watched.

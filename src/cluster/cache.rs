@@ -14,13 +14,13 @@ use kube::{
 };
 use tokio::{sync::watch, task::AbortHandle};
 
-use super::{ApiError, Cluster, Fault, client, packed::Packed, projection};
+use super::{ApiError, Backoff, Cluster, Fault, client, packed::Packed, projection};
 use crate::model::{Kind, Object, Query, Scope};
 
 /// A connection that dies in silence is noticed within about this many seconds.
 const WATCH_SECONDS: u32 = 60;
 const FIRST_RETRY: Duration = Duration::from_millis(250);
-const LAST_RETRY: Duration = Duration::from_secs(4);
+const LONGEST_RETRY: Duration = Duration::from_secs(4);
 /// For what may well stay so: a missing right, or a kind that is not installed.
 const SLOW_RETRY: Duration = Duration::from_secs(15);
 /// A reader who has missed more changes than this starts over.
@@ -147,7 +147,7 @@ impl Feed {
     }
 
     /// Marks everything so far as seen.
-    pub fn catch_up(&mut self) {
+    pub fn mark_seen(&mut self) {
         self.state.mark_unchanged();
     }
 
@@ -207,12 +207,12 @@ impl Cache {
 }
 
 async fn run(cluster: Cluster, subject: Subject, state: watch::Sender<State>) {
-    let mut retry = FIRST_RETRY;
+    let mut backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
     loop {
         // Starting over costs a list, but it tells us when the watch is whole again.
         let error = follow(&cluster, &subject, &state).await;
         if state.borrow().current {
-            retry = FIRST_RETRY;
+            backoff.reset();
         }
         let absent = match &error {
             Some(error) => cluster.is_absence(error, subject.query.kind).await,
@@ -230,8 +230,12 @@ async fn run(cluster: Cluster, subject: Subject, state: watch::Sender<State>) {
             Some(_) => state.start_over(None, error),
         });
         let slow = matches!(fault, Some(Fault::NotFound | Fault::Forbidden));
-        tokio::time::sleep(if slow { SLOW_RETRY } else { retry }).await;
-        retry = (retry * 2).min(LAST_RETRY);
+        tokio::time::sleep(if slow {
+            SLOW_RETRY
+        } else {
+            backoff.next_delay()
+        })
+        .await;
     }
 }
 

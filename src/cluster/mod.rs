@@ -1,6 +1,7 @@
 //! Talking to the API server: the connection, reads and conditional writes, watches, records and Leases.
 
 mod api;
+mod backoff;
 mod cache;
 mod client;
 mod connect;
@@ -14,6 +15,7 @@ pub mod store;
 mod transport;
 
 pub use api::{Api, ApiError, Fault};
+pub use backoff::Backoff;
 pub use cache::{Cache, Changes, Feed};
 pub use client::Cluster;
 pub use connect::{ConnectError, Connection};

@@ -69,7 +69,7 @@ pub fn render(fleet: &Fleet, outcomes: &Outcomes) -> String {
     for (key, member) in &fleet.members {
         let Some(status) = member
             .seen()
-            .filter(|_| member.damage.is_none())
+            .filter(|_| member.decode_error.is_none())
             .map(|it| &it.record.status)
         else {
             damaged += 1;

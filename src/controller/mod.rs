@@ -39,9 +39,9 @@ struct Controller {
 
 fn trouble_of(member: &Member) -> Option<String> {
     member
-        .damage
+        .decode_error
         .clone()
-        .or_else(|| member.report.as_ref()?.trouble.clone())
+        .or_else(|| member.session.as_ref()?.error.clone())
 }
 
 impl Controller {
@@ -52,7 +52,7 @@ impl Controller {
                 None => drop(self.told.remove(&key)),
             }
         }
-        let trouble = self.fleet.trouble().map(|it| it.to_string());
+        let trouble = self.fleet.error().map(|it| it.to_string());
         if let Some(trouble) = trouble.as_ref().filter(|_| trouble != self.trouble) {
             log(Level::Error, trouble, json!({}));
         }

@@ -1,8 +1,10 @@
-//! Many Rollouts on a few watches: records, Leases, and each kind of workload in use.
+//! Many Rollouts on a few shared watches: the records, the Leases, and each kind of workload.
 //!
-//! Only a Rollout that is selected, in flight or has work due gets a [`Handle`], with watches of its
-//! own. A thousand at rest cost no more watches than one. The exception is the Primary style,
-//! whose revision counts config that only a handle watches.
+//! Only a Rollout that is selected, in flight or has work due gets a session, with watches of its
+//! own. A thousand at rest cost no more watches than one. The exception is the Primary style: its
+//! revision includes ConfigMaps and Secrets, which only a session watches.
+//!
+//! The owner of a [`Fleet`] calls `refresh` and `due` in a loop, and `leave` at the end.
 
 mod feeds;
 mod listing;
@@ -17,17 +19,25 @@ use futures::{
 use listing::{is_due, is_vouched_for, list};
 use tokio::task::JoinSet;
 
-use super::{Driver, Handle, Report, Session, protocol::AskError};
+use super::{
+    Driver,
+    handle::{Handle, SessionState},
+    protocol::{AskError, Role},
+    session::Session,
+};
 use crate::{
     api::{Record, Style},
-    cluster::ApiError,
+    cluster::{ApiError, Cluster},
     engine::{Seen, requests::Command},
     model::Snapshot,
+    preflight,
 };
 
-/// Sessions that are writing, beyond which no further one is opened unless it is urgent.
-const MOST_OPENING: usize = 16;
+/// While this many sessions are starting or writing, only urgent ones are added. Otherwise a
+/// thousand Rollouts that are applied at once would open thousands of watches.
+const MAX_ACTIVE_SESSIONS: usize = 16;
 
+/// Identifies a Rollout.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {
     pub namespace: String,
@@ -49,60 +59,72 @@ impl fmt::Display for Key {
     }
 }
 
+/// Which of its Rollouts a fleet drives. It only observes the others.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Drives {
     Nothing,
     /// Those that the user has named or acted on.
     Chosen,
-    /// Also every record that its workload's hold names.
+    /// Also each one that is named by the hold on its workload.
     Held,
-    /// Every record, as a resident controller.
+    /// Every one, as the controller does.
     All,
 }
 
+/// Whether the user has the RBAC rights to drive a Rollout. A driver without them could do nothing,
+/// and would keep out one that has them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Rights {
     #[default]
     Unknown,
-    Asked,
+    Checking,
     Enough,
-    /// What is missing. A driver without it would only keep an able one out.
+    /// What is missing.
     Lacking(String),
 }
 
-/// Finds out whether the caller may drive a record.
-pub type Vet = Box<dyn Fn(Record) -> LocalBoxFuture<'static, Rights>>;
-
+/// One Rollout of a fleet.
 #[derive(Default)]
 pub struct Member {
     /// What the shared watches have: the record, its workload, its primary and its driver's Lease.
     listed: Option<Rc<Seen>>,
     /// The resourceVersions behind `listed`.
     versions: [String; 4],
-    /// By `listed`. Working it out for a thousand on every refresh would hold up the drivers.
+    /// Whether `listed` shows work to do. It is cached, since working it out for a thousand members
+    /// on every refresh would hold up the sessions.
     is_due: bool,
     /// Why its record cannot be read.
-    pub damage: Option<String>,
+    pub decode_error: Option<String>,
     pub rights: Rights,
     handle: Option<Handle>,
-    /// What `handle` said last.
-    pub report: Option<Report>,
-    /// `handle` has been told to drive.
+    /// What the session behind `handle` published last.
+    pub session: Option<SessionState>,
+    /// The session has been told to drive.
     driving: bool,
+    /// The user has named it or acted on it.
     chosen: bool,
 }
 
 impl Member {
+    /// What its session has seen, or else what the shared watches have.
     pub fn seen(&self) -> Option<&Rc<Seen>> {
-        self.report
-            .as_ref()
-            .and_then(|it| it.seen.as_ref())
-            .or(self.listed.as_ref())
+        self.seen_by_session().or(self.listed.as_ref())
     }
 
-    /// Whether it is to be driven from here, once the caller's rights are known.
+    fn seen_by_session(&self) -> Option<&Rc<Seen>> {
+        self.session.as_ref()?.seen.as_ref()
+    }
+
+    /// The record from both sources. Either may be ahead, and a session must not be closed just
+    /// because it has yet to see new work.
+    fn records(&self) -> impl Iterator<Item = &Record> {
+        let sources = [self.seen_by_session(), self.listed.as_ref()];
+        sources.into_iter().flatten().map(|seen| &seen.record)
+    }
+
+    /// Whether this process is to drive it, unless the user's rights turn out to be lacking.
     pub fn is_ours(&self, drives: Drives) -> bool {
-        let held = || {
+        let is_held = || {
             self.seen()
                 .is_some_and(|seen| is_vouched_for(seen, self.driving))
         };
@@ -110,9 +132,54 @@ impl Member {
             && match drives {
                 Drives::Nothing => false,
                 Drives::Chosen => self.chosen,
-                Drives::Held => self.chosen || held(),
+                Drives::Held => self.chosen || is_held(),
                 Drives::All => true,
             }
+    }
+
+    fn is_in_flight(&self) -> bool {
+        self.records().any(|record| record.status.release.is_some())
+    }
+
+    /// Whether a driver may find something to do, although no release is in flight.
+    fn has_work(&self, drives: Drives) -> bool {
+        self.is_due
+            || self.seen_by_session().is_some_and(|seen| is_due(seen))
+            || (drives == Drives::All && self.records().any(Record::is_unguarded))
+    }
+
+    /// Whether it has a session that is starting or writing.
+    fn is_active(&self) -> bool {
+        self.handle.is_some() && self.session.as_ref().is_none_or(|state| state.is_writing)
+    }
+
+    /// True if the session has published a new state.
+    fn receive_session_state(&mut self) -> bool {
+        match &mut self.handle {
+            Some(handle) if handle.state.has_changed().unwrap_or(false) => {
+                self.session = Some(handle.state.borrow_and_update().clone());
+                true
+            }
+            _ => false,
+        }
+    }
+
+    /// Its session, which is started if it has none.
+    fn open_session(&mut self, driver: &Driver, key: &Key) -> &Handle {
+        self.handle.get_or_insert_with(|| {
+            let mut session = Session::for_fleet(driver, &key.namespace, &key.name);
+            if let Some(seen) = &self.listed {
+                session.prime(Seen::clone(seen));
+            }
+            Handle::spawn(session)
+        })
+    }
+
+    fn close_session(&mut self) -> Option<Handle> {
+        let handle = self.handle.take()?;
+        self.session = None;
+        self.driving = false;
+        Some(handle)
     }
 }
 
@@ -120,57 +187,46 @@ pub struct Fleet {
     pub driver: Driver,
     pub drives: Drives,
     pub members: BTreeMap<Key, Member>,
-    /// The first whole list has arrived.
+    /// The first complete list has arrived.
     loaded: bool,
-    /// None in a fleet of one, whose handle watches all that it needs.
+    /// None in a fleet of one, whose session watches all that it needs.
     feeds: Option<Feeds>,
     selected: Option<Key>,
-    vet: Vet,
-    vetting: JoinSet<(Key, Rights)>,
+    rights_checks: JoinSet<(Key, Rights)>,
+    /// Sessions that are giving up their Rollout.
     leaving: JoinSet<()>,
+    /// What the next refresh will report.
     changed: Vec<Key>,
 }
 
 impl Fleet {
-    /// Every Rollout in a namespace, or in all for an empty one.
-    pub fn all(
-        driver: Driver,
-        namespace: &str,
-        selector: Option<&str>,
-        drives: Drives,
-        vet: Vet,
-    ) -> Self {
-        let feeds = Feeds::new(&driver, namespace, selector);
+    /// Every Rollout in a namespace. An empty namespace means all of them.
+    pub fn all(driver: Driver, namespace: &str, selector: Option<&str>, drives: Drives) -> Self {
         Self {
-            feeds: Some(feeds),
-            ..Self::empty(driver, drives, vet)
+            feeds: Some(Feeds::new(&driver, namespace, selector)),
+            ..Self::empty(driver, drives)
         }
     }
 
     /// One Rollout, which counts as chosen.
-    pub fn one(driver: Driver, record: Record, drives: Drives, vet: Vet) -> Self {
+    pub fn one(driver: Driver, record: Record, drives: Drives) -> Self {
         let key = Key::new(&record.namespace, &record.name);
-        let listed = Some(Rc::new(Seen {
-            record,
-            snapshot: Snapshot::default(),
-        }));
-        let members = [(
-            key.clone(),
-            Member {
-                listed,
-                chosen: true,
-                ..Member::default()
-            },
-        )]
-        .into();
+        let member = Member {
+            listed: Some(Rc::new(Seen {
+                record,
+                snapshot: Snapshot::default(),
+            })),
+            chosen: true,
+            ..Member::default()
+        };
         Self {
-            members,
+            members: [(key.clone(), member)].into(),
             selected: Some(key),
-            ..Self::empty(driver, drives, vet)
+            ..Self::empty(driver, drives)
         }
     }
 
-    fn empty(driver: Driver, drives: Drives, vet: Vet) -> Self {
+    fn empty(driver: Driver, drives: Drives) -> Self {
         Self {
             driver,
             drives,
@@ -178,8 +234,7 @@ impl Fleet {
             loaded: false,
             feeds: None,
             selected: None,
-            vet,
-            vetting: JoinSet::new(),
+            rights_checks: JoinSet::new(),
             leaving: JoinSet::new(),
             changed: Vec::new(),
         }
@@ -197,7 +252,7 @@ impl Fleet {
     pub async fn first_list(&mut self) -> Result<(), ApiError> {
         loop {
             self.relist();
-            match self.trouble() {
+            match self.error() {
                 Some(error) => return Err(error),
                 None if self.loaded || self.is_one() => return Ok(()),
                 None => self.due().await,
@@ -205,17 +260,18 @@ impl Fleet {
         }
     }
 
-    /// Keeps a handle on this one, so that all of it is known. It counts from the next refresh.
+    /// From the next refresh on, keeps a session for this Rollout, so that its pods and routes are
+    /// known too.
     pub fn select(&mut self, key: Option<Key>) {
         self.selected = key;
     }
 
-    /// Why the list may be out of date. A view can do without workloads and Leases.
-    pub fn trouble(&self) -> Option<ApiError> {
-        self.feeds.as_ref()?.trouble()
+    /// Why the list may be out of date.
+    pub fn error(&self) -> Option<ApiError> {
+        self.feeds.as_ref()?.error()
     }
 
-    /// Records a request, and drives that Rollout from then on.
+    /// Records a command, and drives that Rollout from then on.
     pub fn ask(
         &mut self,
         key: &Key,
@@ -228,50 +284,44 @@ impl Fleet {
         }
     }
 
-    /// Drives that Rollout from now on, also if another driver is alive.
+    /// Drives that Rollout from now on, even if another driver is alive.
     pub fn take_over(&mut self, key: &Key) {
         if let Some(handle) = self.choose(key) {
-            handle.drive(true);
+            handle.set_role(Role::TakeOver);
         }
     }
 
+    /// Starts to drive a Rollout that the user has acted on.
     fn choose(&mut self, key: &Key) -> Option<&Handle> {
-        let member = self
-            .members
-            .get_mut(key)
-            .filter(|_| self.drives != Drives::Nothing)?;
-        (member.chosen, member.driving) = (true, true);
+        if self.drives == Drives::Nothing {
+            return None;
+        }
+        let member = self.members.get_mut(key)?;
+        member.chosen = true;
+        member.driving = true;
         self.changed.push(key.clone());
-        let handle = attend(&self.driver, key, member);
-        handle.drive(false);
+        let handle = member.open_session(&self.driver, key);
+        handle.set_role(Role::Drive);
         Some(handle)
     }
 
     /// Returns when a refresh is due. It is safe to cancel.
     pub async fn due(&mut self) {
-        let mut news: Vec<LocalBoxFuture<()>> = vec![future::pending().boxed_local()];
-        news.extend(
-            self.feeds
-                .iter_mut()
-                .flat_map(Feeds::all)
-                .map(|feed| feed.changed().boxed_local()),
-        );
-        for handle in self
-            .members
-            .values()
-            .filter_map(|member| member.handle.as_ref())
-        {
-            // A clone, so that the report is still new to `refresh`.
-            let mut reports = handle.reports.clone();
-            news.push(Box::pin(async move {
-                if reports.changed().await.is_err() {
+        let mut changes: Vec<LocalBoxFuture<()>> = vec![future::pending().boxed_local()];
+        let feeds = self.feeds.iter_mut().flat_map(Feeds::all);
+        changes.extend(feeds.map(|feed| feed.changed().boxed_local()));
+        for handle in self.members.values().flat_map(|member| &member.handle) {
+            // Wait on a clone, so that the state still counts as new to `refresh`.
+            let mut state = handle.state.clone();
+            changes.push(Box::pin(async move {
+                if state.changed().await.is_err() {
                     future::pending::<()>().await;
                 }
             }));
         }
         tokio::select! {
-            _ = future::select_all(news) => {}
-            Some(Ok((key, rights))) = self.vetting.join_next() => {
+            _ = future::select_all(changes) => {}
+            Some(Ok((key, rights))) = self.rights_checks.join_next() => {
                 if let Some(member) = self.members.get_mut(&key) {
                     member.rights = rights;
                     self.changed.push(key);
@@ -280,80 +330,61 @@ impl Fleet {
         }
     }
 
-    /// Takes in the news, starts and ends handles, and names the members that changed or went.
+    /// Takes in all changes, opens and closes sessions, and names the members that changed or went.
     pub fn refresh(&mut self) -> Vec<Key> {
         while self.leaving.try_join_next().is_some() {}
         self.relist();
-        let is_opening = |it: &&Member| {
-            it.handle.is_some() && it.report.as_ref().is_none_or(|it| it.is_hurrying)
-        };
-        let mut opening = self.members.values().filter(is_opening).count();
+        let mut active = self.members.values().filter(|it| it.is_active()).count();
         for (key, member) in &mut self.members {
-            opening -= usize::from(is_opening(&&*member));
-            if let Some(handle) = member
-                .handle
-                .as_mut()
-                .filter(|it| it.reports.has_changed().unwrap_or(false))
-            {
-                member.report = Some(handle.reports.borrow_and_update().clone());
+            active -= usize::from(member.is_active());
+            if member.receive_session_state() {
                 self.changed.push(key.clone());
             }
-            opening += usize::from(is_opening(&&*member));
+            active += usize::from(member.is_active());
+
             let ours = member.is_ours(self.drives);
             let selected = self.selected.as_ref() == Some(key);
-            // Either may be ahead of the other, and news of work must not go with the handle.
-            let known = [member.seen(), member.listed.as_ref()];
-            let in_flight = known
-                .iter()
-                .flatten()
-                .any(|it| it.record.status.release.is_some());
-            let has_work = || {
-                let reported = member.report.as_ref().and_then(|it| it.seen.as_ref());
-                let is_unguarded = known.iter().flatten().any(|it| it.record.is_unguarded());
-                member.is_due
-                    || reported.is_some_and(|it| is_due(it))
-                    || (self.drives == Drives::All && is_unguarded)
-            };
-            let busy = in_flight || (ours && has_work());
-            let tracks_config = member
+            let urgent = selected || member.is_in_flight();
+            let watches_config = member
                 .seen()
-                .is_some_and(|it| it.record.style() == Style::Primary);
-            let wanted = (busy || selected || tracks_config) && member.damage.is_none();
-            // A session cannot be told to stop driving, only to leave.
-            if (!wanted || (member.driving && !ours))
-                && let Some(handle) = member.handle.take()
+                .is_some_and(|seen| seen.record.style() == Style::Primary);
+            let needs_session = member.decode_error.is_none()
+                && (urgent || watches_config || (ours && member.has_work(self.drives)));
+            // A session that drives can only stop by leaving. If need be, a new one observes.
+            if (!needs_session || (member.driving && !ours))
+                && let Some(handle) = member.close_session()
             {
                 self.leaving.spawn_local(handle.leave());
-                (member.report, member.driving) = (None, false);
                 self.changed.push(key.clone());
             }
-            // A thousand that come at once would open thousands of watches.
-            let can_wait = member.handle.is_none() && !in_flight && !selected;
-            if !wanted || (can_wait && opening >= MOST_OPENING) {
+            let is_new = member.handle.is_none();
+            if !needs_session || (is_new && !urgent && active >= MAX_ACTIVE_SESSIONS) {
                 continue;
             }
-            opening += usize::from(member.handle.is_none());
+            active += usize::from(is_new);
+
             if self.drives == Drives::All {
-                // A right that it lacks shows in the status of the Rollout that needs it, through the preflight.
+                // If the controller lacks a right, the preflight says so in the Rollout's status.
                 member.rights = Rights::Enough;
             }
             if let Some(seen) = member.seen()
                 && member.rights == Rights::Unknown
                 && self.drives != Drives::Nothing
                 && (ours || selected)
-                // These dozens of questions would hold up the first frame.
-                && member.report.is_some()
+                // The check takes dozens of requests. Let the session fill the screen first.
+                && member.session.is_some()
             {
                 let key = key.clone();
-                self.vetting
-                    .spawn_local((self.vet)(seen.record.clone()).map(|rights| (key, rights)));
-                member.rights = Rights::Asked;
+                let check = check_rights(self.driver.cluster.clone(), seen.record.clone());
+                self.rights_checks
+                    .spawn_local(check.map(|rights| (key, rights)));
+                member.rights = Rights::Checking;
             }
-            let starts = ours && member.rights == Rights::Enough && !member.driving;
-            member.driving |= starts;
-            let handle = attend(&self.driver, key, member);
-            if starts {
-                handle.drive(false);
+            let starts_driving = ours && member.rights == Rights::Enough && !member.driving;
+            member.driving |= starts_driving;
+            let handle = member.open_session(&self.driver, key);
+            if starts_driving {
+                handle.set_role(Role::Drive);
             }
         }
         let mut changed = std::mem::take(&mut self.changed);
@@ -362,59 +393,60 @@ impl Fleet {
         changed
     }
 
-    /// Follows the shared watches. While one of them is broken, what was known stays.
+    /// Updates the members from the shared watches. While one is broken, what was known stays.
     fn relist(&mut self) {
         let Some(feeds) = &mut self.feeds else { return };
-        let Some(touched) = feeds.touched(&self.members) else {
+        let Some(dirty) = feeds.take_dirty(&self.members) else {
             return;
         };
         let mut complete = true;
-        for key in touched {
+        for key in dirty {
             let known = self.members.remove(&key);
             let Some(object) = feeds.record(&key) else {
-                self.changed.extend(known.is_some().then_some(key));
-                if let Some(handle) = known.and_then(|it| it.handle) {
-                    self.leaving.spawn_local(handle.leave());
+                if let Some(deleted) = known {
+                    self.changed.push(key);
+                    if let Some(handle) = deleted.handle {
+                        self.leaving.spawn_local(handle.leave());
+                    }
                 }
                 continue;
             };
-            let (is_new, mut member) = (known.is_none(), known.unwrap_or_default());
+            let is_new = known.is_none();
+            let mut member = known.unwrap_or_default();
             let outcome = list(&mut member, &object, feeds);
             match outcome {
                 Some(true) => self.changed.push(key.clone()),
                 Some(false) => {}
-                None => feeds.touch_again(key.clone()),
+                None => feeds.mark_dirty(key.clone()),
             }
-            // Until its kind has been listed, its workload would look missing.
+            // Leave a new member out until its kind is listed, or its workload would look missing.
             if outcome.is_none() && is_new {
                 complete = false;
             } else {
                 self.members.insert(key, member);
             }
         }
-        feeds.end_round(&self.members);
+        feeds.close_unused(&self.members);
         self.loaded |= complete;
     }
 
     /// Gives up driving. Every release stays exactly where it is.
     pub async fn leave(mut self) {
-        for handle in self
-            .members
-            .into_values()
-            .filter_map(|member| member.handle)
-        {
+        for handle in self.members.into_values().flat_map(|member| member.handle) {
             self.leaving.spawn_local(handle.leave());
         }
         while self.leaving.join_next().await.is_some() {}
     }
 }
 
-fn attend<'a>(driver: &Driver, key: &Key, member: &'a mut Member) -> &'a Handle {
-    member.handle.get_or_insert_with(|| {
-        let mut session = Session::new(driver, &key.namespace, &key.name, false);
-        if let Some(seen) = &member.listed {
-            session.prime(Seen::clone(seen));
-        }
-        Handle::spawn(session)
-    })
+async fn check_rights(cluster: Cluster, record: Record) -> Rights {
+    // If the check itself fails, go ahead: a missing right then shows as a refused write.
+    let missing = preflight::missing_rights(&cluster, &record)
+        .await
+        .unwrap_or_default();
+    if missing.is_empty() {
+        Rights::Enough
+    } else {
+        Rights::Lacking(preflight::denial(&missing))
+    }
 }

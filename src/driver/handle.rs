@@ -1,124 +1,139 @@
-//! A session in the background, for whoever has other things to wait for.
+//! A session as a background task, for the dashboard and the controller, which have many.
 
-use std::{rc::Rc, time::Duration};
+use std::{pin::pin, rc::Rc, time::Duration};
 
 use tokio::{
     sync::{mpsc, oneshot, watch},
     task::JoinHandle,
 };
 
-use super::{Session, protocol::AskError};
+use super::{
+    protocol::{AskError, Role},
+    session::Session,
+};
 use crate::engine::{Seen, requests::Command};
 
-/// How long a key waits for the turn in progress. Cutting one short is safe, but costs a fence.
-const PATIENCE: Duration = Duration::from_millis(300);
+/// How long a message, such as a key press, waits for the turn in progress before it cancels that
+/// turn. Cancelling is safe, but a write may be left unconfirmed, and fencing it out takes time.
+const TURN_GRACE: Duration = Duration::from_millis(300);
 
-/// What a session knows, after each of its turns.
+/// What a session knows. It is published after each turn.
 #[derive(Clone, Debug, Default)]
-pub struct Report {
-    /// None before the first read. It outlives the record.
+pub struct SessionState {
+    /// None before the first read. It is kept after the record is deleted.
     pub seen: Option<Rc<Seen>>,
+    /// The record has been deleted.
     pub gone: bool,
-    /// It has written, and has more to do at once.
-    pub is_hurrying: bool,
+    /// The session has just written, and takes another turn at once.
+    pub is_writing: bool,
     /// Why `seen` may be out of date.
-    pub trouble: Option<String>,
+    pub error: Option<String>,
 }
 
-enum Order {
-    Ask(
-        Command,
-        Option<String>,
-        oneshot::Sender<Result<(), AskError>>,
-    ),
-    Drive {
-        seize: bool,
+impl SessionState {
+    fn of(session: &Session) -> Self {
+        Self {
+            seen: session.seen().cloned().map(Rc::new),
+            gone: session.is_gone(),
+            is_writing: session.is_writing(),
+            error: session.error(),
+        }
+    }
+}
+
+/// From a handle to its session.
+enum Message {
+    Ask {
+        command: Command,
+        why: Option<String>,
+        reply: oneshot::Sender<Result<(), AskError>>,
     },
+    SetRole(Role),
+    /// Stands for the closing of the channel.
+    Leave,
 }
 
 /// Dropping it makes the session leave, but only [`Self::leave`] waits for that.
 pub struct Handle {
-    orders: mpsc::UnboundedSender<Order>,
-    pub reports: watch::Receiver<Report>,
+    messages: mpsc::UnboundedSender<Message>,
+    pub state: watch::Receiver<SessionState>,
     task: JoinHandle<()>,
 }
 
 impl Handle {
     pub fn spawn(session: Session) -> Self {
-        let (orders, inbox) = mpsc::unbounded_channel();
-        let (outbox, reports) = watch::channel(report(&session));
+        let (messages, inbox) = mpsc::unbounded_channel();
+        let (publisher, state) = watch::channel(SessionState::of(&session));
         Self {
-            orders,
-            reports,
-            task: tokio::task::spawn_local(run(session, inbox, outbox)),
+            messages,
+            state,
+            task: tokio::task::spawn_local(run(session, inbox, publisher)),
         }
     }
 
-    /// Sends the request at once; the future only waits for the answer.
+    /// Sends the command at once. The future only waits for the answer, and may be dropped.
     pub fn ask(
         &self,
         command: Command,
         why: Option<String>,
     ) -> impl Future<Output = Result<(), AskError>> + use<> {
         let (reply, answer) = oneshot::channel();
-        self.orders.send(Order::Ask(command, why, reply)).ok();
+        let message = Message::Ask {
+            command,
+            why,
+            reply,
+        };
+        self.messages.send(message).ok();
         async { answer.await.unwrap_or(Err(AskError::Gone)) }
     }
 
-    /// See [`Session::drive`].
-    pub fn drive(&self, seize: bool) {
-        self.orders.send(Order::Drive { seize }).ok();
+    pub fn set_role(&self, role: Role) {
+        self.messages.send(Message::SetRole(role)).ok();
     }
 
     pub async fn leave(self) {
-        drop(self.orders);
+        drop(self.messages);
         self.task.await.ok();
-    }
-}
-
-fn report(session: &Session) -> Report {
-    Report {
-        seen: session.seen().cloned().map(Rc::new),
-        gone: session.is_gone(),
-        is_hurrying: session.is_hurrying(),
-        trouble: session.trouble(),
     }
 }
 
 async fn run(
     mut session: Session,
-    mut orders: mpsc::UnboundedReceiver<Order>,
-    reports: watch::Sender<Report>,
+    mut inbox: mpsc::UnboundedReceiver<Message>,
+    state: watch::Sender<SessionState>,
 ) {
-    session.hesitate().await;
+    session.delay_first_claim().await;
     loop {
-        let mut order = tokio::select! {
+        let mut message = tokio::select! {
             biased;
-            order = orders.recv() => Some(order),
+            message = inbox.recv() => Some(message.unwrap_or(Message::Leave)),
             () = session.due() => None,
         };
-        if order.is_none() {
-            let mut turn = std::pin::pin!(session.turn());
+        if message.is_none() {
+            let mut turn = pin!(session.turn());
             tokio::select! {
                 _ = &mut turn => {}
-                next = orders.recv() => {
-                    order = Some(next);
-                    tokio::time::timeout(PATIENCE, turn).await.ok();
+                next = inbox.recv() => {
+                    message = Some(next.unwrap_or(Message::Leave));
+                    tokio::time::timeout(TURN_GRACE, turn).await.ok();
                 }
             }
         }
-        match order {
+        match message {
             None => {}
-            Some(Some(Order::Ask(command, why, reply))) => {
-                drop(reply.send(session.ask(&command, why.as_deref()).await))
-            }
-            // The turn that follows will report. Before the first one there is only half a picture.
-            Some(Some(Order::Drive { seize })) => {
-                session.drive(seize);
+            Some(Message::Ask {
+                command,
+                why,
+                reply,
+            }) => drop(reply.send(session.ask(&command, why.as_deref()).await)),
+            // Publish nothing yet: before its first turn, the session has not read the pods and
+            // routes. The turn that follows will publish.
+            Some(Message::SetRole(role)) => {
+                session.set_role(role);
                 continue;
             }
-            Some(None) => return drop(session.leave().await),
+            Some(Message::Leave) => return drop(session.leave().await),
         }
-        reports.send_replace(report(&session));
+        state.send_replace(SessionState::of(&session));
     }
 }

@@ -1,9 +1,12 @@
-//! The loop that joins engine and cluster.
+//! The loop that joins the engine to the cluster. From the inside out:
 //!
-//! [`protocol`] is what keeps several drivers safe, and runs on any [`Api`].
-//! A [`Session`] wakes it by watches and timers, and a [`Handle`] runs a session in the background.
+//! - [`protocol`] takes one turn for one Rollout: read, decide, write. It keeps several drivers
+//!   safe from each other, and runs on any [`Api`], so that the simulation can run it too.
+//! - A [`Session`] takes a turn whenever a watch or a timer says that one is due.
+//! - A [`Handle`] runs a session as a background task.
+//! - A [`fleet::Fleet`] keeps a handle on each of many Rollouts that needs one.
 
-mod errands;
+mod background;
 mod events;
 pub mod fleet;
 mod handle;
@@ -13,8 +16,6 @@ mod workers;
 
 use std::rc::Rc;
 
-use futures::future::LocalBoxFuture;
-pub use handle::{Handle, Report};
 pub use session::Session;
 pub use workers::Workers;
 
@@ -23,21 +24,19 @@ use crate::{
     cluster::{Api, Cache, Cluster, lease::Leases},
 };
 
-/// This process, as all its sessions share it.
+/// The most characters of a `--reason` that the record keeps.
+const MAX_REASON_LENGTH: usize = 200;
+
+/// What all sessions of this process share: its identity, its connection and its watches.
 #[derive(Clone)]
 pub struct Driver {
     pub cluster: Cluster,
     pub cache: Rc<Cache>,
     leases: Rc<Leases>,
     pub user: Rc<str>,
-    /// For a driver that starts releases by itself.
-    preflight: Option<Preflight>,
-    /// Set for a resident controller.
+    /// Only the controller has these.
     pub workers: Option<Workers>,
 }
-
-/// Says why a record's next release must not start, if it must not.
-type Preflight = fn(Cluster, api::Record) -> LocalBoxFuture<'static, Option<String>>;
 
 impl Driver {
     pub fn new(cluster: Cluster, user: &str) -> Self {
@@ -55,35 +54,28 @@ impl Driver {
             cluster,
             leases: Rc::new(Leases::new(me)),
             user: user.into(),
-            preflight: None,
             workers: None,
         }
     }
 
-    pub fn with_preflight(self, preflight: Preflight) -> Self {
-        Self {
-            preflight: Some(preflight),
-            ..self
-        }
-    }
-
-    pub fn with_workers(self, workers: Workers) -> Self {
+    pub fn controller(cluster: Cluster, workers: Workers) -> Self {
         Self {
             workers: Some(workers),
-            ..self
+            ..Self::new(cluster, "controller")
         }
     }
 
+    /// How a record names this process while it drives.
     pub fn me(&self) -> &api::Driver {
         &self.leases.me
     }
 
-    /// Something that the user does now.
+    /// Who, when and why, for something that the user does now.
     pub fn act(&self, why: Option<&str>) -> Act {
         let why = why
             .map(str::trim)
             .filter(|why| !why.is_empty())
-            .map(|why| why.chars().take(200).collect());
+            .map(|why| why.chars().take(MAX_REASON_LENGTH).collect());
         Act {
             by: self.user.to_string(),
             at: self.cluster.now().wall,

@@ -1,4 +1,5 @@
-//! The cap on a controller's releases in flight. Those that wait get their turn in the order in which they came.
+//! The limit on a controller's releases in flight. Each needs a worker, and those that find none
+//! free wait in a first-in, first-out queue.
 
 use std::{sync::Arc, time::Duration};
 
@@ -23,59 +24,54 @@ impl Workers {
         self.count - self.free.available_permits()
     }
 
-    /// Before claiming a release. The replica with the least to do then tends to get it.
-    pub fn hesitation(&self) -> Duration {
+    /// How long to wait before claiming a release. A busier replica waits longer, so the one with
+    /// the least to do tends to get it.
+    pub fn claim_delay(&self) -> Duration {
         Duration::from_millis(20)
             .saturating_mul(u32::try_from(self.busy()).unwrap_or(u32::MAX))
             .min(Duration::from_millis(500))
     }
 }
 
-/// One session's worker, or its place in the queue.
+/// One session's worker, or its place in the queue. Dropping it gives up either.
 #[derive(Default)]
-pub enum Ticket {
+pub enum Slot {
     #[default]
     None,
     Queued(LocalBoxFuture<'static, Option<OwnedSemaphorePermit>>),
-    Served {
+    Acquired {
         _permit: OwnedSemaphorePermit,
     },
 }
 
-impl Ticket {
-    pub fn is_served(&self) -> bool {
-        matches!(self, Self::Served { .. })
+impl Slot {
+    pub fn is_acquired(&self) -> bool {
+        matches!(self, Self::Acquired { .. })
     }
 
     /// Takes a worker only if one is free now.
-    pub fn snatch(&mut self, workers: &Workers) -> bool {
+    pub fn try_acquire(&mut self, workers: &Workers) -> bool {
         if let (Self::None, Ok(_permit)) = (&self, workers.free.clone().try_acquire_owned()) {
-            *self = Self::Served { _permit };
+            *self = Self::Acquired { _permit };
         }
-        self.is_served()
+        self.is_acquired()
     }
 
-    /// Takes a worker, or else a place in the queue.
-    pub fn draw(&mut self, workers: &Workers) {
-        if !self.snatch(workers) && matches!(self, Self::None) {
-            *self = Self::Queued(
-                workers
-                    .free
-                    .clone()
-                    .acquire_owned()
-                    .map(Result::ok)
-                    .boxed_local(),
-            );
+    pub fn acquire_or_queue(&mut self, workers: &Workers) {
+        if !self.try_acquire(workers) && matches!(self, Self::None) {
+            let permit = workers.free.clone().acquire_owned();
+            *self = Self::Queued(permit.map(Result::ok).boxed_local());
         }
     }
 
-    /// Returns when its turn has come. It is safe to cancel, and keeps its place.
-    pub async fn called(&mut self) {
+    /// Returns when a queued slot gets its worker, and never for any other. If it is cancelled, the
+    /// slot keeps its place in the queue.
+    pub async fn dequeued(&mut self) {
         match self {
-            Self::Queued(turn) => {
-                *self = turn
+            Self::Queued(permit) => {
+                *self = permit
                     .await
-                    .map_or(Self::None, |_permit| Self::Served { _permit })
+                    .map_or(Self::None, |_permit| Self::Acquired { _permit })
             }
             _ => std::future::pending().await,
         }

@@ -52,7 +52,7 @@ impl Board {
         let mut keys = fleet.refresh();
         self.stale = since(
             self.stale.as_ref(),
-            fleet.trouble().map(|it| it.to_string()),
+            fleet.error().map(|it| it.to_string()),
             now,
         );
         keys.extend(
@@ -63,7 +63,7 @@ impl Board {
         );
         keys.retain(|key| match fleet.members.get(key) {
             // It has only its record so far, and would show its workload as missing.
-            Some(member) if fleet.is_one() && member.report.is_none() => false,
+            Some(member) if fleet.is_one() && member.session.is_none() => false,
             Some(member) => {
                 let row = row(fleet, member, self.rows.get(key), now);
                 self.rows.insert(key.clone(), row.clone()) != Some(row)
@@ -94,17 +94,17 @@ fn since(
 }
 
 fn row(fleet: &Fleet, member: &Member, before: Option<&Row>, now: Time) -> Row {
-    let report = member.report.as_ref();
+    let report = member.session.as_ref();
     let stale = since(
         before.and_then(|it| it.stale.as_ref()),
-        report.and_then(|it| it.trouble.clone()),
+        report.and_then(|it| it.error.clone()),
         now,
     );
     let (gone, ours) = (
         report.is_some_and(|it| it.gone),
         member.is_ours(fleet.drives),
     );
-    let seen = member.seen().filter(|_| member.damage.is_none());
+    let seen = member.seen().filter(|_| member.decode_error.is_none());
     let view = seen.map(|seen| {
         let view = View::new(seen, Some(fleet.driver.me()), now);
         // We are about to claim it, and an alarm for that moment would be false.
@@ -115,7 +115,7 @@ fn row(fleet: &Fleet, member: &Member, before: Option<&Row>, now: Time) -> Row {
         }
     });
     Row {
-        view: view.ok_or_else(|| clean(member.damage.as_deref().unwrap_or_default())),
+        view: view.ok_or_else(|| clean(member.decode_error.as_deref().unwrap_or_default())),
         fully_read: report.is_some(),
         gone,
         ours,

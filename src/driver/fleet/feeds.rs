@@ -1,4 +1,5 @@
-//! The shared watches, and which Rollouts their news touches. One change costs the work of one, however many there are.
+//! A fleet's shared watches, and which Rollouts each change affects. Only those are listed again,
+//! so a change does not cost more in a larger fleet.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -17,28 +18,29 @@ use crate::{
 pub(super) struct Feeds {
     cache: Rc<Cache>,
     namespace: String,
-    /// One for each store.
+    /// One for each backend.
     records: Vec<Feed>,
     /// One for each kind, for as long as a record names it.
     workloads: BTreeMap<Kind, Feed>,
     leases: Feed,
-    /// The kinds that were asked for in this round.
-    asked: BTreeSet<Kind>,
-    touched: BTreeSet<Key>,
-    touches_all: bool,
+    /// The kinds that were asked for since the last [`Self::close_unused`].
+    used_kinds: BTreeSet<Kind>,
+    /// The Rollouts that have to be listed again.
+    dirty: BTreeSet<Key>,
+    all_dirty: bool,
 }
 
 /// A shared watch, or why it may not be read.
 pub(super) struct Listing<'a>(pub Result<&'a Feed, String>);
 
 impl<'a> Listing<'a> {
-    /// None while it loads, or is broken by an error that may pass.
+    /// None while the watch loads, or has an error that `is_final` expects to pass.
     fn of(feed: &'a Feed, is_final: impl Fn(&ApiError) -> bool) -> Option<Self> {
-        let refusal = || feed.error().filter(is_final).map(|it| Err(it.to_string()));
-        feed.is_current()
-            .then_some(Ok(feed))
-            .or_else(refusal)
-            .map(Self)
+        if feed.is_current() {
+            return Some(Self(Ok(feed)));
+        }
+        let error = feed.error().filter(is_final)?;
+        Some(Self(Err(error.to_string())))
     }
 
     pub(super) fn find(&self, namespace: &str, query: &Query) -> Option<Object> {
@@ -53,13 +55,14 @@ fn is_forbidden(error: &ApiError) -> bool {
     error.fault == Fault::Forbidden
 }
 
-/// Trouble with any other kind, such as a dead webhook, spoils only its rows.
+/// A watch of a custom kind can fail for good, as when its conversion webhook is down. That must
+/// affect only the Rollouts of that kind, and not the whole list.
 fn is_built_in(kind: Kind) -> bool {
     kind.group() == "apps"
 }
 
 /// Whether a workload or a Lease of this name may be the record's.
-fn names(record: &Record, name: &str) -> bool {
+fn refers_to(record: &Record, name: &str) -> bool {
     let workload = &record.workload().name;
     let is_primary =
         || movers::primary::primary_query(record).scope == Scope::Name(name.to_owned());
@@ -68,7 +71,7 @@ fn names(record: &Record, name: &str) -> bool {
             .status
             .driver
             .as_ref()
-            .is_some_and(|it| it.lease == name)
+            .is_some_and(|driver| driver.lease == name)
 }
 
 impl Feeds {
@@ -80,13 +83,13 @@ impl Feeds {
                 .cluster
                 .backends
                 .iter()
-                .map(|it| cache.feed(namespace, &it.query_all(selector)))
+                .map(|backend| cache.feed(namespace, &backend.query_all(selector)))
                 .collect(),
             workloads: BTreeMap::new(),
             leases: cache.feed(namespace, &Query::labelled(Kind::LEASE, marks::DRIVER)),
-            asked: BTreeSet::new(),
-            touched: BTreeSet::new(),
-            touches_all: false,
+            used_kinds: BTreeSet::new(),
+            dirty: BTreeSet::new(),
+            all_dirty: false,
             cache,
         }
     }
@@ -98,8 +101,9 @@ impl Feeds {
             .chain(self.workloads.values_mut())
     }
 
-    /// A view can do without workloads and Leases.
-    pub(super) fn trouble(&self) -> Option<ApiError> {
+    /// Why the list may be out of date. A user who may not read workloads or Leases still gets a
+    /// list, so that is no error.
+    pub(super) fn error(&self) -> Option<ApiError> {
         let workloads = self
             .workloads
             .iter()
@@ -116,73 +120,73 @@ impl Feeds {
             .next()
     }
 
-    /// The Rollouts to list again. None if there are none, or while the records and Leases are not whole.
-    pub(super) fn touched(&mut self, members: &BTreeMap<Key, Member>) -> Option<BTreeSet<Key>> {
+    /// The Rollouts to list again. None if there are none, or while the watches of the records and
+    /// the Leases are not current.
+    pub(super) fn take_dirty(&mut self, members: &BTreeMap<Key, Member>) -> Option<BTreeSet<Key>> {
         for feed in &mut self.records {
-            let Changes::At(places) = feed.changes() else {
-                self.touches_all = true;
+            let Changes::At(keys) = feed.changes() else {
+                self.all_dirty = true;
                 continue;
             };
-            for (namespace, name) in places {
-                let bare = name.strip_suffix(marks::RECORD_SUFFIX);
-                self.touched.extend(
-                    bare.into_iter()
-                        .chain([&*name])
-                        .map(|it| Key::new(&namespace, it)),
-                );
+            for (namespace, name) in keys {
+                // A ConfigMap has the suffix, and a resource does not.
+                if let Some(bare) = name.strip_suffix(marks::RECORD_SUFFIX) {
+                    self.dirty.insert(Key::new(&namespace, bare));
+                }
+                self.dirty.insert(Key::new(&namespace, &name));
             }
         }
         for feed in self.workloads.values_mut().chain([&mut self.leases]) {
-            let Changes::At(places) = feed.changes() else {
-                self.touches_all = true;
+            let Changes::At(keys) = feed.changes() else {
+                self.all_dirty = true;
                 continue;
             };
-            for (namespace, name) in places {
-                let near = members
+            for (namespace, name) in keys {
+                let affected = members
                     .range(Key::new(&namespace, "")..)
-                    .take_while(|(it, _)| it.namespace == namespace);
-                let naming = near.filter(|(_, it)| {
-                    it.listed
-                        .as_ref()
-                        .is_some_and(|it| names(&it.record, &name))
-                });
-                self.touched.extend(naming.map(|(key, _)| key.clone()));
+                    .take_while(|(key, _)| key.namespace == namespace)
+                    .filter(|(_, member)| {
+                        let listed = member.listed.as_ref();
+                        listed.is_some_and(|seen| refers_to(&seen.record, &name))
+                    });
+                self.dirty.extend(affected.map(|(key, _)| key.clone()));
             }
         }
-        let is_whole = self.records.iter().all(Feed::is_current)
+        let is_current = self.records.iter().all(Feed::is_current)
             && Listing::of(&self.leases, is_forbidden).is_some();
-        if !is_whole || (self.touched.is_empty() && !self.touches_all) {
+        if !is_current || (self.dirty.is_empty() && !self.all_dirty) {
             return None;
         }
-        if std::mem::take(&mut self.touches_all) {
+        if std::mem::take(&mut self.all_dirty) {
             let stored = self.records.iter().filter_map(Feed::objects).flatten();
-            self.touched
+            self.dirty
                 .extend(stored.map(|it| Key::new(it.namespace(), store::name_of(&it))));
-            self.touched.extend(members.keys().cloned());
+            self.dirty.extend(members.keys().cloned());
         }
-        Some(std::mem::take(&mut self.touched))
+        Some(std::mem::take(&mut self.dirty))
     }
 
-    pub(super) fn touch_again(&mut self, key: Key) {
-        self.touched.insert(key);
+    pub(super) fn mark_dirty(&mut self, key: Key) {
+        self.dirty.insert(key);
     }
 
-    /// The one that counts, of those that the stores have.
+    /// The object that holds the Rollout's record. If both backends have one, the one that counts.
     pub(super) fn record(&self, key: &Key) -> Option<Object> {
         let names = [
             key.name.clone(),
             format!("{}{}", key.name, marks::RECORD_SUFFIX),
         ];
-        let found = self
-            .records
-            .iter()
-            .flat_map(|feed| names.iter().filter_map(|it| feed.get(&key.namespace, it)));
+        let found = self.records.iter().flat_map(|feed| {
+            names
+                .iter()
+                .filter_map(|name| feed.get(&key.namespace, name))
+        });
         store::winners(found.filter(|it| store::name_of(it) == key.name)).pop()
     }
 
     /// The workloads of a kind, and the Leases. A kind that is not installed yet is empty.
     pub(super) fn listings(&mut self, kind: Kind) -> Option<(Listing<'_>, Listing<'_>)> {
-        self.asked.insert(kind);
+        self.used_kinds.insert(kind);
         let feed = self
             .workloads
             .entry(kind)
@@ -192,11 +196,11 @@ impl Feeds {
     }
 
     /// Ends the watches that no record needs any more.
-    pub(super) fn end_round(&mut self, members: &BTreeMap<Key, Member>) {
-        let asked = std::mem::take(&mut self.asked);
+    pub(super) fn close_unused(&mut self, members: &BTreeMap<Key, Member>) {
+        let used = std::mem::take(&mut self.used_kinds);
         let listed = || members.values().filter_map(|it| it.listed.as_ref());
         self.workloads.retain(|kind, _| {
-            asked.contains(kind) || listed().any(|it| Kind::of(it.record.workload()) == *kind)
+            used.contains(kind) || listed().any(|it| Kind::of(it.record.workload()) == *kind)
         });
     }
 }

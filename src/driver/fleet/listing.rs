@@ -25,7 +25,7 @@ pub(super) fn list(member: &mut Member, object: &Object, feeds: &mut Feeds) -> O
             }
             Err(error) => {
                 member.versions[0] = object.resource_version().to_owned();
-                (member.listed, member.is_due, member.damage) =
+                (member.listed, member.is_due, member.decode_error) =
                     (None, false, Some(error.to_string()));
                 return Some(true);
             }
@@ -81,7 +81,7 @@ pub(super) fn list(member: &mut Member, object: &Object, feeds: &mut Feeds) -> O
         snapshot,
     };
     member.is_due = is_due(&seen);
-    (member.listed, member.damage, member.versions) =
+    (member.listed, member.decode_error, member.versions) =
         (Some(Rc::new(seen)), None, versions.map(str::to_owned));
     Some(true)
 }

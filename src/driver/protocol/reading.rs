@@ -1,26 +1,41 @@
-//! Reading live. A write holds for an object's version, and a takeover changes that version only after it has changed
-//! the record. So the record must be confirmed after the versions were known, or a sleeper would write past the fence.
+//! Reading live, in an order that keeps the fence sound.
+//!
+//! A takeover first changes the record, and then stamps the objects, which changes their versions.
+//! Suppose that a driver read the record, froze through a takeover, and then read the objects. It
+//! would take itself for the driver and have the new versions, so its writes would pass the fence.
+//! So the record must be confirmed after the objects' versions are known.
 
-use futures::{TryFutureExt, future};
+use futures::{FutureExt, TryFutureExt, future};
 
-use super::*;
+use super::{Freshness, Protocol, Role, is_rolling_back, queries_for};
+use crate::{
+    api::Record,
+    cluster::{
+        Api, ApiError,
+        lease::Leases,
+        store::{self, StoreError},
+    },
+    engine::Seen,
+    model::{Kind, Query, Snapshot},
+};
 
 /// Objects as they were read live.
-pub(super) struct Reading {
-    asked: Vec<Query>,
+pub(super) struct LiveRead {
+    queries: Vec<Query>,
     snapshot: Snapshot,
-    passing: Option<ApiError>,
-    /// None if it has yet to be read.
+    /// The first failed read that a retry may cure.
+    transient_error: Option<ApiError>,
+    /// Set only if the record was confirmed after the versions in `snapshot` were known.
     record: Option<Record>,
 }
 
-impl Reading {
-    async fn take(api: &impl Api, namespace: &str, asked: Vec<Query>) -> Self {
-        let (snapshot, passing) = api.snapshot(namespace, &asked).await;
+impl LiveRead {
+    async fn objects(api: &impl Api, namespace: &str, queries: Vec<Query>) -> Self {
+        let (snapshot, transient_error) = api.snapshot(namespace, &queries).await;
         Self {
-            asked,
+            queries,
             snapshot,
-            passing,
+            transient_error,
             record: None,
         }
     }
@@ -28,116 +43,106 @@ impl Reading {
 
 impl Protocol {
     pub(super) async fn load(&self, api: &impl Api) -> Result<Option<Record>, StoreError> {
-        store::reload(
-            api,
-            &self.namespace,
-            &self.name,
-            self.seen.as_ref().map(|it| &it.record),
-        )
-        .await
+        store::reload(api, &self.namespace, &self.name, self.record()).await
     }
 
-    /// Reads the objects and the record. False if there is none.
-    pub async fn look(&mut self, api: &impl Api, leases: &Leases) -> Result<bool, StoreError> {
-        self.look_beside(api, leases, None).await
-    }
-
-    /// `cached` is a better guess at the objects than the last look.
-    pub(super) async fn look_beside(
+    /// Reads the objects and the record into [`Self::seen`]. False if the record is gone.
+    ///
+    /// `expected` is what the watches have, which predicts the objects better than the last read.
+    pub async fn read_live(
         &mut self,
         api: &impl Api,
         leases: &Leases,
-        cached: Option<Snapshot>,
+        expected: Option<Snapshot>,
     ) -> Result<bool, StoreError> {
-        let mut known = cached
-            .or_else(|| self.seen.as_ref().map(|it| it.snapshot.clone()))
-            .unwrap_or_default();
-        let mut reading = match self.ahead.take() {
-            Some(ahead) => ahead,
-            None => self.read(api, self.queries(leases), &known).await?,
+        let expected = expected.unwrap_or_else(|| self.known_objects());
+        let mut read = match self.prefetched.take() {
+            Some(prefetched) => prefetched,
+            None => self.read(api, self.queries(leases), &expected).await?,
         };
         loop {
-            let Reading {
-                asked,
-                snapshot,
-                passing,
-                mut record,
-            } = reading;
-            if record.is_none() {
-                record = self.load(api).await?;
+            if read.record.is_none() {
+                read.record = self.load(api).await?;
             }
-            let Some(record) = record else {
+            let Some(record) = read.record else {
                 return Ok(false);
             };
-            let needed = wanted(&record, &snapshot, leases);
-            if needed != asked {
-                known = snapshot;
-                reading = self.read(api, needed, &known).await?;
+            // The record, or an object, may name further objects.
+            let needed = queries_for(&record, &read.snapshot, leases);
+            if needed != read.queries {
+                read = self.read(api, needed, &read.snapshot).await?;
                 continue;
             }
-            // A rollback goes on with what it has. Anything else can wait for a whole picture.
-            if let Some(error) = passing.filter(|_| !is_rolling_back(&record.status)) {
+            // A rollback goes on with what could be read. Anything else can wait for a retry.
+            if let Some(error) = read.transient_error
+                && !is_rolling_back(&record.status)
+            {
                 return Err(error.into());
             }
-            self.seen = Some(Seen::new(record, snapshot));
-            (self.is_outdated, self.put_off) = (false, None);
+            self.seen = Some(Seen::new(record, read.snapshot));
+            self.freshness = Freshness::AsRead;
+            self.debounce_until = None;
             return Ok(true);
         }
     }
 
-    /// The record is read at the same time. That counts if the objects turn out as they were `known` before, and for
-    /// one who only looks.
+    fn known_objects(&self) -> Snapshot {
+        self.seen
+            .as_ref()
+            .map(|seen| seen.snapshot.clone())
+            .unwrap_or_default()
+    }
+
+    /// Reads the objects, and the record in parallel. That record is used only if every object has
+    /// the version that was `expected` beforehand, or if we never write. Otherwise the caller must
+    /// read it again, or a fence could be missed.
     async fn read(
         &self,
         api: &impl Api,
-        asked: Vec<Query>,
-        known: &Snapshot,
-    ) -> Result<Reading, StoreError> {
-        let objects = Reading::take(api, &self.namespace, asked);
-        if self.drives && known.is_empty() {
+        queries: Vec<Query>,
+        expected: &Snapshot,
+    ) -> Result<LiveRead, StoreError> {
+        let objects = LiveRead::objects(api, &self.namespace, queries);
+        if self.role != Role::Observe && expected.is_empty() {
             return Ok(objects.await);
         }
-        let (reading, record) = future::join(objects, self.load(api)).await;
-        let counts = !self.drives || is_unchanged(known, &reading.snapshot);
-        Ok(Reading {
-            record: record?.filter(|_| counts),
-            ..reading
-        })
+        let (mut read, record) = future::join(objects, self.load(api)).await;
+        let record = record?;
+        if self.role == Role::Observe || is_unchanged(expected, &read.snapshot) {
+            read.record = record;
+        }
+        Ok(read)
     }
 
-    /// Saves a rollback, and meanwhile makes the Lease and reads for the next turn. The save is conditional, so it
-    /// confirms the record as a read would.
-    pub(super) async fn save_and_read(
+    /// Like [`Self::save`], for a rollback, where each round trip counts. It creates the Lease and
+    /// reads the next turn's objects in parallel. The save is conditional, so it confirms the
+    /// record as a read would.
+    pub(super) async fn save_and_prefetch(
         &mut self,
         api: &impl Api,
         leases: &Leases,
         new: Record,
     ) -> Result<bool, ApiError> {
-        let (namespace, name) = (self.namespace.clone(), self.name.clone());
-        let known = self
-            .seen
-            .as_ref()
-            .map(|it| it.snapshot.clone())
-            .unwrap_or_default();
-        let objects = Reading::take(api, &namespace, wanted(&new, &known, leases));
-        let beside = future::join(objects, leases.keep(api, &namespace, &name)).map(Ok);
-        // The next attempt must not wait for reads that hang.
-        let saving = self
+        let namespace = self.namespace.clone();
+        let name = self.name.clone();
+        let expected = self.known_objects();
+        let objects = LiveRead::objects(api, &namespace, queries_for(&new, &expected, leases));
+        let prefetch = future::join(objects, leases.keep(api, &namespace, &name)).map(Ok);
+        // A conflict becomes `Err(None)`, so that it too cancels the prefetch. The next attempt
+        // must not wait for reads that hang.
+        let save = self
             .save(api, new)
             .map_err(Some)
             .and_then(async |saved| saved.then_some(()).ok_or(None));
-        let reading = match future::try_join(saving, beside).await {
-            Ok(((), (reading, _lease))) => reading,
-            Err(error) => return error.map_or(Ok(false), Err),
+        let mut read = match future::try_join(save, prefetch).await {
+            Ok(((), (read, _lease))) => read,
+            Err(None) => return Ok(false),
+            Err(Some(error)) => return Err(error),
         };
-        let saved = self
-            .seen
-            .as_ref()
-            .filter(|_| is_unchanged(&known, &reading.snapshot));
-        self.ahead = Some(Reading {
-            record: saved.map(|it| it.record.clone()),
-            ..reading
-        });
+        if is_unchanged(&expected, &read.snapshot) {
+            read.record = self.record().cloned();
+        }
+        self.prefetched = Some(read);
         Ok(true)
     }
 }

@@ -1,35 +1,47 @@
 //! Sending what was decided, and making sense of the replies.
 
-use super::*;
+use futures::StreamExt;
+
+use super::{Freshness, OwnWrites, Protocol, Turn};
+use crate::{
+    api::{Reason, Record},
+    cluster::{Api, ApiError, Fault, store},
+    driver::events,
+    engine::{Seen, notices},
+    model::{Change, Object, Write},
+};
+
+const MAX_PARALLEL_WRITES: usize = 8;
 
 impl Protocol {
-    /// False if the record has changed since it was read.
+    /// Stores the record, with the pending events and deliveries. False if it has changed since it
+    /// was read.
     pub(super) async fn save(&mut self, api: &impl Api, mut new: Record) -> Result<bool, ApiError> {
-        self.ahead = None;
+        self.prefetched = None;
         let Some(seen) = &mut self.seen else {
             return Ok(false);
         };
-        self.mentions
-            .iter()
-            .for_each(|(at, it)| new.status.log(*at, it.reason, &it.message));
-        notices::update(&seen.record, &mut new, &self.delivered, api.now().wall);
-        let fences = new.status.epoch != seen.record.status.epoch;
-        // Set first, as the caller may drop us in the middle of the request.
-        let doubt = std::mem::replace(&mut self.doubt, true);
-        let reply = store::save(api, Some(&seen.record), &new).await;
-        if !reply
-            .as_ref()
-            .is_err_and(|error| error.fault == Fault::Unknown)
-        {
-            self.doubt = doubt && !(fences && reply.is_ok());
+        for (at, event) in &self.pending_events {
+            new.status.log(*at, event.reason, &event.message);
         }
+        notices::update(&seen.record, &mut new, &self.delivered, api.now().wall);
+        let raises_epoch = new.status.epoch != seen.record.status.epoch;
+        // Set before the request, as the caller may cancel us in the middle of it.
+        let before = std::mem::replace(&mut self.own_writes, OwnWrites::Unconfirmed);
+        let reply = store::save(api, Some(&seen.record), &new).await;
+        self.own_writes = match &reply {
+            Ok(_) if raises_epoch => OwnWrites::Confirmed,
+            Err(error) if error.fault == Fault::Unknown => OwnWrites::Unconfirmed,
+            _ => before,
+        };
         match reply {
             Ok(saved) => {
                 self.outbox.extend(events::added(&seen.record, &saved));
                 if saved.status.noticed != seen.record.status.noticed {
-                    self.noticed = saved.status.noticed;
+                    self.last_own_notice = saved.status.noticed;
                 }
-                (self.delivered, self.mentions) = (Vec::new(), Vec::new());
+                self.delivered.clear();
+                self.pending_events.clear();
                 seen.record = saved;
                 Ok(true)
             }
@@ -38,21 +50,30 @@ impl Protocol {
         }
     }
 
+    /// Stores the pending events and deliveries, where the engine has nothing to save.
+    pub(super) async fn save_pending(&mut self, api: &impl Api) -> Result<Turn, ApiError> {
+        let Some(record) = self.record().cloned() else {
+            return Ok(Turn::Gone);
+        };
+        self.save(api, record).await.map(|_| Turn::Again)
+    }
+
+    /// Sends the engine's writes, and tells its memory which landed and which were refused.
     pub(super) async fn write(
         &mut self,
         api: &impl Api,
         writes: Vec<Write>,
     ) -> Result<Turn, ApiError> {
-        self.doubt = true;
+        self.own_writes = OwnWrites::Unconfirmed;
         let requests =
             futures::stream::iter(&writes).map(|write| api.write(&self.namespace, write));
-        let replies: Vec<_> = requests.buffered(WRITES_AT_ONCE).collect().await;
-        self.doubt = replies.iter().any(|reply| {
-            reply
-                .as_ref()
-                .is_err_and(|error| error.fault == Fault::Unknown)
-        });
-        let (mut failure, mut patched) = (None, Vec::new());
+        let replies: Vec<_> = requests.buffered(MAX_PARALLEL_WRITES).collect().await;
+        let mut errors = replies.iter().filter_map(|reply| reply.as_ref().err());
+        if errors.all(|error| error.fault != Fault::Unknown) {
+            self.own_writes = OwnWrites::Confirmed;
+        }
+        let mut failure = None;
+        let mut patched = Vec::new();
         for (write, reply) in writes.iter().zip(replies) {
             let (reason, message) = match reply {
                 Ok(object) if had_no_effect(write, &object) => (
@@ -64,12 +85,14 @@ impl Protocol {
                 ),
                 Ok(object) => {
                     self.memory.landed(write, api.now());
-                    patched.extend(matches!(write.change, Change::Patch(_)).then_some(object));
+                    if matches!(write.change, Change::Patch(_)) {
+                        patched.push(object);
+                    }
                     continue;
                 }
                 Err(error) => match error.fault {
                     Fault::Conflict => {
-                        self.is_outdated = true;
+                        self.freshness = Freshness::Outdated;
                         continue;
                     }
                     Fault::NotFound if !matches!(write.change, Change::Create(_)) => continue,
@@ -92,13 +115,11 @@ impl Protocol {
             };
             self.memory.refused(write, reason, &message, api.now());
         }
-        // Whoever only waits for the traffic to be withdrawn then needs no further read.
-        let is_ending = |it: &mut Seen| {
-            it.record
-                .status
-                .release
-                .as_ref()
-                .is_some_and(|it| it.ending.is_some())
+        // In a rollback, keep the patched objects. `rollback --no-wait` then sees that the traffic
+        // is withdrawn, and can exit without a further read.
+        let is_ending = |seen: &mut Seen| {
+            let release = seen.record.status.release.as_ref();
+            release.is_some_and(|release| release.ending.is_some())
         };
         if let Some(Seen { record, snapshot }) = self.seen.take_if(is_ending) {
             self.seen = Some(Seen::new(record, snapshot.with(patched)));
@@ -107,6 +128,10 @@ impl Protocol {
     }
 }
 
+/// The API server accepted the patch, but the object's version is the one that we sent.
 fn had_no_effect(write: &Write, reply: &Object) -> bool {
-    matches!(&write.change, Change::Patch(patch) if patch["metadata"]["resourceVersion"] == reply.resource_version())
+    let Change::Patch(patch) = &write.change else {
+        return false;
+    };
+    patch["metadata"]["resourceVersion"] == reply.resource_version()
 }

@@ -1,4 +1,5 @@
-//! What a driver that starts releases by itself asks first: the preflight, and then a free worker.
+//! What a release needs before the dashboard or the controller starts it: a preflight that passes,
+//! and in the controller a free worker. A command runs the preflight itself, and skips all this.
 
 use std::time::Duration;
 
@@ -6,82 +7,94 @@ use super::Session;
 use crate::{
     api::{Cause, Reason},
     cluster::Api,
-    driver::{protocol::Clearance, workers::Ticket},
+    driver::{
+        protocol::{Admission, Role},
+        workers::Slot,
+    },
     engine::requests,
+    preflight,
+    text::counted,
 };
 
-const PREFLIGHT_RETRY: Duration = Duration::from_secs(10);
+/// How often the preflight is run again for a release that has not started.
+const PREFLIGHT_INTERVAL: Duration = Duration::from_secs(10);
 
 impl Session {
-    /// True if the engine has something new to go by.
-    pub(super) async fn admit(&mut self) -> bool {
-        let (Some(preflight), Some(seen), Some(last)) = (
-            self.driver.preflight,
-            self.seen(),
-            self.protocol.clearance.clone(),
-        ) else {
+    /// Brings the protocol's [`Admission`] up to date. True if another turn should follow at once.
+    pub(super) async fn update_admission(&mut self) -> bool {
+        let (Some(seen), Some(last)) = (&self.protocol.seen, &self.protocol.admission) else {
             return false;
         };
-        let (record, at) = (&seen.record, self.driver.cluster.now().tick);
+        let record = &seen.record;
+        let now = self.driver.cluster.now().tick;
         let revision = requests::subject(record, seen.workload()).cloned();
         let is_driver = self.protocol.is_driver(&self.driver.leases);
         if record.status.release.is_some() || revision.is_none() || !is_driver {
-            self.protocol.clearance = Some(Clearance::default());
-            return self.follow_workers();
+            self.protocol.admission = Some(Admission::default());
+            return self.update_slot();
         }
-        let current = last.revision == revision;
-        let is_due = match last.objection.as_ref().map(|it| it.reason) {
-            _ if !current => true,
-            // The cluster may have changed while it waited.
-            Some(Reason::Queued) => self.ticket.is_served(),
-            _ => at >= last.at + PREFLIGHT_RETRY,
+        let is_due = match last.blocker.as_ref().map(|cause| cause.reason) {
+            _ if last.revision != revision => true,
+            // The cluster may have changed while the release was queued, so check it again.
+            Some(Reason::Queued) => self.slot.is_acquired(),
+            _ => now >= last.checked_at + PREFLIGHT_INTERVAL,
         };
         if !is_due {
             return false;
         }
-        let refusal = preflight(self.driver.cluster.clone(), record.clone()).await;
-        let mut objection = refusal.map(|why| Cause::new(Reason::PreflightFailed, why));
-        match self.driver.workers.as_ref().filter(|_| objection.is_none()) {
-            // One that cannot start keeps no other waiting.
-            None => self.ticket = Ticket::None,
-            Some(workers) => {
-                self.ticket.draw(workers);
-                let message = format!(
-                    "queued: the controller has its limit of {} in flight",
-                    crate::text::counted(workers.count, "release")
-                );
-                objection = (!self.ticket.is_served()).then(|| Cause::new(Reason::Queued, message));
+        let refusal = match preflight::run(&self.driver.cluster, record, None).await {
+            Ok(report) => report.refusals.into_iter().next().map(|it| it.message),
+            Err(error) => Some(error.to_string()),
+        };
+        let blocker = match refusal {
+            Some(why) => {
+                // A release that cannot start must not keep a worker from one that can.
+                self.slot = Slot::None;
+                Some(Cause::new(Reason::PreflightFailed, why))
             }
-        }
-        self.protocol.clearance = Some(Clearance {
+            None => self.acquire_worker(),
+        };
+        self.protocol.admission = Some(Admission {
             revision,
-            objection,
-            at,
+            blocker,
+            checked_at: now,
         });
         true
     }
 
-    /// A release that was taken over never waits, but counts as soon as there is room. A replica with room takes over
-    /// what another has queued.
-    fn follow_workers(&mut self) -> bool {
+    /// Says why the release has to wait, if no worker is free.
+    fn acquire_worker(&mut self) -> Option<Cause> {
+        let workers = self.driver.workers.as_ref()?;
+        self.slot.acquire_or_queue(workers);
+        let message = format!(
+            "queued: the controller has its limit of {} in flight",
+            counted(workers.count, "release")
+        );
+        (!self.slot.is_acquired()).then(|| Cause::new(Reason::Queued, message))
+    }
+
+    /// Takes or frees a worker while we have no release to start. True if we are to take over.
+    fn update_slot(&mut self) -> bool {
         let (Some(workers), Some(seen)) = (&self.driver.workers, &self.protocol.seen) else {
             return false;
         };
-        let (status, is_driver) = (
-            &seen.record.status,
-            self.protocol.is_driver(&self.driver.leases),
-        );
+        let status = &seen.record.status;
+        let is_driver = self.protocol.is_driver(&self.driver.leases);
+        let is_queued_elsewhere =
+            !is_driver && status.reason == Reason::Queued && status.driver.is_some();
         if is_driver && status.release.is_some() {
-            self.ticket.draw(workers);
-        } else if !is_driver
-            && status.reason == Reason::Queued
-            && status.driver.is_some()
-            && self.protocol.drives
-        {
-            self.protocol.seizes = self.ticket.snatch(workers);
-            return self.protocol.seizes;
+            // A release that we took over in flight goes on without a worker, but takes one as
+            // soon as it can, so that it counts towards the limit.
+            self.slot.acquire_or_queue(workers);
+        } else if is_queued_elsewhere && self.protocol.role != Role::Observe {
+            // Another replica is full. Take the release from it if we have room.
+            if self.slot.try_acquire(workers) {
+                self.protocol.role = Role::TakeOver;
+                return true;
+            }
+            self.protocol.role = Role::Drive;
         } else {
-            self.ticket = Ticket::None;
+            self.slot = Slot::None;
         }
         false
     }

@@ -1,4 +1,6 @@
 //! The protocol for one Rollout on the real cluster, woken by watches and timers.
+//!
+//! The owner of a [`Session`] calls `due` and `turn` in a loop, and `leave` at the end.
 
 mod admission;
 
@@ -6,17 +8,18 @@ use std::{collections::BTreeMap, time::Duration};
 
 use futures::{FutureExt, future};
 use tokio::{task::JoinSet, time::Instant};
+use tracing::{Instrument, Span, debug, debug_span};
 
 use super::{
     Driver,
-    errands::Errands,
-    protocol::{AskError, Clearance, Protocol, Turn},
-    workers::Ticket,
+    background::Background,
+    protocol::{Admission, AskError, DriverKind, Freshness, Protocol, Role, Turn},
+    workers::Slot,
 };
 use crate::{
     api::Act,
     cluster::{
-        Api, Fault, Feed,
+        Api, Backoff, Fault, Feed,
         store::{self, Backend, StoreError},
     },
     engine::{Seen, requests::Command},
@@ -24,292 +27,323 @@ use crate::{
 };
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
-const LAST_RETRY: Duration = Duration::from_secs(2);
-/// More turns than this without a rest mean a fight with another writer, which must not be a flood.
-const LONGEST_RUN: u32 = 40;
-/// How long a request is tried again, while someone waits to hear that it is recorded.
-const ASK_PATIENCE: Duration = Duration::from_secs(10);
-
-/// How long one who leaves waits for receivers. What is not delivered by then stays in the record.
-const POST_PATIENCE: Duration = Duration::from_millis(2500);
-
-fn backoff(failures: u32) -> Duration {
-    (FIRST_RETRY * 2u32.pow(failures.min(8))).min(LAST_RETRY)
-}
+const LONGEST_RETRY: Duration = Duration::from_secs(2);
+/// How often to read live while a watch is broken or still loading.
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
+/// More writing turns in a row than this mean a fight with another writer. Further turns are then
+/// [`THROTTLE`] apart, so that the fight does not flood the API server.
+const MAX_BURST: u32 = 40;
+const THROTTLE: Duration = Duration::from_millis(100);
+/// How long to keep trying to record a command, while the user waits.
+const ASK_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long leaving waits for notices to be delivered. The rest stay in the record.
+const FLUSH_TIMEOUT: Duration = Duration::from_millis(2500);
 
 pub struct Session {
     pub driver: Driver,
     protocol: Protocol,
+    /// Names the Rollout in the log.
+    span: Span,
     feeds: BTreeMap<Query, Feed>,
-    last: Result<Turn, StoreError>,
-    /// Turns in a row that wrote, or that failed.
-    run: u32,
-    posting: JoinSet<()>,
-    errands: Errands,
-    ticket: Ticket,
+    last_turn: Result<Turn, StoreError>,
+    /// Turns in a row that wrote.
+    burst: u32,
+    backoff: Backoff,
+    /// How long to wait if the last turn failed.
+    retry_delay: Duration,
+    /// Kubernetes Events that are being posted.
+    event_posts: JoinSet<()>,
+    background: Background,
+    slot: Slot,
 }
 
 impl Session {
-    /// One that does not drive never writes, but for [`Self::ask`].
-    pub fn new(driver: &Driver, namespace: &str, name: &str, drives: bool) -> Self {
-        let mut protocol = Protocol::new(namespace, name, drives);
-        protocol.guards = driver.workers.is_some();
-        protocol.clearance = driver.preflight.map(|_| Clearance::default());
+    /// For a command, which drives from the start and runs the preflight itself.
+    pub fn for_command(driver: &Driver, namespace: &str, name: &str) -> Self {
+        Self::new(driver, Protocol::new(namespace, name, Role::Drive))
+    }
+
+    /// For a fleet. It observes until it is told to drive, and runs the preflight before a release.
+    pub fn for_fleet(driver: &Driver, namespace: &str, name: &str) -> Self {
+        let mut protocol = Protocol::new(namespace, name, Role::Observe);
+        protocol.admission = Some(Admission::default());
+        Self::new(driver, protocol)
+    }
+
+    fn new(driver: &Driver, mut protocol: Protocol) -> Self {
+        if driver.workers.is_some() {
+            protocol.kind = DriverKind::Controller;
+        }
+        let span = debug_span!(
+            parent: None,
+            "session",
+            namespace = protocol.namespace,
+            rollout = protocol.name
+        );
         Self {
             driver: driver.clone(),
             protocol,
             feeds: BTreeMap::new(),
-            last: Ok(Turn::Again),
-            run: 0,
-            posting: JoinSet::new(),
-            errands: Errands::default(),
-            ticket: Ticket::None,
+            last_turn: Ok(Turn::Again),
+            burst: 0,
+            backoff: Backoff::new(FIRST_RETRY, LONGEST_RETRY),
+            retry_delay: FIRST_RETRY,
+            event_posts: JoinSet::new(),
+            background: Background::new(driver.cluster.clone(), span.clone()),
+            slot: Slot::None,
+            span,
         }
     }
 
     /// Starts from what the caller has read already, which saves a round trip.
     pub fn prime(&mut self, seen: Seen) {
         self.protocol.seen = Some(seen);
-        self.last = Ok(Turn::Again);
+        self.last_turn = Ok(Turn::Again);
     }
 
     pub fn seen(&self) -> Option<&Seen> {
         self.protocol.seen.as_ref()
     }
 
-    /// Drives from now on. With `seize`, also if another driver is alive.
-    pub fn drive(&mut self, seize: bool) {
-        (self.protocol.drives, self.protocol.seizes) = (true, seize);
-        self.last = Ok(Turn::Again);
+    /// The next turn is then due at once.
+    pub fn set_role(&mut self, role: Role) {
+        self.protocol.role = role;
+        self.last_turn = Ok(Turn::Again);
     }
 
-    /// Why what it has seen may be out of date.
-    pub fn trouble(&self) -> Option<String> {
-        let broken = || {
-            self.feeds
-                .values()
-                .filter_map(Feed::error)
-                .find(|it| it.fault != Fault::Forbidden)
-        };
-        self.last
-            .as_ref()
-            .err()
-            .map(ToString::to_string)
-            .or_else(|| broken().map(|it| it.to_string()))
+    /// Why [`Self::seen`] may be out of date. A forbidden watch does not count: polling replaces it.
+    pub fn error(&self) -> Option<String> {
+        if let Err(error) = &self.last_turn {
+            return Some(error.to_string());
+        }
+        self.feeds
+            .values()
+            .filter_map(Feed::error)
+            .find(|error| error.fault != Fault::Forbidden)
+            .map(|error| error.to_string())
     }
 
-    pub fn is_hurrying(&self) -> bool {
-        self.last == Ok(Turn::Again) && self.run < LONGEST_RUN
+    /// Whether the next turn follows at once.
+    pub fn is_writing(&self) -> bool {
+        self.last_turn == Ok(Turn::Again) && self.burst < MAX_BURST
     }
 
-    /// Whether a write has just shown that [`Self::seen`] is behind.
+    /// Whether a write has just conflicted, which shows that [`Self::seen`] is behind.
     pub fn is_outdated(&self) -> bool {
-        self.protocol.is_outdated && self.last == Ok(Turn::Again)
+        self.protocol.freshness == Freshness::Outdated && self.last_turn == Ok(Turn::Again)
     }
 
     pub fn is_gone(&self) -> bool {
-        self.last == Ok(Turn::Gone)
+        self.last_turn == Ok(Turn::Gone)
     }
 
     /// Returns when the next turn is due. It is safe to cancel.
     pub async fn due(&mut self) {
-        let nap = match &self.last {
-            Ok(Turn::Again) if self.run < LONGEST_RUN => return,
-            Ok(Turn::Again) => return tokio::time::sleep(FIRST_RETRY).await,
-            Err(_) => return tokio::time::sleep(backoff(self.run)).await,
-            Ok(Turn::Sleep(until)) => {
-                until.map(|until| until.saturating_sub(self.driver.cluster.now().tick))
-            }
+        let now = self.driver.cluster.now().tick;
+        let sleep = match &self.last_turn {
+            Ok(Turn::Again) if self.burst < MAX_BURST => return,
+            Ok(Turn::Again) => return tokio::time::sleep(THROTTLE).await,
+            Err(_) => return tokio::time::sleep(self.retry_delay).await,
+            Ok(Turn::Sleep(until)) => until.map(|until| until.saturating_sub(now)),
             Ok(Turn::Gone) => None,
         };
-        self.follow();
-        // What cannot be watched has to be asked for.
-        let blind = self
+        self.update_feeds();
+        let poll = self
             .feeds
             .values()
             .any(|feed| feed.error().is_some() || feed.is_loading())
-            .then_some(LAST_RETRY);
-        let changed = async {
-            // Each first list is a change, and a turn before the last of them would have to read live.
+            .then_some(POLL_INTERVAL);
+        // A watch's first list counts as a change. Wait for the last of those lists, as a turn
+        // before it could not use the cache.
+        let watches = async {
             loop {
-                future::select_all(
-                    self.feeds
-                        .values_mut()
-                        .map(|feed| feed.changed().boxed_local()),
-                )
-                .await;
+                let feeds = self.feeds.values_mut();
+                future::select_all(feeds.map(|feed| feed.changed().boxed_local())).await;
                 if !self.feeds.values().any(Feed::is_loading) {
                     break;
                 }
             }
         };
-        let errand = self.errands.next(&self.driver.cluster, &mut self.protocol);
-        let changed = async {
-            tokio::select! { () = changed => {}, () = errand => {}, () = self.ticket.called() => {} }
+        let woken = async {
+            tokio::select! {
+                () = watches => {}
+                () = self.background.next(&mut self.protocol) => {}
+                () = self.slot.dequeued() => {}
+            }
         };
-        match [nap, blind].into_iter().flatten().min() {
-            Some(nap) => drop(tokio::time::timeout(nap, changed).await),
-            None => changed.await,
+        match [sleep, poll].into_iter().flatten().min() {
+            Some(limit) => drop(tokio::time::timeout(limit, woken).await),
+            None => woken.await,
         }
     }
 
-    fn wanted(&self) -> Vec<Query> {
+    /// What to watch. The record comes last.
+    fn queries(&self) -> Vec<Query> {
+        let backend = self
+            .seen()
+            .map_or(Backend::ConfigMap, |seen| Backend::of(&seen.record));
         let mut queries = self.protocol.queries(&self.driver.leases);
-        queries.push(
-            self.seen()
-                .map_or(Backend::ConfigMap, |it| Backend::of(&it.record))
-                .query(&self.protocol.name),
-        );
+        queries.push(backend.query(&self.protocol.name));
         queries
     }
 
-    fn follow(&mut self) {
-        let wanted = self.wanted();
-        self.feeds.retain(|query, _| wanted.contains(query));
-        for query in wanted {
+    /// Opens the watches that are needed now, and closes the others.
+    fn update_feeds(&mut self) {
+        let queries = self.queries();
+        self.feeds.retain(|query, _| queries.contains(query));
+        for query in queries {
             self.feeds.entry(query).or_insert_with_key(|query| {
                 self.driver.cache.feed(&self.protocol.namespace, query)
             });
         }
     }
 
+    /// What the watches have, if all of them are current.
     fn cached(&self) -> Option<Seen> {
         let mut found = self
-            .wanted()
+            .queries()
             .iter()
             .map(|query| self.feeds.get(query)?.objects())
             .collect::<Option<Vec<_>>>()?;
         let record = store::decode(found.pop()?.first().filter(|it| !store::is_moved(it))?).ok()?;
-        Some(Seen::new(
-            record,
-            Snapshot::new(found.into_iter().flatten()),
-        ))
+        let snapshot = Snapshot::new(found.into_iter().flatten());
+        Some(Seen::new(record, snapshot))
     }
 
-    /// Once, before a controller first drives a change that nobody does.
-    pub async fn hesitate(&self) {
-        let unclaimed = self.seen().is_some_and(|it| {
-            it.record.status.driver.is_none() && it.record.status.release.is_none()
+    /// In a busy controller, gives other replicas a head start on a change that nobody drives yet.
+    pub async fn delay_first_claim(&self) {
+        let is_unclaimed = self.seen().is_some_and(|seen| {
+            seen.record.status.driver.is_none() && seen.record.status.release.is_none()
         });
-        if let Some(workers) = self
-            .driver
-            .workers
-            .as_ref()
-            .filter(|it| unclaimed && it.busy() > 0)
+        if let Some(workers) = &self.driver.workers
+            && is_unclaimed
+            && workers.busy() > 0
         {
-            tokio::time::sleep(workers.hesitation()).await;
+            tokio::time::sleep(workers.claim_delay()).await;
         }
     }
 
     pub async fn turn(&mut self) -> Result<Turn, StoreError> {
-        self.feeds.values_mut().for_each(Feed::catch_up);
-        self.errands
-            .collect(&self.driver.cluster, &mut self.protocol);
+        let span = self.span.clone();
+        self.feeds.values_mut().for_each(Feed::mark_seen);
+        self.background.collect(&mut self.protocol);
         // After a write the watches are behind, and would show the past.
-        let cached = matches!(self.last, Ok(Turn::Sleep(_)))
-            .then(|| self.cached())
-            .flatten();
-        let before = std::mem::replace(&mut self.last, Ok(Turn::Again));
-        let turn = self
+        let cached = match self.last_turn {
+            Ok(Turn::Sleep(_)) => self.cached(),
+            _ => None,
+        };
+        // If this turn is cancelled, the next is due at once.
+        let previous = std::mem::replace(&mut self.last_turn, Ok(Turn::Again));
+        let mut turn = self
             .protocol
             .turn(&self.driver.cluster, &self.driver.leases, cached)
+            .instrument(span.clone())
             .await;
-        self.run = match (&before, &turn) {
-            (Ok(Turn::Again), Ok(Turn::Again)) | (Err(_), Err(_)) => self.run.saturating_add(1),
+        self.burst = match (&previous, &turn) {
+            (Ok(Turn::Again), Ok(Turn::Again)) => self.burst.saturating_add(1),
             _ => 0,
         };
-        self.post_events();
-        self.run_errands();
-        let turn = if matches!(turn, Ok(Turn::Sleep(_))) && self.admit().await {
-            Ok(Turn::Again)
+        if let Err(error) = &turn {
+            self.retry_delay = self.backoff.next_delay();
+            debug!(parent: &span, after_ms = self.retry_delay.as_millis(), %error, "retry");
         } else {
-            turn
-        };
-        self.last.clone_from(&turn);
+            self.backoff.reset();
+        }
+        self.post_events();
+        self.background.reconcile(&self.protocol, self.driver.me());
+        if matches!(turn, Ok(Turn::Sleep(_))) && self.update_admission().instrument(span).await {
+            turn = Ok(Turn::Again);
+        }
+        self.last_turn.clone_from(&turn);
         turn
     }
 
-    /// Reads live, and writes nothing. False if the record is gone.
-    pub async fn look(&mut self) -> Result<bool, StoreError> {
+    /// Reads the record and its objects live, and writes nothing. False if the record is gone.
+    pub async fn refresh(&mut self) -> Result<bool, StoreError> {
         self.protocol
-            .look(&self.driver.cluster, &self.driver.leases)
+            .read_live(&self.driver.cluster, &self.driver.leases, None)
+            .instrument(self.span.clone())
             .await
     }
 
-    /// Records a request in the user's name, and drives from then on.
+    /// Records a command in the user's name, and drives from then on.
     pub async fn ask(&mut self, command: &Command, why: Option<&str>) -> Result<(), AskError> {
-        let (act, started) = (self.driver.act(why), Instant::now());
-        // Asking twice is harmless: a request that has landed is found in the record.
+        let act = self.driver.act(why);
+        let started = Instant::now();
+        let mut backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
+        // Retrying is harmless: if an earlier attempt did land, the next finds it in the record.
         for attempt in 0.. {
-            match self
+            let outcome = self
                 .protocol
                 .ask(&self.driver.cluster, &self.driver.leases, command, &act)
-                .await
-            {
+                .instrument(self.span.clone())
+                .await;
+            match outcome {
                 Err(AskError::Store(StoreError::Api(error)))
                     if matches!(error.fault, Fault::Unknown | Fault::Throttled)
-                        && (attempt == 0 || started.elapsed() < ASK_PATIENCE) =>
+                        && (attempt == 0 || started.elapsed() < ASK_TIMEOUT) =>
                 {
-                    tokio::time::sleep(backoff(attempt)).await;
+                    tokio::time::sleep(backoff.next_delay()).await;
                 }
-                // It did land, and another driver has acted on it since.
-                Err(AskError::Refused(_)) if attempt > 0 && self.has_logged(&act) => break,
-                outcome => {
-                    outcome?;
-                    break;
-                }
+                // An earlier attempt did land, and another driver has acted on it since.
+                Err(AskError::Refused(_)) if attempt > 0 && self.has_event_for(&act) => break,
+                Err(error) => return Err(error),
+                Ok(()) => break,
             }
         }
-        self.drive(false);
+        self.set_role(Role::Drive);
         Ok(())
     }
 
-    fn has_logged(&self, act: &Act) -> bool {
-        self.seen()
-            .is_some_and(|seen| seen.record.status.events.iter().any(|it| it.at == act.at))
-    }
-
-    fn run_errands(&mut self) {
-        let is_driver = self.protocol.is_driver(&self.driver.leases);
-        self.errands
-            .follow(&self.driver.cluster, &self.protocol, is_driver);
+    fn has_event_for(&self, act: &Act) -> bool {
+        self.seen().is_some_and(|seen| {
+            let events = &seen.record.status.events;
+            events.iter().any(|event| event.at == act.at)
+        })
     }
 
     fn post_events(&mut self) {
-        while self.posting.try_join_next().is_some() {}
+        while self.event_posts.try_join_next().is_some() {}
         for event in std::mem::take(&mut self.protocol.outbox) {
-            let (cluster, namespace) =
-                (self.driver.cluster.clone(), self.protocol.namespace.clone());
+            let cluster = self.driver.cluster.clone();
+            let namespace = self.protocol.namespace.clone();
             // The record has the event too, so a lost one is not worth an error.
-            self.posting
-                .spawn_local(async move { drop(cluster.write(&namespace, &event).await) });
+            let post = async move { drop(cluster.write(&namespace, &event).await) };
+            self.event_posts
+                .spawn_local(post.instrument(self.span.clone()));
         }
     }
 
     /// Gives up driving. The release stays exactly where it is.
     pub async fn leave(&mut self) -> Result<(), StoreError> {
-        let cluster = self.driver.cluster.clone();
-        self.post_events();
-        // First, so that no receiver keeps the next driver waiting.
-        let left = self.protocol.leave(&cluster, &self.driver.leases).await;
-        self.post_events();
-        if left.is_ok() {
-            self.protocol
-                .release_lease(&cluster, &self.driver.leases)
-                .await;
-        }
-        let flush = async {
-            self.run_errands();
-            while self.errands.is_posting() {
-                self.errands.next(&cluster, &mut self.protocol).await;
-                self.run_errands();
+        let span = self.span.clone();
+        let driver = self.driver.clone();
+        let (cluster, leases) = (&driver.cluster, &*driver.leases);
+        let leave = async {
+            self.post_events();
+            // Leave before delivering notices, so that no slow receiver delays the next driver.
+            let left = self.protocol.leave(cluster, leases).await;
+            self.post_events();
+            if left.is_ok() {
+                self.protocol.release_lease(cluster, leases).await;
             }
+            tokio::time::timeout(FLUSH_TIMEOUT, self.flush_notices())
+                .await
+                .ok();
+            self.protocol.role = Role::Observe;
+            self.protocol.flush_pending(cluster).await.ok();
+            self.post_events();
+            while self.event_posts.join_next().await.is_some() {}
+            left
         };
-        tokio::time::timeout(POST_PATIENCE, flush).await.ok();
-        self.protocol.drives = false;
-        self.protocol.sign_off(&cluster).await.ok();
-        self.post_events();
-        while self.posting.join_next().await.is_some() {}
-        left
+        leave.instrument(span).await
+    }
+
+    async fn flush_notices(&mut self) {
+        self.background.reconcile(&self.protocol, self.driver.me());
+        while self.background.is_sending() {
+            self.background.next(&mut self.protocol).await;
+            self.background.reconcile(&self.protocol, self.driver.me());
+        }
     }
 }

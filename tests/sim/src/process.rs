@@ -14,7 +14,7 @@ use crate::{
     api::{self, Act, Time},
     clock::{ms, secs},
     cluster::{Api, ApiError, Fault as Refusal, lease::Leases, store},
-    driver::protocol::{AskError, Protocol, Turn},
+    driver::protocol::{AskError, Protocol, Role, Turn},
     engine::{Seen, requests::Command},
     model::{Kind, Now, Object, Query, Snapshot, Write},
     run::Run,
@@ -169,7 +169,7 @@ impl Process {
         Self {
             link: Rc::new(link),
             leases,
-            protocol: Protocol::new(NAMESPACE, "web", true),
+            protocol: Protocol::new(NAMESPACE, "web", Role::Drive),
         }
     }
 

@@ -1,0 +1,138 @@
+//! Acting on what was just read live: become the driver, then carry out the engine's decision.
+
+use super::{Next, OwnWrites, Protocol, Role, Turn, is_mine, may_go_without_lease};
+use crate::{
+    api::{Cause, Reason, Record, Status},
+    cluster::{Api, ApiError, Fault, lease::Leases, store},
+    engine::{self, Decision, Memory, Seen},
+    model::Object,
+};
+
+impl Protocol {
+    pub(super) async fn act(&mut self, api: &impl Api, leases: &Leases) -> Result<Turn, ApiError> {
+        let Some(seen) = self.seen.clone() else {
+            return Ok(Turn::Gone);
+        };
+        let Seen { record, snapshot } = &seen;
+        let mine = is_mine(record, leases);
+        let unclaimed = record.status.driver.is_none();
+        let with_status = |status| Record {
+            status,
+            ..record.clone()
+        };
+        // We have finished with this deleted resource. Only someone else's finalizer keeps it.
+        if record.status.binding.is_none()
+            && let Some(resource) = &record.resource
+            && resource.is_deleted
+            && !resource.is_guarded()
+        {
+            return Ok(Turn::Gone);
+        }
+        if self.must_add_finalizer(record) {
+            self.log.act("add the finalizer");
+            return again_if_changed(store::add_finalizer(api, record).await.map(|_| Turn::Again));
+        }
+        if !mine {
+            // If someone took over from us, their fence has dealt with our unconfirmed write.
+            self.own_writes = OwnWrites::Confirmed;
+            self.memory = Memory::default();
+        }
+        if self.role == Role::TakeOver && (mine || unclaimed) {
+            self.role = Role::Drive;
+        }
+        if let Next::Sleep(until) = self.check_other_driver(&seen, leases, api.now()) {
+            return Ok(Turn::Sleep(until));
+        }
+
+        // Decide on a copy of the memory. If we have to claim the record first, the decision is
+        // thrown away, and must not have used up the events that wait in the memory.
+        let mut memory = self.memory.clone();
+        memory.objection = self.blocker(&seen);
+        let decision = engine::decide(record, snapshot, &mut memory, api.now());
+        let resting = decision.is_resting();
+        // A Rollout at rest needs no driver, so its status may be saved without a claim.
+        let may_act = mine || (unclaimed && resting);
+        if self.own_writes == OwnWrites::Unconfirmed || !may_act {
+            self.log.claim(&record.status, &leases.me, self.role);
+            let mut status = match decision {
+                Decision::Save { status, .. } if unclaimed => {
+                    self.log.save(&status);
+                    *status
+                }
+                _ => record.status.clone(),
+            };
+            self.claim(api, leases, &mut status).await?;
+            self.save(api, with_status(status)).await?;
+            return Ok(Turn::Again);
+        }
+
+        self.log.decision(&decision, &record.status, api.now());
+        let memory_before = std::mem::replace(&mut self.memory, memory);
+        let mut status = match decision {
+            Decision::Write(writes) => return self.write(api, writes).await,
+            // Nothing is left to save but that we no longer drive.
+            Decision::Wait { .. } if resting && mine => record.status.clone(),
+            Decision::Wait { until, .. } => return Ok(Turn::Sleep(until)),
+            Decision::Save { status, .. } => *status,
+            Decision::Forget => {
+                return again_if_changed(store::forget(api, record).await.map(|()| Turn::Gone));
+            }
+        };
+        if resting {
+            status.driver = None;
+        }
+        if !self.save(api, with_status(status)).await? {
+            self.memory.keep_news(memory_before);
+        }
+        Ok(Turn::Again)
+    }
+
+    /// Why the workload's revision may not start, according to [`Self::admission`].
+    fn blocker(&self, seen: &Seen) -> Option<Cause> {
+        let admission = self.admission.as_ref()?;
+        if admission.revision.as_ref() == seen.workload().map(Object::revision) {
+            admission.blocker.clone()
+        } else {
+            let message = "checking that the release can be carried through";
+            Some(Cause::new(Reason::Preflight, message))
+        }
+    }
+
+    /// Creates our Lease, then names us in `status`. In the other order, another process could find
+    /// a driver that has no Lease, and take it for dead.
+    async fn claim(
+        &mut self,
+        api: &impl Api,
+        leases: &Leases,
+        status: &mut Status,
+    ) -> Result<(), ApiError> {
+        let kept = leases.keep(api, &self.namespace, &self.name).await;
+        if !may_go_without_lease(status) {
+            kept?;
+        }
+        self.set_driver(api, leases, status);
+        Ok(())
+    }
+
+    /// Names us as the driver. If there was one before, even ourselves, one of its writes may still
+    /// be on its way, so the epoch is raised.
+    pub(super) fn set_driver(&mut self, api: &impl Api, leases: &Leases, status: &mut Status) {
+        let Some(previous) = status.driver.replace(leases.me.clone()) else {
+            return;
+        };
+        status.epoch = status.epoch.wrapping_add(1);
+        if previous != leases.me {
+            self.memory = Memory::default();
+            let message = format!("{} takes over from {}", leases.me.name, previous.name);
+            status.log(api.now().wall, Reason::DriverChanged, &message);
+        }
+    }
+}
+
+/// A record that changed or went under a write is no error: the next turn reads it again.
+fn again_if_changed(reply: Result<Turn, ApiError>) -> Result<Turn, ApiError> {
+    match reply {
+        Err(error) if matches!(error.fault, Fault::Conflict | Fault::NotFound) => Ok(Turn::Again),
+        other => other,
+    }
+}

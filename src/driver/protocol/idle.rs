@@ -1,0 +1,132 @@
+//! Finding out that a turn has nothing to do: the cache shows no work, or another driver is alive.
+
+use super::{
+    DriverKind, Heartbeat, Next, OwnWrites, Protocol, Role, earliest, is_mine, queries_for,
+};
+use crate::{
+    api::Record,
+    cluster::lease::{self, Leases},
+    engine::{self, Decision, Memory, Seen},
+    model::{Kind, Now, Tick},
+};
+
+/// How long a change that calls for no write may go without a live read. Pods become ready in
+/// bursts, and a read for each would delay the write that follows the last of them.
+const DEBOUNCE: Tick = Tick::from_millis(100);
+
+impl Protocol {
+    /// Sleeps if the cache shows that there is nothing to do, and then keeps it as what is known.
+    pub(super) fn check_cache(&mut self, cached: Seen, leases: &Leases, now: Now) -> Next {
+        let Some(known) = &self.seen else {
+            return Next::Proceed;
+        };
+        // The watches were opened for the record that we knew. If the cached record calls for
+        // other objects, the cache does not have them.
+        let is_usable = queries_for(&known.record, &known.snapshot, leases)
+            == queries_for(&cached.record, &cached.snapshot, leases)
+            && !is_behind(&cached.record, &known.record);
+        if self.own_writes == OwnWrites::Unconfirmed
+            || self.role == Role::TakeOver
+            || self.has_pending()
+            || self.must_add_finalizer(&cached.record)
+            || !is_usable
+        {
+            return Next::Proceed;
+        }
+        let next = match self.check_other_driver(&cached, leases, now) {
+            Next::Proceed => self.dry_run(&cached, leases, now),
+            sleep => sleep,
+        };
+        if let Next::Sleep(_) = next {
+            self.seen = Some(cached);
+            self.prefetched = None;
+        }
+        next
+    }
+
+    /// Asks the engine about cached objects, with a copy of its memory that is then thrown away.
+    fn dry_run(&mut self, cached: &Seen, leases: &Leases, now: Now) -> Next {
+        let mine = is_mine(&cached.record, leases);
+        let mut memory = if mine {
+            self.memory.clone()
+        } else {
+            Memory::default()
+        };
+        let decision = engine::decide(&cached.record, &cached.snapshot, &mut memory, now);
+        let Decision::Wait { until, resting, .. } = decision else {
+            return Next::Proceed;
+        };
+        if resting {
+            // A driver that the record still names has to be taken off it.
+            return match cached.record.status.driver {
+                Some(_) => Next::Proceed,
+                None => Next::Sleep(until),
+            };
+        }
+        if mine && memory == self.memory {
+            return Next::Sleep(until);
+        }
+        // A timer may start only on what was read live, so any change to the memory needs a read.
+        // That read can be put off if no write waits for what has changed.
+        if mine && memory.has_timers_of(&self.memory) {
+            let end = *self.debounce_until.get_or_insert(now.tick + DEBOUNCE);
+            if end > now.tick {
+                return Next::Sleep(Some(earliest(until, end)));
+            }
+        }
+        Next::Proceed
+    }
+
+    /// Sleeps if we only observe, or for as long as another driver counts as alive.
+    pub(super) fn check_other_driver(&mut self, seen: &Seen, leases: &Leases, now: Now) -> Next {
+        let Seen { record, snapshot } = seen;
+        let other = match (self.role, &record.status.driver) {
+            (Role::Observe, _) => return Next::Sleep(None),
+            (Role::Drive, Some(other)) if *other != leases.me => other,
+            _ => return Next::Proceed,
+        };
+        if !snapshot.could_read(Kind::LEASE) {
+            self.log.follow(other, "its Lease cannot be read");
+            return Next::Sleep(Some(now.tick + lease::RENEWAL));
+        }
+        let lease = snapshot.find(&lease::query(other));
+        let (version, timeout) = match lease {
+            Some(lease) => (lease.resource_version(), lease::DURATION),
+            // No Lease can be created in a namespace that is being deleted. A change to the record
+            // is then the only sign of life. Without it, replicas would take the Rollout from each
+            // other without end.
+            None if self.kind == DriverKind::Controller
+                && record.status.requests.delete.is_some() =>
+            {
+                let settle = record.network().map(|traffic| traffic.settle.0);
+                let timeout = lease::DURATION + settle.unwrap_or_default();
+                (&*record.resource_version, timeout)
+            }
+            None => return Next::Proceed,
+        };
+        let first_seen = match &self.heartbeat {
+            Some(known) if known.version == version => known.first_seen,
+            _ => now.tick,
+        };
+        self.heartbeat = Some(Heartbeat {
+            version: version.to_owned(),
+            first_seen,
+        });
+        let is_dead = first_seen + timeout <= now.tick
+            || lease.is_some_and(|lease| lease::is_older(lease, lease::ABANDONED, now.wall));
+        if is_dead {
+            return Next::Proceed;
+        }
+        self.log.follow(other, "it is alive");
+        Next::Sleep(Some(first_seen + timeout))
+    }
+}
+
+/// Kubernetes does not promise that a resourceVersion is a number. Where it is not, this is false,
+/// and the worst effect is that an older record shows for a moment.
+fn is_behind(cached: &Record, known: &Record) -> bool {
+    let number = |record: &Record| record.resource_version.parse::<u64>().ok();
+    number(cached)
+        .zip(number(known))
+        .is_some_and(|(cached, known)| cached < known)
+}
