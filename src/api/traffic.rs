@@ -193,6 +193,9 @@ impl Split {
 }
 
 impl Traffic {
+    /// How many fields list routers by name. The engine's list of router kinds is sized by it.
+    pub const ROUTER_FIELDS: usize = 4;
+
     pub fn new(service: &str) -> Self {
         Self {
             service: service.to_owned(),
@@ -222,17 +225,27 @@ impl Traffic {
         self.istio.as_ref()?.destination_rule.as_deref()
     }
 
-    /// The routers that are given by name, each with its field and its kind.
-    fn named(&self) -> [(&'static str, &'static str, &[String]); 4] {
+    /// Each field that lists routers by name: its path, the routers' kind, and their names.
+    fn named(&self) -> [(&'static str, &'static str, &[String]); Self::ROUTER_FIELDS] {
+        // No `..` here, so that a new field does not compile until it is listed or ruled out.
+        let Self {
+            http_routes,
+            grpc_routes,
+            ingresses,
+            istio,
+            service: _,
+            canary_service: _,
+            ingress_controller: _,
+            custom: _,
+            settle: _,
+            isolation_label: _,
+        } = self;
+        let virtual_services = istio.as_ref().map_or(&[][..], |it| &it.virtual_services);
         [
-            ("httpRoutes", "HTTPRoute", &self.http_routes),
-            ("grpcRoutes", "GRPCRoute", &self.grpc_routes),
-            ("ingresses", "Ingress", &self.ingresses),
-            (
-                "istio.virtualServices",
-                "VirtualService",
-                self.virtual_services(),
-            ),
+            ("httpRoutes", "HTTPRoute", http_routes),
+            ("grpcRoutes", "GRPCRoute", grpc_routes),
+            ("ingresses", "Ingress", ingresses),
+            ("istio.virtualServices", "VirtualService", virtual_services),
         ]
     }
 

@@ -52,21 +52,18 @@ impl FromStr for Image {
 fn route(text: &str) -> Result<(Kind, String), String> {
     let (written, name) = text.split_once('/').unwrap_or(("httproute", text));
     let resource = written.split('.').next().unwrap_or_default().to_lowercase();
-    let short = [
-        ("ing", Kind::INGRESS),
-        ("vs", Kind::VIRTUAL_SERVICE),
-        ("dr", Kind::DESTINATION_RULE),
-    ];
-    let is_it = |kind: &Kind| {
-        kind.name.eq_ignore_ascii_case(&resource)
-            || kind.plural == resource
-            || short.contains(&(&resource, *kind))
-    };
-    let kind = routers::KINDS.into_iter().find(is_it).ok_or_else(|| {
-        let known = routers::KINDS.map(|it| it.name.to_lowercase()).join(", ");
+    let found = routers::KINDS.into_iter().find(|router| {
+        router.kind().name.eq_ignore_ascii_case(&resource)
+            || router.kind().plural == resource
+            || router.short_name() == Some(&resource)
+    });
+    let router = found.ok_or_else(|| {
+        let known = routers::KINDS
+            .map(|it| it.kind().name.to_lowercase())
+            .join(", ");
         format!("{written:?} is not a router; use one of {known}, or traffic.custom in a Rollout")
     })?;
-    check_name(name, 253).map(|()| (kind, name.to_owned()))
+    check_name(name, 253).map(|()| (router.kind(), name.to_owned()))
 }
 
 /// What `start` and `plan` take in place of a file.
@@ -196,13 +193,13 @@ impl Flags {
         };
         let mut spec = Spec::new(target.workload(), weights.into_iter().map(step).collect());
         spec.style = self.style;
-        let switches = matches!(spec.style(), Style::BlueGreen | Style::Primary);
+
         let found = discover::traffic(
             cluster,
             workload,
             self.service.as_deref(),
             &self.routes,
-            switches,
+            spec.style(),
         )
         .await?;
         found

@@ -312,7 +312,7 @@ impl Cluster {
     pub(super) async fn is_absence(&self, error: &ApiError, kind: Kind) -> bool {
         match error.fault {
             Fault::Forbidden if kind == Kind::ROLLOUT => self.serves(kind).await == Ok(false),
-            fault => fault == Fault::NotFound || (fault == Fault::Forbidden && kind.is_a_hint()),
+            fault => fault == Fault::NotFound || (fault == Fault::Forbidden && kind.is_optional()),
         }
     }
 

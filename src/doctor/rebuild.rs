@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{
     remains::{self, Remains},
-    site::{ROUTES, Site},
+    site::Site,
 };
 use crate::{
     api::{
@@ -14,8 +14,7 @@ use crate::{
     cluster::store,
     engine::{
         movers::{self, deployment},
-        routers::{self, ingress},
-        standing,
+        routers, standing,
     },
     model::{Kind, Object, Pod, Selector, json::*, marks, template},
 };
@@ -99,7 +98,7 @@ fn refuse(site: &Site, remains: &Remains) -> Option<String> {
         .canary_service
         .map(|it| items(&it["metadata"]["ownerReferences"]));
     let matters = |kind: Kind| {
-        owners.map_or(ROUTES.contains(&kind), |all| {
+        owners.map_or(routers::kind_of(kind).is_some(), |all| {
             all.iter().any(|it| it["kind"] == kind.name)
         })
     };
@@ -185,7 +184,7 @@ fn traffic(site: &Site, remains: &Remains, settle: Span) -> Option<Traffic> {
         remains.has_changed(route)
             || remains
                 .canary_service
-                .is_some_and(|it| remains::is_owner(route, it))
+                .is_some_and(|it| it.is_owned_by(route))
     };
     let canary_service = (remains.canary_service.map(|it| it.name().to_owned()))
         .or_else(|| site.routes().find_map(|route| remains.noted_canary(route)));
@@ -195,41 +194,42 @@ fn traffic(site: &Site, remains: &Remains, settle: Span) -> Option<Traffic> {
         ..Traffic::new(service)
     };
     for route in site.routes().filter(involved) {
-        let (kind, name) = (
-            route.kind(),
-            ingress::original_of(route).unwrap_or_else(|| route.name().to_owned()),
-        );
-        if !ROUTES.contains(&kind) || routers::custom::has_patched(route, service) {
-            // Restoring takes only the note on the object, so the lost patch is not needed.
-            let patch = vec![Operation {
-                op: Op::Test,
-                path: "/kind".into(),
-                from: None,
-                value: Some(kind.name.into()),
-            }];
-            let (api_version, kind) = (kind.api_version.into(), kind.name.into());
-            traffic.custom.push(Custom {
-                api_version,
-                kind,
-                name,
-                patch,
-                ready_condition: None,
-            });
-        } else if !routers::listed(&traffic).contains(&(kind, &name)) {
-            routers::add(&mut traffic, kind, &name);
+        let kind = routers::kind_of(route.kind());
+        let name = kind
+            .and_then(|it| it.original_of(route))
+            .unwrap_or_else(|| route.name().to_owned());
+        match kind {
+            Some(kind) if !routers::custom::has_patched(route, service) => {
+                if !kind.names(&traffic).contains(&name) {
+                    kind.add(&mut traffic, name);
+                }
+            }
+            _ => traffic.custom.push(custom_router(route.kind(), name)),
         }
     }
-    // The driver leaves the Services alone unless some route is named. It need not exist.
+    // The driver leaves the Services alone unless some route is listed. The route need not exist.
     if !traffic.has_router() {
-        let kind = if traffic.istio.is_some() {
-            Kind::VIRTUAL_SERVICE
-        } else {
-            Kind::HTTP_ROUTE
-        };
-        routers::add(&mut traffic, kind, &remains.name);
+        routers::add_placeholder(&mut traffic, &remains.name);
     }
     traffic.isolation_label = isolation_label(site, remains);
     Some(traffic)
+}
+
+/// A custom router whose patch changes nothing. The real patch was lost with the record, and is not
+/// needed: restoring the object takes only our note on it.
+fn custom_router(kind: Kind, name: String) -> Custom {
+    Custom {
+        api_version: kind.api_version.into(),
+        kind: kind.name.into(),
+        name,
+        patch: vec![Operation {
+            op: Op::Test,
+            path: "/kind".into(),
+            from: None,
+            value: Some(kind.name.into()),
+        }],
+        ready_condition: None,
+    }
 }
 
 /// The label of the Service's selector that the canary goes without.

@@ -10,7 +10,7 @@ use crate::{
     cluster::{Api, ApiError, Cluster},
     engine::{
         movers,
-        routers::{istio::has_our_subsets, noted_services as notes},
+        routers::{self, noted_services as notes},
     },
     model::{Kind, Object, Query, Selector, json::*, marks},
 };
@@ -41,18 +41,6 @@ pub fn marker(labels: &Value) -> Option<&str> {
 
 pub fn template_marker(object: &Object) -> Option<&str> {
     marker(&object.template()["metadata"]["labels"])
-}
-
-pub fn backends(route: &Object) -> impl Iterator<Item = &Value> {
-    items(&route["spec"]["rules"])
-        .iter()
-        .flat_map(|rule| items(&rule["backendRefs"]))
-}
-
-pub fn is_owner(route: &Object, canary: &Object) -> bool {
-    items(&canary["metadata"]["ownerReferences"])
-        .iter()
-        .any(|it| it["uid"] == route.uid())
 }
 
 fn is_narrowed(service: &Object) -> bool {
@@ -92,7 +80,7 @@ pub fn gather(site: &Site) -> Vec<Remains<'_>> {
                 .filter_map(|it| it.label(marks::ROLLOUT)),
         )
         .chain(
-            site.live(Kind::INGRESS)
+            site.copied_routes()
                 .filter_map(|it| it.label(marks::ROLLOUT)),
         )
         .chain(services().filter_map(|it| it.annotation(marks::NARROWED_BY)))
@@ -181,7 +169,7 @@ fn named<'a>(site: &'a Site, name: &str) -> Remains<'a> {
             .find(|(_, noted)| noted == canary)
             .map(|(service, _)| service)
     };
-    let copied = || Some(notes(site.live(Kind::INGRESS).find(ours)?).pop()?.0);
+    let copied = || Some(notes(site.copied_routes().find(ours)?).pop()?.0);
     let service = (narrowed.map(|it| it.name().to_owned()))
         .or_else(copied)
         .or_else(noted)
@@ -221,8 +209,7 @@ fn original_of(site: &Site, canary: &Object) -> String {
     };
     let routed = |service: &Object| {
         site.routes()
-            .flat_map(backends)
-            .any(|it| it["name"] == service.name())
+            .any(|route| routers::leftover_reader(route).names_service(route, service.name()))
     };
     let found = site
         .live(Kind::SERVICE)
@@ -250,14 +237,11 @@ impl Remains<'_> {
     }
 
     pub fn has_changed(&self, route: &Object) -> bool {
-        let feeds = |canary: &Object| {
-            backends(route).any(|it| it["name"] == canary.name() && it["weight"] != 0)
-        };
-        let has_subsets = |canary: &Object| is_owner(route, canary) && has_our_subsets(route);
+        let kind = routers::leftover_reader(route);
         self.noted_canary(route).is_some()
             || self
                 .canary_service
-                .is_some_and(|it| feeds(it) || has_subsets(it))
+                .is_some_and(|it| kind.has_leftover(route, it))
     }
 
     /// False if another Rollout has taken the workload since.

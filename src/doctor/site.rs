@@ -8,7 +8,7 @@ use crate::{
         Api, ApiError, Cluster, Fault,
         store::{self, StoreError},
     },
-    engine::routers,
+    engine::routers::{self, Access},
     model::{Kind, Object, Pod, Query, Snapshot, json::*, marks},
 };
 
@@ -20,7 +20,6 @@ pub const WORKLOADS: [Kind; 6] = [
     Kind::KRUISE[1],
     Kind::KRUISE[2],
 ];
-pub const ROUTES: [Kind; 5] = routers::KINDS;
 
 /// One namespace.
 pub struct Site {
@@ -37,10 +36,18 @@ impl Site {
     }
 
     pub fn routes(&self) -> impl Iterator<Item = &Object> {
-        ROUTES
+        routers::KINDS
             .into_iter()
-            .flat_map(|kind| self.live(kind))
+            .flat_map(|it| self.live(it.kind()))
             .chain(&self.custom)
+    }
+
+    /// The routes of the kinds that we copy. Those with our label are our copies.
+    pub fn copied_routes(&self) -> impl Iterator<Item = &Object> {
+        routers::KINDS
+            .into_iter()
+            .filter(|it| it.access() == Access::Copy)
+            .flat_map(|it| self.live(it.kind()))
     }
 
     pub fn live(&self, kind: Kind) -> impl Iterator<Item = &Object> {
@@ -85,7 +92,7 @@ fn custom_routers(site: &Site) -> Vec<Query> {
         .filter(|it| {
             !WORKLOADS
                 .iter()
-                .chain(&ROUTES)
+                .chain(&routers::KINDS.map(|router| router.kind()))
                 .any(|known| known.is(it.kind))
         })
         .collect()
@@ -98,7 +105,7 @@ pub async fn read(
 ) -> Result<(Vec<Site>, Vec<ApiError>), ApiError> {
     let whole = WORKLOADS
         .into_iter()
-        .chain(ROUTES)
+        .chain(routers::KINDS.map(|it| it.kind()))
         .chain([Kind::REPLICA_SET, Kind::SERVICE]);
     let mut queries: Vec<Query> = whole.map(|kind| Query::labelled(kind, "")).collect();
     queries.extend([
@@ -124,7 +131,7 @@ pub async fn read(
     let mut denied = Vec::new();
     for (query, reply) in queries.into_iter().zip(replies) {
         let optional = query.kind == Kind::LEASE
-            || ROUTES.contains(&query.kind)
+            || routers::kind_of(query.kind).is_some()
             || Kind::KRUISE.contains(&query.kind);
         match reply {
             Ok(found) => objects.extend(found),

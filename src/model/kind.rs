@@ -1,16 +1,34 @@
+//! The kinds of object that we read and write. Each router declares its own, in its own file.
+
 use std::{
     collections::BTreeSet,
+    fmt,
     sync::{Mutex, PoisonError},
 };
 
 use crate::api::{Family, WorkloadRef};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+/// A kind of object, with what it takes to address it in the API.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Kind {
     pub name: &'static str,
     pub api_version: &'static str,
     /// Empty for a custom kind, until discovery has been asked.
     pub plural: &'static str,
+    older_versions: &'static [&'static str],
+    namespaced: bool,
+    optional: bool,
+}
+
+/// Only the fields that identify the kind.
+impl fmt::Debug for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Kind")
+            .field("name", &self.name)
+            .field("api_version", &self.api_version)
+            .field("plural", &self.plural)
+            .finish()
+    }
 }
 
 impl Kind {
@@ -19,29 +37,11 @@ impl Kind {
     pub const ENDPOINT_SLICE: Self =
         Self::new("discovery.k8s.io/v1", "EndpointSlice", "endpointslices");
     pub const EVENT: Self = Self::new("v1", "Event", "events");
-    pub const HTTP_ROUTE: Self =
-        Self::new("gateway.networking.k8s.io/v1", "HTTPRoute", "httproutes");
     pub const LEASE: Self = Self::new("coordination.k8s.io/v1", "Lease", "leases");
     pub const POD: Self = Self::new("v1", "Pod", "pods");
     pub const REPLICA_SET: Self = Self::new("apps/v1", "ReplicaSet", "replicasets");
     pub const ROLLOUT: Self = Self::new(crate::api::API_VERSION, crate::api::KIND, "rollouts");
     pub const SERVICE: Self = Self::new("v1", "Service", "services");
-
-    pub const DESTINATION_RULE: Self = Self::new(
-        "networking.istio.io/v1",
-        "DestinationRule",
-        "destinationrules",
-    );
-    pub const GRPC_ROUTE: Self =
-        Self::new("gateway.networking.k8s.io/v1", "GRPCRoute", "grpcroutes");
-    pub const INGRESS: Self = Self::new("networking.k8s.io/v1", "Ingress", "ingresses");
-    pub const INGRESS_CLASS: Self =
-        Self::new("networking.k8s.io/v1", "IngressClass", "ingressclasses");
-    pub const VIRTUAL_SERVICE: Self = Self::new(
-        "networking.istio.io/v1",
-        "VirtualService",
-        "virtualservices",
-    );
 
     pub const AUTOSCALER: Self = Self::new(
         "autoscaling/v2",
@@ -55,7 +55,7 @@ impl Kind {
     pub const DAEMON_SET: Self = Self::new("apps/v1", "DaemonSet", "daemonsets");
     pub const DISRUPTION_BUDGET: Self =
         Self::new("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets");
-    pub const NODE: Self = Self::new("v1", "Node", "nodes");
+    pub const NODE: Self = Self::new("v1", "Node", "nodes").cluster_scoped();
     pub const SECRET: Self = Self::new("v1", "Secret", "secrets");
     pub const STATEFUL_SET: Self = Self::new("apps/v1", "StatefulSet", "statefulsets");
 
@@ -87,32 +87,45 @@ impl Kind {
         Self::new(intern(api_version), intern(name), "")
     }
 
-    /// Where else to look in a cluster that does not serve this version. The fields that we use are the same.
+    /// Adds the apiVersions to try, newest first, in a cluster that does not serve this one. The
+    /// fields that we use must be the same in all of them.
+    pub const fn or_older(self, older_versions: &'static [&'static str]) -> Self {
+        Self {
+            older_versions,
+            ..self
+        }
+    }
+
+    pub const fn cluster_scoped(self) -> Self {
+        Self {
+            namespaced: false,
+            ..self
+        }
+    }
+
+    /// Marks a kind that most users may not read and that we can do without. A forbidden read of it
+    /// counts as having found nothing.
+    pub const fn optional(self) -> Self {
+        Self {
+            optional: true,
+            ..self
+        }
+    }
+
     pub fn older_versions(self) -> impl Iterator<Item = Self> {
-        let versions: &[&str] = match self {
-            Self::HTTP_ROUTE | Self::GRPC_ROUTE => &[
-                "gateway.networking.k8s.io/v1beta1",
-                "gateway.networking.k8s.io/v1alpha2",
-            ],
-            Self::VIRTUAL_SERVICE | Self::DESTINATION_RULE => &[
-                "networking.istio.io/v1beta1",
-                "networking.istio.io/v1alpha3",
-            ],
-            _ => &[],
-        };
-        versions.iter().map(move |api_version| Self {
+        self.older_versions.iter().map(move |api_version| Self {
             api_version,
+            older_versions: &[],
             ..self
         })
     }
 
     pub fn is_namespaced(self) -> bool {
-        self != Self::NODE && self != Self::INGRESS_CLASS
+        self.namespaced
     }
 
-    /// Most users may not read it, and whoever asks for it can do without.
-    pub fn is_a_hint(self) -> bool {
-        self == Self::INGRESS_CLASS
+    pub fn is_optional(self) -> bool {
+        self.optional
     }
 
     /// In whichever version.
@@ -133,6 +146,9 @@ impl Kind {
             name,
             api_version,
             plural,
+            older_versions: &[],
+            namespaced: true,
+            optional: false,
         }
     }
 

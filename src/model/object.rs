@@ -106,6 +106,12 @@ impl Object {
             .map(|owner| text(&owner["uid"]))
     }
 
+    /// Whether `owner` is among its owners, as its controller or not.
+    pub fn is_owned_by(&self, owner: &Object) -> bool {
+        let owners = items(&self["metadata"]["ownerReferences"]);
+        owners.iter().any(|it| it["uid"] == owner.uid())
+    }
+
     /// An ownerRef to it. Without `blockOwnerDeletion`, which the `edit` role may not set.
     pub fn as_owner(&self) -> Value {
         let kind = self.kind();

@@ -7,7 +7,10 @@ use super::Finding;
 use crate::{
     api::{Family, Record, Style},
     cluster::{Api, ApiError, Cluster, Fault, store::Backend},
-    engine::{movers, routers},
+    engine::{
+        movers,
+        routers::{self, Access},
+    },
     model::{Kind, json::items},
 };
 
@@ -35,10 +38,7 @@ fn right(kind: Kind, verbs: &[&'static str], name: Option<&str>) -> Right {
 const EVICTION: Kind = Kind::new("v1", "Eviction", "pods/eviction");
 
 fn for_records(backend: Backend) -> Vec<Right> {
-    let status = Kind {
-        plural: "rollouts/status",
-        ..Kind::ROLLOUT
-    };
+    let status = Kind::ROLLOUT.with_plural("rollouts/status");
     match backend {
         Backend::ConfigMap => vec![right(Kind::CONFIG_MAP, OWN, None)],
         Backend::Resource => vec![
@@ -118,7 +118,12 @@ pub fn of_controller(extras: &[Extra], all_namespaces: bool) -> Vec<Right> {
             .then(|| right(Kind::CONFIG_MAP, OWN, None)),
     );
     rights.extend(super::neighbours::PEERS.map(|(_, kind, _)| right(kind, &["list"], None)));
-    rights.extend(all_namespaces.then(|| right(Kind::INGRESS_CLASS, &["list", "watch"], None)));
+    if all_namespaces {
+        let optional = routers::KINDS
+            .into_iter()
+            .flat_map(|it| it.optional_kinds());
+        rights.extend(optional.map(|kind| right(*kind, &["list", "watch"], None)));
+    }
     rights.extend(
         extras
             .contains(&Extra::Nodes)
@@ -143,7 +148,7 @@ fn for_releases(extras: &[Extra]) -> Vec<Right> {
         right(EVICTION, &["create"], None),
     ]);
     rights.extend(for_traffic());
-    rights.extend(for_routes(&routers::KINDS));
+    rights.extend(for_routes(&routers::KINDS.map(|it| it.kind())));
     rights.extend(for_jobs());
     rights.extend([
         right(Kind::EVENT, &["create"], None),
@@ -359,12 +364,11 @@ pub fn role(name: &str, namespace: Option<&str>, rights: &[Right]) -> String {
     )
 }
 
-/// An Ingress is copied, where the others are changed.
 fn for_route(kind: Kind, name: Option<&str>) -> Right {
-    if kind == Kind::INGRESS {
-        right(kind, OWN, None)
-    } else {
-        right(kind, CHANGE, name)
+    // A custom router is always patched.
+    match routers::kind_of(kind).map_or(Access::Patch, |it| it.access()) {
+        Access::Patch => right(kind, CHANGE, name),
+        Access::Copy => right(kind, OWN, None),
     }
 }
 

@@ -1,4 +1,4 @@
-//! What only the cluster can say about the routers: whether it would store each step as it is meant.
+//! Checks of the routers that only the cluster can answer: would it store each step as we write it?
 
 use futures::future::join_all;
 use serde_json::Value;
@@ -7,13 +7,18 @@ use super::{Finding, list};
 use crate::{
     api::{Record, Split},
     cluster::{Cluster, Fault},
-    engine::{network::Network, routers::ingress},
-    model::{Change, Kind, Object, Write, json::*, marks},
+    engine::{
+        network::Network,
+        routers::{self, Access},
+    },
+    model::{Change, Object, Write, json::*},
 };
 
-/// The first field of `written` that `stored` lacks, as a schema prunes what it does not know.
-fn dropped(stored: &Value, written: &Value) -> Option<String> {
-    let below = |key: String, stored, written| Some(format!("/{key}{}", dropped(stored, written)?));
+/// The path of the first field of `written` that `stored` lacks. The API server silently prunes
+/// fields that a CRD's schema does not have.
+fn pruned_field(stored: &Value, written: &Value) -> Option<String> {
+    let below =
+        |key: String, stored, written| Some(format!("/{key}{}", pruned_field(stored, written)?));
     match written {
         Value::Null => None,
         _ if stored.is_null() => Some(String::new()),
@@ -25,7 +30,8 @@ fn dropped(stored: &Value, written: &Value) -> Option<String> {
     }
 }
 
-async fn rehearse(
+/// Sends one step's write as a dry run, and reports if it is refused or loses a field.
+async fn dry_run(
     cluster: &Cluster,
     namespace: &str,
     step: usize,
@@ -35,12 +41,16 @@ async fn rehearse(
         return None;
     };
     let why = match cluster.rehearse(namespace, write).await {
-        Err(error) if matches!(error.fault, Fault::Refused | Fault::Forbidden) => format!("be refused: {}", error.cause),
-        // The real write will tell.
+        Err(error) if matches!(error.fault, Fault::Refused | Fault::Forbidden) => {
+            format!("be refused: {}", error.cause)
+        }
+        // Any other error says nothing about this write. The real one will report it if it lasts.
         Err(_) => return None,
-        Ok(stored) => match dropped(&stored["spec"], &written["spec"])? {
+        Ok(stored) => match pruned_field(&stored["spec"], &written["spec"])? {
             field if field.ends_with("/requestMirror/percent") => {
-                "mirror every request: its CRD drops the percentage. Upgrade Gateway API, or use `mirror: 100%`".to_owned()
+                "mirror every request: its CRD drops the percentage. Upgrade Gateway API, or use \
+                 `mirror: 100%`"
+                    .to_owned()
             }
             field => format!("lose /spec{field}, which its schema does not have"),
         },
@@ -51,83 +61,63 @@ async fn rehearse(
     )))
 }
 
-/// A controller takes one canary for each host and path, and ignores the others.
-async fn rival_canary(cluster: &Cluster, record: &Record, ours: &[&Object]) -> Option<Finding> {
-    let service = &record.traffic()?.service;
-    let all = list(cluster, &record.namespace, Kind::INGRESS).await.ok()?;
-    let taken = |path: &str| {
-        let mut paths = ours.iter().flat_map(|it| ingress::paths(it));
-        paths.any(|(ours, backend)| ours == path && backend["service"]["name"] == **service)
-    };
-    let mut rivals = all
-        .iter()
-        .filter(|it| ingress::is_a_canary(it) && it.label(marks::ROLLOUT) != Some(&record.name));
-    rivals.find_map(|rival| {
-        let (path, _) = ingress::paths(rival).find(|(path, _)| taken(path))?;
-        Some(Finding::new(format!(
-            "{rival} is a canary for {path} already, and there can be only one"
-        )))
-    })
+/// The writes that are worth a dry run, each with the number of its step.
+fn writes_to_try(network: &Network<'_>, splits: &[Split]) -> Vec<(usize, Write)> {
+    let mut writes = Vec::new();
+    for router in &network.routers {
+        // If a router takes one plain weight it takes them all, so only the first is tried.
+        let mut takes_weight = router
+            .object()
+            .and_then(|route| routers::kind_of(route.kind()))
+            .is_some_and(|kind| kind.always_takes_weight());
+        for (step, split) in (1..).zip(splits).filter(|(_, it)| !it.is_none()) {
+            let only_weight = *split == Split::of(split.weight);
+            if !(only_weight && takes_weight) {
+                writes.extend(router.preview(split).map(|write| (step, write)));
+            }
+            takes_weight |= only_weight;
+        }
+    }
+    writes
 }
 
-/// Refusals and warnings.
+/// Returns refusals and warnings.
 pub async fn check(
     cluster: &Cluster,
     record: &Record,
     network: &Network<'_>,
     replicas: u32,
 ) -> (Vec<Finding>, Vec<Finding>) {
+    let namespace = &record.namespace;
     let splits: Vec<Split> = record
         .steps()
         .iter()
         .map(|it| it.split(it.pods(replicas), replicas))
         .collect();
-    let mut writes: Vec<(usize, Write)> = Vec::new();
-    for router in &network.routers {
-        // Every version of Gateway API takes a weight, and for the others one weight is as good as the next.
-        let mut weighed = router
-            .object()
-            .is_some_and(|it| [Kind::HTTP_ROUTE, Kind::GRPC_ROUTE].contains(&it.kind()));
-        for (step, split) in (1..).zip(&splits).filter(|(_, it)| !it.is_none()) {
-            if *split != Split::of(split.weight) || !std::mem::replace(&mut weighed, true) {
-                writes.extend(router.preview(split).map(|write| (step, write)));
-            }
-        }
-    }
-    let rehearsals = writes
+    let writes = writes_to_try(network, &splits);
+    let dry_runs = writes
         .iter()
-        .map(|(step, write)| rehearse(cluster, &record.namespace, *step, write));
-    let mut refusals: Vec<Finding> = join_all(rehearsals)
+        .map(|(step, write)| dry_run(cluster, namespace, *step, write));
+    let mut refusals: Vec<Finding> = join_all(dry_runs)
         .await
         .into_iter()
         .flatten()
         .take(1)
         .collect();
 
-    let objects = || network.routers.iter().filter_map(|it| it.object());
-    let ingresses: Vec<&Object> = objects().filter(|it| it.kind() == Kind::INGRESS).collect();
-    if !ingresses.is_empty() {
-        refusals.extend(rival_canary(cluster, record, &ingresses).await);
+    let mut warnings = Vec::new();
+    for kind in routers::KINDS {
+        let objects = network.routers.iter().filter_map(|it| it.object());
+        let listed: Vec<&Object> = objects.filter(|it| it.kind() == kind.kind()).collect();
+        if kind.access() == Access::Copy
+            && !listed.is_empty()
+            && let Ok(all) = list(cluster, namespace, kind.kind()).await
+        {
+            refusals.extend(kind.conflict(record, &listed, &all).map(Finding::new));
+        }
+        for (message, advice) in listed.iter().filter_map(|it| kind.warning(it, &splits)) {
+            warnings.push(Finding::new(message).advise(advice));
+        }
     }
-    let has_names = |route: &&Object| {
-        items(&route["spec"]["rules"])
-            .iter()
-            .any(|it| it["name"].is_string())
-    };
-    let warn = |route: &Object| {
-        Finding::new(format!(
-            "{route} has named rules, and a step with matches or a mirror adds copies with no name"
-        ))
-        .advise(
-            "A policy that is attached to a rule by its name, such as authentication, does not cover them.",
-        )
-    };
-    (
-        refusals,
-        objects()
-            .filter(|_| splits.iter().any(Split::selects))
-            .filter(has_names)
-            .map(warn)
-            .collect(),
-    )
+    (refusals, warnings)
 }

@@ -2,20 +2,22 @@
 
 pub mod custom;
 mod gateway;
-pub mod ingress;
+mod ingress;
 pub mod istio;
+mod kinds;
 mod notes;
 mod table;
 #[cfg(test)]
 mod tests;
 mod weights;
 
+pub use kinds::*;
 pub use notes::noted_services;
 use serde::Serialize;
 
 use crate::{
     api::{Cause, Percent, Reason, Record, Split, Traffic},
-    model::{Kind, Object, Query, Snapshot, Write},
+    model::{Object, Snapshot, Write},
 };
 
 /// What the gateways say of a route as it is now. It never proves that traffic has moved.
@@ -178,66 +180,6 @@ fn telling(router: &dyn Router, write: Write, split: &Split) -> Write {
     write.with_event(Reason::WeightChanged, news)
 }
 
-/// The kinds of router that are given by name alone.
-pub const KINDS: [Kind; 5] = [
-    Kind::HTTP_ROUTE,
-    Kind::GRPC_ROUTE,
-    Kind::INGRESS,
-    Kind::VIRTUAL_SERVICE,
-    Kind::DESTINATION_RULE,
-];
-
-/// Lists a router of one of [`KINDS`].
-pub fn add(traffic: &mut Traffic, kind: Kind, name: &str) {
-    let name = name.to_owned();
-    match kind {
-        Kind::HTTP_ROUTE => traffic.http_routes.push(name),
-        Kind::GRPC_ROUTE => traffic.grpc_routes.push(name),
-        Kind::INGRESS => traffic.ingresses.push(name),
-        Kind::VIRTUAL_SERVICE => traffic
-            .istio
-            .get_or_insert_default()
-            .virtual_services
-            .push(name),
-        Kind::DESTINATION_RULE => {
-            traffic.istio.get_or_insert_default().destination_rule = Some(name)
-        }
-        _ => {}
-    }
-}
-
-/// The user's objects that `traffic` names.
-pub fn listed(traffic: &Traffic) -> Vec<(Kind, &str)> {
-    let by_name = [
-        (Kind::HTTP_ROUTE, &traffic.http_routes[..]),
-        (Kind::GRPC_ROUTE, &traffic.grpc_routes),
-        (Kind::INGRESS, &traffic.ingresses),
-        (Kind::VIRTUAL_SERVICE, traffic.virtual_services()),
-    ];
-    (by_name
-        .into_iter()
-        .flat_map(|(kind, names)| names.iter().map(move |name| (kind, &**name))))
-    .chain(
-        traffic
-            .destination_rule()
-            .map(|name| (Kind::DESTINATION_RULE, name)),
-    )
-    .chain(
-        traffic
-            .custom
-            .iter()
-            .map(|it| (Kind::custom(&it.api_version, &it.kind), &*it.name)),
-    )
-    .collect()
-}
-
-pub fn needs(traffic: &Traffic) -> impl Iterator<Item = Query> {
-    listed(traffic)
-        .into_iter()
-        .map(|(kind, name)| Query::named(kind, name))
-        .chain(ingress::needs(traffic))
-}
-
 /// What every router is shown.
 #[derive(Clone, Copy)]
 pub struct RouterContext<'a> {
@@ -246,39 +188,6 @@ pub struct RouterContext<'a> {
     pub snapshot: &'a Snapshot,
     /// Any weight on the canary Service is ours to remove, even if our note is gone.
     pub owns_canary: bool,
-}
-
-pub fn routers(context: RouterContext<'_>) -> Vec<Box<dyn Router + '_>> {
-    let (traffic, mut all) = (context.traffic, Vec::<Box<dyn Router>>::new());
-    for (kind, names) in [
-        (Kind::HTTP_ROUTE, &traffic.http_routes),
-        (Kind::GRPC_ROUTE, &traffic.grpc_routes),
-    ] {
-        all.extend(
-            names
-                .iter()
-                .map(|name| Box::new(gateway::route(context, kind, name)) as Box<dyn Router>),
-        );
-    }
-    all.extend(
-        traffic
-            .ingresses
-            .iter()
-            .map(|name| Box::new(ingress::Ingress::new(context, name)) as Box<dyn Router>),
-    );
-    all.extend(
-        traffic
-            .virtual_services()
-            .iter()
-            .map(|name| Box::new(istio::route(context, name, None)) as Box<dyn Router>),
-    );
-    all.extend(
-        traffic
-            .custom
-            .iter()
-            .map(|it| Box::new(custom::Patched::new(context, it)) as Box<dyn Router>),
-    );
-    all
 }
 
 /// Why the routers cannot give this split together.

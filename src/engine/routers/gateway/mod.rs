@@ -8,12 +8,12 @@ mod requests;
 use serde_json::Value;
 
 use super::{
-    Acceptance, RouterContext,
+    Acceptance, Access, Router, RouterContext, RouterKind,
     table::{Format, Route},
     weights::Backends,
 };
 use crate::{
-    api::{HeaderModifier, Match, Percent, Split},
+    api::{HeaderModifier, Match, Percent, Split, Traffic},
     model::{Kind, Object, json::*},
 };
 use requests::Requests;
@@ -24,22 +24,105 @@ const MOST_MATCHES: usize = 128;
 const MOST_MATCHES_A_RULE: usize = 64;
 const TRAEFIK: &str = "traefik.io/gateway-controller";
 
+const VERSION: &str = "gateway.networking.k8s.io/v1";
+const OLDER_VERSIONS: &[&str] = &[
+    "gateway.networking.k8s.io/v1beta1",
+    "gateway.networking.k8s.io/v1alpha2",
+];
+
+impl Kind {
+    pub const HTTP_ROUTE: Self =
+        Self::new(VERSION, "HTTPRoute", "httproutes").or_older(OLDER_VERSIONS);
+    pub const GRPC_ROUTE: Self =
+        Self::new(VERSION, "GRPCRoute", "grpcroutes").or_older(OLDER_VERSIONS);
+}
+
+/// The two kinds of route.
+#[derive(PartialEq)]
+pub enum Routes {
+    Http,
+    Grpc,
+}
+
+impl RouterKind for Routes {
+    fn kind(&self) -> Kind {
+        match self {
+            Self::Http => Kind::HTTP_ROUTE,
+            Self::Grpc => Kind::GRPC_ROUTE,
+        }
+    }
+
+    fn names<'a>(&self, traffic: &'a Traffic) -> &'a [String] {
+        match self {
+            Self::Http => &traffic.http_routes,
+            Self::Grpc => &traffic.grpc_routes,
+        }
+    }
+
+    fn add(&self, traffic: &mut Traffic, name: String) {
+        match self {
+            Self::Http => traffic.http_routes.push(name),
+            Self::Grpc => traffic.grpc_routes.push(name),
+        }
+    }
+
+    fn router<'a>(
+        &self,
+        context: RouterContext<'a>,
+        name: &'a str,
+    ) -> Option<Box<dyn Router + 'a>> {
+        let format = Gateway {
+            grpc: *self == Self::Grpc,
+            namespace: &context.record.namespace,
+            stable: &context.traffic.service,
+            canary: context.traffic.canary_service(),
+        };
+        Some(Box::new(Route::new(context, self.kind(), name, format)))
+    }
+
+    fn access(&self) -> Access {
+        Access::Patch
+    }
+
+    fn always_takes_weight(&self) -> bool {
+        true
+    }
+
+    fn warning(&self, route: &Object, splits: &[Split]) -> Option<(String, &'static str)> {
+        let rules = items(&route["spec"]["rules"]);
+        let has_named_rules = rules.iter().any(|rule| rule["name"].is_string());
+        if !has_named_rules || !splits.iter().any(Split::selects) {
+            return None;
+        }
+        let message = format!(
+            "{route} has named rules, and a step with matches or a mirror adds copies with no name"
+        );
+        let advice = "A policy that is attached to a rule by its name, such as authentication, \
+                      does not cover them.";
+        Some((message, advice))
+    }
+
+    fn has_leftover(&self, route: &Object, canary_service: &Object) -> bool {
+        backends(route).any(|it| it["name"] == canary_service.name() && it["weight"] != 0)
+    }
+
+    fn names_service(&self, route: &Object, service: &str) -> bool {
+        backends(route).any(|it| it["name"] == service)
+    }
+}
+
+fn backends(route: &Object) -> impl Iterator<Item = &Value> {
+    items(&route["spec"]["rules"])
+        .iter()
+        .flat_map(|rule| items(&rule["backendRefs"]))
+}
+
+/// How the rules of such a route are written, for one Service and its canary Service.
 pub struct Gateway<'a> {
     pub grpc: bool,
     pub namespace: &'a str,
     pub stable: &'a str,
     pub canary: String,
-}
-
-pub fn route<'a>(context: RouterContext<'a>, kind: Kind, name: &'a str) -> Route<'a, Gateway<'a>> {
-    let (stable, canary) = (&context.traffic.service, context.traffic.canary_service());
-    let format = Gateway {
-        grpc: kind == Kind::GRPC_ROUTE,
-        namespace: &context.record.namespace,
-        stable,
-        canary,
-    };
-    Route::new(context, kind, name, format)
 }
 
 impl Gateway<'_> {

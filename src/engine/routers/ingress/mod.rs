@@ -4,14 +4,16 @@
 mod annotations;
 mod class;
 
-pub use class::controller;
 use serde_json::{Value, json};
 
-use super::{Acceptance, Reset, Role, Router, RouterContext, Share, notes::Notes};
+use super::{
+    Acceptance, Access, Discovery, Reset, Role, Router, RouterContext, RouterKind, Share,
+    notes::Notes,
+};
 use crate::{
-    api::{Cause, IngressController, Reason, Split, Traffic},
+    api::{Cause, IngressController, Reason, Record, Split, Traffic},
     model::{
-        Kind, Object, Query, Write,
+        Kind, Object, Query, Snapshot, Write,
         json::*,
         marks::{self, is_deploy_tool_key},
     },
@@ -27,6 +29,102 @@ const NOT_COPIED: [&str; 6] = [
     "/subset-labels",
 ];
 
+const VERSION: &str = "networking.k8s.io/v1";
+
+impl Kind {
+    pub const INGRESS: Self = Self::new(VERSION, "Ingress", "ingresses");
+    const INGRESS_CLASS: Self = Self::new(VERSION, "IngressClass", "ingressclasses")
+        .cluster_scoped()
+        .optional();
+}
+
+pub struct Ingresses;
+
+impl RouterKind for Ingresses {
+    fn kind(&self) -> Kind {
+        Kind::INGRESS
+    }
+
+    fn short_name(&self) -> Option<&'static str> {
+        Some("ing")
+    }
+
+    fn names<'a>(&self, traffic: &'a Traffic) -> &'a [String] {
+        &traffic.ingresses
+    }
+
+    fn add(&self, traffic: &mut Traffic, name: String) {
+        traffic.ingresses.push(name);
+    }
+
+    fn router<'a>(
+        &self,
+        context: RouterContext<'a>,
+        name: &'a str,
+    ) -> Option<Box<dyn Router + 'a>> {
+        Some(Box::new(Ingress::new(context, name)))
+    }
+
+    fn extra_queries(&self, traffic: &Traffic) -> Vec<Query> {
+        let copy = |name: &String| Query::named(Kind::INGRESS, &copy_name(name, &traffic.service));
+        let mut queries: Vec<Query> = traffic.ingresses.iter().map(copy).collect();
+        if !traffic.ingresses.is_empty() && traffic.ingress_controller.is_none() {
+            queries.push(Query::labelled(Kind::INGRESS_CLASS, ""));
+        }
+        queries
+    }
+
+    fn access(&self) -> Access {
+        Access::Copy
+    }
+
+    fn optional_kinds(&self) -> &'static [Kind] {
+        &[Kind::INGRESS_CLASS]
+    }
+
+    fn discovery(&self, ingress: &Object, snapshot: &Snapshot) -> Discovery {
+        if is_a_canary(ingress) {
+            Discovery::Ignore
+        } else if class::controller(ingress, snapshot).is_err() {
+            Discovery::Unsupported
+        } else {
+            Discovery::Use
+        }
+    }
+
+    /// An ingress controller takes one canary for each host and path, and ignores any other.
+    fn conflict(&self, record: &Record, listed: &[&Object], all: &[Object]) -> Option<String> {
+        let service = &record.traffic()?.service;
+        let our_paths: Vec<String> = listed
+            .iter()
+            .flat_map(|ingress| paths(ingress))
+            .filter(|(_, backend)| backend["service"]["name"] == **service)
+            .map(|(path, _)| path)
+            .collect();
+        all.iter()
+            .filter(|it| is_a_canary(it) && it.label(marks::ROLLOUT) != Some(&record.name))
+            .find_map(|other| {
+                let (path, _) = paths(other).find(|(path, _)| our_paths.contains(path))?;
+                Some(format!(
+                    "{other} is a canary for {path} already, and there can be only one"
+                ))
+            })
+    }
+
+    /// The user's Ingress is never written, and our copy is found by its label and its note.
+    fn has_leftover(&self, _: &Object, _: &Object) -> bool {
+        false
+    }
+
+    fn original_of(&self, copy: &Object) -> Option<String> {
+        let notes = Notes::of(Some(copy));
+        let (service, _) = notes.services().next()?;
+        notes.get::<Value>(service)?["of"]
+            .as_str()
+            .map(str::to_owned)
+    }
+}
+
 /// One Ingress may lead to several Services that each have a release.
 fn copy_name(ingress: &str, service: &str) -> String {
     let name = if ingress == service {
@@ -41,27 +139,9 @@ fn copy_name(ingress: &str, service: &str) -> String {
     }
 }
 
-pub fn needs(traffic: &Traffic) -> impl Iterator<Item = Query> {
-    let copies = traffic
-        .ingresses
-        .iter()
-        .map(|it| Query::named(Kind::INGRESS, &copy_name(it, &traffic.service)));
-    let unknown = !traffic.ingresses.is_empty() && traffic.ingress_controller.is_none();
-    copies.chain(unknown.then(|| Query::labelled(Kind::INGRESS_CLASS, "")))
-}
-
-pub fn is_a_canary(ingress: &Object) -> bool {
+fn is_a_canary(ingress: &Object) -> bool {
     entries(&ingress["metadata"]["annotations"])
         .any(|(key, value)| key.ends_with("/canary") && value == "true")
-}
-
-/// The name of the Ingress that one of ours is a copy of.
-pub fn original_of(copy: &Object) -> Option<String> {
-    let notes = Notes::of(Some(copy));
-    let (service, _) = notes.services().next()?;
-    notes.get::<Value>(service)?["of"]
-        .as_str()
-        .map(str::to_owned)
 }
 
 /// Each host and path with its backend. The default backend has neither.
@@ -87,7 +167,7 @@ pub fn paths<'a>(ingress: &'a Object) -> impl Iterator<Item = (String, &'a Value
         .chain(default)
 }
 
-pub struct Ingress<'a> {
+struct Ingress<'a> {
     context: RouterContext<'a>,
     name: &'a str,
     original: Option<&'a Object>,
@@ -97,7 +177,7 @@ pub struct Ingress<'a> {
 }
 
 impl<'a> Ingress<'a> {
-    pub fn new(context: RouterContext<'a>, name: &'a str) -> Self {
+    fn new(context: RouterContext<'a>, name: &'a str) -> Self {
         let copy_name = copy_name(name, &context.traffic.service);
         let copy = context.snapshot.get(Kind::INGRESS, &copy_name);
         let copy = copy.filter(|it| it.label(marks::ROLLOUT) == Some(&context.record.name));
@@ -111,16 +191,11 @@ impl<'a> Ingress<'a> {
     }
 
     fn controller(&self) -> Result<IngressController, String> {
-        let stated = self.context.traffic.ingress_controller;
-        stated.map_or_else(
-            || {
-                controller(
-                    self.original.ok_or("does not exist")?,
-                    self.context.snapshot,
-                )
-            },
-            Ok,
-        )
+        if let Some(stated) = self.context.traffic.ingress_controller {
+            return Ok(stated);
+        }
+        let original = self.original.ok_or("does not exist")?;
+        class::controller(original, self.context.snapshot)
     }
 
     fn is_stable(&self, backend: &Value) -> bool {

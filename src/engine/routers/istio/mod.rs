@@ -4,20 +4,74 @@ mod matches;
 mod subsets;
 
 use serde_json::{Value, json};
-pub use subsets::{Subsets, has_our_subsets};
+pub use subsets::{DestinationRules, Subsets};
 
 use super::{
-    Acceptance, RouterContext,
+    Acceptance, Access, Router, RouterContext, RouterKind,
     table::{Format, Route},
     weights::Backends,
 };
 use crate::{
-    api::{HeaderModifier, Match, Percent, Split},
+    api::{HeaderModifier, Match, Percent, Split, Traffic},
     model::{Kind, Object, json::*},
 };
 
 const TABLES: [&str; 3] = ["http", "tcp", "tls"];
 
+const VERSION: &str = "networking.istio.io/v1";
+const OLDER_VERSIONS: &[&str] = &[
+    "networking.istio.io/v1beta1",
+    "networking.istio.io/v1alpha3",
+];
+
+impl Kind {
+    pub const VIRTUAL_SERVICE: Self =
+        Self::new(VERSION, "VirtualService", "virtualservices").or_older(OLDER_VERSIONS);
+    pub const DESTINATION_RULE: Self =
+        Self::new(VERSION, "DestinationRule", "destinationrules").or_older(OLDER_VERSIONS);
+}
+
+pub struct VirtualServices;
+
+impl RouterKind for VirtualServices {
+    fn kind(&self) -> Kind {
+        Kind::VIRTUAL_SERVICE
+    }
+
+    fn short_name(&self) -> Option<&'static str> {
+        Some("vs")
+    }
+
+    fn names<'a>(&self, traffic: &'a Traffic) -> &'a [String] {
+        traffic.virtual_services()
+    }
+
+    fn add(&self, traffic: &mut Traffic, name: String) {
+        traffic
+            .istio
+            .get_or_insert_default()
+            .virtual_services
+            .push(name);
+    }
+
+    fn router<'a>(
+        &self,
+        context: RouterContext<'a>,
+        name: &'a str,
+    ) -> Option<Box<dyn Router + 'a>> {
+        Some(Box::new(route(context, name, None)))
+    }
+
+    fn access(&self) -> Access {
+        Access::Patch
+    }
+
+    fn has_leftover(&self, route: &Object, canary_service: &Object) -> bool {
+        subsets::has_leftover(route, canary_service)
+    }
+}
+
+/// How the rules of a VirtualService are written, for one Service and its canary.
 pub struct Istio<'a> {
     namespace: &'a str,
     stable: &'a str,

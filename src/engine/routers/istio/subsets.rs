@@ -6,9 +6,9 @@
 
 use serde_json::{Value, json};
 
-use super::{super::Router, RouterContext, destinations, is_host};
+use super::{Access, Router, RouterContext, RouterKind, VirtualServices, destinations, is_host};
 use crate::{
-    api::{Cause, Reason, Side, Split},
+    api::{Cause, Reason, Side, Split, Traffic},
     model::{Kind, Object, Write, json::*, marks},
 };
 
@@ -80,12 +80,54 @@ fn is_ours(subset: &Value) -> bool {
     parse(text(&subset["name"])).0.is_some()
 }
 
-/// Whether a VirtualService names our subsets, or a DestinationRule has them.
-pub fn has_our_subsets(object: &Object) -> bool {
-    items(&object["spec"]["subsets"]).iter().any(is_ours)
-        || destinations(object).any(|it| parse(text(&it["subset"])).0.is_some())
+/// Whether `object` belongs to the release of this canary Service, and is either a VirtualService
+/// that names our subsets or a DestinationRule that defines them.
+pub fn has_leftover(object: &Object, canary_service: &Object) -> bool {
+    let defines = items(&object["spec"]["subsets"]).iter().any(is_ours);
+    let names = destinations(object).any(|it| parse(text(&it["subset"])).0.is_some());
+    canary_service.is_owned_by(object) && (defines || names)
 }
 
+pub struct DestinationRules;
+
+impl RouterKind for DestinationRules {
+    fn kind(&self) -> Kind {
+        Kind::DESTINATION_RULE
+    }
+
+    fn short_name(&self) -> Option<&'static str> {
+        Some("dr")
+    }
+
+    fn names<'a>(&self, traffic: &'a Traffic) -> &'a [String] {
+        traffic
+            .istio
+            .as_ref()
+            .map_or(&[], |it| it.destination_rule.as_slice())
+    }
+
+    fn add(&self, traffic: &mut Traffic, name: String) {
+        traffic.istio.get_or_insert_default().destination_rule = Some(name);
+    }
+
+    fn router<'a>(&self, _: RouterContext<'a>, _: &'a str) -> Option<Box<dyn Router + 'a>> {
+        None
+    }
+
+    fn companion(&self) -> Option<&'static dyn RouterKind> {
+        Some(&VirtualServices)
+    }
+
+    fn access(&self) -> Access {
+        Access::Patch
+    }
+
+    fn has_leftover(&self, rule: &Object, canary_service: &Object) -> bool {
+        has_leftover(rule, canary_service)
+    }
+}
+
+/// The DestinationRule of a Rollout that uses subsets, with the VirtualServices that name them.
 pub struct Subsets<'a> {
     context: RouterContext<'a>,
     name: &'a str,
