@@ -1,4 +1,4 @@
-//! Picking requests out for the canary, and changing their headers. The names are Gateway API's.
+//! Matching requests for the canary, and changing their headers. The names follow Gateway API.
 
 use std::fmt;
 
@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::validate::Mistakes;
 
 /// Gateway API's limit for each of these lists.
-const MOST: usize = 16;
-/// Cookies come in any order, so their pattern grows with the factorial of their number.
-const MOST_COOKIES: usize = 3;
+const MAX_LIST_LENGTH: usize = 16;
+/// Cookies may come in any order, and our regular expression lists every order.
+const MAX_COOKIES: usize = 3;
 
 /// Conditions that a request must all meet.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -18,7 +18,7 @@ const MOST_COOKIES: usize = 3;
 pub struct Match {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub headers: Vec<Condition>,
-    /// Exact values.
+    /// Cookies with exact values.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub cookies: Vec<Pair>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -62,7 +62,7 @@ pub struct PathMatch {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum PathType {
-    /// By whole segments: /api takes /api/cart and not /apiary.
+    /// Matches whole segments: /api takes /api/cart but not /apiary.
     #[default]
     PathPrefix,
     Exact,
@@ -106,8 +106,9 @@ impl HeaderModifier {
 }
 
 impl Match {
-    /// The headers, with the cookies as a pattern for theirs. It is anchored, since some proxies
-    /// search for a pattern and others match it whole.
+    /// The header conditions, with the cookies as one regular expression on the `cookie` header.
+    /// That is anchored, because some proxies search for a pattern and others match the whole
+    /// value.
     pub fn all_headers(&self) -> Vec<Condition> {
         fn orders(cookies: &[String]) -> Vec<String> {
             if cookies.len() < 2 {
@@ -135,7 +136,7 @@ impl Match {
     }
 }
 
-/// A pattern that matches this text alone.
+/// Escapes text for use in a regular expression.
 pub fn literal(text: &str) -> String {
     let escaped = |it: char| {
         r"\.+*?()|[]{}^$"
@@ -192,17 +193,19 @@ fn is_a_token(name: &str) -> bool {
 
 impl Mistakes {
     pub(super) fn matches(&mut self, field: &str, matches: &[Match]) {
-        self.at_most(field, matches.len(), MOST);
-        for (index, it) in matches.iter().enumerate() {
+        self.at_most(field, matches.len(), MAX_LIST_LENGTH);
+        for (index, entry) in matches.iter().enumerate() {
             let field = format!("{field}[{index}]");
-            if *it == Match::default() {
+            if *entry == Match::default() {
                 self.add(
                     &field,
                     "is empty, and would match every request; use `weight: 100%` for that",
                 );
             }
-            for (list, conditions) in [("headers", &it.headers), ("queryParams", &it.query_params)]
-            {
+            for (list, conditions) in [
+                ("headers", &entry.headers),
+                ("queryParams", &entry.query_params),
+            ] {
                 let field = format!("{field}.{list}");
                 self.pairs(
                     &field,
@@ -210,7 +213,7 @@ impl Mistakes {
                         .iter()
                         .map(|it| (&it.name, Some(&it.value)))
                         .collect(),
-                    MOST,
+                    MAX_LIST_LENGTH,
                 );
                 for (index, it) in conditions.iter().enumerate() {
                     if it.r#type == Comparison::RegularExpression {
@@ -221,21 +224,22 @@ impl Mistakes {
             let cookies = format!("{field}.cookies");
             self.pairs(
                 &cookies,
-                it.cookies
+                entry
+                    .cookies
                     .iter()
                     .map(|it| (&it.name, Some(&it.value)))
                     .collect(),
-                MOST_COOKIES,
+                MAX_COOKIES,
             );
-            if !it.cookies.is_empty()
-                && it
+            if !entry.cookies.is_empty()
+                && entry
                     .headers
                     .iter()
                     .any(|it| it.name.eq_ignore_ascii_case("cookie"))
             {
                 self.add(&cookies, "cannot go with a match on the cookie header");
             }
-            if let Some(path) = &it.path {
+            if let Some(path) = &entry.path {
                 self.path(&format!("{field}.path.value"), path);
             }
         }
@@ -252,7 +256,7 @@ impl Mistakes {
             valued
                 .chain(modifier.remove.iter().map(|it| (it, None)))
                 .collect(),
-            MOST,
+            MAX_LIST_LENGTH,
         );
         if *modifier == HeaderModifier::default() {
             self.add(field, "needs set, add or remove");
@@ -269,7 +273,7 @@ impl Mistakes {
         }
     }
 
-    /// A proxy may drop the whole route over a pattern that it cannot compile.
+    /// Checks a regular expression. A proxy may drop the whole route if it cannot compile one.
     fn pattern(&mut self, field: &str, pattern: &str) {
         if let Err(error) = regex_syntax::ast::parse::Parser::new().parse(pattern) {
             self.add(
@@ -279,14 +283,15 @@ impl Mistakes {
         }
     }
 
+    /// Checks a list of names and values, such as headers.
     pub(super) fn pairs(
         &mut self,
         field: &str,
         pairs: Vec<(&String, Option<&String>)>,
-        most: usize,
+        max: usize,
     ) {
-        self.at_most(field, pairs.len(), most);
-        for (index, (name, value)) in pairs.iter().enumerate().take(most) {
+        self.at_most(field, pairs.len(), max);
+        for (index, (name, value)) in pairs.iter().enumerate().take(max) {
             if !is_a_token(name) {
                 self.add(
                     field,

@@ -28,7 +28,8 @@ pub use workload::*;
 pub const GROUP: &str = "kubectl-rollouts.io";
 pub const API_VERSION: &str = "kubectl-rollouts.io/v1";
 pub const KIND: &str = "Rollout";
-/// On a Rollout resource under a resident controller.
+/// A resident controller puts this on a Rollout resource, so that it can give the workload back
+/// before the resource is deleted.
 pub const FINALIZER: &str = "kubectl-rollouts.io/give-back";
 
 /// The group of an `apiVersion`. It is empty for the core group.
@@ -36,7 +37,7 @@ pub fn group_of(api_version: &str) -> &str {
     api_version.split_once('/').map_or("", |(group, _)| group)
 }
 
-/// A Rollout as it is stored, whichever object holds it.
+/// A stored Rollout. It is kept in a `Rollout` resource or in a ConfigMap, and looks the same here.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Record {
     pub namespace: String,
@@ -47,7 +48,7 @@ pub struct Record {
     pub labels: BTreeMap<String, String>,
     pub spec: Spec,
     pub status: Status,
-    /// None in a ConfigMap.
+    /// None if the record is kept in a ConfigMap.
     pub resource: Option<Resource>,
 }
 
@@ -56,21 +57,24 @@ pub struct Record {
 pub struct Resource {
     pub generation: i64,
     pub finalizers: Vec<String>,
+    /// It has a deletionTimestamp.
     pub is_deleted: bool,
-    /// As JSON.
+    /// `status.conditions` as they are stored, in JSON.
     pub conditions: String,
     pub invalid: Option<InvalidSpec>,
 }
 
-/// A stored spec that is not valid. The record then has a stand-in, and nothing moves forward.
+/// A stored spec that is not valid. `Record::spec` is then a placeholder, and nothing moves
+/// forward.
 #[derive(Clone, Debug, PartialEq)]
 pub struct InvalidSpec {
     pub why: String,
-    /// As JSON.
+    /// The spec as it is stored, in JSON.
     pub spec: String,
 }
 
 impl Resource {
+    /// Whether it has our finalizer.
     pub fn is_guarded(&self) -> bool {
         self.finalizers.iter().any(|it| it == FINALIZER)
     }
@@ -90,7 +94,8 @@ impl Record {
         }
     }
 
-    /// The workload we act on. It lags the spec while the one before is still held.
+    /// The workload that we act on. After an edit of `workloadRef`, it is the old one until that
+    /// has been given back.
     pub fn workload(&self) -> &WorkloadRef {
         self.status
             .binding
@@ -98,7 +103,7 @@ impl Record {
             .map_or(&self.spec.workload_ref, |it| &it.workload_ref)
     }
 
-    /// The Service and routes we act on. They lag the spec until the release in flight ends.
+    /// The Service and routes that we act on. An edit takes effect when the release in flight ends.
     pub fn traffic(&self) -> Option<&Traffic> {
         self.status
             .binding
@@ -106,6 +111,7 @@ impl Record {
             .map_or(self.spec.traffic.as_ref(), |it| it.traffic.as_ref())
     }
 
+    /// The style that we act in. An edit takes effect when the release in flight ends.
     pub fn style(&self) -> Style {
         self.status
             .binding
@@ -113,19 +119,19 @@ impl Record {
             .map_or(self.spec.style(), |it| it.style)
     }
 
-    /// The traffic settings, where we steer traffic: by routers, or else by the Service's selector.
+    /// The traffic settings, if we steer traffic: by routers, or else by switching the Service's
+    /// selector. None if traffic only follows pod counts.
     pub fn network(&self) -> Option<&Traffic> {
         self.traffic().filter(|it| {
             it.has_router() || matches!(self.style(), Style::BlueGreen | Style::Primary)
         })
     }
 
-    /// The steps, with what the style leaves no choice about filled in.
+    /// The steps, with the values that the style dictates filled in: all replicas for a style that
+    /// starts at full size, and weight 0 if only the Service is switched.
     pub fn steps(&self) -> Cow<'_, [Step]> {
-        let (steps, full_size) = (
-            self.spec.steps.as_deref(),
-            self.style().is_full_size(self.workload()),
-        );
+        let steps = self.spec.steps.as_deref();
+        let full_size = self.style().is_full_size(self.workload());
         let unrouted = self.network().is_some_and(|it| !it.has_router());
         if !full_size && !unrouted {
             return steps.unwrap_or_default().into();
@@ -136,7 +142,11 @@ impl Record {
             } else {
                 Some(step.amount())
             },
-            weight: Some(step.weight.filter(|_| !unrouted).unwrap_or_default()),
+            weight: if unrouted {
+                Some(Percent::ZERO)
+            } else {
+                Some(step.weight.unwrap_or_default())
+            },
             ..step.clone()
         };
         steps
@@ -157,12 +167,12 @@ impl Record {
         ))
     }
 
-    /// 0 in a ConfigMap.
+    /// The resource's generation, or 0 for a record in a ConfigMap.
     pub fn generation(&self) -> i64 {
         self.resource.as_ref().map_or(0, |it| it.generation)
     }
 
-    /// Whether a resident controller has yet to put its finalizer on it.
+    /// Whether it is a resource that a resident controller has yet to put its finalizer on.
     pub fn is_unguarded(&self) -> bool {
         self.resource.as_ref().is_some_and(|it| !it.is_guarded()) && !self.is_leaving()
     }
@@ -171,16 +181,17 @@ impl Record {
         self.spec.paused || self.status.requests.pause.is_some()
     }
 
-    /// Whether the record is on its way out: deleted, or made for one release that has ended.
+    /// Whether the record is about to be removed: someone deleted it, or `start` made it for one
+    /// release and that release has ended.
     pub fn is_leaving(&self) -> bool {
         let status = &self.status;
-        let spent = status.one_off
+        let one_off_has_ended = status.one_off
             && status.release.is_none()
             && status.requests.release.is_none()
             && status
                 .history
                 .last()
                 .is_some_and(|it| it.outcome != Outcome::Superseded);
-        spent || status.requests.delete.is_some()
+        one_off_has_ended || status.requests.delete.is_some()
     }
 }

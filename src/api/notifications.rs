@@ -1,4 +1,4 @@
-//! Whom to tell of what, and the messages that have yet to be delivered.
+//! Notifications: where to send them, and the messages that have yet to be delivered.
 
 use std::collections::BTreeMap;
 
@@ -7,19 +7,21 @@ use serde::{Deserialize, Serialize};
 
 use super::{Endpoint, Phase, Revision, SecretRef, Spec, Time, validate::Mistakes};
 
-const MOST_NOTIFICATIONS: usize = 10;
+const MAX_NOTIFICATIONS: usize = 10;
 
+/// One receiver of messages about releases.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Notification {
-    /// A Slack or Teams URL is a credential, and belongs in the Secret.
+    /// Where to post. A Slack or Teams URL is a credential, so put it in the Secret instead.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub secret_ref: Option<SecretRef>,
     #[serde(default)]
     pub format: Format,
-    /// The default is Started, WaitingForApproval, Stalled, RolledBack, Completed and Bypassed.
+    /// What to send. The default is Started, WaitingForApproval, Stalled, RolledBack, Completed and
+    /// Bypassed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub events: Option<Vec<Topic>>,
 }
@@ -70,7 +72,8 @@ impl Notification {
     }
 }
 
-/// It is stored in the same write as what it tells of, and stays until every receiver has it.
+/// A message for the receivers. It is stored in the same write as the change that it reports, and
+/// stays until every receiver has it, so a driver that dies loses none.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Notice {
@@ -82,17 +85,13 @@ pub struct Notice {
     pub images: String,
     pub step: usize,
     pub message: String,
-    /// Digests of the notifications that have yet to deliver it.
+    /// A digest of each [`Notification`] that has yet to get it.
     pub owed: Vec<String>,
 }
 
 impl Mistakes {
     pub(super) fn notifications(&mut self, spec: &Spec) {
-        self.at_most(
-            "notifications",
-            spec.notifications.len(),
-            MOST_NOTIFICATIONS,
-        );
+        self.at_most("notifications", spec.notifications.len(), MAX_NOTIFICATIONS);
         for (index, it) in spec.notifications.iter().enumerate() {
             self.endpoint(
                 &format!("notifications[{index}]"),

@@ -1,4 +1,4 @@
-//! The words for where a Rollout stands, and why.
+//! Phases and reasons: the words for where a Rollout stands, and why.
 
 use std::fmt;
 
@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Outcome, Style};
 
+/// Where a Rollout stands, in one word. Scripts read these names.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Phase {
     #[default]
@@ -64,7 +65,6 @@ pub enum Reason {
     Measuring,
     CheckPassed,
 
-    // From here on they are warnings.
     RevisionRejected,
     EditFrozen,
     WorkloadMissing,
@@ -108,8 +108,26 @@ pub enum Reason {
 }
 
 impl Reason {
+    /// Whether it tells of a problem. An Event with such a reason has the type Warning.
     pub fn is_warning(self) -> bool {
-        (Self::RevisionRejected as u8..Self::Unknown as u8).contains(&(self as u8))
+        use Reason::*;
+        match self {
+            Held | ChangeHeld | Started | PodsStarting | PodsStopping | EndpointsPending
+            | Settling | RoutePending | WeightChanged | WaitingForApproval | TimedPause
+            | Approved | StepPassed | KeepingStable | Committed | HandedOver | Completed
+            | RollbackRequested | RolledBack | TemplateRestored | TemplateReverted | Superseded
+            | Paused | Continued | PlanEdited | Scaled | ScaledToZero | Disabled | Deleted
+            | WorkloadStale | Preflight | NativeRollout | DriverChanged | Queued | Measuring
+            | CheckPassed | Unknown => false,
+            RevisionRejected | EditFrozen | WorkloadMissing | WorkloadReplaced
+            | WorkloadUnsupported | AlreadyManaged | StableNotReady | HoldLifted | Bypassed
+            | CanaryLost | ServiceMissing | ServiceUnsuitable | ServiceReset | NameTaken
+            | RouteMissing | RouteUnsuitable | RouteRejected | RouteReset | RouteContested
+            | PodsRefused | DisruptionBudget | ConfigMissing | PreflightFailed
+            | ConfigNotRestored | Unreadable | WriteRefused | DeadlineExceeded
+            | RollbackTooLate | InvalidSpec | PodsFailing | CheckFailing | CheckFailed
+            | CheckNoData | CheckError | NotificationFailed => true,
+        }
     }
 }
 

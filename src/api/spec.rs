@@ -15,20 +15,24 @@ use super::{
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Spec {
     pub workload_ref: WorkloadRef,
-    /// The default is Canary for a Deployment, and InPlace for any other kind.
+    /// How new pods take the place of old ones. The default is Canary for a Deployment, and InPlace
+    /// for any other kind.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub style: Option<Style>,
     /// Without a router, traffic follows pod counts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub traffic: Option<Traffic>,
-    /// The batches. After the last one the revision goes to 100%; `[]` goes there at once.
-    /// BlueGreen may leave them out, for one manual gate before the switch.
+    /// The batches of the release, in order. After the last one the revision goes to 100%; `[]`
+    /// goes there at once. BlueGreen may leave them out, and then has one manual gate before the
+    /// switch.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub steps: Option<Vec<Step>>,
-    /// New pods of a batch that may be unready.
+    /// How many of a batch's new pods may be unready when the release moves on, as a count or a
+    /// share.
     #[serde(default)]
     pub max_unready: Amount,
-    /// How long a release may wait since its last new high of ready pods.
+    /// How long to wait for one more pod to become ready, or for anything else in the cluster,
+    /// before the release fails.
     #[serde(default = "default_deadline")]
     pub progress_deadline: Span,
     /// What a failed release does. The default is Rollback, and Pause for a StatefulSet.
@@ -45,9 +49,10 @@ pub struct Spec {
     pub disabled: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub primary: Option<Primary>,
-    /// Pod health is always checked.
+    /// Metrics, webhooks and Jobs that judge the release. Pod health is always checked.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub checks: Vec<Check>,
+    /// Where to send messages about releases.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub notifications: Vec<Notification>,
 }
@@ -75,7 +80,7 @@ impl Spec {
         }
     }
 
-    /// No more than what is frozen.
+    /// A spec with only the fields that the binding has frozen.
     pub fn of_binding(binding: &super::Binding) -> Self {
         Self {
             traffic: binding.traffic.clone(),
@@ -94,7 +99,8 @@ impl Spec {
     }
 
     pub fn on_failure(&self) -> OnFailure {
-        // A new version may have changed the data, and only a person knows whether the old one can read it.
+        // A new version may have changed the data, and only a person knows whether the old one can
+        // read it.
         let stateful = [
             Family::StatefulSet,
             Family::AdvancedStatefulSet,
@@ -112,25 +118,29 @@ impl Spec {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum OnFailure {
+    /// Go back to the stable revision.
     Rollback,
     /// Stop where it is and wait for a person.
     Pause,
 }
 
-/// One batch.
+/// One batch of a release: its pods, its traffic, and the pause after it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Step {
-    /// New pods in all, as a count or a share that rounds up. The default is the weight's share.
+    /// The total number of new pods at this step, as a count or a share that rounds up. The default
+    /// is the weight's share.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replicas: Option<Amount>,
-    /// The canary's share of requests. The default is 0 with matches or a mirror, and else its share of pods.
+    /// The canary's share of requests. The default is 0 with `matches` or `mirror`, and otherwise
+    /// the canary's share of pods.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub weight: Option<Percent>,
-    /// Requests that match any of these go to the canary. With `mirror`, they are the ones mirrored.
+    /// Requests that match any of these go to the canary. With `mirror`, they are mirrored instead.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub matches: Vec<Match>,
-    /// The share of requests that the canary gets a copy of: GET and HEAD, unless a match names a method.
+    /// The share of requests that the canary gets a copy of. Only GET and HEAD are mirrored, unless
+    /// a match names a method.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mirror: Option<Percent>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -138,13 +148,13 @@ pub struct Step {
     /// `manual` waits for approval, a duration waits that long, and `0s` goes straight on.
     #[serde(default)]
     pub pause: Pause,
-    /// For a DaemonSet in place: the labels of the nodes that this batch is taken from.
+    /// For a DaemonSet in the InPlace style: take this batch from the nodes with these labels.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub node_selector: BTreeMap<String, String>,
 }
 
 impl Step {
-    /// Whether it picks requests out, by a match or for a mirror.
+    /// Whether the step has matches or a mirror.
     pub fn selects(&self) -> bool {
         !self.matches.is_empty() || self.mirror.is_some()
     }
@@ -160,7 +170,7 @@ impl Step {
             .unwrap_or(unstated)
     }
 
-    /// New pods for a workload of `replicas`. A step always has one, unless the workload has none.
+    /// How many new pods the step has in a workload of `replicas`. At least one, unless that is 0.
     pub fn pods(&self, replicas: u32) -> u32 {
         self.amount().of(replicas).max(1).min(replicas)
     }

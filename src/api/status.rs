@@ -1,4 +1,7 @@
-//! What a driver keeps in the record, so that any other can carry on.
+//! The status of a record: everything that a driver stores so that any other driver can carry on.
+//!
+//! Releases in flight depend on the serialised names. To rename a field, keep its old name with
+//! `#[serde(rename)]`.
 
 use std::fmt;
 
@@ -10,10 +13,10 @@ use super::{CheckState, Notice, Phase, Reason, Split, Step, Style, Traffic, Work
 pub type Time = DateTime<Utc>;
 
 // These caps keep a record near 16 KiB.
-const MOST_EVENTS: usize = 30;
-const MOST_HISTORY: usize = 10;
-const MOST_REJECTED: usize = 20;
-const LONGEST_TEXT: usize = 500;
+const MAX_EVENTS: usize = 30;
+const MAX_HISTORY: usize = 10;
+const MAX_REJECTED: usize = 20;
+const MAX_TEXT_LENGTH: usize = 500;
 
 /// A short opaque hash of a pod template.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -25,39 +28,55 @@ impl fmt::Display for Revision {
     }
 }
 
+/// The part of a record that drivers and commands write.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Status {
+    /// A summary for people and scripts. It is derived from the other fields.
     pub phase: Phase,
+    /// Why it is in this phase, as a word.
     pub reason: Reason,
+    /// Why it is in this phase, as a sentence.
     pub message: String,
-    /// Of a resource: the last generation that a driver has acted on.
+    /// The last generation of the resource that a driver has acted on. 0 in a ConfigMap.
     pub observed_generation: i64,
+    /// What we act on. None before the workload is found, and after it is given back.
     pub binding: Option<Binding>,
-    /// None while the workload is not held.
+    /// The revision that a rollback returns to. None while the workload is not held: before the
+    /// first hold, after a release was bypassed, and once the workload is given back.
     pub stable_revision: Option<Revision>,
+    /// The release in flight, which may be rolling back. None at rest.
     pub release: Option<Release>,
+    /// What people have asked for.
     pub requests: Requests,
-    /// Revisions that stay held when they are applied again, oldest first.
+    /// Revisions that were rolled back, oldest first. If one is applied again, it stays held.
     pub rejected: Vec<Revision>,
-    /// Made by `start`: the record removes itself after its release.
+    /// `start` made the record, and it removes itself after its release.
     pub one_off: bool,
+    /// The process that drives the record. One that died stays here until another takes over, so
+    /// only its Lease tells whether it is alive.
     pub driver: Option<Driver>,
-    /// Raised whenever a write of an earlier driver may still be on its way.
+    /// Raised when a write of an earlier driver may still be on its way. The new driver then stamps
+    /// the epoch on each object, which changes its resourceVersion and makes such a write fail.
     pub epoch: u64,
-    /// The last epoch that was stamped on every object.
+    /// The last epoch that was stamped on every object. The fence is complete when it equals
+    /// `epoch`.
     pub fenced: u64,
-    /// Gates reached so far. It numbers the visits.
+    /// How many times any release has reached a gate. It gives each [`Gate::visit`] its number.
     pub visits: u64,
+    /// The last releases that ended, oldest first.
     pub history: Vec<PastRelease>,
+    /// The last things that happened, oldest first.
     pub events: Vec<Event>,
-    /// What has yet to be delivered, and the number of the last notice.
+    /// Notifications that some receiver has yet to get.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notices: Vec<Notice>,
+    /// The number of the last notice that was made, delivered or not.
     pub noticed: u64,
 }
 
 impl Status {
+    /// Adds an event.
     pub fn log(&mut self, at: Time, reason: Reason, message: &str) {
         let serial = self.last_event().saturating_add(1);
         push_capped(
@@ -68,20 +87,21 @@ impl Status {
                 reason,
                 message: clip(message),
             },
-            MOST_EVENTS,
+            MAX_EVENTS,
         );
     }
 
     pub fn reject(&mut self, revision: &Revision) {
         self.rejected.retain(|it| it != revision);
-        push_capped(&mut self.rejected, revision.clone(), MOST_REJECTED);
+        push_capped(&mut self.rejected, revision.clone(), MAX_REJECTED);
     }
 
+    /// Adds a release to the history. To save space, only the latest pod log is kept.
     pub fn archive(&mut self, past: PastRelease) {
         if !past.log.is_empty() {
             self.history.iter_mut().for_each(|it| it.log.clear());
         }
-        push_capped(&mut self.history, past, MOST_HISTORY);
+        push_capped(&mut self.history, past, MAX_HISTORY);
     }
 
     /// The serial of the last event, or 0.
@@ -89,7 +109,7 @@ impl Status {
         self.events.last().map_or(0, |it| it.serial)
     }
 
-    /// The release in flight, unless it is being taken back.
+    /// The release in flight, unless it is being rolled back or cancelled.
     pub fn advancing(&self) -> Option<&Release> {
         self.release.as_ref().filter(|it| it.ending.is_none())
     }
@@ -100,128 +120,159 @@ impl Status {
     }
 }
 
-fn push_capped<T>(list: &mut Vec<T>, item: T, most: usize) {
+fn push_capped<T>(list: &mut Vec<T>, item: T, max: usize) {
     list.push(item);
-    list.drain(..list.len().saturating_sub(most));
+    list.drain(..list.len().saturating_sub(max));
 }
 
 /// Shortens text that is kept in the record.
 pub fn clip(text: &str) -> String {
-    match text.char_indices().nth(LONGEST_TEXT) {
+    match text.char_indices().nth(MAX_TEXT_LENGTH) {
         Some((end, _)) => format!("{}…", &text[..end]),
         None => text.to_owned(),
     }
 }
 
-/// The part of the spec that is frozen while we act on it, and the workload that it named.
+/// The part of the spec that is frozen while we act on it, and the identity of its workload.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Binding {
     pub workload_ref: WorkloadRef,
     pub style: Style,
     pub traffic: Option<Traffic>,
+    /// The workload's UID. Another workload of the same name is not ours.
     pub uid: String,
-    /// Finds the pods, also once the workload is gone.
+    /// The workload's label selector. It is stored so that we can find the pods after the workload
+    /// is gone.
     pub selector: String,
 }
 
+/// One attempt to go from the stable revision to a new one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Release {
+    /// Counts this Rollout's releases, from 1.
     pub number: u64,
+    /// The revision that is being released.
     pub revision: Revision,
+    /// The revision that was stable when the release began.
     pub from: Revision,
+    /// The images of `revision`, for display.
     pub images: String,
+    /// The images of `from`, for display.
     pub from_images: String,
-    /// Names and labels this release's pods. It is the revision, unless that is taken.
+    /// Goes into the names and labels of this release's pods. It is the revision itself, unless an
+    /// earlier release or an existing object has used that.
     pub hash: String,
+    /// Who asked for the release, or else who last wrote the workload.
     pub started: Act,
+    /// How much of the plan it skips.
     pub pace: Pace,
+    /// How far it has got.
     pub stage: Stage,
-    /// From 1. It stays at the last step during the finish.
+    /// The current step, from 1, or 0 if the plan has no steps. It stays at the last step after
+    /// [`Stage::Steps`].
     pub step: usize,
-    /// A digest of the steps up to the current one. Edits to later steps disturb nothing.
+    /// A digest of the steps up to and including the current one. It detects an edit to those, and
+    /// ignores edits to later steps.
     pub plan: String,
-    /// The workload's size when last looked at.
+    /// The workload's size when a driver last looked. It detects scaling.
     pub replicas: u32,
-    /// What every route last had and the gateways accepted.
+    /// The last split that every route had and the gateways accepted. It is [`Split::NONE`] both
+    /// before any traffic has moved and after the split was lost or taken back.
     pub routed: Split,
-    /// In place: a batch has asked for every pod, so the Service is no longer narrowed.
+    /// InPlace only: a batch covers every replica. No stable side is left, so the routes and the
+    /// Service are restored.
     #[serde(rename = "whole")]
     pub replacing_all_pods: bool,
+    /// Set once the current step is complete and the release has reached its pause.
     pub gate: Option<Gate>,
+    /// The steps whose gates it has passed, in order.
     pub passed: Vec<Passed>,
-    /// How often others have reset a route during this step.
+    /// How often others have undone our change to a route or the Service during this step. Too many
+    /// resets stall the release.
     pub resets: u32,
-    /// The reset that was counted last.
+    /// The resets that `resets` last counted, as `uid/version` separated by spaces. One sync can
+    /// reset several objects, and must count only once.
     pub last_reset: String,
-    /// Set while the release is stopped for a person.
+    /// Why the release is stopped until a person continues it or rolls it back.
     pub stall: Option<Cause>,
-    /// Set while the spec has an edit that waits for the end of the release.
+    /// The spec has an edit to `workloadRef`, `style` or `traffic` that waits for the end of the
+    /// release. It is stored so that the warning is logged only once.
     pub frozen_edit: bool,
-    /// Set once the release is being taken back.
+    /// Set once the release will not complete: it is being rolled back, cancelled or superseded.
     pub ending: Option<Ending>,
-    /// Its checks before the release have passed.
+    /// The checks that run before the release have passed, so it may start pods.
     pub begun: bool,
-    /// The last step that got its traffic, with the finish as one more. It is kept only for checks.
+    /// The step whose traffic the `During` checks measure: the last one that got its traffic. The
+    /// finish counts as one step more than the last. 0 turns those checks off.
     #[serde(rename = "exposed")]
     pub measured_step: usize,
+    /// The results of the checks so far.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub checks: Vec<CheckState>,
-    /// When a person last went on after a stall. What failed before does not count again.
+    /// When a person last continued after a stall. Failures from before then do not count again.
     pub forgiven: Option<Time>,
-    /// The end of the log of the pod that failed it.
+    /// The last lines of the log of the pod that made the release fail.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub log: Vec<String>,
 }
 
 impl Release {
-    /// Whether a check can still stop it.
+    /// Whether a failing check can still stop the release. From the commit on, it cannot.
     pub fn is_judged(&self) -> bool {
         self.ending.is_none() && self.stage < Stage::Commit
     }
 }
 
+/// The parts of a release, in order.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Stage {
+    /// Working through the steps of the plan.
     #[default]
     Steps,
-    /// Growing to full size and taking all traffic.
+    /// The canary grows to full size and takes all traffic.
     Finish,
-    /// Moving the Service to the new pods. The old ones still run.
+    /// The Service moves to the new pods. The old pods still run.
     Commit,
     /// The workload owns the new pods, and the old ones go.
     Retire,
 }
 
+/// How much of the plan a release skips, from least to most.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Pace {
+    /// Every step, with its pause.
     #[default]
     Staged,
     /// Every step, but no pause.
     NoPauses,
     /// Straight to the finish.
     Full,
-    /// As `Full`, back to the old revision after a rollback that came too late.
+    /// Like `Full`, but back to the old revision, after a rollback that came too late to stop a
+    /// release.
     Recall,
 }
 
-/// One visit to the pause of the current step. An approval lives and dies with it.
+/// One stay at the pause of the current step. An approval is stored here, so it cannot pass a later
+/// gate, nor this one if the release comes back to it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Gate {
+    /// Identifies this stay. An approval names the visit that it is for.
     pub visit: u64,
     pub since: Time,
-    /// When a timed pause ends if its driver stays. For display only.
+    /// When a timed pause ends, unless its driver changes. For display only.
     pub until: Option<Time>,
     pub approval: Option<Act>,
 }
 
+/// A step whose gate the release has passed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Passed {
     pub step: usize,
-    /// The step as it stood, to tell what an edited plan may skip.
+    /// The step as it was then. After an edit to the plan, it tells which new steps may be skipped.
     pub plan: Step,
     pub approval: Option<Act>,
 }
@@ -246,6 +297,7 @@ impl Act {
     }
 }
 
+/// A reason with its message.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Cause {
@@ -262,28 +314,33 @@ impl Cause {
     }
 }
 
+/// Why a release is being taken down, and how far that has got.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Ending {
     pub outcome: Outcome,
     pub cause: Cause,
-    /// The template is restored once. A tool that applies it again is not fought.
+    /// We have put the stable template back on the workload. We do that only once, so as not to
+    /// fight a tool that applies the new template again.
     pub template_restored: bool,
 }
 
+/// How a release ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Outcome {
     Completed,
     RolledBack,
-    /// A third revision arrived.
+    /// A newer revision arrived during the release.
     Superseded,
     /// The Rollout was deleted or disabled.
     Cancelled,
     /// Kubernetes rolled the revision out while the hold was lifted.
     Bypassed,
+    /// The workload was deleted.
     WorkloadGone,
 }
 
+/// An entry of the history.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct PastRelease {
@@ -299,12 +356,12 @@ pub struct PastRelease {
     pub outcome: Outcome,
     pub reason: Reason,
     pub message: String,
-    /// The end of the log of the pod that failed it. Only the latest is kept.
+    /// The last lines of the log of the pod that made it fail. Only the latest such log is kept.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub log: Vec<String>,
 }
 
-/// What people have asked for and a driver has yet to act on.
+/// What people have asked for. Commands write these, and a driver acts on them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Requests {
@@ -314,25 +371,29 @@ pub struct Requests {
     pub delete: Option<Act>,
 }
 
+/// A request to release a revision, or to roll it back.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Request {
     pub revision: Revision,
-    /// The workload's generation when asked. A driver that read an older one must not drop this.
+    /// The workload's generation at the time of the request. A driver whose cache has an older one
+    /// does not see the revision yet, and must not drop the request as out of date.
     pub generation: i64,
     pub pace: Pace,
     pub act: Act,
 }
 
+/// The process that drives a record.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Driver {
     /// The name of its Lease, which no other process shares.
     pub lease: String,
-    /// `user@host`, for people.
+    /// `user@host`, for display.
     pub name: String,
 }
 
+/// A line of the record's own log.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Event {

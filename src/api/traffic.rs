@@ -5,13 +5,16 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Family, HeaderModifier, Match, Percent, Span, Spec, Style, validate::Mistakes, variables,
+    Family, HeaderModifier, Match, Method, Percent, Span, Spec, Style, validate::Mistakes,
+    variables,
 };
 
-/// The Service in front of the workload, and the routers that lead to it. All of them move together.
+/// The Service in front of the workload, and the routers that lead to it. All of them move
+/// together.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Traffic {
+    /// The Service that selects the workload's pods.
     pub service: String,
     /// The Service that is made for the new pods. The default is `<service>-canary`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -25,19 +28,20 @@ pub struct Traffic {
     /// Ingresses that name the Service. Each gets a canary copy.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ingresses: Vec<String>,
-    /// Whose canary annotations to write, where the Ingresses' class does not tell.
+    /// Which controller's canary annotations to write. Needed only if the Ingresses' class does not
+    /// tell.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ingress_controller: Option<IngressController>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub istio: Option<Istio>,
-    /// Any other resources that steer traffic.
+    /// Resources of any other kind that steer traffic, each changed by a JSON Patch.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub custom: Vec<Custom>,
-    /// How long the network takes to catch up with a write.
+    /// How long proxies take to catch up with a change to a route or a Service.
     #[serde(default = "default_settle")]
     pub settle: Span,
-    /// A label of the Service's selector that canary pods may go without. With it, the Service is
-    /// never written.
+    /// A label in the Service's selector to leave off canary pods, which keeps them out of the
+    /// Service. The Service itself is then never changed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub isolation_label: Option<String>,
 }
@@ -51,19 +55,21 @@ pub enum IngressController {
     /// ingress-nginx, and whatever reads its annotations.
     Nginx,
     Higress,
-    /// Alibaba Cloud's. That of AWS has no canary annotations.
+    /// Alibaba Cloud's ALB. The AWS controller of that name has no canary annotations.
     #[serde(rename = "ALB")]
     Alb,
     #[serde(rename = "MSE")]
     Mse,
 }
 
+/// Istio's resources that lead to the Service.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Istio {
     /// VirtualServices that name the Service.
     pub virtual_services: Vec<String>,
-    /// The Service's DestinationRule. With it, subsets tell the sides apart and the Service is never written.
+    /// The Service's DestinationRule. With it, subsets separate stable from canary pods, and the
+    /// Service is never changed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub destination_rule: Option<String>,
 }
@@ -75,13 +81,15 @@ pub struct Custom {
     pub api_version: String,
     pub kind: String,
     pub name: String,
-    /// A JSON Patch of the resource as you wrote it, with variables such as $(weight).
+    /// A JSON Patch that is applied to the resource as you wrote it. It may use variables such as
+    /// $(weight).
     pub patch: Vec<Operation>,
-    /// A condition in its status that must be True after each change.
+    /// A condition in the resource's status that must be True after each change.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ready_condition: Option<String>,
 }
 
+/// One operation of a JSON Patch.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Operation {
@@ -109,7 +117,8 @@ pub enum Op {
 #[serde(rename_all = "camelCase", default)]
 pub struct Split {
     pub weight: Percent,
-    /// Requests that go to the canary whatever the weight, or with `mirror`, those that are mirrored.
+    /// Requests that go to the canary whatever the weight, or with `mirror`, those that are
+    /// mirrored.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub matches: Vec<Match>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -135,13 +144,13 @@ impl Split {
         self.weight == Percent::ZERO && !self.selects()
     }
 
-    /// Whether it picks requests out, by a match or for a mirror.
+    /// Whether the split has matches or a mirror.
     pub fn selects(&self) -> bool {
         !self.matches.is_empty() || self.mirror.is_some()
     }
 
-    /// The requests that are picked out. A mirrored request runs twice, so unless its match names a
-    /// method, it must be one that changes nothing.
+    /// The requests that are matched or mirrored. A mirrored request runs twice, so only GET and
+    /// HEAD are mirrored unless the match names a method.
     pub fn selection(&self) -> Vec<Match> {
         if self.mirror.is_none() {
             return self.matches.clone();
@@ -152,19 +161,17 @@ impl Split {
         } else {
             &self.matches
         };
-        let methods = |it: &Match| {
-            it.method
-                .map_or(vec![super::Method::Get, super::Method::Head], |it| vec![it])
-        };
-        matches
-            .iter()
-            .flat_map(|it| {
-                methods(it).into_iter().map(|method| Match {
-                    method: Some(method),
-                    ..it.clone()
-                })
-            })
-            .collect()
+        let mut selection = Vec::new();
+        for entry in matches {
+            let methods = entry
+                .method
+                .map_or(vec![Method::Get, Method::Head], |it| vec![it]);
+            selection.extend(methods.into_iter().map(|method| Match {
+                method: Some(method),
+                ..entry.clone()
+            }));
+        }
+        selection
     }
 
     /// `10%`, `x-canary: yes, and 10%`, `mirror 20%`
@@ -249,7 +256,7 @@ impl Traffic {
         ]
     }
 
-    fn routers(&self) -> usize {
+    fn router_count(&self) -> usize {
         self.named()
             .iter()
             .map(|(_, _, names)| names.len())
@@ -258,25 +265,28 @@ impl Traffic {
     }
 
     pub fn has_router(&self) -> bool {
-        self.routers() > 0
+        self.router_count() > 0
     }
 
-    /// Whether the canary is kept out by the Service's selector.
+    /// Whether we keep canary pods out by adding a label to the Service's selector.
     pub fn narrows_service(&self) -> bool {
         self.isolation_label.is_none() && self.destination_rule().is_none()
     }
 }
 
 impl Custom {
-    /// Kubernetes' own kinds run pods and grant rights, so a record must not be able to patch them.
+    /// Whether a custom router may patch this kind. Whoever can write a record could otherwise use
+    /// the driver's rights to run pods or grant rights, so Kubernetes' own kinds are refused except
+    /// for routes and Ingresses. So are OpenKruise's workloads and Rollouts.
     fn is_allowed(&self) -> bool {
         let group = super::group_of(&self.api_version);
         let of_kubernetes = !group.contains('.') || group.ends_with(".k8s.io");
-        let steers = ["networking.k8s.io", "gateway.networking.k8s.io"].contains(&group)
+        let is_a_route = ["networking.k8s.io", "gateway.networking.k8s.io"].contains(&group)
             && (self.kind == "Ingress" || self.kind.ends_with("Route"));
-        (steers || !of_kubernetes) && ![super::KRUISE_GROUP, super::GROUP].contains(&group)
+        (is_a_route || !of_kubernetes) && ![super::KRUISE_GROUP, super::GROUP].contains(&group)
     }
 
+    /// Whether the patch uses this variable.
     pub fn uses(&self, variable: &str) -> bool {
         let mut values = self.patch.iter().filter_map(|it| it.value.as_ref());
         values.any(|it| variables::names(&it.to_string()).any(|name| name == variable))
@@ -291,8 +301,11 @@ impl Operation {
             ["", field, ..] => !["", "apiVersion", "kind", "metadata", "status"].contains(&field),
             _ => false,
         };
-        let moved = self.from.as_deref().filter(|_| self.op == Op::Move);
-        let written = [Some(&*self.path).filter(|_| self.op != Op::Test), moved];
+        let written = match self.op {
+            Op::Test => [None, None],
+            Op::Move => [Some(&*self.path), self.from.as_deref()],
+            _ => [Some(&*self.path), None],
+        };
         if let Some(path) = [Some(&self.path), self.from.as_ref()]
             .into_iter()
             .flatten()
@@ -372,10 +385,10 @@ impl Mistakes {
     }
 
     fn subsets(&mut self, spec: &Spec, traffic: &Traffic) {
-        let (field, Some(name)) = ("traffic.istio.destinationRule", traffic.destination_rule())
-        else {
+        let Some(name) = traffic.destination_rule() else {
             return;
         };
+        let field = "traffic.istio.destinationRule";
         self.name(field, name, 253);
         if !spec.workload_ref.is(Family::Deployment)
             || !matches!(spec.style(), Style::Canary | Style::BlueGreen)
@@ -384,7 +397,7 @@ impl Mistakes {
                 field,
                 "fits only the Canary and BlueGreen styles; leave it out to use a canary Service",
             );
-        } else if traffic.routers() > traffic.virtual_services().len()
+        } else if traffic.router_count() > traffic.virtual_services().len()
             || traffic.isolation_label.is_some()
         {
             let why = "subsets need the Service to lead to both sides";
@@ -401,7 +414,8 @@ impl Mistakes {
         } = custom;
         if !custom.is_allowed() {
             let message = format!(
-                "may not patch {api_version} {kind:?}: it takes custom resources, routes and Ingresses"
+                "may not patch {api_version} {kind:?}: it takes custom resources, routes and \
+                 Ingresses"
             );
             self.add(&format!("{field}.kind"), message);
         } else if !super::validate::is_a_kind(api_version, kind) {

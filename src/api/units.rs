@@ -22,7 +22,8 @@ impl Percent {
         u32::try_from((u64::from(total) * u64::from(self.0)).div_ceil(100)).unwrap_or(total)
     }
 
-    /// The nearest percentage, but 0 and 100 only when exact: they mean that a side gets nothing.
+    /// `part` of `whole` as the nearest percentage. It is 0 or 100 only if that is exact, because
+    /// those mean that one side gets nothing.
     pub fn share(part: u64, whole: u64) -> Self {
         if part == 0 {
             Self::ZERO
@@ -54,7 +55,7 @@ impl fmt::Display for Percent {
     }
 }
 
-/// A percentage that may pass 100.
+/// A percentage that may exceed 100.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Ratio(u32);
 
@@ -143,9 +144,11 @@ impl FromStr for Span {
 
     fn from_str(text: &str) -> Result<Self, String> {
         // The parser reads `5M` as five months, which nobody means here.
-        let parsed = humantime::parse_duration(text)
-            .ok()
-            .filter(|_| !text.contains('M'));
+        let parsed = if text.contains('M') {
+            None
+        } else {
+            humantime::parse_duration(text).ok()
+        };
         match parsed {
             Some(span) if span <= Self::LONGEST => Ok(Self(span)),
             Some(_) => Err(format!("{text:?} is longer than a year")),
@@ -205,7 +208,8 @@ impl fmt::Display for Pause {
     }
 }
 
-/// Reads any scalar through `FromStr`, so that `10` and `"10"` get the same answer or advice.
+/// Reads any scalar through `FromStr`, so that `10` and `"10"` give the same value or the same
+/// error.
 struct Scalar<T>(&'static str, PhantomData<T>);
 
 impl<T: FromStr<Err = String>> de::Visitor<'_> for Scalar<T> {

@@ -1,12 +1,13 @@
-//! Rules that the types cannot state. Names end up in URLs and selectors, so stored records are
-//! checked as strictly as files.
+//! Checks a spec against the rules that its types cannot state. Names end up in URLs and selectors,
+//! so stored records are checked as strictly as files.
 
 use std::fmt;
 
 use super::{Amount, Family, Percent, Span, Spec, Style, Traffic};
 
-const MOST_STEPS: usize = 50;
+const MAX_STEPS: usize = 50;
 
+/// A field of a spec that breaks a rule.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mistake {
     /// Such as `spec.steps[1].weight`.
@@ -20,8 +21,8 @@ impl fmt::Display for Mistake {
     }
 }
 
-/// Checks a Kubernetes object name of at most `longest` characters.
-pub fn check_name(name: &str, longest: usize) -> Result<(), String> {
+/// Checks a Kubernetes object name of at most `max_length` characters.
+pub fn check_name(name: &str, max_length: usize) -> Result<(), String> {
     let letter = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
     let part = |part: &str| {
         part.starts_with(letter)
@@ -32,13 +33,14 @@ pub fn check_name(name: &str, longest: usize) -> Result<(), String> {
         Err(format!(
             "{name:?} is not a valid name: use lower-case letters, digits, '-' and '.'"
         ))
-    } else if name.len() > longest {
-        Err(format!("{name:?} is longer than {longest} characters"))
+    } else if name.len() > max_length {
+        Err(format!("{name:?} is longer than {max_length} characters"))
     } else {
         Ok(())
     }
 }
 
+/// Whether these have the form of an apiVersion with a group, and of a kind.
 pub(super) fn is_a_kind(api_version: &str, kind: &str) -> bool {
     api_version.split('/').count() == 2
         && api_version
@@ -48,6 +50,7 @@ pub(super) fn is_a_kind(api_version: &str, kind: &str) -> bool {
         && kind.chars().all(|it| it.is_ascii_alphanumeric())
 }
 
+/// Collects mistakes. Each module of `api` adds the checks for its own part of the spec.
 #[derive(Default)]
 pub(super) struct Mistakes(Vec<Mistake>);
 
@@ -59,20 +62,21 @@ impl Mistakes {
         });
     }
 
-    pub(super) fn at_most(&mut self, field: &str, count: usize, most: usize) {
-        if count > most {
-            self.add(field, format!("has {count} entries; the limit is {most}"));
+    pub(super) fn at_most(&mut self, field: &str, count: usize, max: usize) {
+        if count > max {
+            self.add(field, format!("has {count} entries; the limit is {max}"));
         }
     }
 
-    pub(super) fn name(&mut self, field: &str, name: &str, longest: usize) {
-        if let Err(problem) = check_name(name, longest) {
+    pub(super) fn name(&mut self, field: &str, name: &str, max_length: usize) {
+        if let Err(problem) = check_name(name, max_length) {
             self.add(field, problem);
         }
     }
 
     fn workload(&mut self, spec: &Spec) {
-        let (workload, style) = (&spec.workload_ref, spec.style());
+        let workload = &spec.workload_ref;
+        let style = spec.style();
         let (version, kind) = (workload.api_version(), &workload.kind);
         let Some(family) = workload.family().filter(|_| is_a_kind(version, kind)) else {
             let advice =
@@ -113,8 +117,11 @@ impl Mistakes {
             self.add("primary", "needs `style: Primary`");
         }
         for (index, entry) in primary.ignore_config.iter().enumerate() {
-            if !matches!(entry.split_once('/'), Some(("configmap" | "secret", name)) if check_name(name, 253).is_ok())
-            {
+            let is_valid = match entry.split_once('/') {
+                Some(("configmap" | "secret", name)) => check_name(name, 253).is_ok(),
+                _ => false,
+            };
+            if !is_valid {
                 self.add(
                     &format!("primary.ignoreConfig[{index}]"),
                     format!("{entry:?} is neither configmap/NAME nor secret/NAME"),
@@ -131,10 +138,10 @@ impl Mistakes {
             }
             return;
         };
-        if steps.len() > MOST_STEPS {
+        if steps.len() > MAX_STEPS {
             self.add(
                 "steps",
-                format!("has {} steps; the limit is {MOST_STEPS}", steps.len()),
+                format!("has {} steps; the limit is {MAX_STEPS}", steps.len()),
             );
         }
         let full_size = style.is_full_size(&spec.workload_ref);
@@ -205,7 +212,7 @@ impl Spec {
         let mut found = Mistakes::default();
         let workload = &self.workload_ref;
         found.workload(self);
-        // The canary's name adds a hash to the workload's.
+        // Leave room for the hash that the canary's name adds to the workload's.
         found.name("workloadRef.name", &workload.name, 240);
         if let Some(traffic) = &self.traffic {
             found.traffic(self, traffic);
@@ -231,13 +238,28 @@ mod tests {
         let (service, kruise) = (json!({"service": "web"}), "apps.kruise.io/v1beta1");
         let by_node = json!([{"nodeSelector": {"zone": "a"}}]);
         let isolated = json!({"service": "web", "httpRoutes": ["web"], "isolationLabel": "tier"});
-        let subsets = json!({"service": "web", "istio": {"virtualServices": ["web"], "destinationRule": "web"}});
-        let matching = |it| json!({"traffic": {"service": "web", "httpRoutes": ["web"]}, "steps": [{"matches": [it]}]});
+        let subsets = json!({
+            "service": "web",
+            "istio": {"virtualServices": ["web"], "destinationRule": "web"},
+        });
+        let matching = |it| {
+            json!({
+                "traffic": {"service": "web", "httpRoutes": ["web"]},
+                "steps": [{"matches": [it]}],
+            })
+        };
         let header =
             |kind, value| json!({"headers": [{"type": kind, "name": "x", "value": value}]});
         let custom = |version, path, value| {
             let patch = json!([{"op": "add", "path": path, "value": value}]);
-            json!({"traffic": {"service": "web", "custom": [{"apiVersion": version, "kind": "Thing", "name": "web", "patch": patch}]}})
+            json!({
+                "traffic": {
+                    "service": "web",
+                    "custom": [
+                        {"apiVersion": version, "kind": "Thing", "name": "web", "patch": patch},
+                    ],
+                },
+            })
         };
         for (version, kind, more, field) in [
             ("apps/v1", "StatefulSet", json!({}), ""),
@@ -398,7 +420,10 @@ mod tests {
                 "steps[0].weight",
             ),
         ] {
-            let mut spec: Value = json!({"workloadRef": {"apiVersion": version, "kind": kind, "name": "web"}, "steps": []});
+            let mut spec: Value = json!({
+                "workloadRef": {"apiVersion": version, "kind": kind, "name": "web"},
+                "steps": [],
+            });
             json_patch::merge(&mut spec, &more);
             let mistakes = serde_json::from_value::<Spec>(spec).unwrap().mistakes();
             let fields: Vec<&str> = mistakes

@@ -1,4 +1,5 @@
-//! `$(name)`, since Helm takes `{{ }}` and Flux takes `${ }`.
+//! Variables in checks and custom routers. They are written `$(name)`, because Helm expands `{{ }}`
+//! and Flux expands `${ }`.
 
 /// What a custom router's patch may use.
 pub const OF_ROUTERS: &[&str] = &[
@@ -49,7 +50,8 @@ pub fn unknown(text: &str, known: &[&str]) -> Option<String> {
     ))
 }
 
-/// In one pass, so that a value is never taken for a variable.
+/// Replaces each variable for which `value` has one. It makes one pass, so a value that looks like
+/// a variable is not expanded again.
 pub fn expand(mut text: &str, mut value: impl FnMut(&str) -> Option<String>) -> String {
     let mut done = String::new();
     while let Some((before, name, rest)) = next(text) {

@@ -11,7 +11,7 @@ pub const KRUISE_GROUP: &str = "apps.kruise.io";
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct WorkloadRef {
-    /// The default is apps/v1.
+    /// The workload's apiVersion. The default is apps/v1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub api_version: Option<String>,
     pub kind: String,
@@ -99,7 +99,8 @@ pub enum Style {
     InPlace,
     /// A full set of new pods gets no traffic, until one switch gives it all.
     BlueGreen,
-    /// A copy of the workload serves, and the workload itself is the canary. Config is released too.
+    /// A copy of the workload serves, and the workload itself is the canary. Config is released
+    /// too.
     Primary,
 }
 
@@ -129,12 +130,15 @@ pub enum Side {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields, default)]
 pub struct Primary {
-    /// ConfigMaps and Secrets that both sides share and that start no release, such as secret/db-password.
+    /// ConfigMaps and Secrets that the primary and the canary share, and whose changes start no
+    /// release, such as secret/db-password.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub ignore_config: Vec<String>,
-    /// Prefixes of the workload's labels that the primary gets too; `*` for all.
+    /// The primary gets the workload's labels that start with one of these prefixes. `*` copies
+    /// all.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub copy_labels: Vec<String>,
-    /// Adds the container ports to the Services that are made, and makes the main Service if there is none.
+    /// Adds the container ports to the Services that are made, and makes the main Service if there
+    /// is none.
     pub port_discovery: bool,
 }

@@ -113,7 +113,7 @@ impl Apply {
             }
             if !new.spec.disabled {
                 let mut report = preflight::run(&cluster, &new, None).await?;
-                report.excuse_what_may_come();
+                report.allow_missing_objects();
                 plan::require(&report)?;
             }
             checked.push(new);

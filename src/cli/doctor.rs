@@ -84,9 +84,9 @@ impl Doctor {
                     failures.extend(self.tear_down(&driver, record).await?);
                 }
                 torn_down = true;
-            } else if !report.moves.is_empty() {
+            } else if !report.migrations.is_empty() {
                 move_over(&driver, &report).await?;
-            } else if report.sweeps.is_empty() {
+            } else if report.cleanups.is_empty() {
                 break;
             } else {
                 // The endpoints controller could see pods lose the marker before a Service does.
@@ -119,8 +119,8 @@ impl Doctor {
         driver: &Driver,
         mut record: Record,
     ) -> Result<Option<Failure>, Failure> {
-        let is_made_up = doctor::is_made_up(&record);
-        let what = match is_made_up {
+        let has_generated_name = doctor::has_generated_name(&record);
+        let what = match has_generated_name {
             true => "marks that name no Rollout".to_owned(),
             false => format!("what is left of Rollout {:?}", record.name),
         };
@@ -137,7 +137,7 @@ impl Doctor {
         let session = target::session_for(driver, record);
         let work = async |follower: &mut Follower| {
             // They would tell of a hold and a release that never were.
-            if is_made_up {
+            if has_generated_name {
                 follower.mute_events();
             }
             follower.until(&Aim::Gone).await
@@ -195,7 +195,7 @@ fn is_same(a: &Finding, b: &Finding) -> bool {
 }
 
 async fn move_over(driver: &Driver, report: &Report) -> Result<(), Failure> {
-    for stored in &report.moves {
+    for stored in &report.migrations {
         match store::move_over(&driver.cluster, stored).await {
             Err(store::StoreError::Api(error))
                 if matches!(error.fault, Fault::Conflict | Fault::Exists) => {}
@@ -206,7 +206,7 @@ async fn move_over(driver: &Driver, report: &Report) -> Result<(), Failure> {
 }
 
 async fn sweep(driver: &Driver, report: &Report) -> Result<(), Failure> {
-    for (namespace, write) in &report.sweeps {
+    for (namespace, write) in &report.cleanups {
         match driver.cluster.write(namespace, write).await {
             Err(error) if !matches!(error.fault, Fault::Conflict | Fault::NotFound) => {
                 return Err(error.into());

@@ -4,7 +4,7 @@ use super::{failure::Failure, output};
 use crate::{
     api::check_name,
     cluster::Connection,
-    install::{self, Place},
+    install::{self, Placement},
     preflight::rights::{self, Extra},
 };
 
@@ -69,7 +69,7 @@ impl Install {
         if self.role_only {
             return output::print(&rights::role("rollouts", named, &rights::all(&self.with)));
         }
-        let place = Place {
+        let place = Placement {
             namespace: &namespace,
             all_namespaces: self.all_namespaces,
         };

@@ -1,4 +1,4 @@
-//! One release with no YAML.
+//! The `start` command: one release with no YAML.
 
 use clap::builder::{EnumValueParser, TypedValueParser};
 use std::str::FromStr;
@@ -48,7 +48,8 @@ impl FromStr for Image {
     }
 }
 
-/// `ingress/web`, with the kind as kubectl takes it. A name alone is an HTTPRoute's.
+/// Parses `--route`, such as `ingress/web`. The kind is written as for kubectl. A name alone means
+/// an HTTPRoute.
 fn route(text: &str) -> Result<(Kind, String), String> {
     let (written, name) = text.split_once('/').unwrap_or(("httproute", text));
     let resource = written.split('.').next().unwrap_or_default().to_lowercase();
@@ -66,7 +67,15 @@ fn route(text: &str) -> Result<(Kind, String), String> {
     check_name(name, 253).map(|()| (router.kind(), name.to_owned()))
 }
 
-/// What `start` and `plan` take in place of a file.
+fn service_name(name: &str) -> Result<String, String> {
+    check_name(name, 63).map(|()| name.to_owned())
+}
+
+fn style_parser() -> impl TypedValueParser<Value = Style> {
+    EnumValueParser::<StyleFlag>::new().map(Style::from)
+}
+
+/// The flags that `start` and `plan` take in place of a file.
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct Flags {
     /// The new image, as CONTAINER=IMAGE; may be repeated
@@ -78,22 +87,23 @@ pub struct Flags {
     /// Wait this long at each step, in place of an approval
     #[arg(long, value_name = "DURATION")]
     pause: Option<Pause>,
-    /// How long the network takes to catch up with a write [default: 5s]
+    /// How long proxies take to catch up with a change to a route or a Service [default: 5s]
     #[arg(long, value_name = "DURATION")]
     settle: Option<Span>,
     /// How new pods take the place of old ones
-    #[arg(long, ignore_case = true, value_parser = EnumValueParser::<StyleFlag>::new().map(Style::from))]
+    #[arg(long, ignore_case = true, value_parser = style_parser())]
     style: Option<Style>,
     /// The Service in front of the workload; the default is the one that selects its pods
-    #[arg(long, value_name = "NAME", value_parser = |name: &str| check_name(name, 63).map(|()| name.to_owned()))]
+    #[arg(long, value_name = "NAME", value_parser = service_name)]
     service: Option<String>,
-    /// An httproute, grpcroute, ingress or virtualservice to shift; may be repeated. The default is every
-    /// one that names the Service. A destinationrule turns on subsets
+    /// An httproute, grpcroute, ingress or virtualservice to shift traffic on; may be repeated. The
+    /// default is every one that names the Service. Add a destinationrule to use Istio's subsets
     #[arg(long = "route", value_name = "KIND/NAME", value_parser = route)]
     routes: Vec<(Kind, String)>,
 }
 
 impl Flags {
+    /// Whether any flag but `--image` is given.
     pub fn has_plan(&self) -> bool {
         self.steps.is_some()
             || self.pause.is_some()
@@ -182,7 +192,7 @@ impl Flags {
             .steps
             .clone()
             .unwrap_or_else(|| vec![Percent::share(1, 10), Percent::share(1, 2)]);
-        // All new pods start at once, and the one step has no traffic.
+        // A style that starts all new pods at once defaults to a single step with no traffic.
         let full_size = self
             .style
             .is_some_and(|it| it.is_full_size(&target.workload()));
@@ -202,10 +212,9 @@ impl Flags {
             spec.style(),
         )
         .await?;
-        found
-            .warnings
-            .iter()
-            .for_each(|it| say(&format!("warning: {it}")));
+        for warning in &found.warnings {
+            say(&format!("warning: {warning}"));
+        }
         spec.traffic = found.traffic;
         if let (Some(Traffic { settle, .. }), Some(wanted)) = (&mut spec.traffic, self.settle) {
             *settle = wanted;
@@ -227,7 +236,8 @@ Examples:
   kubectl rollouts start deploy/web --image app=web:1.9 --steps 5,25,50 --pause 5m
   kubectl rollouts start deploy/web --image app=web:1.9 --service web --route httproute/web
 
-It uses the workload's Rollout. If there is none, it makes one that removes itself after the release.")]
+It uses the workload's Rollout. If there is none, it makes one that removes itself after \
+the release.")]
 #[command(mut_arg("images", |arg| arg.required(true)))]
 pub struct Start {
     /// The workload, such as deploy/web
@@ -288,10 +298,10 @@ impl Start {
                 .map_err(|cause| Failure::error(cause.message))?;
         }
         if is_new {
-            method(&record)
-                .into_iter()
-                .chain([describe(&record)])
-                .for_each(|line| say(&line));
+            if let Some(line) = describe_style(&record) {
+                say(&line);
+            }
+            say(&describe_traffic(&record));
             record = store::save(&cluster, None, &record).await?;
         }
         let work = async |follower: &mut Follower| match follower
@@ -314,8 +324,8 @@ impl Start {
     }
 }
 
-/// What the style does to the pods, where that is more than a canary beside them.
-fn method(record: &Record) -> Option<String> {
+/// A line about what the style does to the pods. Canary, the default, needs none.
+fn describe_style(record: &Record) -> Option<String> {
     let workload = record.workload();
     Some(match record.style() {
         Style::Canary => return None,
@@ -327,7 +337,8 @@ fn method(record: &Record) -> Option<String> {
     })
 }
 
-fn describe(record: &Record) -> String {
+/// A line about how traffic will move.
+fn describe_traffic(record: &Record) -> String {
     match record.traffic().filter(|it| it.has_router()) {
         Some(traffic) => {
             let routes: Vec<String> = routers::listed(traffic)

@@ -1,4 +1,4 @@
-//! From a NAME on the command line to a record.
+//! Resolves the NAME on a command line to a record.
 
 use std::{fmt, str::FromStr};
 
@@ -53,7 +53,8 @@ impl FromStr for Target {
                 ("ds" | "daemonset" | "daemonsets", _) => WorkloadRef::new("DaemonSet", name),
                 _ => {
                     return Err(format!(
-                        "{kind:?} is not a kind to name here: use deploy, sts, ds, cloneset, asts or ads, or the name of a Rollout"
+                        "{kind:?} is not a kind to name here: use deploy, sts, ds, cloneset, \
+                         asts or ads, or the name of a Rollout"
                     ));
                 }
             },
@@ -71,7 +72,7 @@ impl fmt::Display for Target {
 }
 
 impl Target {
-    /// A bare name is taken for a Deployment's.
+    /// The workload that this names. A bare name means a Deployment.
     pub fn workload(&self) -> WorkloadRef {
         match self {
             Self::Rollout(name) => WorkloadRef::deployment(name),
@@ -88,6 +89,7 @@ impl Target {
             .await?)
     }
 
+    /// The record, if there is one. If several name the workload, it is the one that holds it.
     pub async fn find(&self, cluster: &Cluster) -> Result<Option<Record>, Failure> {
         match self {
             Self::Rollout(name) => Ok(store::load(cluster, &cluster.namespace, name).await?),
@@ -115,6 +117,8 @@ impl Target {
         }
     }
 
+    /// The error for a Rollout that does not exist. It says how the workload's last release ended,
+    /// if that is known.
     pub async fn missing(&self, cluster: &Cluster) -> Failure {
         let what = match self {
             Self::Rollout(name) => format!("there is no Rollout {name:?}"),
@@ -134,7 +138,7 @@ impl Target {
         }
     }
 
-    /// A session that knows the record, and has read nothing else yet.
+    /// Finds the record, and opens a session on it.
     pub async fn session(&self, connection: &Connection) -> Result<Session, Failure> {
         let cluster = connection.open(true).await?;
         let (user, record) = tokio::join!(cluster.user(), self.record(&cluster));
@@ -142,6 +146,7 @@ impl Target {
     }
 }
 
+/// A session that starts from this record, and has read nothing else yet.
 pub fn session_for(driver: &Driver, record: Record) -> Session {
     let mut session = Session::for_command(driver, &record.namespace, &record.name);
     session.prime(Seen {
@@ -151,7 +156,7 @@ pub fn session_for(driver: &Driver, record: Record) -> Session {
     session
 }
 
-/// What a Rollout that is gone left on its workload.
+/// The summary of its last release that a deleted Rollout left on its workload.
 pub fn last_release(workload: &Object) -> Option<serde_json::Value> {
     serde_json::from_str(workload.annotation(marks::LAST_RELEASE)?).ok()
 }

@@ -1,26 +1,28 @@
 //! Finds what we left in a cluster that no record accounts for. Nothing here writes.
 //!
-//! The marks of one lost Rollout are gathered as its remains, and a record is rebuilt from them. The
-//! ordinary driver then takes them down, so there is only one order of teardown to get right.
+//! A Rollout is *lost* if its record was deleted while it still had changes in the cluster. We
+//! gather those leftovers by their labels and annotations, and rebuild a record from them that asks
+//! for its own deletion. An ordinary driver then takes them down, so there is only one order of
+//! teardown to get right.
 
-mod loose;
+mod leftovers;
 mod rebuild;
 mod records;
-mod remains;
-mod site;
+mod scan;
+mod stray_marks;
 
 use serde::Serialize;
 
+pub use leftovers::{has_generated_name, lost_release};
 pub use rebuild::{Settings, is_rebuilt};
-pub use remains::{is_made_up, unfinished};
 
 use crate::{
     api::Record,
     cluster::{Api, ApiError, Cluster},
-    model::{Metadata, Object, Write},
+    model::{Kind, Metadata, Object, Write},
 };
 
-/// Scripts read these names.
+/// What is wrong with an object. Scripts read these names, and docs/doctor.md explains each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum Problem {
     Hold,
@@ -41,6 +43,7 @@ pub enum Problem {
     InConfigMap,
 }
 
+/// One line of `doctor`'s output.
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
     pub namespace: String,
@@ -71,17 +74,19 @@ impl Finding {
     }
 }
 
+/// What `doctor` found, and what `--fix` would do about it.
 #[derive(Default)]
 pub struct Report {
     pub findings: Vec<Finding>,
-    /// What could not be looked at. With any of these, no findings does not mean clean.
+    /// Reads that were denied. If there are any, a report without findings does not prove anything.
     pub unreadable: Vec<ApiError>,
-    /// Records that take leftovers down once they are stored and driven. One with a UID is stored already.
+    /// Rebuilt records, which take leftovers down once they are stored and driven. One that has a
+    /// UID is stored already.
     pub teardowns: Vec<Record>,
-    /// Records at rest that can become resources.
-    pub moves: Vec<Object>,
-    /// Writes, with their namespaces, that remove what nothing depends on.
-    pub sweeps: Vec<(String, Write)>,
+    /// ConfigMap records at rest that can become Rollout resources.
+    pub migrations: Vec<Object>,
+    /// Single writes, each with its namespace, that remove marks that nothing depends on.
+    pub cleanups: Vec<(String, Write)>,
 }
 
 /// An empty namespace means all of them.
@@ -90,32 +95,28 @@ pub async fn examine(
     namespace: &str,
     settings: &Settings,
 ) -> Result<Report, ApiError> {
-    let (sites, unreadable) = site::read(cluster, namespace).await?;
+    let (scans, unreadable) = scan::read(cluster, namespace).await?;
     let mut report = Report {
         unreadable,
         ..Report::default()
     };
-    let (now, has_crd) = (
-        cluster.now().wall,
-        cluster.serves(crate::model::Kind::ROLLOUT).await?,
-    );
-    for site in &sites {
-        let all = remains::gather(site);
-        for remains in all.iter().filter(|it| !site.accounts_for(&it.name)) {
-            let rebuilt = rebuild::record(site, remains, settings);
-            report
-                .findings
-                .extend(remains.findings(site).into_iter().map(|mut finding| {
-                    if let Err(why) = &rebuilt {
-                        finding.fixable = false;
-                        finding.message = format!("{}; {why}", finding.message);
-                    }
-                    finding
-                }));
+    let now = cluster.now().wall;
+    let has_crd = cluster.serves(Kind::ROLLOUT).await?;
+    for scan in &scans {
+        let all = leftovers::gather(scan);
+        for leftovers in all.iter().filter(|it| !scan.accounts_for(&it.name)) {
+            let rebuilt = rebuild::record(scan, leftovers, settings);
+            for mut finding in leftovers.findings(scan) {
+                if let Err(why) = &rebuilt {
+                    finding.fixable = false;
+                    finding.message = format!("{}; {why}", finding.message);
+                }
+                report.findings.push(finding);
+            }
             report.teardowns.extend(rebuilt);
         }
-        loose::examine(site, &all, now, &mut report);
-        records::examine(site, now, has_crd, &mut report);
+        stray_marks::examine(scan, &all, now, &mut report);
+        records::examine(scan, now, has_crd, &mut report);
     }
     Ok(report)
 }

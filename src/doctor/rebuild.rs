@@ -1,10 +1,10 @@
-//! From the remains of a Rollout to a record that asks for its own deletion.
+//! Rebuilds a record from a Rollout's leftovers. The new record asks for its own deletion.
 
 use serde_json::Value;
 
 use super::{
-    remains::{self, Remains},
-    site::Site,
+    leftovers::{self, Leftovers},
+    scan::Scan,
 };
 use crate::{
     api::{
@@ -19,10 +19,12 @@ use crate::{
     model::{Kind, Object, Pod, Selector, json::*, marks, template},
 };
 
+/// The reason on the delete request. It is also how we recognise a rebuilt record.
 const WHY: &str = "the record was lost, and doctor rebuilt it";
 
+/// What a rebuilt record needs that no mark can tell.
 pub struct Settings {
-    /// The lost record's own value is not written anywhere else.
+    /// Stands in for `traffic.settle`, which was lost with the record.
     pub settle: Span,
     pub act: Act,
 }
@@ -36,53 +38,53 @@ pub fn is_rebuilt(record: &Record) -> bool {
         .is_some_and(|act| act.why.as_deref() == Some(WHY))
 }
 
-/// The error says why these remains must be left alone for now.
-pub fn record(site: &Site, remains: &Remains, settings: &Settings) -> Result<Record, String> {
-    refuse(site, remains)
-        .or_else(|| beyond_repair(site, remains))
-        .map_or(Ok(()), Err)?;
-    let set = remains.sets.first().copied();
-    let workload_ref = match remains.workload {
+/// The error says why these leftovers must be left alone for now.
+pub fn record(scan: &Scan, leftovers: &Leftovers, settings: &Settings) -> Result<Record, String> {
+    if let Some(why) = unsafe_for_now(scan, leftovers).or_else(|| needs_the_spec(scan, leftovers)) {
+        return Err(why);
+    }
+    let set = leftovers.sets.first().copied();
+    let workload_ref = match leftovers.workload {
         Some(it) => WorkloadRef {
             api_version: None,
             kind: it.kind().name.into(),
             name: it.name().into(),
         },
         None => WorkloadRef::deployment(
-            set.and_then(remains::workload_name)
-                .unwrap_or(&remains.name),
+            set.and_then(leftovers::workload_name)
+                .unwrap_or(&leftovers.name),
         ),
     };
     let spec = Spec {
-        traffic: traffic(site, remains, settings.settle),
+        traffic: traffic(scan, leftovers, settings.settle),
         ..Spec::new(workload_ref, Vec::new())
     };
-    let workload = remains.workload.filter(|it| remains.may_touch(it));
+    let workload = leftovers.workload.filter(|it| leftovers.may_touch(it));
     let binding = match workload {
         Some(workload) => movers::binding(&spec, workload),
-        // No workload has an empty UID, so the driver takes it for gone.
+        // No workload has an empty UID, so the driver will treat the workload as deleted.
         None => Binding {
             workload_ref: spec.workload_ref.clone(),
             style: spec.style(),
             traffic: spec.traffic.clone(),
             uid: String::new(),
             selector: set.map_or_else(
-                || marks::made_by(&remains.name),
+                || marks::made_by(&leftovers.name),
                 |set| Selector::of(&set["spec"]["selector"]).to_query(),
             ),
         },
     };
-    let mut record = Record::new(&site.namespace, &remains.name, spec);
+    let mut record = Record::new(&scan.namespace, &leftovers.name, spec);
     let act = Act {
         why: Some(WHY.to_owned()),
         ..settings.act.clone()
     };
     record.status.binding = Some(binding);
-    // The lost record's last driver may still have a write on its way.
+    // The lost record's last driver may still have a write on its way, so start with a fence.
     record.status.epoch = 1;
     if let Some(workload) = workload {
         (record.status.stable_revision, record.status.release) = match workload.kind() {
-            Kind::DEPLOYMENT => of_deployment(site, remains, &record, workload, &act),
+            Kind::DEPLOYMENT => of_deployment(scan, leftovers, &record, workload, &act),
             _ => (Some(workload.revision().clone()), None),
         };
     }
@@ -92,9 +94,10 @@ pub fn record(site: &Site, remains: &Remains, settings: &Settings) -> Result<Rec
     Ok(record)
 }
 
-fn refuse(site: &Site, remains: &Remains) -> Option<String> {
-    // A canary Service's owners tell which routers matter. Without one, any might.
-    let owners = remains
+/// Why a teardown could do harm now: routes that we cannot read, or another Rollout in the way.
+fn unsafe_for_now(scan: &Scan, leftovers: &Leftovers) -> Option<String> {
+    // The owners of the canary Service are the routers that matter. Without it, any router might.
+    let owners = leftovers
         .canary_service
         .map(|it| items(&it["metadata"]["ownerReferences"]));
     let matters = |kind: Kind| {
@@ -102,8 +105,8 @@ fn refuse(site: &Site, remains: &Remains) -> Option<String> {
             all.iter().any(|it| it["kind"] == kind.name)
         })
     };
-    if remains.service.is_some()
-        && site
+    if leftovers.service.is_some()
+        && scan
             .snapshot
             .unreadable
             .iter()
@@ -111,15 +114,15 @@ fn refuse(site: &Site, remains: &Remains) -> Option<String> {
     {
         return Some("it is not safe to mend without reading the routes".to_owned());
     }
-    site.sound_records().find_map(|other| {
+    scan.valid_records().find_map(|other| {
         let name = &other.name;
-        let shares = remains
+        let shares = leftovers
             .workload
             .is_some_and(|it| movers::is_workload_of(it, other))
             || other
                 .traffic()
-                .is_some_and(|it| Some(&it.service) == remains.service.as_ref());
-        if *name == remains.name {
+                .is_some_and(|it| Some(&it.service) == leftovers.service.as_ref());
+        if *name == leftovers.name {
             Some(format!(
                 "a later Rollout has the name, so run `kubectl rollouts delete {name}` first"
             ))
@@ -130,70 +133,78 @@ fn refuse(site: &Site, remains: &Remains) -> Option<String> {
     })
 }
 
-/// Remains whose marks do not say enough to rebuild the record from.
-fn beyond_repair(site: &Site, remains: &Remains) -> Option<String> {
+/// If the marks do not say enough to rebuild the record, tells the user to apply the Rollout again.
+fn needs_the_spec(scan: &Scan, leftovers: &Leftovers) -> Option<String> {
     let again = format!(
         "apply the Rollout again, then run `kubectl rollouts delete {}`",
-        remains.name
+        leftovers.name
     );
-    let workload = remains.workload.filter(|it| remains.may_touch(it));
-    if remains.primary.is_some() || workload.is_some_and(|it| it.label(marks::SIZE).is_some()) {
+    let workload = leftovers.workload.filter(|it| leftovers.may_touch(it));
+    if leftovers.primary.is_some() || workload.is_some_and(|it| it.label(marks::SIZE).is_some()) {
         return Some(again);
     }
-    let unsure = match workload {
-        Some(it) if it.kind() == Kind::DEPLOYMENT => is_midway_in_place(site, it),
+    let may_be_mid_release = match workload {
+        Some(it) if it.kind() == Kind::DEPLOYMENT => is_midway_in_place(scan, it),
         Some(it) => {
             let settled = it.is_observed() && it.pod_counts().updated == it.pod_counts().all;
-            it.kind().group() != "apps" || !settled || remains.service.is_some()
+            it.kind().group() != "apps" || !settled || leftovers.service.is_some()
         }
-        // The Service leads to the pods of a kind that is not read here.
-        None => remains
-            .user_service(site)
-            .and_then(|it| remains::marker(&it["spec"]["selector"]))
+        // No workload was found. If the Service selects marked pods that no ReplicaSet owns, they
+        // belong to a custom kind, which `doctor` does not read.
+        None => leftovers
+            .user_service(scan)
+            .and_then(|it| leftovers::marker(&it["spec"]["selector"]))
             .is_some_and(|marker| {
                 let of_a_set = |pod: Pod| {
-                    site.snapshot
+                    scan.snapshot
                         .all(Kind::REPLICA_SET)
                         .any(|it| pod.controller() == Some(it.uid()))
                 };
-                site.live_pods()
+                scan.live_pods()
                     .any(|pod| pod.label(marks::STABLE) == Some(marker) && !of_a_set(pod))
             }),
     };
-    unsure.then(|| format!("give the workload the template of its stable pods, {again}"))
+    may_be_mid_release
+        .then(|| format!("give the workload the template of its stable pods, {again}"))
 }
 
-/// A canary is handed over at full size. One that is owned and smaller has not passed its gates.
-fn is_midway_in_place(site: &Site, workload: &Object) -> bool {
+/// Whether a Deployment is in the middle of an InPlace release. The other styles hand the new
+/// ReplicaSet over at full size, so one that the Deployment owns and that is smaller has not passed
+/// its gates.
+fn is_midway_in_place(scan: &Scan, workload: &Object) -> bool {
     let active = || {
-        site.live(Kind::REPLICA_SET)
+        scan.live(Kind::REPLICA_SET)
             .filter(|it| it.controller() == Some(workload.uid()) && it.replicas() > 0)
     };
     let newest = active().max_by_key(|set| deployment::created(set));
     active().count() > 1
         && deployment::is_paused(workload)
         && newest.is_some_and(|set| {
-            remains::template_marker(set).is_some() && set.replicas() < workload.replicas()
+            leftovers::template_marker(set).is_some() && set.replicas() < workload.replicas()
         })
 }
 
-fn traffic(site: &Site, remains: &Remains, settle: Span) -> Option<Traffic> {
-    let service = remains.service.as_ref()?;
-    // A route that was restored a moment ago has no mark, but its gateway still needs time.
+/// The Service and the routers, as far as the marks show them.
+fn traffic(scan: &Scan, leftovers: &Leftovers, settle: Span) -> Option<Traffic> {
+    let service = leftovers.service.as_ref()?;
+    // Include every owner of the canary Service. A route that was restored a moment ago has no
+    // mark, but its gateway may still send traffic to the canary.
     let involved = |route: &&Object| {
-        remains.has_changed(route)
-            || remains
+        leftovers.has_changed(route)
+            || leftovers
                 .canary_service
                 .is_some_and(|it| it.is_owned_by(route))
     };
-    let canary_service = (remains.canary_service.map(|it| it.name().to_owned()))
-        .or_else(|| site.routes().find_map(|route| remains.noted_canary(route)));
+    let canary_service = (leftovers.canary_service.map(|it| it.name().to_owned())).or_else(|| {
+        scan.routes()
+            .find_map(|route| leftovers.noted_canary(route))
+    });
     let mut traffic = Traffic {
         canary_service,
         settle,
         ..Traffic::new(service)
     };
-    for route in site.routes().filter(involved) {
+    for route in scan.routes().filter(involved) {
         let kind = routers::kind_of(route.kind());
         let name = kind
             .and_then(|it| it.original_of(route))
@@ -209,9 +220,9 @@ fn traffic(site: &Site, remains: &Remains, settle: Span) -> Option<Traffic> {
     }
     // The driver leaves the Services alone unless some route is listed. The route need not exist.
     if !traffic.has_router() {
-        routers::add_placeholder(&mut traffic, &remains.name);
+        routers::add_placeholder(&mut traffic, &leftovers.name);
     }
-    traffic.isolation_label = isolation_label(site, remains);
+    traffic.isolation_label = isolation_label(scan, leftovers);
     Some(traffic)
 }
 
@@ -232,15 +243,16 @@ fn custom_router(kind: Kind, name: String) -> Custom {
     }
 }
 
-/// The label of the Service's selector that the canary goes without.
-fn isolation_label(site: &Site, remains: &Remains) -> Option<String> {
-    let service = remains
-        .user_service(site)
+/// The label of the Service's selector that the canary's pods lack, if they were kept out that way.
+fn isolation_label(scan: &Scan, leftovers: &Leftovers) -> Option<String> {
+    let service = leftovers
+        .user_service(scan)
         .filter(|it| it.annotation(marks::NARROWED_BY).is_none())?;
-    let canary: &Value = (remains.canary_service.map(|it| &it["spec"]["selector"])).or(remains
-        .sets
-        .first()
-        .map(|set| &set.template()["metadata"]["labels"]))?;
+    let canary: &Value =
+        (leftovers.canary_service.map(|it| &it["spec"]["selector"])).or(leftovers
+            .sets
+            .first()
+            .map(|set| &set.template()["metadata"]["labels"]))?;
     let mut keys = entries(&service["spec"]["selector"]).map(|(key, _)| key);
     keys.find(|key| !key.starts_with(marks::PREFIX) && canary[key].is_null())
         .cloned()
@@ -248,64 +260,68 @@ fn isolation_label(site: &Site, remains: &Remains) -> Option<String> {
 
 /// The stable revision of a Deployment, and the release that was in flight.
 fn of_deployment(
-    site: &Site,
-    remains: &Remains,
+    scan: &Scan,
+    leftovers: &Leftovers,
     record: &Record,
     workload: &Object,
     act: &Act,
 ) -> (Option<Revision>, Option<Release>) {
-    let owned = site
+    let owned = scan
         .live(Kind::REPLICA_SET)
         .filter(|set| set.controller() == Some(workload.uid()));
     let mut active: Vec<&Object> = owned.filter(|set| set.replicas() > 0).collect();
     active.sort_by_key(|set| deployment::created(set));
-    let canary = remains
+    let canary = leftovers
         .sets
         .first()
         .copied()
         .filter(|set| set.replicas() > 0);
     let hash = (canary.and_then(|set| set.template_label(marks::POD_TEMPLATE_HASH)))
-        .or_else(|| remains::marker(&remains.user_service(site)?["spec"]["selector"]))
-        .or(remains::template_marker(workload));
+        .or_else(|| leftovers::marker(&leftovers.user_service(scan)?["spec"]["selector"]))
+        .or(leftovers::template_marker(workload));
     let handed_over = active
         .iter()
         .copied()
         .find(|set| set.template_label(marks::POD_TEMPLATE_HASH) == hash);
     let oldest = active.first().map(|set| set.revision().clone());
 
-    // With a stable revision the driver holds the workload, and at the end resumes it. That must not
-    // happen to one that its owner has paused, or that is rolling by itself.
-    let running = movers::mover(record, &site.snapshot)
+    // If the record has a stable revision, the driver holds the Deployment and resumes it at the
+    // end. So give none to a Deployment that its owner has paused, or that is rolling out by
+    // itself.
+    let running = movers::mover(record, &scan.snapshot)
         .inventory()
         .running
         .clone()
         .ok();
-    let stable = match (
-        workload.label(marks::HELD_BY).is_some(),
-        deployment::is_paused(workload),
-    ) {
-        (true, true) => handed_over
+    let is_held = workload.label(marks::HELD_BY).is_some();
+    let is_paused = deployment::is_paused(workload);
+    let stable = if is_held && is_paused {
+        handed_over
             .map(|set| set.revision().clone())
             .or(running)
-            .or(oldest.clone()),
-        (_, false) if remains::template_marker(workload).is_some() => running,
-        _ => None,
+            .or(oldest.clone())
+    } else if !is_paused && leftovers::template_marker(workload).is_some() {
+        running
+    } else {
+        None
     };
     let release = hash.map(|hash| {
         let source = handed_over.or(canary).unwrap_or(workload);
-        // Past the hand-over the old pods are going, so the only safe way is forward.
+        // Once the new ReplicaSet is handed over, the old pods are going. The only safe way is
+        // forward.
         let forward = handed_over.is_some() && stable.as_ref() == Some(source.revision());
+        let from = if forward {
+            oldest
+        } else {
+            stable.clone().or(oldest)
+        };
         let cause = Cause::new(Reason::Deleted, WHY);
         Release {
             number: 1,
             revision: source
                 .label(marks::REVISION)
                 .map_or(source.revision().clone(), |it| Revision(it.into())),
-            from: stable
-                .clone()
-                .filter(|_| !forward)
-                .or(oldest)
-                .unwrap_or_default(),
+            from: from.unwrap_or_default(),
             images: template::images(source.template()),
             hash: hash.to_owned(),
             started: act.clone(),

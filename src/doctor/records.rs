@@ -1,6 +1,7 @@
-//! Trouble with Rollouts that do have a record. What to do about it is for their owners to say.
+//! Problems of Rollouts that do have a record. Most are only reported, since their owners must
+//! decide.
 
-use super::{Finding, Problem, Report, is_rebuilt, site::Site};
+use super::{Finding, Problem, Report, is_rebuilt, scan::Scan};
 use crate::{
     api::{Phase, Record, Time},
     cluster::{lease, store},
@@ -8,17 +9,13 @@ use crate::{
     model::Kind,
 };
 
-pub fn examine(site: &Site, now: Time, has_crd: bool, report: &mut Report) {
-    for (stored, record) in &site.records {
+pub fn examine(scan: &Scan, now: Time, has_crd: bool, report: &mut Report) {
+    for (stored, record) in &scan.records {
         let name = store::name_of(stored);
         let mut add = |problem, object, message: String| {
-            let (rollout, fixable) = (
-                Some(name.to_owned()),
-                matches!(problem, Problem::UnfinishedFix | Problem::InConfigMap),
-            );
             report.findings.push(Finding {
-                rollout,
-                fixable,
+                rollout: Some(name.to_owned()),
+                fixable: matches!(problem, Problem::UnfinishedFix | Problem::InConfigMap),
                 ..Finding::new(problem, object, message)
             });
         };
@@ -46,42 +43,46 @@ pub fn examine(site: &Site, now: Time, has_crd: bool, report: &mut Report) {
             report.teardowns.push(record.clone());
             continue;
         }
-        let (status, command) = (&record.status, format!("{name} -n {}", site.namespace));
-        let rests =
-            status.release.is_none() && !record.is_leaving() && is_undriven(site, record, now);
-        if has_crd && stored.kind() == Kind::CONFIG_MAP && rests {
+        let status = &record.status;
+        let arguments = format!("{name} -n {}", scan.namespace);
+        let at_rest =
+            status.release.is_none() && !record.is_leaving() && is_undriven(scan, record, now);
+        if has_crd && stored.kind() == Kind::CONFIG_MAP && at_rest {
             add(
                 Problem::InConfigMap,
                 stored,
                 "can become a Rollout resource, which a controller would drive".to_owned(),
             );
-            report.moves.push(stored.clone());
+            report.migrations.push(stored.clone());
             continue;
         }
-        if (status.release.is_some() || record.is_leaving()) && is_undriven(site, record, now) {
+        if (status.release.is_some() || record.is_leaving()) && is_undriven(scan, record, now) {
             let verb = match status.phase {
                 _ if record.is_leaving() => "delete",
-                // `wait` would only block there.
+                // These phases need a person, so `wait` would block.
                 Phase::WaitingForApproval | Phase::Paused | Phase::Stalled => "watch",
                 _ => "wait",
             };
             let message = format!(
-                "is {} and nobody drives it; run `kubectl rollouts {verb} {command}`",
+                "is {} and nobody drives it; run `kubectl rollouts {verb} {arguments}`",
                 status.phase
             );
             add(Problem::Unattended, stored, message);
         }
-        let workload = site
+        let workload = scan
             .snapshot
             .find(&movers::workload_query(record))
             .filter(|it| it.kind() == Kind::of(record.workload()));
-        let mover = movers::mover(record, &site.snapshot);
+        let mover = movers::mover(record, &scan.snapshot);
         let lifted = mover.inventory().workload.is_some() && mover.inventory().hold == Hold::Absent;
-        if let Some(workload) =
-            workload.filter(|_| lifted && status.stable_revision.is_some() && !record.is_leaving())
+        if let Some(workload) = workload
+            && lifted
+            && status.stable_revision.is_some()
+            && !record.is_leaving()
         {
             let message = format!(
-                "lost its hold, last written by {}; `kubectl rollouts wait {command}` puts it back",
+                "lost its hold, last written by {}; `kubectl rollouts wait {arguments}` puts \
+                 it back",
                 workload.last_writer()
             );
             add(Problem::HoldLifted, workload, message);
@@ -89,11 +90,11 @@ pub fn examine(site: &Site, now: Time, has_crd: bool, report: &mut Report) {
     }
 }
 
-/// A Lease that cannot be read may well be alive.
-fn is_undriven(site: &Site, record: &Record, now: Time) -> bool {
+/// Whether no live driver has the record. If we may not read Leases, we assume that one does.
+fn is_undriven(scan: &Scan, record: &Record, now: Time) -> bool {
     record.status.driver.as_ref().is_none_or(|driver| {
-        let found = site.snapshot.find(&lease::query(driver));
-        site.snapshot.could_read(Kind::LEASE)
+        let found = scan.snapshot.find(&lease::query(driver));
+        scan.snapshot.could_read(Kind::LEASE)
             && found.is_none_or(|it| lease::is_spent(it, lease::ABANDONED, now))
     })
 }

@@ -1,4 +1,4 @@
-//! The CustomResourceDefinition, from the types.
+//! The CustomResourceDefinition, generated from the types in `api`.
 
 use schemars::generate::SchemaSettings;
 use serde_json::{Map, Value, json};
@@ -8,8 +8,9 @@ use crate::{
     model::{Kind, json::*},
 };
 
-/// The API server takes a rule only where it can bound its cost.
-const LONGEST: [(&str, u32); 7] = [
+/// Limits on lists and strings, by path. The API server accepts a CEL rule only if it can bound the
+/// rule's cost.
+const MAX_LENGTHS: [(&str, u32); 7] = [
     ("steps", 50),
     ("checks", 20),
     ("notifications", 10),
@@ -19,7 +20,8 @@ const LONGEST: [(&str, u32); 7] = [
     ("traffic.custom[].apiVersion", 317),
 ];
 
-/// The commonest mistakes, so that `kubectl apply` refuses them. A driver finds the rest, and says so in the status.
+/// CEL rules for the commonest mistakes, so that `kubectl apply` refuses them: a path, a rule and a
+/// message. A driver finds all other mistakes, and reports them in the status.
 const RULES: [(&str, &str, &str); 12] = [
     (
         "",
@@ -45,12 +47,14 @@ const RULES: [(&str, &str, &str); 12] = [
     (
         "",
         "!has(self.steps) || (has(self.style) && self.style in ['BlueGreen', 'Primary']) || \
-         self.steps.all(s, has(s.replicas) || has(s.weight) || has(s.matches) || has(s.mirror) || has(s.nodeSelector))",
+         self.steps.all(s, has(s.replicas) || has(s.weight) || has(s.matches) || has(s.mirror) \
+         || has(s.nodeSelector))",
         "each step needs replicas or a weight",
     ),
     (
         "",
-        "!has(self.steps) || has(self.traffic) || self.steps.all(s, !has(s.matches) && !has(s.mirror))",
+        "!has(self.steps) || has(self.traffic) || self.steps.all(s, !has(s.matches) && \
+         !has(s.mirror))",
         "matches and mirror need a router in traffic",
     ),
     (
@@ -60,7 +64,8 @@ const RULES: [(&str, &str, &str); 12] = [
     ),
     (
         "traffic.custom[]",
-        "self.apiVersion.contains('.') && !self.apiVersion.startsWith('rbac.authorization.k8s.io/')",
+        "self.apiVersion.contains('.') && \
+         !self.apiVersion.startsWith('rbac.authorization.k8s.io/')",
         "a custom router may not patch core or RBAC kinds",
     ),
     (
@@ -85,7 +90,8 @@ const RULES: [(&str, &str, &str); 12] = [
     ),
 ];
 
-/// A JSON Schema in the dialect of CRDs. Defaults are left out, so that what is stored is what was written.
+/// Converts a JSON Schema to the structural schema that a CRD needs. It leaves defaults out, so
+/// that the API server stores exactly what the user wrote.
 fn structural(schema: &Value, path: &str) -> Value {
     let mut out = Map::new();
     let choices = || {
@@ -94,19 +100,19 @@ fn structural(schema: &Value, path: &str) -> Value {
             .chain(items(&schema["oneOf"]))
             .filter(|it| it["type"] != "null")
     };
-    let words = choices()
+    let values = choices()
         .chain([schema])
         .flat_map(|it| items(&it["enum"]).iter().chain(it.get("const")));
-    let words: Vec<&Value> = words.filter(|it| it.is_string()).collect();
+    let values: Vec<&Value> = values.filter(|it| it.is_string()).collect();
     let types: Vec<&Value> = items(&schema["type"])
         .iter()
         .chain([&schema["type"]])
         .filter(|it| it.is_string() && *it != "null")
         .collect();
     match (&types[..], choices().next()) {
-        _ if !words.is_empty() => out.extend([
+        _ if !values.is_empty() => out.extend([
             ("type".into(), json!("string")),
-            ("enum".into(), json!(words)),
+            ("enum".into(), json!(values)),
         ]),
         ([], Some(only)) => {
             out = structural(only, path)
@@ -141,7 +147,7 @@ fn structural(schema: &Value, path: &str) -> Value {
         "maxLength"
     };
     out.extend(
-        LONGEST
+        MAX_LENGTHS
             .iter()
             .filter(|(at, _)| *at == path)
             .map(|(_, most)| (limit.to_owned(), json!(most))),
@@ -155,7 +161,7 @@ fn structural(schema: &Value, path: &str) -> Value {
     out.into()
 }
 
-/// What other tools may read. The rest is the drivers' own.
+/// The fields of the status that other tools may rely on. The others are stored without a schema.
 fn status() -> Value {
     let field = |kind: &str, description: &str| json!({"type": kind, "description": description});
     let (word, number) = (json!({"type": "string"}), json!({"type": "integer"}));
@@ -163,18 +169,32 @@ fn status() -> Value {
         "type": word, "status": word, "reason": word, "message": word, "observedGeneration": number,
         "lastTransitionTime": {"type": "string", "format": "date-time"},
     }});
-    json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true, "default": {"observedGeneration": 0}, "properties": {
-        "phase": field("string", "Such as Healthy, Progressing, WaitingForApproval or RolledBack."),
-        "reason": field("string", "Why, as a word."),
-        "message": field("string", "Why, as a sentence."),
-        "revision": field("string", "The revision in flight, or else the stable one."),
-        "stableRevision": word,
-        "step": field("integer", "From 1, and 0 at rest."),
-        "steps": number,
-        "weight": field("integer", "The canary's weight that the routers have accepted, in percent."),
-        "observedGeneration": field("integer", "The last generation that a driver has acted on."),
-        "conditions": {"type": "array", "items": condition, "description": "Exactly one of Ready, Reconciling and Stalled is True."},
-    }})
+    json!({
+        "type": "object",
+        "x-kubernetes-preserve-unknown-fields": true,
+        "default": {"observedGeneration": 0},
+        "properties": {
+            "phase": field("string", "Such as Healthy, Progressing, WaitingForApproval or \
+                RolledBack."),
+            "reason": field("string", "Why, as a word."),
+            "message": field("string", "Why, as a sentence."),
+            "revision": field("string", "The revision in flight, or else the stable one."),
+            "stableRevision": word,
+            "step": field("integer", "From 1, and 0 at rest."),
+            "steps": number,
+            "weight": field("integer", "The canary's weight that the routers have accepted, in \
+                percent."),
+            "observedGeneration": field(
+                "integer",
+                "The last generation that a driver has acted on.",
+            ),
+            "conditions": {
+                "type": "array",
+                "items": condition,
+                "description": "Exactly one of Ready, Reconciling and Stalled is True.",
+            },
+        },
+    })
 }
 
 pub fn definition() -> Value {
@@ -187,10 +207,16 @@ pub fn definition() -> Value {
         "",
     );
     let schema = json!({
-        "type": "object", "description": "How kubectl-rollouts releases new versions of one workload.", "required": ["spec"],
+        "type": "object",
+        "description": "How kubectl-rollouts releases new versions of one workload.",
+        "required": ["spec"],
         "properties": {
-            "metadata": {"type": "object", "properties": {"name": {"type": "string", "maxLength": 63}}},
-            "spec": spec, "status": status(),
+            "metadata": {
+                "type": "object",
+                "properties": {"name": {"type": "string", "maxLength": 63}},
+            },
+            "spec": spec,
+            "status": status(),
         },
     });
     let columns = [
@@ -204,11 +230,28 @@ pub fn definition() -> Value {
         ("Driver", "string", ".status.driver.name", 1),
         ("Message", "string", ".status.message", 1),
     ];
-    let version = json!({
-        "name": "v1", "served": true, "storage": true, "subresources": {"status": {}}, "schema": {"openAPIV3Schema": schema},
-        "additionalPrinterColumns": columns.map(|(name, kind, path, priority)| json!({"name": name, "type": kind, "jsonPath": path, "priority": priority})),
+    let columns = columns.map(|(name, kind, path, priority)| {
+        json!({
+            "name": name,
+            "type": kind,
+            "jsonPath": path,
+            "priority": priority,
+        })
     });
-    let names = json!({"kind": KIND, "plural": Kind::ROLLOUT.plural, "singular": "rollout", "shortNames": ["rlt"]});
+    let version = json!({
+        "name": "v1",
+        "served": true,
+        "storage": true,
+        "subresources": {"status": {}},
+        "schema": {"openAPIV3Schema": schema},
+        "additionalPrinterColumns": columns,
+    });
+    let names = json!({
+        "kind": KIND,
+        "plural": Kind::ROLLOUT.plural,
+        "singular": "rollout",
+        "shortNames": ["rlt"],
+    });
     let spec =
         json!({"group": GROUP, "scope": "Namespaced", "names": names, "versions": [version]});
     super::object(

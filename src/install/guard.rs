@@ -1,22 +1,33 @@
-//! An admission policy against the two slips that a plugin cannot prevent. It guards against accidents, not intent:
-//! whoever writes as our field manager gets through.
+//! An admission policy against two mistakes that a plugin cannot prevent: lifting a workload's
+//! hold, and dropping our marker from a pod template or a Service.
+//!
+//! It stops accidents only. Anyone who writes under our field manager's name gets through.
 
 use serde_json::{Value, json};
 
-use super::{NAME, Place, object};
+use super::{NAME, Placement, object};
 use crate::{api::KRUISE_GROUP, model::marks};
 
 const VERSION: &str = "admissionregistration.k8s.io/v1";
 
-pub fn guard(place: &Place) -> [Value; 2] {
+/// The ValidatingAdmissionPolicy and its binding.
+pub fn guard(place: &Placement) -> [Value; 2] {
     let name = if place.all_namespaces {
         format!("{NAME}-guard")
     } else {
         format!("{NAME}-guard-{}", place.namespace)
     };
-    let rule = |group: &str, resources: &[&str]| json!({"apiGroups": [group], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": resources});
+    let rule = |group: &str, resources: &[&str]| {
+        json!({
+            "apiGroups": [group],
+            "apiVersions": ["*"],
+            "operations": ["UPDATE"],
+            "resources": resources,
+        })
+    };
     let holder = format!(
-        "oldObject.metadata.?labels[?'{}'].orValue(oldObject.metadata.?annotations[?'{}'].orValue(''))",
+        "oldObject.metadata.?labels[?'{}'].orValue(\
+         oldObject.metadata.?annotations[?'{}'].orValue(''))",
         marks::HELD_BY,
         marks::NARROWED_BY
     );
@@ -44,7 +55,13 @@ pub fn guard(place: &Place) -> [Value; 2] {
     let command = |verb: &str| {
         format!("`kubectl rollouts {verb} ' + variables.rollout + ' -n ' + request.namespace + '`")
     };
-    let refusal = |expression: String, message: String| json!({"expression": expression, "messageExpression": format!("'{message}'"), "reason": "Forbidden"});
+    let refusal = |expression: String, message: String| {
+        json!({
+            "expression": expression,
+            "messageExpression": format!("'{message}'"),
+            "reason": "Forbidden",
+        })
+    };
     let in_flight = format!(
         "Apply it after {} or {}.",
         command("wait"),
@@ -54,8 +71,9 @@ pub fn guard(place: &Place) -> [Value; 2] {
         refusal(
             hold,
             format!(
-                "this would lift the hold of Rollout ' + variables.rollout + ', and release past its gates. Leave paused and \
-                 updateStrategy as they are, and run {} to release, or {} to give the workload back.",
+                "this would lift the hold of Rollout ' + variables.rollout + ', and release past \
+                 its gates. Leave paused and updateStrategy as they are, and run {} to release, or \
+                 {} to give the workload back.",
                 command("promote"),
                 command("delete")
             ),
@@ -63,7 +81,8 @@ pub fn guard(place: &Place) -> [Value; 2] {
         refusal(
             marker("spec.?template.?metadata.?labels"),
             format!(
-                "this would drop the marker by which the Service finds its pods during a release. {in_flight}"
+                "this would drop the marker by which the Service finds its pods during a \
+                 release. {in_flight}"
             ),
         ),
         refusal(
@@ -72,10 +91,15 @@ pub fn guard(place: &Place) -> [Value; 2] {
                 marker("spec.?selector")
             ),
             format!(
-                "this would drop the marker that keeps canary pods out of the Service during a release. {in_flight}"
+                "this would drop the marker that keeps canary pods out of the Service during a \
+                 release. {in_flight}"
             ),
         ),
     ];
+    let by_others = format!(
+        "request.?options.?fieldManager.orValue('') != '{}'",
+        marks::FIELD_MANAGER
+    );
     let policy = json!({"spec": {
         // A guard that breaks must not stop every deploy in the cluster.
         "failurePolicy": "Ignore",
@@ -86,14 +110,16 @@ pub fn guard(place: &Place) -> [Value; 2] {
         ]},
         "matchConditions": [
             {"name": "held", "expression": format!("{holder} != ''")},
-            {"name": "by-others", "expression": format!("request.?options.?fieldManager.orValue('') != '{}'", marks::FIELD_MANAGER)},
+            {"name": "by-others", "expression": by_others},
         ],
         "variables": [{"name": "rollout", "expression": holder}],
         "validations": validations,
     }});
     let mut binding = json!({"spec": {"policyName": name, "validationActions": ["Deny"]}});
     if !place.all_namespaces {
-        let selector = json!({"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": place.namespace}}});
+        let selector = json!({
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": place.namespace}},
+        });
         crate::model::json::set(&mut binding, &["spec", "matchResources"], selector);
     }
     [

@@ -16,12 +16,13 @@ const NAME: &str = "kubectl-rollouts";
 const RBAC: &str = "rbac.authorization.k8s.io";
 const PORT: u16 = 8080;
 
-/// Where the controller runs, and what it drives.
-pub struct Place<'a> {
+/// The controller's namespace, and whether it drives the Rollouts of all namespaces.
+pub struct Placement<'a> {
     pub namespace: &'a str,
     pub all_namespaces: bool,
 }
 
+/// `rest` with a type, a name and our label.
 fn object(
     api_version: &str,
     kind: &str,
@@ -30,9 +31,9 @@ fn object(
     mut rest: Value,
 ) -> Value {
     let mut metadata = json!({"name": name, "labels": {"app.kubernetes.io/name": NAME}});
-    namespace
-        .iter()
-        .for_each(|it| set(&mut metadata, &["namespace"], *it));
+    if let Some(namespace) = namespace {
+        set(&mut metadata, &["namespace"], namespace);
+    }
     json_patch::merge(
         &mut rest,
         &json!({"apiVersion": api_version, "kind": kind, "metadata": metadata}),
@@ -43,11 +44,18 @@ fn object(
 fn rules(rights: &[Right]) -> Value {
     rights
         .iter()
-        .map(|it| json!({"apiGroups": [it.kind.group()], "resources": [it.kind.plural], "verbs": it.verbs}))
+        .map(|it| {
+            json!({
+                "apiGroups": [it.kind.group()],
+                "resources": [it.kind.plural],
+                "verbs": it.verbs,
+            })
+        })
         .collect()
 }
 
-/// These join the built-in `view`, `edit` and `admin` roles. Approvals are kept in the status, so `edit` may write that.
+/// ClusterRoles that aggregate into the built-in `view`, `edit` and `admin` roles. `edit` may write
+/// the status, because approvals are kept there.
 pub fn aggregated_roles() -> [Value; 2] {
     let role = |name: &str, into: &[&str], rules: Value| {
         let labels: Value = into
@@ -62,7 +70,13 @@ pub fn aggregated_roles() -> [Value; 2] {
             json!({"metadata": {"labels": labels}, "rules": rules}),
         )
     };
-    let rule = |resource: &str, verbs: &[&str]| json!({"apiGroups": [GROUP], "resources": [resource], "verbs": verbs});
+    let rule = |resource: &str, verbs: &[&str]| {
+        json!({
+            "apiGroups": [GROUP],
+            "resources": [resource],
+            "verbs": verbs,
+        })
+    };
     let write = rule(
         "rollouts",
         &[
@@ -101,13 +115,14 @@ pub fn namespace(name: &str) -> Value {
 }
 
 /// The service account, its role and the binding.
-pub fn rbac(place: &Place, extras: &[Extra]) -> [Value; 3] {
+pub fn rbac(place: &Placement, extras: &[Extra]) -> [Value; 3] {
     let (kind, scope) = if place.all_namespaces {
         ("ClusterRole", None)
     } else {
         ("Role", Some(place.namespace))
     };
-    let (version, name) = (format!("{RBAC}/v1"), format!("{NAME}-controller"));
+    let version = format!("{RBAC}/v1");
+    let name = format!("{NAME}-controller");
     let binding = json!({
         "roleRef": {"apiGroup": RBAC, "kind": kind, "name": name},
         "subjects": [{"kind": "ServiceAccount", "name": NAME, "namespace": place.namespace}],
@@ -131,8 +146,9 @@ pub fn rbac(place: &Place, extras: &[Extra]) -> [Value; 3] {
     ]
 }
 
-/// Two replicas, so that one is there to take over. `flags` are for `controller`.
-pub fn deployment(place: &Place, image: &str, flags: &[String]) -> Value {
+/// The controller's Deployment. It has two replicas, so that one is there to take over. `flags` are
+/// passed to the `controller` command.
+pub fn deployment(place: &Placement, image: &str, flags: &[String]) -> Value {
     let scope = if place.all_namespaces {
         "--all-namespaces".to_owned()
     } else {
@@ -146,20 +162,44 @@ pub fn deployment(place: &Place, image: &str, flags: &[String]) -> Value {
     let probe =
         |path: &str| json!({"httpGet": {"path": path, "port": "http"}, "timeoutSeconds": 5});
     let container = json!({
-        "name": "controller", "image": image, "args": args,
+        "name": "controller",
+        "image": image,
+        "args": args,
         "ports": [{"name": "http", "containerPort": PORT}],
-        "livenessProbe": probe("/healthz"), "readinessProbe": probe("/readyz"),
+        "livenessProbe": probe("/healthz"),
+        "readinessProbe": probe("/readyz"),
         "resources": {"requests": {"cpu": "10m", "memory": "64Mi"}, "limits": {"memory": "512Mi"}},
-        "securityContext": {"allowPrivilegeEscalation": false, "readOnlyRootFilesystem": true, "capabilities": {"drop": ["ALL"]}},
+        "securityContext": {
+            "allowPrivilegeEscalation": false,
+            "readOnlyRootFilesystem": true,
+            "capabilities": {"drop": ["ALL"]},
+        },
     });
     let labels = json!({"app.kubernetes.io/name": NAME});
-    let apart = json!({"maxSkew": 1, "topologyKey": "kubernetes.io/hostname", "whenUnsatisfiable": "ScheduleAnyway", "labelSelector": {"matchLabels": labels}});
-    let pod = json!({
-        "serviceAccountName": NAME, "containers": [container], "topologySpreadConstraints": [apart], "enableServiceLinks": false,
-        "nodeSelector": {"kubernetes.io/os": "linux"},
-        "securityContext": {"runAsNonRoot": true, "runAsUser": 65532, "runAsGroup": 65532, "seccompProfile": {"type": "RuntimeDefault"}},
+    let apart = json!({
+        "maxSkew": 1,
+        "topologyKey": "kubernetes.io/hostname",
+        "whenUnsatisfiable": "ScheduleAnyway",
+        "labelSelector": {"matchLabels": labels},
     });
-    let spec = json!({"replicas": 2, "selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}});
+    let pod = json!({
+        "serviceAccountName": NAME,
+        "containers": [container],
+        "topologySpreadConstraints": [apart],
+        "enableServiceLinks": false,
+        "nodeSelector": {"kubernetes.io/os": "linux"},
+        "securityContext": {
+            "runAsNonRoot": true,
+            "runAsUser": 65532,
+            "runAsGroup": 65532,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+    });
+    let spec = json!({
+        "replicas": 2,
+        "selector": {"matchLabels": labels},
+        "template": {"metadata": {"labels": labels}, "spec": pod},
+    });
     object(
         "apps/v1",
         "Deployment",

@@ -83,6 +83,7 @@ impl Kind {
         )
     }
 
+    /// A kind that the user names. Its plural is not known yet.
     pub fn custom(api_version: &str, name: &str) -> Self {
         Self::new(intern(api_version), intern(name), "")
     }
@@ -128,7 +129,7 @@ impl Kind {
         self.optional
     }
 
-    /// In whichever version.
+    /// Whether both are the same kind, in whichever version.
     pub fn is(self, other: Self) -> bool {
         self.name == other.name
             && (self.api_version == other.api_version || self.group() == other.group())
@@ -162,7 +163,7 @@ impl Kind {
     }
 }
 
-/// Keeps `Kind` a plain value. It holds each distinct name once, for the life of the process.
+/// Leaks each distinct name once, so that a `Kind` can be `Copy` even when the user names it.
 fn intern(text: &str) -> &'static str {
     static KNOWN: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
     let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);

@@ -159,7 +159,8 @@ pub async fn traffic(
     }
     let switches_service = matches!(style, Style::BlueGreen | Style::Primary);
     let traffic = match (choices.pop(), candidates.first()) {
-        // What the user named is kept even if it does not fit: the preflight will say what is wrong.
+        // What the user named is kept even if it does not fit: the preflight will say what is
+        // wrong.
         (None, Some(first))
             if service.is_some()
                 || !routes.is_empty()

@@ -1,4 +1,5 @@
-//! The fields by which a workload is held, which its manifest had better leave out.
+//! The fields of a workload that we set to hold it. A manifest that states one lifts the hold each
+//! time it is applied.
 
 use serde_json::Value;
 
@@ -22,7 +23,8 @@ fn fields(spec: &Spec) -> &'static [&'static str] {
     }
 }
 
-/// `prefix` is `f:` in `managedFields`.
+/// Whether `object` has the dotted `field`. `prefix` goes before each key: `f:` for
+/// `managedFields`.
 fn has(object: &Value, field: &str, prefix: &str) -> bool {
     !field
         .split('.')
@@ -30,6 +32,7 @@ fn has(object: &Value, field: &str, prefix: &str) -> bool {
         .is_null()
 }
 
+/// The fields of the hold that this manifest states.
 pub fn stated_in(spec: &Spec, manifest: &Value) -> Vec<&'static str> {
     fields(spec)
         .iter()
@@ -38,7 +41,7 @@ pub fn stated_in(spec: &Spec, manifest: &Value) -> Vec<&'static str> {
         .collect()
 }
 
-/// Each such field that is applied to the live workload, with who applies it.
+/// The fields of the hold that someone applies to the live workload, each with its field manager.
 pub fn applied_to<'a>(spec: &Spec, workload: &'a Object) -> Vec<(&'static str, &'a str)> {
     let last_applied: Value = workload
         .annotation(LAST_APPLIED)
@@ -90,7 +93,10 @@ mod tests {
                 "spec.updateStrategy.partition",
             ),
         ] {
-            let spec = json!({"workloadRef": {"apiVersion": version, "kind": kind, "name": "a"}, "style": style});
+            let spec = json!({
+                "workloadRef": {"apiVersion": version, "kind": kind, "name": "a"},
+                "style": style,
+            });
             assert_eq!(
                 stated_in(&serde_json::from_value(spec).unwrap(), &manifest).concat(),
                 stated,

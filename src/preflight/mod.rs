@@ -1,4 +1,4 @@
-//! What is checked before a release's first write. Nothing here writes.
+//! The checks that run before a release's first write. Nothing here changes the cluster.
 
 mod checks;
 pub mod discover;
@@ -19,12 +19,13 @@ use crate::{
     model::{Kind, Object, Query, Snapshot, marks},
 };
 
+/// A refusal or a warning.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Finding {
     pub message: String,
     /// Lines that say what to do.
     pub advice: Vec<String>,
-    /// It stops a release, but not the storing of a Rollout.
+    /// It stops a release, but `apply` may still store the Rollout.
     can_wait: bool,
 }
 
@@ -49,8 +50,9 @@ impl From<ApiError> for Finding {
     }
 }
 
+/// The result of the preflight. A release starts only if there are no refusals.
 pub struct Report {
-    /// The record as it would be bound, and the objects around it.
+    /// The record as it would be once bound to its workload, and the objects around it.
     pub seen: Seen,
     /// The one revision that runs, or why the workload cannot be held yet.
     pub running: Result<Revision, Cause>,
@@ -59,8 +61,9 @@ pub struct Report {
 }
 
 impl Report {
-    /// A Rollout may be stored ahead of its workload, and of what its checks need.
-    pub fn excuse_what_may_come(&mut self) {
+    /// Turns refusals about a missing workload, or about what a check needs, into warnings. `apply`
+    /// may store a Rollout before those objects exist.
+    pub fn allow_missing_objects(&mut self) {
         self.warnings
             .extend(self.refusals.extract_if(.., |it| it.can_wait));
         if let Err(cause) = &self.running
@@ -77,7 +80,8 @@ impl Report {
     }
 }
 
-/// A list that may be denied. Forbidden is never read as "none", unless the kind is not served at all.
+/// Lists a kind that may not be installed. RBAC denies such a kind too, so Forbidden counts as an
+/// empty list if the cluster does not serve the kind, and is an error if it does.
 async fn list(cluster: &Cluster, namespace: &str, kind: Kind) -> Result<Vec<Object>, ApiError> {
     match cluster.read(namespace, &Query::labelled(kind, "")).await {
         Err(error) if error.fault == Fault::Forbidden && !cluster.serves(kind).await? => {
@@ -87,8 +91,11 @@ async fn list(cluster: &Cluster, namespace: &str, kind: Kind) -> Result<Vec<Obje
     }
 }
 
-/// A workload that runs two revisions is let go until it runs one. A Service that is narrowed to the
-/// pods that it then replaces would be left empty.
+/// Whether taking over a lost release would leave its Service without pods.
+///
+/// We lift the hold of a workload that runs two revisions until it runs one. If the Service is
+/// narrowed to the marked pods, and those do not have the live template, Kubernetes replaces them
+/// all.
 fn would_replace_marked_pods(record: &Record, snapshot: &Snapshot, workload: &Object) -> bool {
     let mut record = record.clone();
     record.status.stable_revision = Some(workload.revision().clone());
@@ -101,37 +108,57 @@ fn would_replace_marked_pods(record: &Record, snapshot: &Snapshot, workload: &Ob
             .any(|pod| pod.label(marks::STABLE).is_some())
 }
 
-/// Checks `record`'s spec against the cluster. `template` is the one to be released, if not the live one.
+/// Something that a release needs and that cannot be read, or a Service that does not exist.
+fn missing_object(
+    record: &Record,
+    snapshot: &Snapshot,
+    network: Option<&Network>,
+) -> Option<String> {
+    if let Some((_, why)) = snapshot.unreadable.first() {
+        return Some(why.clone());
+    }
+    let service = &record.traffic()?.service;
+    let will_be_made = network.is_some_and(|it| it.create_service().is_some());
+    if will_be_made || snapshot.get(Kind::SERVICE, service).is_some() {
+        return None;
+    }
+    Some(format!(
+        "service/{service} does not exist in namespace {:?}",
+        record.namespace
+    ))
+}
+
+/// Checks `record`'s spec against the cluster. `template` is the pod template to be released, if
+/// that is not the live one.
 pub async fn run(
     cluster: &Cluster,
     record: &Record,
     template: Option<&Value>,
 ) -> Result<Report, ApiError> {
     let in_flight = record.status.release.is_some();
-    let mut trial = record.clone();
+    let mut bound = record.clone();
     if !in_flight {
-        trial.status.binding = None;
+        bound.status.binding = None;
     }
     let namespace = &record.namespace;
-    let query = movers::workload_query(&trial);
+    let query = movers::workload_query(&bound);
     let (workload, lacking) = tokio::join!(
         cluster.get(namespace, &query),
-        missing_rights(cluster, &trial)
+        missing_rights(cluster, &bound)
     );
     let mut refusals: Vec<Finding> = rights::refusal(namespace, &lacking?).into_iter().collect();
-    let workload = workload.or_else(|error| {
-        if refusals.is_empty() {
-            Err(error)
-        } else {
-            Ok(None)
-        }
-    })?;
+    let workload = match workload {
+        Ok(workload) => workload,
+        Err(error) if refusals.is_empty() => return Err(error),
+        // The missing rights explain the error.
+        Err(_) => None,
+    };
     let Some(workload) = workload else {
         let cause = Cause::new(
             Reason::WorkloadMissing,
             format!(
                 "{} does not exist in namespace {namespace:?}",
-                trial.workload()
+                bound.workload()
             ),
         );
         if refusals.is_empty() {
@@ -139,7 +166,7 @@ pub async fn run(
         }
         return Ok(Report {
             seen: Seen {
-                record: trial,
+                record: bound,
                 snapshot: Snapshot::default(),
             },
             running: Err(cause),
@@ -147,26 +174,26 @@ pub async fn run(
             warnings: Vec::new(),
         });
     };
-    trial
+    bound
         .status
         .binding
         .get_or_insert_with(|| movers::binding(&record.spec, &workload));
 
     let template = template.unwrap_or(workload.template());
-    let (snapshot, (rivals, mut warnings), quota) = tokio::join!(
-        cluster.gather(namespace, |so_far| engine::needs(&trial, so_far)),
-        neighbours::check(cluster, &trial, &workload),
+    let (snapshot, (conflicts, mut warnings), quota) = tokio::join!(
+        cluster.gather(namespace, |so_far| engine::needs(&bound, so_far)),
+        neighbours::check(cluster, &bound, &workload),
         list(cluster, namespace, quota::QUOTA),
     );
-    let snapshot = movers::resolve(&trial, snapshot?);
-    if let Some(object) = crate::doctor::unfinished(cluster, record, &workload).await? {
+    let snapshot = movers::resolve(&bound, snapshot?);
+    if let Some(object) = crate::doctor::lost_release(cluster, record, &workload).await? {
         let finding = Finding::new(format!("{object} shows a release whose record is gone"));
         refusals.push(
             finding.advise("`kubectl rollouts doctor --fix` takes it down safely. Then try again."),
         );
     }
     let parked = record.status.binding.is_none() && workload.label(marks::SIZE).is_some();
-    if parked && trial.style() != Style::Primary {
+    if parked && bound.style() != Style::Primary {
         let finding = Finding::new(format!("{workload} is parked, and its primary serves"));
         refusals
             .push(finding.advise(
@@ -175,76 +202,68 @@ pub async fn run(
     }
     let inherits = record.status.binding.is_none()
         && movers::is_held_by(&workload, record)
-        && matches!(trial.style(), Style::InPlace | Style::Primary);
-    if inherits && !parked && would_replace_marked_pods(&trial, &snapshot, &workload) {
+        && matches!(bound.style(), Style::InPlace | Style::Primary);
+    if inherits && !parked && would_replace_marked_pods(&bound, &snapshot, &workload) {
         let finding = Finding::new(format!("{workload} shows a release whose record is gone"));
         refusals
             .push(finding.advise("Give it the template of its stable pods first. Then try again."));
     }
+    // A missing right explains what could not be read, and a conflict explains what is in the way.
+    // So the next three checks each run only if nothing has been refused yet.
+    refusals.extend(conflicts);
     let running = {
-        let mover = movers::mover(&trial, &snapshot);
-        let network = Network::new(&trial, &snapshot, mover.inventory());
-        let made = network
-            .as_ref()
-            .is_some_and(|it| it.create_service().is_some());
-        let service = trial
-            .traffic()
-            .filter(|_| !made)
-            .map(|it| &it.service)
-            .filter(|name| snapshot.get(Kind::SERVICE, name).is_none());
-        let obstacle = match (snapshot.unreadable.first(), service) {
-            _ if in_flight => network
-                .as_ref()
-                .and_then(Network::objection_to_plan)
-                .map(|it| it.message),
-            (Some((_, why)), _) => Some(why.clone()),
-            (None, Some(name)) => Some(format!(
-                "service/{name} does not exist in namespace {namespace:?}"
-            )),
-            // The weights of the lost release are no obstacle: this record is what restores them.
-            (None, None) if inherits => mover
-                .obstacle()
-                .or_else(|| network.as_ref()?.obstacle())
-                .map(|it| it.message),
-            (None, None) => mover
-                .obstacle()
-                .or_else(|| network.as_ref()?.obstacle_to_start())
-                .map(|it| it.message),
-        };
-        // A missing right explains what could not be read, and a rival what is in the way.
-        refusals.extend(rivals);
+        let mover = movers::mover(&bound, &snapshot);
+        let inventory = mover.inventory();
+        let network = Network::new(&bound, &snapshot, inventory);
+        let network = network.as_ref();
         if refusals.is_empty() {
+            let obstacle = if in_flight {
+                network
+                    .and_then(Network::objection_to_plan)
+                    .map(|it| it.message)
+            } else if let Some(why) = missing_object(&bound, &snapshot, network) {
+                Some(why)
+            } else {
+                // The weights that a lost release left are no obstacle: this record will restore
+                // them.
+                let of_network = if inherits {
+                    Network::obstacle
+                } else {
+                    Network::obstacle_to_start
+                };
+                mover
+                    .obstacle()
+                    .or_else(|| of_network(network?))
+                    .map(|it| it.message)
+            };
             refusals.extend(obstacle.map(Finding::new));
         }
-        if let Some(network) = network.as_ref().filter(|_| refusals.is_empty()) {
-            let findings = routes::check(cluster, &trial, network, mover.inventory().desired).await;
-            refusals.extend(findings.0);
-            warnings.extend(findings.1);
+        if refusals.is_empty()
+            && let Some(network) = network
+        {
+            let (refused, warned) =
+                routes::check(cluster, &bound, network, inventory.desired).await;
+            refusals.extend(refused);
+            warnings.extend(warned);
         }
         if refusals.is_empty() {
-            let findings = checks::check(
-                cluster,
-                &trial,
-                &snapshot,
-                &Facts::new(&trial, None, mover.inventory()),
-            )
-            .await;
-            refusals.extend(findings.0);
-            warnings.extend(findings.1);
+            let facts = Facts::new(&bound, None, inventory);
+            let (refused, warned) = checks::check(cluster, &bound, &snapshot, &facts).await;
+            refusals.extend(refused);
+            warnings.extend(warned);
         }
         match quota {
-            // A primary whose record was lost must be possible to take over, if only to delete it.
+            // A release in flight has its pods already. A primary whose record was lost must be
+            // possible to take over even without room, if only to delete it.
             Ok(_) if in_flight || parked => {}
-            Ok(quotas) => {
-                refusals.extend(quota::check(&quotas, &trial, mover.inventory(), template))
-            }
+            Ok(quotas) => refusals.extend(quota::check(&quotas, &bound, inventory, template)),
             Err(error) => warnings.push(Finding::new(format!("quotas were not checked: {error}"))),
         }
-        mover.inventory().running.clone()
+        inventory.running.clone()
     };
     Ok(Report {
         seen: Seen {
-            record: trial,
+            record: bound,
             snapshot,
         },
         running,

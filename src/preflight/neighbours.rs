@@ -1,4 +1,5 @@
-//! Who else has a hand on the workload: other controllers, deploy tools, autoscalers and Services.
+//! Looks for others that act on the workload: release controllers, deploy tools, autoscalers and
+//! Services.
 
 use serde_json::Value;
 
@@ -9,7 +10,8 @@ use crate::{
     model::{Kind, Object, Selector, json::*, marks},
 };
 
-/// Each peer's resource, and the field in which it names its workload.
+/// The other release controllers: each one's name, its resource, and the field that names its
+/// workload.
 pub const PEERS: [(&str, Kind, &str); 3] = [
     (
         "Kruise Rollouts",
@@ -28,8 +30,8 @@ pub const PEERS: [(&str, Kind, &str); 3] = [
     ),
 ];
 
-fn names(reference: Option<&Value>, workload: &Object) -> bool {
-    // Kubernetes and OpenKruise both have a StatefulSet and a DaemonSet.
+fn refers_to(reference: Option<&Value>, workload: &Object) -> bool {
+    // Compare the group too: Kubernetes and OpenKruise both have a StatefulSet and a DaemonSet.
     let in_group = |it: &Value| {
         text(&it["apiVersion"])
             .split_once('/')
@@ -40,7 +42,7 @@ fn names(reference: Option<&Value>, workload: &Object) -> bool {
     })
 }
 
-/// Refusals and warnings.
+/// Returns refusals and warnings.
 pub async fn check(
     cluster: &Cluster,
     record: &Record,
@@ -58,18 +60,18 @@ pub async fn check(
         list(cluster, namespace, Kind::SERVICE),
     );
     let (mut refusals, mut warnings) = (Vec::new(), Vec::new());
-    let mut known = |what: &str, reply: Result<Vec<Object>, _>| {
+    let mut or_warn = |what: &str, reply: Result<Vec<Object>, _>| {
         reply.unwrap_or_else(|error| {
             warnings.push(Finding::new(format!("{what} not checked: {error}")));
             Vec::new()
         })
     };
     for ((peer, _, field), reply) in PEERS.into_iter().zip(peers) {
-        for rival in known(&format!("{peer} was"), reply)
+        for other in or_warn(&format!("{peer} was"), reply)
             .iter()
-            .filter(|it| names(it.pointer(field), workload) && it["spec"]["disabled"] != true)
+            .filter(|it| refers_to(it.pointer(field), workload) && it["spec"]["disabled"] != true)
         {
-            let finding = Finding::new(format!("{workload} is managed by {peer}, through {rival}"));
+            let finding = Finding::new(format!("{workload} is managed by {peer}, through {other}"));
             refusals
                 .push(finding.advise(
                     "Two controllers would undo each other's work. Remove that one first.",
@@ -77,22 +79,22 @@ pub async fn check(
         }
     }
     let (records, autoscalers, services) = (
-        known("other Rollouts were", records),
-        known("autoscalers were", autoscalers),
-        known("other Services were", services),
+        or_warn("other Rollouts were", records),
+        or_warn("autoscalers were", autoscalers),
+        or_warn("other Services were", services),
     );
 
-    let rivals = records.iter().filter_map(|it| store::decode(it).ok());
-    for rival in rivals.filter(|it| {
+    let others = records.iter().filter_map(|it| store::decode(it).ok());
+    for other in others.filter(|it| {
         it.name != record.name && it.workload().is_same(record.workload()) && !it.spec.disabled
     }) {
         let finding = Finding::new(format!(
             "{workload} already has the Rollout {:?}",
-            rival.name
+            other.name
         ));
         refusals.push(finding.advise(format!(
             "Use that one, or run `kubectl rollouts delete {}` first.",
-            rival.name
+            other.name
         )));
     }
     if let Some(owner) = items(&workload["metadata"]["ownerReferences"])
@@ -112,16 +114,18 @@ pub async fn check(
         ));
         warnings.push(finding.advise(match field {
             hold::REPLICAS => {
-                "Remove the field: applying it starts pods of the parked workload, or fails with a conflict."
+                "Remove the field: applying it starts pods of the parked workload, or fails with \
+                 a conflict."
             }
             _ => "Remove the field: applying it lifts the hold, or fails with a conflict.",
         }));
     }
-    // A primary takes the autoscaler over, and pods that are replaced in place are the workload's own.
-    let beside = matches!(record.style(), Style::Canary | Style::BlueGreen);
+    // Only these styles add pods that the autoscaler would count. Primary points the autoscaler at
+    // the primary, and InPlace adds no pods of its own.
+    let runs_beside = matches!(record.style(), Style::Canary | Style::BlueGreen);
     for autoscaler in autoscalers
         .iter()
-        .filter(|it| beside && names(it.pointer("/spec/scaleTargetRef"), workload))
+        .filter(|it| runs_beside && refers_to(it.pointer("/spec/scaleTargetRef"), workload))
     {
         let finding = Finding::new(format!(
             "{autoscaler} will count canary pods as the workload's"
@@ -134,7 +138,9 @@ pub async fn check(
     }
     let traffic = record.network();
     let mut labels = workload.template()["metadata"]["labels"].clone();
-    traffic.and_then(|it| remove(&mut labels, &[it.isolation_label.as_deref()?]));
+    if let Some(label) = traffic.and_then(|it| it.isolation_label.as_deref()) {
+        remove(&mut labels, &[label]);
+    }
     let selects_canary = |service: &&Object| {
         let selector = Selector::of_labels(&service["spec"]["selector"]);
         let other = traffic.is_some_and(|it| it.service != service.name())
@@ -144,7 +150,8 @@ pub async fn check(
     };
     for service in services.iter().filter(selects_canary) {
         warnings.push(Finding::new(format!(
-            "{service} also selects canary pods, and sends them its traffic by pod count, whatever the weight"
+            "{service} also selects canary pods, and sends them its traffic by pod count, \
+             whatever the weight"
         )));
     }
     (refusals, warnings)

@@ -28,7 +28,8 @@ fn quantity(value: &Value) -> f64 {
     binary.chain(decimal).find_map(read).unwrap_or_default()
 }
 
-/// What one pod is charged of a resource such as `requests.cpu`. A LimitRange's defaults are not known here.
+/// How much of a resource such as `requests.cpu` one pod uses. It leaves out a LimitRange's
+/// defaults, which we do not read.
 fn per_pod(template: &Value, resource: &str) -> f64 {
     let (section, name) = match resource.split_once('.') {
         _ if matches!(resource, "pods" | "count/pods") => return 1.0,
@@ -54,7 +55,7 @@ fn per_pod(template: &Value, resource: &str) -> f64 {
     init.into_iter().map(charge).fold(running, f64::max)
 }
 
-/// The pods that a Deployment's strategy lets it have beyond its size.
+/// How many pods a Deployment's `maxSurge` allows beyond its size. 0 for other kinds.
 pub fn surge(workload: &Object) -> u32 {
     if workload.kind() != Kind::DEPLOYMENT {
         return 0;
@@ -62,7 +63,7 @@ pub fn surge(workload: &Object) -> u32 {
     deployment::ceiling(workload).saturating_sub(workload.replicas())
 }
 
-/// The pods that a release cannot do without, beyond the workload's size.
+/// How many pods a release needs beyond the workload's size.
 pub fn extra_pods(record: &Record, inventory: &Inventory) -> u32 {
     if record.style() == Style::InPlace {
         inventory.workload.map_or(0, surge)
@@ -71,6 +72,7 @@ pub fn extra_pods(record: &Record, inventory: &Inventory) -> u32 {
     }
 }
 
+/// A refusal for each quota that lacks room.
 pub fn check(
     quotas: &[Object],
     record: &Record,
@@ -86,31 +88,33 @@ pub fn check(
         _ => "Before the old pods go, a full set of new ones runs beside them.",
     };
     let mut findings = Vec::new();
-    // A quota with scopes may not apply to these pods. If it does, the release reports it.
+    // Skip a quota with scopes, which may not apply to these pods. If it does, the release will
+    // report that its pods are refused.
     let applies = |quota: &&Object| {
         quota["spec"]["scopes"].is_null() && quota["spec"]["scopeSelector"].is_null()
     };
     for quota in quotas.iter().filter(applies) {
         for (resource, hard) in entries(&quota["spec"]["hard"]) {
             let used = &quota["status"]["used"][resource];
-            let (each, wanted, what) = match resource.as_str() {
+            let (cost, wanted, what) = match resource.as_str() {
                 "services" | "count/services" if record.network().is_some() => (1.0, 1, "Service"),
                 "count/replicasets.apps" if record.workload().is(Family::Deployment) => {
                     (1.0, 1, "ReplicaSet")
                 }
                 _ => (per_pod(template, resource), pods, "pods"),
             };
-            let room = ((quantity(hard) - quantity(used)) / each + 1e-9)
+            let room = ((quantity(hard) - quantity(used)) / cost + 1e-9)
                 .floor()
                 .max(0.0);
-            if each > 0.0 && room < f64::from(wanted) {
+            if cost > 0.0 && room < f64::from(wanted) {
                 let state = format!(
                     "{resource}: {} of {} used",
                     used.as_str().unwrap_or("0"),
                     text(hard)
                 );
                 let message = format!(
-                    "{quota} has room for {room} of the {wanted} extra {what} that the release needs ({state})"
+                    "{quota} has room for {room} of the {wanted} extra {what} that the release \
+                     needs ({state})"
                 );
                 findings.push(Finding::new(message).advise(why));
             }
@@ -140,7 +144,14 @@ mod tests {
         let cpu = |section: &str, amount: &str| json!({"resources": {section: {"cpu": amount}}});
         let mut sidecar = cpu("requests", "1");
         sidecar["restartPolicy"] = json!("Always");
-        let template = |init| json!({"spec": {"containers": [cpu("requests", "1"), cpu("limits", "2")], "initContainers": [sidecar, cpu("requests", init)]}});
+        let template = |init| {
+            json!({
+                "spec": {
+                    "containers": [cpu("requests", "1"), cpu("limits", "2")],
+                    "initContainers": [sidecar, cpu("requests", init)],
+                },
+            })
+        };
         assert_eq!(per_pod(&template("3"), "requests.cpu"), 4.0);
         assert_eq!(per_pod(&template("5"), "cpu"), 5.0);
         assert_eq!(per_pod(&template("5"), "limits.cpu"), 2.0);

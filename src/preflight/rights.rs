@@ -15,15 +15,16 @@ use crate::{
 };
 
 const AUTHORIZATION: &str = "/apis/authorization.k8s.io/v1";
-const OWN: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
-const CHANGE: &[&str] = &["get", "list", "watch", "patch"];
+const MANAGE: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
+const PATCH: &[&str] = &["get", "list", "watch", "patch"];
 const READ: &[&str] = &["get", "list", "watch"];
 
+/// One rule of a Role.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Right {
     pub kind: Kind,
     pub verbs: Vec<&'static str>,
-    /// Set where a rule with `resourceNames` will do.
+    /// The object's name, if a rule that is limited by `resourceNames` is enough.
     name: Option<String>,
 }
 
@@ -40,7 +41,7 @@ const EVICTION: Kind = Kind::new("v1", "Eviction", "pods/eviction");
 fn for_records(backend: Backend) -> Vec<Right> {
     let status = Kind::ROLLOUT.with_plural("rollouts/status");
     match backend {
-        Backend::ConfigMap => vec![right(Kind::CONFIG_MAP, OWN, None)],
+        Backend::ConfigMap => vec![right(Kind::CONFIG_MAP, MANAGE, None)],
         Backend::Resource => vec![
             right(
                 Kind::ROLLOUT,
@@ -52,9 +53,9 @@ fn for_records(backend: Backend) -> Vec<Right> {
     }
 }
 
-fn for_any() -> Vec<Right> {
+fn for_every_release() -> Vec<Right> {
     vec![
-        right(Kind::LEASE, OWN, None),
+        right(Kind::LEASE, MANAGE, None),
         right(
             Kind::POD,
             &["get", "list", "watch", "patch", "delete"],
@@ -65,7 +66,7 @@ fn for_any() -> Vec<Right> {
 
 fn for_traffic() -> [Right; 2] {
     [
-        right(Kind::SERVICE, OWN, None),
+        right(Kind::SERVICE, MANAGE, None),
         right(Kind::ENDPOINT_SLICE, READ, None),
     ]
 }
@@ -81,7 +82,7 @@ fn for_jobs() -> [Right; 2] {
     ]
 }
 
-/// Rights that few releases need, and that a Role has only when asked.
+/// Rights that few releases need, which a printed Role has only on request.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Extra {
     /// The Primary style: making and deleting workloads, and changing autoscalers
@@ -94,13 +95,14 @@ pub enum Extra {
     Nodes,
 }
 
-/// For a person, who may keep Rollouts in either store, and reaches Services through the API server.
+/// The rights of a person. Unlike the controller, they may keep Rollouts in either store, and they
+/// reach Services through the API server's proxy.
 pub fn all(extras: &[Extra]) -> Vec<Right> {
     let mut rights = Backend::BOTH.map(for_records).concat();
     rights
         .iter_mut()
         .filter(|it| it.kind == Kind::ROLLOUT)
-        .for_each(|it| it.verbs = OWN.to_vec());
+        .for_each(|it| it.verbs = MANAGE.to_vec());
     rights.extend(for_releases(extras));
     rights.push(right(
         Kind::new("v1", "Proxy", "services/proxy"),
@@ -110,13 +112,12 @@ pub fn all(extras: &[Extra]) -> Vec<Right> {
     rights
 }
 
+/// The rights of the resident controller.
 pub fn of_controller(extras: &[Extra], all_namespaces: bool) -> Vec<Right> {
     let mut rights = [for_records(Backend::Resource), for_releases(extras)].concat();
-    rights.extend(
-        extras
-            .contains(&Extra::Primary)
-            .then(|| right(Kind::CONFIG_MAP, OWN, None)),
-    );
+    if extras.contains(&Extra::Primary) {
+        rights.push(right(Kind::CONFIG_MAP, MANAGE, None));
+    }
     rights.extend(super::neighbours::PEERS.map(|(_, kind, _)| right(kind, &["list"], None)));
     if all_namespaces {
         let optional = routers::KINDS
@@ -124,25 +125,23 @@ pub fn of_controller(extras: &[Extra], all_namespaces: bool) -> Vec<Right> {
             .flat_map(|it| it.optional_kinds());
         rights.extend(optional.map(|kind| right(*kind, &["list", "watch"], None)));
     }
-    rights.extend(
-        extras
-            .contains(&Extra::Nodes)
-            .then(|| right(Kind::NODE, READ, None)),
-    );
+    if extras.contains(&Extra::Nodes) {
+        rights.push(right(Kind::NODE, READ, None));
+    }
     rights
 }
 
-/// For any Rollout, with what only the preflight, the logs and the Events need.
+/// The rights for any Rollout, including those that only the preflight, logs and Events use.
 fn for_releases(extras: &[Extra]) -> Vec<Right> {
     let primary = extras.contains(&Extra::Primary);
-    let mut rights = for_any();
+    let mut rights = for_every_release();
     rights.extend(
         [Kind::DEPLOYMENT, Kind::DAEMON_SET]
-            .map(|it| right(it, if primary { OWN } else { CHANGE }, None)),
+            .map(|it| right(it, if primary { MANAGE } else { PATCH }, None)),
     );
     rights.extend([
-        right(Kind::STATEFUL_SET, CHANGE, None),
-        right(Kind::REPLICA_SET, OWN, None),
+        right(Kind::STATEFUL_SET, PATCH, None),
+        right(Kind::REPLICA_SET, MANAGE, None),
         right(Kind::CONTROLLER_REVISION, READ, None),
         right(Kind::DISRUPTION_BUDGET, READ, None),
         right(EVICTION, &["create"], None),
@@ -156,41 +155,43 @@ fn for_releases(extras: &[Extra]) -> Vec<Right> {
         right(super::quota::QUOTA, &["list"], None),
         right(
             Kind::AUTOSCALER,
-            if primary { CHANGE } else { &["list"] },
+            if primary { PATCH } else { &["list"] },
             None,
         ),
     ]);
     if extras.contains(&Extra::Secrets) {
         rights.push(right(
             Kind::SECRET,
-            if primary { OWN } else { &["get"] },
+            if primary { MANAGE } else { &["get"] },
             None,
         ));
     }
     if extras.contains(&Extra::Kruise) {
-        rights.extend(Kind::KRUISE.map(|it| right(it, CHANGE, None)));
+        rights.extend(Kind::KRUISE.map(|it| right(it, PATCH, None)));
     }
     rights
 }
 
+/// The rights that this Rollout cannot release or roll back without.
 fn needed(record: &Record, tracks_secrets: bool) -> Vec<Right> {
-    let (workload, primary) = (record.workload(), record.style() == Style::Primary);
-    let mut rights = [for_records(Backend::of(record)), for_any()].concat();
-    rights.extend(
-        (primary && Backend::of(record) == Backend::Resource)
-            .then(|| right(Kind::CONFIG_MAP, OWN, None)),
-    );
+    let workload = record.workload();
+    let primary = record.style() == Style::Primary;
+    let mut rights = [for_records(Backend::of(record)), for_every_release()].concat();
+    // The Primary style copies ConfigMaps. With the ConfigMap store we have that right already.
+    if primary && Backend::of(record) == Backend::Resource {
+        rights.push(right(Kind::CONFIG_MAP, MANAGE, None));
+    }
     let kind = Kind::of(workload);
     rights.push(if primary {
-        right(kind, OWN, None)
+        right(kind, MANAGE, None)
     } else {
-        right(kind, CHANGE, Some(&workload.name))
+        right(kind, PATCH, Some(&workload.name))
     });
     match (workload.is(Family::Deployment), primary) {
-        (true, false) => rights.push(right(Kind::REPLICA_SET, OWN, None)),
+        (true, false) => rights.push(right(Kind::REPLICA_SET, MANAGE, None)),
         (true, true) => rights.extend([
             right(Kind::REPLICA_SET, READ, None),
-            right(Kind::AUTOSCALER, CHANGE, None),
+            right(Kind::AUTOSCALER, PATCH, None),
         ]),
         (false, true) => rights.push(right(Kind::CONTROLLER_REVISION, READ, None)),
         (false, false) => {
@@ -198,7 +199,7 @@ fn needed(record: &Record, tracks_secrets: bool) -> Vec<Right> {
                 right(Kind::CONTROLLER_REVISION, READ, None),
                 right(EVICTION, &["create"], None),
             ]);
-            // An eviction asks the budgets by itself.
+            // The API server checks disruption budgets on an eviction. For a partition we must.
             rights.extend(
                 (!workload.is(Family::DaemonSet))
                     .then(|| right(Kind::DISRUPTION_BUDGET, READ, None)),
@@ -221,7 +222,9 @@ fn needed(record: &Record, tracks_secrets: bool) -> Vec<Right> {
         .iter()
         .filter_map(|it| it.endpoint()?.secret);
     rights.extend(secrets.map(|name| right(Kind::SECRET, &["get"], Some(&name))));
-    rights.extend(tracks_secrets.then(|| right(Kind::SECRET, OWN, None)));
+    if tracks_secrets {
+        rights.push(right(Kind::SECRET, MANAGE, None));
+    }
     match (record.network(), record.traffic()) {
         (Some(traffic), _) => {
             rights.extend(for_traffic());
@@ -237,24 +240,26 @@ fn needed(record: &Record, tracks_secrets: bool) -> Vec<Right> {
     rights
 }
 
+/// Whether the Primary style will have to copy a Secret that the pod template uses.
 async fn tracks_secrets(cluster: &Cluster, record: &Record) -> bool {
     if record.style() != Style::Primary {
         return false;
     }
-    // If the workload cannot be read, that is the first thing to report.
+    // Ignore an error here: the preflight reads the workload itself, and reports that.
     let workload = cluster
         .get(&record.namespace, &movers::workload_query(record))
         .await
         .ok()
         .flatten();
-    workload.is_some_and(|it| {
-        movers::config_needs(record, it.template())
+    workload.is_some_and(|workload| {
+        movers::config_needs(record, workload.template())
             .iter()
             .any(|it| it.kind == Kind::SECRET)
     })
 }
 
-fn covers(rule: &Value, right: &Right, verb: &str) -> bool {
+/// Whether a rule from a SelfSubjectRulesReview allows this verb.
+fn grants(rule: &Value, right: &Right, verb: &str) -> bool {
     let lists = |field: &str, wanted: &str| {
         items(&rule[field])
             .iter()
@@ -268,7 +273,7 @@ fn covers(rule: &Value, right: &Right, verb: &str) -> bool {
         && named
 }
 
-/// What the caller would be denied in the course of a release.
+/// The rights that the caller lacks for a release of this Rollout, or for its rollback.
 pub async fn missing_rights(cluster: &Cluster, record: &Record) -> Result<Vec<Right>, ApiError> {
     let review = async |kind: &str, spec: Value| {
         let body = json!({"apiVersion": "authorization.k8s.io/v1", "kind": kind, "spec": spec});
@@ -286,14 +291,15 @@ pub async fn missing_rights(cluster: &Cluster, record: &Record) -> Result<Vec<Ri
         json!({"namespace": record.namespace}),
     )
     .await?;
-    // An authorizer other than RBAC, such as a cloud's, may allow what the rules do not list.
+    // The rules may be incomplete: an authorizer other than RBAC, such as a cloud's, can allow
+    // more. So ask separately about each verb that they do not list.
     let allowed = async |right: &Right, verb: &str| {
-        // A namespace's rules may list Nodes too, where they grant nothing.
-        let namespace = Some(&record.namespace).filter(|_| right.kind != Kind::NODE);
+        // A Role may list Nodes, but grants nothing on them, so the namespace's rules do not count.
+        let namespace = right.kind.is_namespaced().then_some(&record.namespace);
         if namespace.is_some()
             && items(&rules["status"]["resourceRules"])
                 .iter()
-                .any(|rule| covers(rule, right, verb))
+                .any(|rule| grants(rule, right, verb))
         {
             return Ok(true);
         }
@@ -302,7 +308,14 @@ pub async fn missing_rights(cluster: &Cluster, record: &Record) -> Result<Vec<Ri
             .plural
             .split_once('/')
             .unwrap_or((right.kind.plural, ""));
-        let attributes = json!({"namespace": namespace, "group": right.kind.group(), "resource": resource, "subresource": subresource, "verb": verb, "name": right.name});
+        let attributes = json!({
+            "namespace": namespace,
+            "group": right.kind.group(),
+            "resource": resource,
+            "subresource": subresource,
+            "verb": verb,
+            "name": right.name,
+        });
         Ok::<_, ApiError>(
             review(
                 "SelfSubjectAccessReview",
@@ -314,7 +327,7 @@ pub async fn missing_rights(cluster: &Cluster, record: &Record) -> Result<Vec<Ri
     };
     let mut missing: Vec<Right> = Vec::new();
     for right in needed(record, tracks_secrets(cluster, record).await) {
-        // For a kind that is not served, what is missing is the object.
+        // Skip a kind that the cluster does not serve. The object is then reported as missing.
         let right = match cluster.resolve(right.kind).await {
             Err(error) if error.fault == Fault::NotFound => continue,
             kind => Right {
@@ -344,9 +357,10 @@ pub async fn missing_rights(cluster: &Cluster, record: &Record) -> Result<Vec<Ri
     Ok(missing)
 }
 
+/// A Role as YAML, or a ClusterRole if the rights include Nodes.
 pub fn role(name: &str, namespace: Option<&str>, rights: &[Right]) -> String {
-    let of_cluster = rights.iter().any(|it| it.kind == Kind::NODE);
-    let kind = if of_cluster { "ClusterRole" } else { "Role" };
+    let cluster_wide = rights.iter().any(|it| it.kind == Kind::NODE);
+    let kind = if cluster_wide { "ClusterRole" } else { "Role" };
     let namespace = namespace
         .map(|it| format!("  namespace: {it:?}\n"))
         .unwrap_or_default();
@@ -360,15 +374,16 @@ pub fn role(name: &str, namespace: Option<&str>, rights: &[Right]) -> String {
     };
     let rules: String = rights.iter().map(rule).collect();
     format!(
-        "apiVersion: rbac.authorization.k8s.io/v1\nkind: {kind}\nmetadata:\n  name: {name}\n{namespace}rules:\n{rules}"
+        "apiVersion: rbac.authorization.k8s.io/v1\nkind: {kind}\nmetadata:\n  name: \
+         {name}\n{namespace}rules:\n{rules}"
     )
 }
 
 fn for_route(kind: Kind, name: Option<&str>) -> Right {
     // A custom router is always patched.
     match routers::kind_of(kind).map_or(Access::Patch, |it| it.access()) {
-        Access::Patch => right(kind, CHANGE, name),
-        Access::Copy => right(kind, OWN, None),
+        Access::Patch => right(kind, PATCH, name),
+        Access::Copy => right(kind, MANAGE, None),
     }
 }
 
@@ -376,6 +391,7 @@ pub(super) fn for_routes(kinds: &[Kind]) -> Vec<Right> {
     kinds.iter().map(|it| for_route(*it, None)).collect()
 }
 
+/// Such as "you may not get, patch httproutes".
 pub fn denial(missing: &[Right]) -> String {
     let denied = missing
         .iter()
@@ -383,13 +399,14 @@ pub fn denial(missing: &[Right]) -> String {
     format!("you may not {}", denied.collect::<Vec<_>>().join("; "))
 }
 
+/// A refusal that prints the roles to ask for. None if nothing is missing.
 pub(super) fn refusal(namespace: &str, missing: &[Right]) -> Option<Finding> {
     let finding = Finding::new(format!("{} in namespace {namespace:?}", denial(missing)));
-    let (of_cluster, of_namespace): (Vec<Right>, Vec<Right>) = missing
+    let (cluster_wide, namespaced): (Vec<Right>, Vec<Right>) = missing
         .iter()
         .cloned()
         .partition(|it| it.kind == Kind::NODE);
-    let wanted = match (of_namespace.is_empty(), of_cluster.is_empty()) {
+    let wanted = match (namespaced.is_empty(), cluster_wide.is_empty()) {
         (true, true) => return None,
         (false, true) => "this Role",
         (true, false) => "this ClusterRole",
@@ -400,7 +417,7 @@ pub(super) fn refusal(namespace: &str, missing: &[Right]) -> Option<Finding> {
             "A release and its rollback need that. Ask to be bound to {wanted}:"
         ))
         .advise("");
-    let roles: Vec<String> = [(Some(namespace), of_namespace), (None, of_cluster)]
+    let roles: Vec<String> = [(Some(namespace), namespaced), (None, cluster_wide)]
         .iter()
         .filter(|(_, rights)| !rights.is_empty())
         .map(|(namespace, rights)| role("rollouts-extra", *namespace, rights))
@@ -452,12 +469,16 @@ mod tests {
                 "daemonsets controllerrevisions",
             ),
         ] {
-            let spec = json!({"workloadRef": {"kind": kind, "name": "web"}, "style": style, "steps": steps});
+            let spec = json!({
+                "workloadRef": {"kind": kind, "name": "web"},
+                "style": style,
+                "steps": steps,
+            });
             let record = Record::new("shop", "web", serde_json::from_value(spec).unwrap());
             let rights = needed(&record, secrets);
             let plurals: Vec<&str> = rights
                 .iter()
-                .skip(1 + for_any().len())
+                .skip(1 + for_every_release().len())
                 .map(|it| it.kind.plural)
                 .collect();
             assert_eq!(plurals.join(" "), beyond_the_basics);

@@ -2,7 +2,8 @@
 //!
 //! [`Router`] is one object during a release. [`RouterKind`] is everything that holds for the whole
 //! kind: its field in the spec, the rights it needs, how `start` finds it, and how `doctor` tells
-//! that we left a change on it. Custom routers are not in the list, since the user gives their kind.
+//! that we left a change on it. Custom routers are not in the list, since the user gives their
+//! kind.
 
 use super::{Router, RouterContext, custom, gateway, ingress, istio};
 use crate::{

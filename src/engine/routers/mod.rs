@@ -1,4 +1,8 @@
-//! Routers render a split, and read the live one. They know nothing of pods.
+//! Routers send a share of a Service's traffic to the canary. Each one turns a [`Split`] into a
+//! write, and reads the live split back. They know nothing of pods.
+//!
+//! `kinds` lists the kinds of router. Those whose routes are lists of rules with weighted backends
+//! share `table` and `weights`.
 
 pub mod custom;
 mod gateway;
@@ -20,15 +24,17 @@ use crate::{
     model::{Object, Snapshot, Write},
 };
 
-/// What the gateways say of a route as it is now. It never proves that traffic has moved.
+/// What the gateways report about the current version of a route. Even `Accepted` does not prove
+/// that traffic has moved, so the engine also waits for `settle`.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Acceptance {
     Accepted {
         gateways: Vec<String>,
     },
-    /// This kind of router reports nothing, so only `settle` covers a write.
+    /// This kind of router reports nothing. Waiting for `settle` is all we can do after a write.
     Silent,
-    /// `serving` if the gateway has reported on an earlier version, and may still be using that.
+    /// No report on this version yet. `serving` is true if the gateway has reported on an earlier
+    /// version, which it may still be using.
     Pending {
         gateway: String,
         serving: bool,
@@ -48,42 +54,47 @@ impl Acceptance {
 /// The canary's live share of one rule that names the Service.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Share {
-    /// What the rule matches, for people.
+    /// What the rule matches, for display.
     pub rule: String,
     pub weight: Percent,
     pub role: Role,
 }
 
+/// What a rule does for the canary.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub enum Role {
-    /// A rule of the user's.
+    /// One of the user's rules, with a weight for the canary.
     Weight,
-    /// Ours, for the requests that a step picks out.
+    /// A rule that we added for the requests that a step matches.
     Match,
+    /// A rule that sends the canary a copy of its requests.
     Mirror,
 }
 
-/// Someone has undone what we wrote.
+/// Someone, usually a GitOps tool, has undone what we wrote on an object.
 pub struct Reset<'a> {
     pub object: &'a Object,
-    /// Tells one reset from the next.
+    /// Differs from one reset to the next, so that each is counted once.
     pub version: String,
-    /// Who did, and what they should do instead.
+    /// What happened, such as "argocd reset httproute/web".
     pub deed: String,
+    /// How to stop it from happening again.
     pub remedy: String,
 }
 
 impl<'a> Reset<'a> {
-    /// `pointers` are the fields that we change.
+    /// `pointers` are JSON Pointers to the fields that we change, joined by commas.
     pub fn of(object: &'a Object, pointers: &str) -> Self {
         let (kind, name) = (object.kind(), object.name());
         let remedy = format!(
-            "Argo CD: ignoreDifferences: [{{group: \"{}\", kind: {}, name: {name}, jsonPointers: [{pointers}]}}] \
-             with RespectIgnoreDifferences=true. Flux: annotate it kustomize.toolkit.fluxcd.io/ssa=IfNotPresent",
+            "Argo CD: ignoreDifferences: [{{group: \"{}\", kind: {}, name: {name}, jsonPointers: \
+             [{pointers}]}}] \
+             with RespectIgnoreDifferences=true. Flux: annotate it \
+             kustomize.toolkit.fluxcd.io/ssa=IfNotPresent",
             kind.group(),
             kind.name,
         );
-        // A change to the status is no reset, but not every kind counts generations.
+        // Prefer the generation, which a change of status does not raise. Some kinds have none.
         let version = match object.generation() {
             0 => object.resource_version().to_owned(),
             generation => generation.to_string(),
@@ -97,53 +108,60 @@ impl<'a> Reset<'a> {
     }
 }
 
-/// One routing object that the spec names.
+/// One routing object that the spec lists, as it is in one snapshot.
 pub trait Router {
+    /// Such as `httproute/web`.
     fn title(&self) -> String;
-    /// The user's object.
+    /// The user's object, if it exists.
     fn object(&self) -> Option<&Object>;
-    /// The same, unless we never write it.
+    /// The user's object if we write to it. None for a router that writes a copy.
     fn borrowed(&self) -> Option<&Object> {
         self.object()
     }
-    /// What carries the split.
+    /// The object that carries the split: the user's, or our copy.
     fn written(&self) -> Option<&Object> {
         self.object()
     }
     /// Why it cannot split traffic at all.
     fn obstacle(&self) -> Option<Cause>;
-    /// Why it cannot give this split, as the end of a sentence that starts with its title.
+    /// Why it cannot give this split. The text completes a sentence that starts with its title.
     fn objection(&self, split: &Split) -> Option<String>;
-    /// Whether it has any of the requests that the split picks out.
+    /// Whether any of its rules gets requests that the split matches or mirrors.
     fn carries_selection(&self, _split: &Split) -> bool {
         true
     }
-    /// The next write towards this split. [`Split::NONE`] restores it.
+    /// The next write towards this split, or None if there is nothing to write. [`Split::NONE`]
+    /// restores the route.
     fn render(&self, split: &Split) -> Option<Write>;
-    /// The one write that would give it this split, if nothing had to come first.
+    /// The write that gives this split, skipping any that [`Self::render`] must make first. For dry
+    /// runs and `plan`.
     fn preview(&self, split: &Split) -> Option<Write> {
         self.render(split)
     }
+    /// The canary's share of each rule that leads to the Service.
     fn shares(&self) -> Vec<Share>;
-    /// Whether it carries our note of a change.
+    /// Whether it shows that we have changed it. For most routers that is our note in an
+    /// annotation.
     fn is_noted(&self) -> bool;
-    /// What to say if it turns out to have lost our change.
+    /// What to report if it turns out that our change was undone.
     fn reset(&self) -> Option<Reset<'_>>;
     fn acceptance(&self) -> Acceptance;
 
-    /// Changes whenever the proxies have something new to learn.
+    /// The UID and a version of the written object. The version changes whenever the proxies have
+    /// something new to load, which restarts the wait for `settle`.
     fn version(&self) -> Option<(&str, String)> {
         self.written()
             .map(|it| (it.uid(), it.generation().to_string()))
     }
 
+    /// Whether the canary gets any request through it.
     fn feeds_canary(&self) -> bool {
         self.shares()
             .iter()
             .any(|share| share.weight > Percent::ZERO)
     }
 
-    /// The canary's highest share of a rule of the user's.
+    /// The canary's highest share among the user's rules.
     fn weight(&self) -> Percent {
         self.shares()
             .iter()
@@ -165,40 +183,45 @@ fn unsuitable(router: &dyn Router, why: String) -> Cause {
     Cause::new(Reason::RouteUnsuitable, format!("{} {why}", router.title()))
 }
 
-/// Adds what to log once the write has landed.
-fn telling(router: &dyn Router, write: Write, split: &Split) -> Write {
+/// Adds the event to log once the write has landed.
+fn with_weight_event(router: &dyn Router, write: Write, split: &Split) -> Write {
     let title = router.title();
-    let news = match split.is_none() {
-        true => format!("{title} is restored"),
-        false if split.selects() => format!("{title}: the canary gets {}", split.describe()),
-        false => format!(
+    let message = if split.is_none() {
+        format!("{title} is restored")
+    } else if split.selects() {
+        format!("{title}: the canary gets {}", split.describe())
+    } else {
+        format!(
             "{title}: canary weight {} → {}",
             router.weight(),
             split.weight
-        ),
+        )
     };
-    write.with_event(Reason::WeightChanged, news)
+    write.with_event(Reason::WeightChanged, message)
 }
 
-/// What every router is shown.
+/// What a router is built from.
 #[derive(Clone, Copy)]
 pub struct RouterContext<'a> {
     pub record: &'a Record,
     pub traffic: &'a Traffic,
     pub snapshot: &'a Snapshot,
-    /// Any weight on the canary Service is ours to remove, even if our note is gone.
+    /// The canary Service is ours, so any weight on it is ours to remove, even if our note is gone.
     pub owns_canary: bool,
 }
 
 /// Why the routers cannot give this split together.
 pub fn objection(routers: &[Box<dyn Router + '_>], split: &Split) -> Option<String> {
-    let of_one = routers
-        .iter()
-        .find_map(|it| Some(format!("{} {}", it.title(), it.objection(split)?)));
-    let selection = split
-        .describe_selection()
-        .filter(|_| !routers.iter().any(|it| it.carries_selection(split)));
-    of_one
-        .or(selection
-            .map(|it| format!("no rule that leads to the Service has requests for `{it}`")))
+    for router in routers {
+        if let Some(why) = router.objection(split) {
+            return Some(format!("{} {why}", router.title()));
+        }
+    }
+    let selection = split.describe_selection()?;
+    if routers.iter().any(|it| it.carries_selection(split)) {
+        return None;
+    }
+    Some(format!(
+        "no rule that leads to the Service has requests for `{selection}`"
+    ))
 }

@@ -1,10 +1,14 @@
-//! What we changed on a route is noted on it in the same write, for each Service that has a release there.
+//! Our note on a route: an annotation that says what we changed, so that any driver can restore it.
+//!
+//! The note is written in the same write as the change. A route may lead to several Services that
+//! each have a release, so the annotation is a JSON map from Service name to note.
 
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value, json};
 
 use crate::model::{Object, json::*, marks};
 
+/// All the notes on one route. Each kind of router has its own type of note.
 #[derive(Clone, Default)]
 pub struct Notes(Map<String, Value>);
 
@@ -21,14 +25,14 @@ impl Notes {
         T::deserialize(self.0.get(service)?).ok()
     }
 
-    /// Each Service with its canary Service, which every kind of note names.
+    /// Each Service with the name of its canary Service, which every type of note has as `canary`.
     pub fn services(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0
             .iter()
             .map(|(service, note)| (&**service, text(&note["canary"])))
     }
 
-    /// The annotation, with this Service's note replaced.
+    /// The value of the annotation with this Service's note replaced. None if no note is left.
     pub fn with(&self, service: &str, note: Option<impl Serialize>) -> Option<String> {
         let mut notes = self.0.clone();
         notes.remove(service);
@@ -37,7 +41,7 @@ impl Notes {
     }
 }
 
-/// The Services that a route is noted as split for, each with its canary Service.
+/// The Services that `route` has a note for, each with its canary Service.
 pub fn noted_services(route: &Object) -> Vec<(String, String)> {
     Notes::of(Some(route))
         .services()

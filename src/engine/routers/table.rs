@@ -1,7 +1,8 @@
-//! Routes that are tables of rules with weighted backends: Gateway API's and Istio's.
+//! Routes that are lists of rules with weighted backends: Gateway API's and Istio's.
 //!
-//! A split is always rendered from the restored table, so nothing piles up. The weight changes the
-//! user's rules. Requests that a step picks out get narrower copies of them, each just before its origin.
+//! To render a split, we first undo our last change and then apply the new one, so changes never
+//! pile up. A weight is set in the user's own rules. For requests that a step matches or mirrors,
+//! we add narrower copies of the user's rules, each just before the rule it came from (its origin).
 
 use std::borrow::Cow;
 
@@ -18,43 +19,53 @@ use crate::{
     model::{Kind, Object, Write, json::*, marks},
 };
 
+/// How one kind of route writes its rules. [`Route`] builds a [`Router`] on top of it.
 pub trait Format: Backends + Sized {
-    /// The spec's lists of rules. Only the first can pick requests out.
+    /// The fields of the spec that are lists of rules. Only the first supports matches and mirrors.
     const TABLES: &[&str];
+    /// The field of a rule that lists its backends.
     const BACKENDS: &str;
+    /// The field of a rule that lists its matches.
     const MATCHES: &str;
 
-    /// The copies that these requests need, each with the index of its origin. `ours` tells which
-    /// rules lead to the Service; a copy of any other is there to keep its requests from our copies.
-    fn narrow(
+    /// The copies of `rules` that `selection` needs, each with the index of its origin.
+    ///
+    /// `ours[i]` says whether rule `i` leads to the Service. Another rule is copied only if one of
+    /// our copies would outrank it and take its requests.
+    fn copies_for(
         &self,
         rules: &[Value],
         ours: &[bool],
         selection: &[Match],
     ) -> Result<Vec<(usize, Value)>, String>;
-    /// Changes the headers of all the rule's requests, if that is more widely supported than per backend.
+    /// Puts the split's header changes on the whole rule, if gateways support that more widely than
+    /// on one backend. Returns whether it did.
     fn modify_rule_headers(&self, _rule: &mut Value, _split: &Split) -> bool {
         false
     }
     fn add_mirror(&self, rule: &mut Value, canary: &Value, share: Percent);
+    /// The share of the rule's requests that is mirrored to the canary.
     fn mirror(&self, rule: &Value) -> Option<Percent>;
     fn remove_mirror(&self, rule: &mut Value);
-    /// Changes a backend for as long as the release lasts, whatever the split.
+    /// Makes a change to a backend that lasts the whole release, whatever the split. Istio uses it
+    /// to name our stable subset.
     fn prepare(&self, _backend: &mut Value) {}
-    /// Until then it can give no split.
+    /// Whether [`Self::prepare`] is in effect. Until it is, the route gives the canary nothing.
     fn is_prepared(&self) -> bool {
         true
     }
-    /// The format as it will be once it is, if that is another.
+    /// The format as it will be once it is prepared, for previews. None if it needs no preparing.
     fn prepared(&self) -> Option<Self> {
         None
     }
     /// Why the route must not be given these rules.
     fn objection(&self, route: &Object, split: &Split, rules: &[Value]) -> Option<String>;
+    /// What the rule matches, for display.
     fn describe(&self, table: &str, rule: &Value) -> String;
     fn acceptance(&self, route: &Object) -> Acceptance;
 }
 
+/// The [`Router`] for one route in the format `F`.
 pub struct Route<'a, F> {
     kind: Kind,
     name: &'a str,
@@ -65,6 +76,7 @@ pub struct Route<'a, F> {
     note: Option<Note>,
 }
 
+/// What we changed on a route for one Service. It is stored, so the field names must stay.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Note {
@@ -74,6 +86,7 @@ struct Note {
     added: Vec<Added>,
 }
 
+/// The weights that we changed in one of the user's rules.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct RuleNote {
     #[serde(default, skip_serializing_if = "is_zero")]
@@ -84,12 +97,12 @@ struct RuleNote {
     backends: Vec<Changed>,
 }
 
-/// A rule of ours, by digests of its matches and of all of it.
+/// A rule that we added, identified by a digest of its matches and one of the whole rule.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Added {
     matches: String,
     whole: String,
-    /// The user's rules that have the same matches. That many always stay.
+    /// How many of the user's rules have the same matches. Restoring always leaves that many.
     #[serde(default, skip_serializing_if = "is_zero")]
     twins: usize,
 }
@@ -98,6 +111,7 @@ fn is_zero(number: &usize) -> bool {
     *number == 0
 }
 
+/// The rules of each of [`Format::TABLES`].
 type Tables = Vec<Vec<Value>>;
 
 impl<'a, F: Format> Route<'a, F> {
@@ -133,16 +147,18 @@ impl<'a, F: Format> Route<'a, F> {
         weights::share(&self.format, items(&rule[F::BACKENDS]))
     }
 
-    fn feeds(&self, rule: &Value) -> bool {
+    fn rule_feeds_canary(&self, rule: &Value) -> bool {
         self.share(rule) > Some(Percent::ZERO) || self.format.mirror(rule).is_some()
     }
 
-    /// Where our rules are in the first table. With nothing left for the canary the route has been
-    /// written anew, and whatever looks like ours is the user's.
+    /// The indexes, in the first table, of the rules that we added.
+    ///
+    /// If no rule sends the canary anything, someone has applied the route afresh. A rule that
+    /// looks like ours is then the user's.
     fn added(&self) -> Vec<usize> {
         let (rules, mut found) = (self.live(0), Vec::new());
         let added = self.note.as_ref().map_or(&[][..], |it| &it.added);
-        if added.is_empty() || !rules.iter().any(|it| self.feeds(it)) {
+        if added.is_empty() || !rules.iter().any(|it| self.rule_feeds_canary(it)) {
             return found;
         }
         let digests: Vec<_> = rules
@@ -154,17 +170,18 @@ impl<'a, F: Format> Route<'a, F> {
                 .filter(|at| digests[*at].0 == ours.matches && !found.contains(at))
                 .collect();
             if alike.len() > ours.twins {
-                found.extend(
-                    alike
-                        .into_iter()
-                        .min_by_key(|at| (digests[*at].1 != ours.whole, !self.feeds(&rules[*at]))),
-                );
+                found.extend(alike.into_iter().min_by_key(|at| {
+                    (
+                        digests[*at].1 != ours.whole,
+                        !self.rule_feeds_canary(&rules[*at]),
+                    )
+                }));
             }
         }
         found
     }
 
-    /// The rules as the user would have them, but for what the format has to prepare.
+    /// The rules with our changes undone, except for what [`Format::prepare`] does.
     fn restored(&self) -> Tables {
         let added = self.added();
         let mut noted: Vec<&RuleNote> = self.note.iter().flat_map(|note| &note.rules).collect();
@@ -187,7 +204,8 @@ impl<'a, F: Format> Route<'a, F> {
         tables
     }
 
-    /// Uses up the note that fits the rule best. Of two that fit alike, that is the first.
+    /// Undoes our change to one rule. The user may have reordered or edited rules, so it takes the
+    /// entry of `noted` that fits best, and removes it from there. On a tie the first entry wins.
     fn restore(&self, rule: &mut Value, noted: &mut Vec<&RuleNote>, table: usize, index: usize) {
         self.format.remove_mirror(rule);
         if !items(&rule[F::BACKENDS])
@@ -196,17 +214,18 @@ impl<'a, F: Format> Route<'a, F> {
         {
             return;
         }
-        let (matches, feeds) = (digest(&rule[F::MATCHES]), self.feeds(rule));
+        let (matches, has_traffic) = (digest(&rule[F::MATCHES]), self.rule_feeds_canary(rule));
         let Some(Value::Array(list)) = rule.get_mut(F::BACKENDS) else {
             return;
         };
-        let likeness = |at: &usize| {
+        let fit = |at: &usize| {
             let note = noted[*at];
             let same = note.matches == matches;
-            // A new rule with an idle canary must not use up the note of the rule whose place it took.
-            let in_its_place = feeds && !same && note.index == index;
+            // The user may have inserted a rule with a canary backend at weight 0. It must not use
+            // up the note of the rule that had its index before.
+            let in_its_place = has_traffic && !same && note.index == index;
             (
-                weights::is_as_left(&self.format, list, &note.backends),
+                weights::is_unedited(&self.format, list, &note.backends),
                 same,
                 in_its_place,
             )
@@ -214,27 +233,30 @@ impl<'a, F: Format> Route<'a, F> {
         let best = (0..noted.len())
             .rev()
             .filter(|at| noted[*at].table == table)
-            .max_by_key(likeness);
+            .max_by_key(fit);
         let note = best
-            .filter(|at| likeness(at) != (false, false, false))
+            .filter(|at| fit(at) != (false, false, false))
             .map(|at| noted.remove(at));
-        // A note that fits less well may be another rule's, and the idle backend the user's.
+        // Drop a canary backend at weight 0 only on an exact fit. Otherwise the note may be another
+        // rule's, and the backend the user's own.
         if let Some(note) = note.filter(|it| it.matches == matches && it.index == index) {
             weights::drop_idle(&self.format, list, &note.backends);
         }
         weights::restore(&self.format, list, note.map_or(&[], |note| &note.backends));
     }
 
-    /// The copies for the requests that the split picks out, still with their origin's backends.
+    /// The copies for the requests that the split matches or mirrors. They still have the backends
+    /// of their origins.
     fn copies(&self, rules: &[Value], split: &Split) -> Result<Vec<(usize, Value)>, String> {
         if !split.selects() {
             return Ok(Vec::new());
         }
         let ours: Vec<bool> = rules.iter().map(|it| self.share(it).is_some()).collect();
-        self.format.narrow(rules, &ours, &split.selection())
+        self.format.copies_for(rules, &ours, &split.selection())
     }
 
-    fn aim(&self, copy: &mut Value, split: &Split) {
+    /// Gives the canary all of the Service's part of a copied rule, or adds the mirror to it.
+    fn send_to_canary(&self, copy: &mut Value, split: &Split) {
         let backends = items(&copy[F::BACKENDS]);
         let weighted = backends
             .iter()
@@ -247,27 +269,27 @@ impl<'a, F: Format> Route<'a, F> {
         else {
             return;
         };
-        let mut aimed = Cow::Borrowed(split);
+        let mut copy_split = Cow::Borrowed(split);
         if let Some(share) = split.mirror {
             self.format.make_canary(&mut canary);
             self.format.add_mirror(copy, &canary, share);
         } else {
-            aimed.to_mut().weight = Percent::ALL;
+            copy_split.to_mut().weight = Percent::ALL;
             if alone && self.format.modify_rule_headers(copy, split) {
-                aimed.to_mut().headers = None;
+                copy_split.to_mut().headers = None;
             }
         }
         let Some(Value::Array(list)) = copy.get_mut(F::BACKENDS) else {
             return;
         };
-        weights::split(&self.format, list, &aimed);
+        weights::split(&self.format, list, &copy_split);
         if split.mirror.is_none() {
             list.retain(|it| it["weight"] != 0);
         }
     }
 
-    /// The tables with this split, and our note of it.
-    fn with(&self, split: &Split) -> Result<(Tables, Note), String> {
+    /// The tables with this split applied, and the note that records the change.
+    fn tables_with(&self, split: &Split) -> Result<(Tables, Note), String> {
         let mut tables = self.restored();
         let mut note = Note {
             canary: self.context.traffic.canary_service(),
@@ -275,7 +297,7 @@ impl<'a, F: Format> Route<'a, F> {
         };
         let mut copies = self.copies(&tables[0], split)?;
         for (table, rules) in tables.iter_mut().enumerate() {
-            // Only the first table has requests with headers.
+            // The other tables are for TCP and TLS, which have no headers and take only a weight.
             let split = if table == 0 {
                 Cow::Borrowed(split)
             } else {
@@ -297,7 +319,7 @@ impl<'a, F: Format> Route<'a, F> {
             }
         }
         for (_, copy) in &mut copies {
-            self.aim(copy, split);
+            self.send_to_canary(copy, split);
             let twins = tables[0]
                 .iter()
                 .filter(|it| it[F::MATCHES] == copy[F::MATCHES])
@@ -327,7 +349,7 @@ impl<'a, F: Format> Route<'a, F> {
                 "has no rule that sends traffic to service/{service}"
             ));
         }
-        // Each release would take the other's weights for the user's own.
+        // Two releases must not split one rule: each would take the other's weights for the user's.
         let backends: Vec<&Value> = ours
             .map(|rule| &rule[F::BACKENDS])
             .filter(|_| self.note.is_none())
@@ -366,7 +388,7 @@ impl<F: Format> Router for Route<'_, F> {
 
     fn objection(&self, split: &Split) -> Option<String> {
         let route = self.object?;
-        self.with(split).map_or_else(Some, |(tables, _)| {
+        self.tables_with(split).map_or_else(Some, |(tables, _)| {
             self.format.objection(route, split, &tables[0])
         })
     }
@@ -383,7 +405,7 @@ impl<F: Format> Router for Route<'_, F> {
         } else {
             &none
         };
-        let (tables, note) = self.with(split).ok()?;
+        let (tables, note) = self.tables_with(split).ok()?;
         let changes = !note.rules.is_empty() || !note.added.is_empty();
         if changes && self.format.objection(route, split, &tables[0]).is_some() {
             return None;
@@ -405,7 +427,7 @@ impl<F: Format> Router for Route<'_, F> {
         }
         let write = Write::patch(route, patch);
         Some(if changes || self.feeds_canary() {
-            super::telling(self, write, split)
+            super::with_weight_event(self, write, split)
         } else {
             write
         })
@@ -437,7 +459,8 @@ impl<F: Format> Router for Route<'_, F> {
     }
 
     fn feeds_canary(&self) -> bool {
-        self.live_rules().any(|(_, _, rule)| self.feeds(rule))
+        self.live_rules()
+            .any(|(_, _, rule)| self.rule_feeds_canary(rule))
     }
 
     fn is_noted(&self) -> bool {

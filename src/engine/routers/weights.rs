@@ -8,23 +8,23 @@ use crate::{
     model::json::*,
 };
 
-const MOST_WEIGHT: u64 = 1_000_000;
+const MAX_WEIGHT: u64 = 1_000_000;
 
-/// How a kind of route writes the two sides in a rule's list of backends.
+/// How one kind of route writes the stable and the canary Service in a rule's list of backends.
 pub trait Backends {
     fn is_stable(&self, backend: &Value) -> bool;
     fn is_canary(&self, backend: &Value) -> bool;
-    /// Tells a backend from the others of its rule.
+    /// Identifies a backend within its rule.
     fn id(&self, backend: &Value) -> String;
     fn same_port(&self, a: &Value, b: &Value) -> bool;
     fn make_canary(&self, backend: &mut Value);
     fn make_stable(&self, backend: &mut Value);
-    /// What a backend gets that states this weight, in a list of `backends`.
+    /// The effective weight of a backend that states this one, in a list of `backends` entries.
     fn weight(&self, stated: Option<u64>, backends: usize) -> u64;
     fn modify_headers(&self, backend: &mut Value, headers: &HeaderModifier);
 }
 
-/// One backend as we left it, and as it was.
+/// A backend's weight after our change (`now`) and before it (`was`). It is stored in the note.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Changed {
     id: String,
@@ -40,6 +40,7 @@ fn gcd(a: u64, b: u64) -> u64 {
     if b == 0 { a } else { gcd(b, a % b) }
 }
 
+/// The effective weight of each backend.
 pub fn weights(sides: &impl Backends, list: &[Value]) -> Vec<u64> {
     list.iter()
         .map(|it| {
@@ -50,7 +51,7 @@ pub fn weights(sides: &impl Backends, list: &[Value]) -> Vec<u64> {
         .collect()
 }
 
-/// The canary's share of what the two sides get together. None if they get nothing.
+/// The canary's share of what stable and canary get together. None if they get nothing.
 pub fn share(sides: &impl Backends, list: &[Value]) -> Option<Percent> {
     let (mut stable, mut canary) = (0, 0);
     for (backend, weight) in list.iter().zip(weights(sides, list)) {
@@ -62,35 +63,39 @@ pub fn share(sides: &impl Backends, list: &[Value]) -> Option<Percent> {
 
 /// Gives the canary its share of each stable backend's weight.
 ///
-/// If that is no whole number, all weights are multiplied up first, so that third parties keep
-/// theirs: 10% of `web: 1, other: 3` is `web: 90, other: 300, web-canary: 10`.
+/// If that is not a whole number, all weights are multiplied first, so that other backends keep
+/// their shares: 10% of `web: 1, other: 3` is `web: 90, other: 300, web-canary: 10`.
 pub fn split(sides: &impl Backends, list: &mut Vec<Value>, split: &Split) -> Vec<Changed> {
     let (before, share) = (weights(sides, list), u64::from(split.weight.get()));
-    let donors: Vec<usize> = (0..list.len())
+    let stable_backends: Vec<usize> = (0..list.len())
         .filter(|at| sides.is_stable(&list[*at]) && before[*at] > 0)
         .collect();
-    if donors.is_empty() || share == 0 {
+    if stable_backends.is_empty() || share == 0 {
         return Vec::new();
     }
-    let common = donors.iter().fold(100, |all, at| gcd(all, before[*at]));
-    // Equal weights of 1 are the default, and read best as percentages.
+    let common = stable_backends
+        .iter()
+        .fold(100, |all, at| gcd(all, before[*at]));
+    // Keep the user's scale if the share comes out whole. A weight of 1 is usually just the
+    // default, so it is scaled even for 100%, and reads as a percentage.
     let whole = if common > 1 && common * share % 100 == 0 {
         1
     } else {
         100 / common
     };
     let factor = whole
-        .min(MOST_WEIGHT / before.iter().copied().max().unwrap_or(1))
+        .min(MAX_WEIGHT / before.iter().copied().max().unwrap_or(1))
         .max(1);
     let was: Vec<Option<u64>> = list.iter().map(|it| it["weight"].as_u64()).collect();
     for (backend, weight) in list.iter_mut().zip(&before) {
         set(backend, &["weight"], weight * factor);
     }
-    for at in donors {
+    for at in stable_backends {
         let all = before[at] * factor;
         let moved = (all * share / 100).max(1);
         set(&mut list[at], &["weight"], all - moved);
-        // Only its weight is noted, so the user's own canary backend cannot take our headers.
+        // Reuse a canary backend that the user wrote with weight 0, unless the step changes
+        // headers. The note records only weights, so we could not take the headers off it again.
         let is_free =
             |it: &Value| sides.is_canary(it) && it["weight"] == 0 && sides.same_port(it, &list[at]);
         let theirs = list
@@ -118,14 +123,16 @@ pub fn split(sides: &impl Backends, list: &mut Vec<Value>, split: &Split) -> Vec
     list.iter().enumerate().map(note).collect()
 }
 
-pub fn is_as_left(sides: &impl Backends, list: &[Value], note: &[Changed]) -> bool {
+/// Whether the backends and their weights are exactly as we left them.
+pub fn is_unedited(sides: &impl Backends, list: &[Value], note: &[Changed]) -> bool {
     let same = |((it, weight), left): ((&Value, u64), &Changed)| {
         weight == left.now && sides.id(it) == left.id
     };
     list.len() == note.len() && list.iter().zip(weights(sides, list)).zip(note).all(same)
 }
 
-/// Removes the backends that we added, if someone has set their weight to 0 and changed only weights.
+/// Removes the backends that we added if someone has set their weight to 0, provided that the list
+/// still has the same backends in the same order.
 pub fn drop_idle(sides: &impl Backends, list: &mut Vec<Value>, note: &[Changed]) {
     if list
         .iter()
@@ -140,7 +147,7 @@ pub fn drop_idle(sides: &impl Backends, list: &mut Vec<Value>, note: &[Changed])
 /// Undoes [`split`]. If the rule was edited since, the canary's weight goes back to stable, so that
 /// every backend keeps the share that the editor saw.
 pub fn restore(sides: &impl Backends, list: &mut Vec<Value>, note: &[Changed]) {
-    if is_as_left(sides, list, note) {
+    if is_unedited(sides, list, note) {
         list.truncate(note.iter().filter(|it| !it.added).count());
         for (backend, left) in list.iter_mut().zip(note) {
             put(backend, &["weight"], left.was);
@@ -160,18 +167,18 @@ pub fn restore(sides: &impl Backends, list: &mut Vec<Value>, note: &[Changed]) {
             break;
         };
         merged = true;
-        let heir = (list
+        let stable = (list
             .iter()
             .position(|it| sides.is_stable(it) && sides.same_port(it, &list[at])))
         .or_else(|| list.iter().position(|it| sides.is_stable(it)));
-        let Some(heir) = heir else {
+        let Some(stable) = stable else {
             sides.make_stable(&mut list[at]);
             continue;
         };
         set(
-            &mut list[heir],
+            &mut list[stable],
             &["weight"],
-            (now[heir] + now[at]).min(MOST_WEIGHT),
+            (now[stable] + now[at]).min(MAX_WEIGHT),
         );
         let first = list
             .iter()
@@ -183,7 +190,7 @@ pub fn restore(sides: &impl Backends, list: &mut Vec<Value>, note: &[Changed]) {
             list.remove(at);
         }
     }
-    // Where the shares are still the user's own, so are the numbers.
+    // If the shares came out as they were before our change, restore the user's own numbers too.
     let Some(stated) = list
         .iter()
         .map(|it| Some(original(it)?.was))
@@ -194,7 +201,7 @@ pub fn restore(sides: &impl Backends, list: &mut Vec<Value>, note: &[Changed]) {
     let now = weights(sides, list);
     let before: Vec<u64> = stated
         .iter()
-        .map(|it| sides.weight(*it, list.len()).min(MOST_WEIGHT))
+        .map(|it| sides.weight(*it, list.len()).min(MAX_WEIGHT))
         .collect();
     let (total, total_before) = (now.iter().sum::<u64>(), before.iter().sum::<u64>());
     let same_share = |(now, before): (&u64, &u64)| {

@@ -1,13 +1,14 @@
-//! What a patch did to an object, in a form that can be undone after other people's edits.
+//! Records what a patch did to an object, in a form that can be undone after other people's edits.
 //!
-//! An inverse JSON Patch would not do: its indexes point at the wrong element once someone adds one.
+//! An inverse JSON Patch would not do: its indexes point at the wrong element once someone adds
+//! one.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::model::json::*;
 
-/// One field, where a list counts as one. Null stands for absent.
+/// A change to one field. A list counts as one field, and null stands for absent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Edit {
     path: Vec<String>,
@@ -17,9 +18,11 @@ pub struct Edit {
     now: Value,
 }
 
+/// The edits that turn `old` into `new`.
 pub fn between(old: &Value, new: &Value) -> Vec<Edit> {
     fn walk(path: Vec<String>, was: &Value, now: &Value, edits: &mut Vec<Edit>) {
-        // Labels and annotations are shared with others, so each is an edit of its own.
+        // Others write labels and annotations too, so each key is an edit of its own even if we
+        // made the map.
         let shared = path.len() == 2 && path[0] == "metadata" && now.is_object();
         if (was.is_object() && now.is_object()) || shared {
             let added = entries(now).filter(|(key, _)| was.get(key).is_none());
@@ -44,30 +47,32 @@ pub fn between(old: &Value, new: &Value) -> Vec<Edit> {
     edits
 }
 
-/// Also within a host name, or within JSON in a string.
+/// Splits text after each character that cannot be in a Service's name. This finds a name within a
+/// host name too, or within JSON in a string.
 fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split_inclusive(|it| !is_of_a_name(it))
+    text.split_inclusive(|it| !is_name_char(it))
 }
 
-fn is_of_a_name(character: char) -> bool {
+fn is_name_char(character: char) -> bool {
     character.is_ascii_alphanumeric() || character == '-'
 }
 
-fn is(word: &str, service: &str) -> bool {
-    word.strip_suffix(|it| !is_of_a_name(it)).unwrap_or(word) == service
+fn is_name(word: &str, service: &str) -> bool {
+    word.strip_suffix(|it| !is_name_char(it)).unwrap_or(word) == service
 }
 
 fn mentions(value: &Value, service: &str) -> bool {
     match value {
-        Value::String(text) => words(text).any(|word| is(word, service)),
+        Value::String(text) => words(text).any(|word| is_name(word, service)),
         Value::Array(list) => list.iter().any(|it| mentions(it, service)),
         _ => entries(value).any(|(_, it)| mentions(it, service)),
     }
 }
 
-/// Whether this is the canary's own entry. What we changed in that goes back whoever has changed it since, or a
-/// weight would be left on a Service that is gone.
-fn is_the_canarys(value: &Value, canary: &str) -> bool {
+/// Whether `value`, or one of its own fields, is a string that names the canary Service. A number
+/// that we changed in such an entry is restored even if someone has changed it since. Otherwise a
+/// weight could be left on a Service that is gone.
+fn is_canary_entry(value: &Value, canary: &str) -> bool {
     entries(value)
         .map(|(_, it)| it)
         .chain([value])
@@ -81,7 +86,7 @@ fn rename(value: &mut Value, from: &str, to: &str) {
         Value::String(text) => {
             *text = words(text)
                 .map(|word| {
-                    if is(word, from) {
+                    if is_name(word, from) {
                         word.replacen(from, to, 1)
                     } else {
                         word.to_owned()
@@ -93,29 +98,39 @@ fn rename(value: &mut Value, from: &str, to: &str) {
     }
 }
 
-/// How much two values have in common. Text counts most, as it is what names things.
-fn likeness(a: &Value, b: &Value) -> usize {
+/// How much two values have in common. Equal strings count most, because names identify an entry.
+fn similarity(a: &Value, b: &Value) -> usize {
     match (a, b) {
         (Value::Object(a), Value::Object(_)) => {
-            a.iter().map(|(key, it)| likeness(it, &b[key])).sum()
+            a.iter().map(|(key, it)| similarity(it, &b[key])).sum()
         }
         (Value::Array(a), Value::Array(b)) => a
             .iter()
-            .map(|it| b.iter().map(|other| likeness(it, other)).max().unwrap_or(0))
+            .map(|it| {
+                b.iter()
+                    .map(|other| similarity(it, other))
+                    .max()
+                    .unwrap_or(0)
+            })
             .sum(),
         (Value::String(_), _) if a == b => 8,
         _ => usize::from(a == b),
     }
 }
 
-/// For each element of `from`, the index of the one in `to` that it has become. The likest pair up first.
-fn pair(from: &[Value], to: &[Value], may: impl Fn(usize, usize) -> bool) -> Vec<Option<usize>> {
+/// For each element of `from`, the index of the element of `to` that corresponds to it. The most
+/// similar pair up first.
+fn pair(
+    from: &[Value],
+    to: &[Value],
+    may_pair: impl Fn(usize, usize) -> bool,
+) -> Vec<Option<usize>> {
     let all = (0..from.len()).flat_map(|a| (0..to.len()).map(move |b| (a, b)));
     let scored = all
-        .filter(|(a, b)| may(*a, *b))
-        .map(|(a, b)| ((from[a] == to[b], likeness(&from[a], &to[b])), a, b));
+        .filter(|(a, b)| may_pair(*a, *b))
+        .map(|(a, b)| ((from[a] == to[b], similarity(&from[a], &to[b])), a, b));
     let mut scored: Vec<_> = scored
-        .filter(|((equal, likeness), ..)| *equal || *likeness > 0)
+        .filter(|((equal, similarity), ..)| *equal || *similarity > 0)
         .collect();
     scored.sort_by_key(|(score, a, b)| (std::cmp::Reverse(*score), a.abs_diff(*b)));
     let mut pairs = vec![None; from.len()];
@@ -127,7 +142,7 @@ fn pair(from: &[Value], to: &[Value], may: impl Fn(usize, usize) -> bool) -> Vec
     pairs
 }
 
-/// `live`, less our change from `was` to `now`. Where someone has changed a value since, theirs stays.
+/// `live` without our change from `was` to `now`. A value that someone has changed since stays.
 fn undo(was: &Value, now: &Value, live: &Value, canary: &str) -> Value {
     match (was, now, live) {
         _ if was == now || live == was => live.clone(),
@@ -135,7 +150,7 @@ fn undo(was: &Value, now: &Value, live: &Value, canary: &str) -> Value {
         (Value::Object(_), Value::Object(_), Value::Object(_)) => {
             let keys = entries(live).chain(entries(was)).map(|(key, _)| key);
             let is_forced = |key: &str| {
-                was[key] != now[key] && now[key].is_number() && is_the_canarys(live, canary)
+                was[key] != now[key] && now[key].is_number() && is_canary_entry(live, canary)
             };
             keys.map(|key| {
                 (
@@ -158,13 +173,13 @@ fn undo(was: &Value, now: &Value, live: &Value, canary: &str) -> Value {
                 .filter(|it| !it.is_empty())
                 .into()
         }
-        // All of it is ours, with the defaults that it got and whatever was changed in it.
+        // We added this value. Remove all of it, with any defaults and later edits.
         (Value::Null, ..)
             if has_all(live, now) || (mentions(now, canary) && mentions(live, canary)) =>
         {
             Value::Null
         }
-        (Value::String(_), ..) if is_the_canarys(was, canary) && is_the_canarys(live, canary) => {
+        (Value::String(_), ..) if is_canary_entry(was, canary) && is_canary_entry(live, canary) => {
             was.clone()
         }
         _ => live.clone(),
@@ -173,7 +188,7 @@ fn undo(was: &Value, now: &Value, live: &Value, canary: &str) -> Value {
 
 fn undo_list(was: &[Value], now: &[Value], live: &[Value], canary: &str) -> Vec<Value> {
     let origins = pair(now, was, |_, _| true);
-    // An element of the user's must never be taken for one that we added.
+    // Pair a live element with one that we added only on strong evidence, since it will be removed.
     let is_same = |a: usize, b: usize| match origins[b] {
         None => {
             has_all(&live[a], &now[b]) || (mentions(&live[a], canary) && mentions(&now[b], canary))
@@ -224,11 +239,12 @@ impl Edit {
         self.write(object, self.now.clone());
     }
 
+    /// Whether the object still has this edit.
     pub fn holds(&self, object: &Value) -> bool {
         has_all(self.live(object), &self.now)
     }
 
-    /// Whether any of it is left to undo.
+    /// Whether any part of this edit is left to undo.
     pub fn remains(&self, object: &Value, canary: &str) -> bool {
         let live = self.live(object);
         undo(&self.was, &self.now, live, canary) != *live
@@ -236,13 +252,14 @@ impl Edit {
 
     pub fn undo(&self, object: &mut Value, canary: &str, stable: &str) {
         let parent = at(object, &self.path[..self.path.len().saturating_sub(1)]);
-        let is_forced = self.now.is_number() && is_the_canarys(parent, canary);
+        let is_forced = self.now.is_number() && is_canary_entry(parent, canary);
         let mut value = if is_forced {
             self.was.clone()
         } else {
             undo(&self.was, &self.now, self.live(object), canary)
         };
-        // The canary Service is about to go, also from what someone has copied from our change.
+        // The canary Service is about to be deleted. If someone has copied its name from our
+        // change, point that at the stable Service.
         if !mentions(&self.was, canary) {
             rename(&mut value, canary, stable);
         }
@@ -258,7 +275,12 @@ mod tests {
 
     #[test]
     fn no_edit_leaves_weight_on_the_canary() {
-        let listed = |web: u8, canary: u8| json!([{"name": "web", "weight": web}, {"name": "web-canary", "weight": canary}]);
+        let listed = |web: u8, canary: u8| {
+            json!([
+                {"name": "web", "weight": web},
+                {"name": "web-canary", "weight": canary},
+            ])
+        };
         let named = |weight: u8| json!({"service": "web-canary.shop.svc", "weight": weight});
         let quoted = |service: &str, port: u8| {
             json!(json!({"serviceName": service, "port": port}).to_string())

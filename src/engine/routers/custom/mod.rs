@@ -1,4 +1,5 @@
-//! Any resource, by the user's JSON Patch. The patch always sees the restored object, so nothing piles up.
+//! A router for any resource, driven by the user's JSON Patch. We undo our last change before we
+//! apply the patch again, so changes never pile up.
 
 mod inverse;
 
@@ -12,6 +13,7 @@ use crate::{
 };
 use inverse::Edit;
 
+/// What we changed on the object for one Service. It is stored, so the field names must stay.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Note {
     canary: String,
@@ -21,10 +23,12 @@ struct Note {
     edits: Vec<Edit>,
 }
 
+/// Whether `object` has a custom router's note for this Service.
 pub fn has_patched(object: &Object, service: &str) -> bool {
     Notes::of(Some(object)).get::<Note>(service).is_some()
 }
 
+/// The router for one entry of `traffic.custom`.
 pub struct Patched<'a> {
     context: RouterContext<'a>,
     spec: &'a Custom,
@@ -68,17 +72,20 @@ impl<'a> Patched<'a> {
         })
     }
 
-    /// With `numbers`, a string that is only a numeric variable becomes a number.
+    /// Expands the variables in `value`. With `numbers`, a string that is nothing but a numeric
+    /// variable, such as `"$(weight)"`, becomes a number.
     fn fill(&self, value: &Value, split: &Split, numbers: bool) -> Value {
         let as_text = |it: Value| it.as_str().map_or_else(|| it.to_string(), str::to_owned);
         match value {
             Value::String(text) => {
-                let whole = text
+                let only_variable = text
                     .strip_prefix("$(")
                     .and_then(|it| self.variable(it.strip_suffix(')')?, split));
-                (whole.filter(|_| numbers)).unwrap_or_else(|| {
-                    variables::expand(text, |name| self.variable(name, split).map(as_text)).into()
-                })
+                match only_variable {
+                    Some(value) if numbers => value,
+                    _ => variables::expand(text, |name| self.variable(name, split).map(as_text))
+                        .into(),
+                }
             }
             Value::Array(list) => list
                 .iter()
@@ -106,7 +113,8 @@ impl<'a> Patched<'a> {
 
     fn patched(&self, restored: &Value, split: &Split) -> Result<Value, String> {
         let mut value = restored.clone();
-        // Or a patch would have to know whether the object has any.
+        // Make sure that both maps exist, so that a patch can add a key without knowing whether
+        // they do.
         for field in ["labels", "annotations"] {
             let kept: Value = entries(&value["metadata"][field])
                 .map(|(key, it)| (key, it.clone()))
@@ -114,11 +122,9 @@ impl<'a> Patched<'a> {
             set(&mut value, &["metadata", field], kept);
         }
         for (index, operation) in self.spec.patch.iter().enumerate() {
-            let replaced = value
-                .pointer(&operation.path)
-                .filter(|_| operation.op == Op::Replace);
-            let numbers = !operation.path.starts_with("/metadata/")
-                && !replaced.is_some_and(Value::is_string);
+            let replaces_string = operation.op == Op::Replace
+                && value.pointer(&operation.path).is_some_and(Value::is_string);
+            let numbers = !operation.path.starts_with("/metadata/") && !replaces_string;
             let filled = serde_json::from_value(self.fill(&json!(operation), split, numbers));
             let applied = filled.map_err(|it| it.to_string()).and_then(|it| {
                 json_patch::patch(&mut value, &[it]).map_err(|error| error.kind.to_string())
@@ -131,15 +137,18 @@ impl<'a> Patched<'a> {
         Ok(value)
     }
 
-    fn weighs(&self) -> bool {
+    fn uses_weight(&self) -> bool {
         self.spec.uses("weight") || self.spec.uses("stableWeight")
     }
 
-    fn is_applied(&self) -> bool {
-        let live = self.object.zip(self.note.as_ref());
-        live.is_some_and(|(object, note)| {
-            note.edits.iter().any(|it| it.remains(object, &note.canary))
-        })
+    /// Our note, unless someone has undone all the edits that it lists.
+    fn applied_note(&self) -> Option<&Note> {
+        let object = self.object?;
+        let note = self.note.as_ref()?;
+        note.edits
+            .iter()
+            .any(|it| it.remains(object, &note.canary))
+            .then_some(note)
     }
 }
 
@@ -161,23 +170,21 @@ impl Router for Patched<'_> {
             "is a custom router, which takes no matches and no requestHeaderModifier"
         } else if split.mirror.is_some() && !self.spec.uses("mirror") {
             "cannot mirror, as its patch does not use $(mirror)"
-        } else if split.weight > Percent::ZERO && *split != Split::ALL && !self.weighs() {
+        } else if split.weight > Percent::ZERO && *split != Split::ALL && !self.uses_weight() {
             "cannot take a weight, as its patch uses neither $(weight) nor $(stableWeight)"
+        } else if split.is_none() {
+            return None;
         } else {
-            return self
-                .patched(
-                    &self.restored(self.object.filter(|_| !split.is_none())?),
-                    split,
-                )
-                .err();
+            return self.patched(&self.restored(self.object?), split).err();
         };
         Some(why.to_owned())
     }
 
     fn render(&self, split: &Split) -> Option<Write> {
         let (object, none) = (self.object?, Split::NONE);
-        // A patch that only mirrors has no part in the finish, where the Service itself is switched.
-        let split = if *split == Split::ALL && !self.weighs() {
+        // A patch that uses no weight cannot give 100%. Restore the object: the finish switches the
+        // Service itself.
+        let split = if *split == Split::ALL && !self.uses_weight() {
             &none
         } else {
             split
@@ -187,10 +194,10 @@ impl Router for Patched<'_> {
         }
         let (mut new, mut note) = (self.restored(object), None);
         if !split.is_none() {
-            let patched = self
-                .patched(&new, split)
-                .ok()
-                .filter(|_| self.objection(split).is_none())?;
+            if self.objection(split).is_some() {
+                return None;
+            }
+            let patched = self.patched(&new, split).ok()?;
             let edits = inverse::between(&new, &patched);
             edits.iter().for_each(|it| it.apply(&mut new));
             let canary = self.context.traffic.canary_service();
@@ -202,7 +209,7 @@ impl Router for Patched<'_> {
             })
             .filter(|it| !it.edits.is_empty());
         }
-        // The API server may have added defaults to what we wrote.
+        // Compare edit by edit, because the API server may have added defaults to what we wrote.
         if note == self.note
             && note
                 .iter()
@@ -218,11 +225,15 @@ impl Router for Patched<'_> {
             &["metadata", "annotations", marks::ORIGINAL],
             annotation,
         );
-        Some(super::telling(self, Write::patch(object, patch), split))
+        Some(super::with_weight_event(
+            self,
+            Write::patch(object, patch),
+            split,
+        ))
     }
 
     fn shares(&self) -> Vec<Share> {
-        let note = self.note.as_ref().filter(|_| self.is_applied());
+        let note = self.applied_note();
         let share = |weight, role| Share {
             rule: "patch".to_owned(),
             weight,
@@ -251,15 +262,12 @@ impl Router for Patched<'_> {
             .flat_map(|it| &it.edits)
             .map(Edit::pointer)
             .collect();
-        let reset = Reset::of(
-            self.object?,
-            if pointers.is_empty() {
-                "/spec".to_owned()
-            } else {
-                pointers.join(", ")
-            }
-            .as_str(),
-        );
+        let pointers = if pointers.is_empty() {
+            "/spec".to_owned()
+        } else {
+            pointers.join(", ")
+        };
+        let reset = Reset::of(self.object?, &pointers);
         Some(Reset {
             version: self.version()?.1,
             ..reset
@@ -293,7 +301,8 @@ impl Router for Patched<'_> {
                 gateways: vec!["its controller".to_owned()],
             }
         } else {
-            // Many controllers say False while they work, so it is the deadline that ends this.
+            // Many controllers report False while they work, so this is no rejection. The progress
+            // deadline ends the wait.
             let why = [&condition["reason"], &condition["message"]]
                 .map(text)
                 .join(" ");
@@ -304,7 +313,7 @@ impl Router for Patched<'_> {
         }
     }
 
-    /// A change of annotations is no new generation.
+    /// Includes the annotations, because a change to them does not raise the generation.
     fn version(&self) -> Option<(&str, String)> {
         let written = |it: &Object| json!([it.generation(), it["metadata"]["annotations"]]);
         self.object.map(|it| (it.uid(), digest(&written(it))))

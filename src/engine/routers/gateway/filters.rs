@@ -1,4 +1,4 @@
-//! The filters of a rule or a backend.
+//! The filters of a rule or of a backend. `holder` is either of the two.
 
 use serde_json::{Value, json};
 
@@ -17,7 +17,8 @@ pub fn modifies_headers(holder: &Value) -> bool {
         .any(|it| it["type"] == HEADERS)
 }
 
-/// The filter may appear only once, and a header only once in it, so ours is merged into the user's.
+/// Merges our header changes into the user's filter. Gateway API allows only one such filter, and
+/// each header only once in it, so ours replace the user's for the same header.
 pub fn modify_headers(holder: &mut Value, headers: &HeaderModifier) {
     let mut filters = items(&holder["filters"]).to_vec();
     let at = filters
@@ -48,8 +49,15 @@ pub fn modify_headers(holder: &mut Value, headers: &HeaderModifier) {
 }
 
 pub fn add_mirror(rule: &mut Value, canary: &Value, share: Percent) {
-    let mut mirror = json!({"backendRef": {"group": "", "kind": "Service", "name": canary["name"], "port": canary["port"]}});
-    // Older schemas have no percentage, and mirror everything.
+    let mut mirror = json!({
+        "backendRef": {
+            "group": "",
+            "kind": "Service",
+            "name": canary["name"],
+            "port": canary["port"],
+        },
+    });
+    // Leave out 100%: older schemas have no `percent`, and mirror everything.
     put(
         &mut mirror,
         &["percent"],
@@ -64,7 +72,7 @@ pub fn add_mirror(rule: &mut Value, canary: &Value, share: Percent) {
     set(rule, &["filters"], filters);
 }
 
-/// Such a rule may have only one match.
+/// Whether the rule rewrites the matched prefix. Gateway API allows such a rule only one match.
 pub fn replaces_prefix(rule: &Value) -> bool {
     let filters = items(&rule["backendRefs"])
         .iter()
@@ -77,8 +85,9 @@ pub fn replaces_prefix(rule: &Value) -> bool {
     })
 }
 
-/// Keeps a rewritten path the same when the prefix that it replaces is narrowed: if `/api` becomes
-/// `/v2`, then `/api/cart` must become `/v2/cart`.
+/// Adjusts a prefix rewrite for a copy whose path is narrower than its origin's, so that requests
+/// still reach the same path. If `/api` is rewritten to `/v2`, a copy for `/api/cart` must rewrite
+/// to `/v2/cart`.
 pub fn rebase(holder: &mut Value, from: &Path, to: &Path) -> Result<(), String> {
     if from == to {
         return Ok(());

@@ -16,12 +16,12 @@ use crate::{
     api::{HeaderModifier, Match, Percent, Split, Traffic},
     model::{Kind, Object, json::*},
 };
-use requests::Requests;
+use requests::RequestSet;
 
-/// For rules, and for each rule's backends and filters.
-const MOST: usize = 16;
-const MOST_MATCHES: usize = 128;
-const MOST_MATCHES_A_RULE: usize = 64;
+/// Gateway API's limit on a route's rules, and on each rule's backends and filters.
+const MAX_LIST_LENGTH: usize = 16;
+const MAX_MATCHES: usize = 128;
+const MAX_MATCHES_PER_RULE: usize = 64;
 const TRAEFIK: &str = "traefik.io/gateway-controller";
 
 const VERSION: &str = "gateway.networking.k8s.io/v1";
@@ -126,7 +126,7 @@ pub struct Gateway<'a> {
 }
 
 impl Gateway<'_> {
-    fn names(&self, backend: &Value, service: &str) -> bool {
+    fn is_service(&self, backend: &Value, service: &str) -> bool {
         backend["name"] == service
             && text(&backend["group"]).is_empty()
             && backend["kind"]
@@ -141,8 +141,9 @@ impl Gateway<'_> {
         self.is_canary(&filter["requestMirror"]["backendRef"])
     }
 
-    /// Traefik reports such a route as accepted all the same.
-    fn beyond_traefik(&self, rules: &[Value]) -> Option<&'static str> {
+    /// What Traefik would get wrong about these rules. It reports the route as accepted anyway, so
+    /// we have to refuse it ourselves.
+    fn unsupported_by_traefik(&self, rules: &[Value]) -> Option<&'static str> {
         let mut canaries = rules
             .iter()
             .flat_map(|it| items(&it["backendRefs"]))
@@ -154,7 +155,8 @@ impl Gateway<'_> {
         } else if self.grpc && canaries.any(|it| filters::modifies_headers(it) && it["weight"] != 0)
         {
             Some(
-                "ignores the filters of a gRPC backend; use requestHeaderModifier in a step with matches and no weight",
+                "ignores the filters of a gRPC backend; use requestHeaderModifier in a step with \
+                 matches and no weight",
             )
         } else {
             None
@@ -164,11 +166,11 @@ impl Gateway<'_> {
 
 impl Backends for Gateway<'_> {
     fn is_stable(&self, backend: &Value) -> bool {
-        self.names(backend, self.stable)
+        self.is_service(backend, self.stable)
     }
 
     fn is_canary(&self, backend: &Value) -> bool {
-        self.names(backend, &self.canary)
+        self.is_service(backend, &self.canary)
     }
 
     fn id(&self, backend: &Value) -> String {
@@ -208,34 +210,34 @@ impl Format for Gateway<'_> {
     const BACKENDS: &'static str = "backendRefs";
     const MATCHES: &'static str = "matches";
 
-    fn narrow(
+    fn copies_for(
         &self,
         rules: &[Value],
         ours: &[bool],
         selection: &[Match],
     ) -> Result<Vec<(usize, Value)>, String> {
-        let of_rule = |rule| Requests::of_rule(rule, self.grpc);
-        let table: Vec<Vec<Requests>> = rules.iter().map(of_rule).collect();
+        let of_rule = |rule| RequestSet::of_rule(rule, self.grpc);
+        let table: Vec<Vec<RequestSet>> = rules.iter().map(of_rule).collect();
         let mut wanted = Vec::new();
         for it in selection {
-            wanted.extend(Requests::of_step(it, self.grpc)?);
+            wanted.extend(RequestSet::of_step(it, self.grpc)?);
         }
         let mut copies: Vec<(usize, Value)> = Vec::new();
-        for (origin, requests) in precedence::narrow(&table, ours, &wanted, self.grpc)? {
+        for (origin, requests) in precedence::copies_for(&table, ours, &wanted, self.grpc)? {
             let matches = requests.to_match(self.grpc);
             let rewrites = filters::replaces_prefix(&rules[origin]);
             let shared = copies.iter_mut().find(|(at, it)| {
-                *at == origin && !rewrites && items(&it["matches"]).len() < MOST_MATCHES_A_RULE
+                *at == origin && !rewrites && items(&it["matches"]).len() < MAX_MATCHES_PER_RULE
             });
             if let Some(Value::Array(list)) = shared.and_then(|(_, it)| it.get_mut("matches")) {
                 list.push(matches);
                 continue;
             }
             let mut copy = rules[origin].clone();
-            // A name must be unique in its route.
+            // A rule's name must be unique in its route.
             remove(&mut copy, &["name"]);
             set(&mut copy, &["matches"], vec![matches]);
-            if let Some(first) = table[origin].first().filter(|_| rewrites) {
+            if rewrites && let Some(first) = table[origin].first() {
                 filters::rebase(&mut copy, &first.path, &requests.path)?;
             }
             copies.push((origin, copy));
@@ -244,10 +246,9 @@ impl Format for Gateway<'_> {
     }
 
     fn modify_rule_headers(&self, rule: &mut Value, split: &Split) -> bool {
-        split
-            .headers
-            .iter()
-            .for_each(|headers| filters::modify_headers(rule, headers));
+        if let Some(headers) = &split.headers {
+            filters::modify_headers(rule, headers);
+        }
         true
     }
 
@@ -286,13 +287,17 @@ impl Format for Gateway<'_> {
                 .unwrap_or(0)
         };
         let limits = [
-            ("rules", rules.len(), MOST),
-            ("backends in a rule", longest("backendRefs"), MOST),
-            ("filters in a rule", longest("filters"), MOST),
+            ("rules", rules.len(), MAX_LIST_LENGTH),
+            (
+                "backends in a rule",
+                longest("backendRefs"),
+                MAX_LIST_LENGTH,
+            ),
+            ("filters in a rule", longest("filters"), MAX_LIST_LENGTH),
             (
                 "matches",
                 rules.iter().map(|it| items(&it["matches"]).len()).sum(),
-                MOST_MATCHES,
+                MAX_MATCHES,
             ),
         ];
         if let Some((what, count, most)) = limits.into_iter().find(|(_, count, most)| count > most)
@@ -304,16 +309,17 @@ impl Format for Gateway<'_> {
         let on_traefik = items(&route["status"]["parents"])
             .iter()
             .any(|it| it["controllerName"] == TRAEFIK);
-        let why = self
-            .beyond_traefik(rules)
-            .filter(|_| on_traefik && (split.mirror.is_some() || split.headers.is_some()));
-        why.map(|why| format!("is served by Traefik, which {why}"))
+        if !on_traefik || (split.mirror.is_none() && split.headers.is_none()) {
+            return None;
+        }
+        let why = self.unsupported_by_traefik(rules)?;
+        Some(format!("is served by Traefik, which {why}"))
     }
 
     fn describe(&self, _: &str, rule: &Value) -> String {
-        Requests::of_rule(rule, self.grpc)
+        RequestSet::of_rule(rule, self.grpc)
             .iter()
-            .map(Requests::describe)
+            .map(RequestSet::describe)
             .collect::<Vec<_>>()
             .join(", ")
     }

@@ -18,6 +18,7 @@ fn same_parent(route: &Object, a: &Value, b: &Value) -> bool {
         && overlap("port")
 }
 
+/// A route is accepted once every parent has accepted its current generation.
 pub fn acceptance(route: &Object) -> Acceptance {
     let (mut gateways, mut unclaimed, mut rejected) = (Vec::new(), None, None);
     for parent in items(&route["spec"]["parentRefs"]) {
@@ -68,7 +69,7 @@ pub fn acceptance(route: &Object) -> Acceptance {
             gateways.push(gateway);
         }
     }
-    // No parent at all is unknown, not success.
+    // A route with no parent has not been accepted by anything, so it counts as pending.
     let unclaimed = unclaimed.or_else(|| gateways.is_empty().then(|| "a gateway".to_owned()));
     rejected
         .or(unclaimed.map(|gateway| Acceptance::Pending {
@@ -87,9 +88,18 @@ mod tests {
 
     fn judge(reports: &[(&str, i64, &str)]) -> Acceptance {
         let report = |(name, generation, resolved): &(&str, i64, &str)| {
-            json!({"parentRef": {"name": name, "namespace": "shop"}, "conditions": [
-                {"type": "Accepted", "status": "True", "observedGeneration": generation},
-                {"type": "ResolvedRefs", "status": resolved, "observedGeneration": generation, "reason": "BackendNotFound"}]})
+            json!({
+                "parentRef": {"name": name, "namespace": "shop"},
+                "conditions": [
+                    {"type": "Accepted", "status": "True", "observedGeneration": generation},
+                    {
+                        "type": "ResolvedRefs",
+                        "status": resolved,
+                        "observedGeneration": generation,
+                        "reason": "BackendNotFound",
+                    },
+                ],
+            })
         };
         let route = json!({
             "metadata": {"namespace": "shop", "generation": 2},

@@ -1,19 +1,21 @@
-//! Narrows rules to a step's requests, such that every request stays with the rule that had it.
+//! Copies rules for a step's requests, in such a way that no rule loses requests to another's copy.
 //!
-//! The most specific match wins, wherever it stands. So `GET /` for a mirror outranks a neighbour's
-//! `/` with a header, and would take its requests. The neighbour then gets a copy of its own, for `GET /`
-//! with that header, which outranks ours again.
+//! In Gateway API the most specific match wins, wherever it stands in the route. Say our rule is
+//! `/`, and another rule is `/` with a header. Our copy for a mirror is `GET /`, which outranks the
+//! other rule and would take its GETs. So that rule gets a copy too, `GET /` with the header, which
+//! outranks ours.
 
-use super::requests::{Path, Requests};
+use super::requests::{Path, RequestSet};
 
-/// Far more than a route has room for. It bounds the work on one with many overlapping matches.
-const MOST_COPIES: usize = 256;
+/// Far more than a route has room for. It only bounds the work when many matches overlap.
+const MAX_COPIES: usize = 256;
 
-/// A match, and the index of its rule.
-type Placed<'a> = (usize, &'a Requests);
+/// The index of a rule, and one of its matches.
+type RuleMatch<'a> = (usize, &'a RequestSet);
 
-/// Gateway API's order. It leaves patterns open, and most gateways put them above any prefix.
-fn rank((rule, it): Placed) -> impl Ord + use<> {
+/// Gateway API's precedence; the highest wins. The standard does not rank regular expressions, and
+/// most gateways put them above any prefix.
+fn rank((rule, it): RuleMatch) -> impl Ord + use<> {
     let path = match &it.path {
         Path::Prefix(path) => (0, path.len()),
         Path::Opaque(_) => (1, 0),
@@ -28,8 +30,9 @@ fn rank((rule, it): Placed) -> impl Ord + use<> {
     )
 }
 
-/// Traefik adds up points, so there a method outweighs nine headers, or nine characters of path.
-fn points((rule, it): Placed) -> i64 {
+/// Traefik's precedence, which is a sum of points. A method there outweighs nine headers, or nine
+/// characters of path.
+fn traefik_priority((rule, it): RuleMatch) -> i64 {
     let count = |count: usize| i64::try_from(count).unwrap_or(0);
     let path = match &it.path {
         Path::Prefix(path) if path.is_empty() => 1,
@@ -43,30 +46,37 @@ fn points((rule, it): Placed) -> i64 {
         - count(rule)
 }
 
-struct Narrowing<'a> {
-    /// Every match of the user's, the highest first.
-    ranked: Vec<Placed<'a>>,
+struct Copier<'a> {
+    /// Every match of the user's rules, highest rank first.
+    ranked: Vec<RuleMatch<'a>>,
     grpc: bool,
-    copies: Vec<(usize, Requests)>,
+    copies: Vec<(usize, RequestSet)>,
 }
 
-impl Narrowing<'_> {
-    /// On every gateway that we know of. Traefik ranks gRPC matches by the length of their text.
-    fn surely_beats(&self, winner: Placed, loser: Placed) -> bool {
-        let by_points = if self.grpc {
+impl Copier<'_> {
+    /// Whether `winner` outranks `loser` on every gateway that we know of.
+    ///
+    /// Traefik ranks gRPC matches by the length of their text, so there we count on a win only if
+    /// the winner is the narrower match.
+    fn surely_beats(&self, winner: RuleMatch, loser: RuleMatch) -> bool {
+        let on_traefik = if self.grpc {
             loser.1.covers(winner.1)
         } else {
-            points(winner) > points(loser)
+            traefik_priority(winner) > traefik_priority(loser)
         };
-        // Copies move rules apart, which can undo a win by a few points.
-        let by_a_hair = !self.grpc && winner.0 > loser.0 && points(winner) - points(loser) < 16;
-        rank(winner) > rank(loser) && by_points && !by_a_hair
+        // Traefik subtracts a rule's index. Inserting copies moves rules further apart, which can
+        // undo a later rule's lead of a few points.
+        let too_close = !self.grpc
+            && winner.0 > loser.0
+            && traefik_priority(winner) - traefik_priority(loser) < 16;
+        rank(winner) > rank(loser) && on_traefik && !too_close
     }
 
-    /// Adds a copy of `ranked[at]` for `requests`, which must be some of its own.
-    fn copy(&mut self, at: usize, requests: Requests) -> Result<(), String> {
+    /// Adds a copy of `ranked[at]` for `requests`, which must be a subset of that match. It first
+    /// copies each higher rule that the new copy could take requests from.
+    fn copy(&mut self, at: usize, requests: RequestSet) -> Result<(), String> {
         let (rule, origin) = self.ranked[at];
-        let higher: Vec<(usize, Placed)> = self.ranked[..at]
+        let higher: Vec<(usize, RuleMatch)> = self.ranked[..at]
             .iter()
             .copied()
             .enumerate()
@@ -81,25 +91,26 @@ impl Narrowing<'_> {
         {
             return Ok(());
         }
-        if self.copies.len() >= MOST_COPIES {
+        if self.copies.len() >= MAX_COPIES {
             return Err("has no room for the rules that these matches need".to_owned());
         }
         for (other_at, other) in higher {
             if self.surely_beats(other, (rule, &requests)) {
                 continue;
             }
-            let contested = match requests.and(other.1) {
-                // Between a pattern and another path the gateway has decided, and still does.
+            let contested = match requests.intersect(other.1) {
+                // A regular expression and another path cannot be intersected. Our copy has its
+                // origin's path, so the gateway ranks those two paths as it did before.
                 Err(_) if requests.path == origin.path && other.1.path != origin.path => None,
                 contested => contested?,
             };
             let Some(contested) = contested else { continue };
-            let shields = |(index, it): &(usize, Requests)| {
+            let protects = |(index, it): &(usize, RequestSet)| {
                 *index == other.0
                     && it.covers(&contested)
                     && self.surely_beats((*index, it), (rule, &requests))
             };
-            if !self.copies.iter().any(shields) {
+            if !self.copies.iter().any(protects) {
                 self.copy(other_at, contested)?;
             }
         }
@@ -108,20 +119,21 @@ impl Narrowing<'_> {
     }
 }
 
-/// The matches of the copies, each with the index of its origin.
-pub fn narrow(
-    table: &[Vec<Requests>],
+/// The matches of the copies, each with the index of its origin. `ours[i]` says whether rule `i`
+/// leads to the Service.
+pub fn copies_for(
+    table: &[Vec<RequestSet>],
     ours: &[bool],
-    wanted: &[Requests],
+    wanted: &[RequestSet],
     grpc: bool,
-) -> Result<Vec<(usize, Requests)>, String> {
-    let mut ranked: Vec<Placed> = table
+) -> Result<Vec<(usize, RequestSet)>, String> {
+    let mut ranked: Vec<RuleMatch> = table
         .iter()
         .enumerate()
         .flat_map(|(rule, matches)| matches.iter().map(move |it| (rule, it)))
         .collect();
     ranked.sort_by_key(|it| std::cmp::Reverse(rank(*it)));
-    let mut narrowing = Narrowing {
+    let mut copier = Copier {
         ranked: ranked.clone(),
         grpc,
         copies: Vec::new(),
@@ -132,10 +144,10 @@ pub fn narrow(
         .filter(|(_, (rule, _))| ours[*rule])
     {
         for step in wanted {
-            if let Some(requests) = origin.and(step)? {
-                narrowing.copy(at, requests)?;
+            if let Some(requests) = origin.intersect(step)? {
+                copier.copy(at, requests)?;
             }
         }
     }
-    Ok(narrowing.copies)
+    Ok(copier.copies)
 }

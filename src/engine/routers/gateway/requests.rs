@@ -1,4 +1,4 @@
-//! A match as the set of requests that it takes, so that two can be intersected and ranked.
+//! A match as the set of requests that it takes, so that two matches can be intersected and ranked.
 
 use serde_json::{Value, json};
 
@@ -7,23 +7,25 @@ use crate::{
     model::json::*,
 };
 
-/// For gRPC, a service is a prefix and a method is an exact path.
+/// The paths that a match takes. For gRPC, a service is a prefix and a method is an exact path.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Path {
-    /// With no slash at the end, so that any path is the empty prefix.
+    /// Has no trailing slash, so the empty prefix takes every path.
     Prefix(String),
     Exact(String),
-    /// As written: a pattern, or a gRPC method of any service.
+    /// A regular expression, or a gRPC method of any service. It is kept as it was written.
     Opaque(Value),
 }
 
+/// The requests that one match takes.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Requests {
+pub struct RequestSet {
     pub path: Path,
     pub method: Option<String>,
     pub headers: Vec<Condition>,
     pub query: Vec<Condition>,
-    /// Fields of a later Gateway API. They are kept, and taken to narrow the match.
+    /// Fields from a later version of Gateway API. We keep them, and assume that they narrow the
+    /// match.
     unknown: Vec<(String, Value)>,
 }
 
@@ -45,7 +47,7 @@ impl Path {
         self == other || *self == Self::prefix("") || self.rest(other).is_some()
     }
 
-    fn and(&self, other: &Self) -> Result<Option<Self>, String> {
+    fn intersect(&self, other: &Self) -> Result<Option<Self>, String> {
         match (self, other) {
             (wide, narrow) | (narrow, wide) if wide.covers(narrow) => Ok(Some(narrow.clone())),
             (Self::Opaque(_), _) | (_, Self::Opaque(_)) => Err(format!(
@@ -69,8 +71,9 @@ impl Path {
     }
 }
 
-/// None if no request meets both. A name counts only once in a match, so two patterns cannot be joined.
-fn both(
+/// The conditions of both lists, or None if no request can meet them all. A match may name a header
+/// or parameter only once, so two different tests of one name are an error unless both are exact.
+fn intersect_conditions(
     a: &[Condition],
     b: &[Condition],
     same: fn(&str, &str) -> bool,
@@ -92,7 +95,8 @@ fn both(
     Ok(Some(all))
 }
 
-impl Requests {
+impl RequestSet {
+    /// One set for each of the rule's matches. A rule without matches takes every request.
     pub fn of_rule(rule: &Value, grpc: bool) -> Vec<Self> {
         match items(&rule["matches"]) {
             [] => vec![Self::of_match(&Value::Null, grpc)],
@@ -100,8 +104,8 @@ impl Requests {
         }
     }
 
-    fn of_match(it: &Value, grpc: bool) -> Self {
-        let written = &it[if grpc { "method" } else { "path" }];
+    fn of_match(request: &Value, grpc: bool) -> Self {
+        let written = &request[if grpc { "method" } else { "path" }];
         let value = written["value"].as_str().unwrap_or("/");
         let path = match (
             written["type"].as_str(),
@@ -127,14 +131,14 @@ impl Requests {
                 name: text(&it["name"]).to_owned(),
                 value: text(&it["value"]).to_owned(),
             };
-            items(&it[field]).iter().map(condition).collect()
+            items(&request[field]).iter().map(condition).collect()
         };
-        let unknown = entries(it).filter(|(key, _)| {
+        let unknown = entries(request).filter(|(key, _)| {
             !["path", "method", "headers", "queryParams"].contains(&key.as_str())
         });
         Self {
             path,
-            method: it["method"].as_str().map(str::to_owned),
+            method: request["method"].as_str().map(str::to_owned),
             headers: conditions("headers"),
             query: conditions("queryParams"),
             unknown: unknown
@@ -143,9 +147,9 @@ impl Requests {
         }
     }
 
-    /// None if no call can match: gRPC has only POST, no query, and paths of two segments.
-    pub fn of_step(it: &Match, grpc: bool) -> Result<Option<Self>, String> {
-        let path = it
+    /// None if no gRPC call can match: gRPC has only POST, no query, and paths of two segments.
+    pub fn of_step(step: &Match, grpc: bool) -> Result<Option<Self>, String> {
+        let path = step
             .path
             .as_ref()
             .map_or(Path::prefix(""), |path| match path.r#type {
@@ -153,18 +157,18 @@ impl Requests {
                 PathType::Exact => Path::Exact(path.value.clone()),
                 PathType::RegularExpression => Path::Opaque(json!(path)),
             });
-        let (method, query) = (it.method.map(|it| it.to_string()), it.query_params.clone());
+
         let requests = Self {
             path,
-            method,
-            headers: it.all_headers(),
-            query,
+            method: step.method.map(|it| it.to_string()),
+            headers: step.all_headers(),
+            query: step.query_params.clone(),
             unknown: Vec::new(),
         };
         if !grpc {
             return Ok(Some(requests));
         }
-        if it.method.is_some_and(|it| it != Method::Post) || !requests.query.is_empty() {
+        if step.method.is_some_and(|it| it != Method::Post) || !requests.query.is_empty() {
             return Ok(None);
         }
         let segments = |path: &str| path.matches('/').count();
@@ -190,9 +194,10 @@ impl Requests {
         }))
     }
 
-    /// With every default stated, so that the route reads back as it was written.
+    /// The match as JSON. Every default is stated, so that the API server stores exactly what we
+    /// wrote.
     pub fn to_match(&self, grpc: bool) -> Value {
-        let mut it: Value = self.unknown.iter().cloned().collect();
+        let mut request: Value = self.unknown.iter().cloned().collect();
         let path = match (&self.path, grpc) {
             (Path::Opaque(written), _) => Some(written.clone()),
             (Path::Prefix(_), false) => {
@@ -206,27 +211,27 @@ impl Requests {
                 parts.chain([("type", "Exact")]).collect()
             }),
         };
-        put(&mut it, &[if grpc { "method" } else { "path" }], path);
-        self.method
-            .iter()
-            .for_each(|method| set(&mut it, &["method"], &**method));
+        put(&mut request, &[if grpc { "method" } else { "path" }], path);
+        if let Some(method) = &self.method {
+            set(&mut request, &["method"], &**method);
+        }
         for (field, conditions) in [("headers", &self.headers), ("queryParams", &self.query)] {
             put(
-                &mut it,
+                &mut request,
                 &[field],
                 (!conditions.is_empty()).then(|| json!(conditions)),
             );
         }
-        it
+        request
     }
 
-    /// The requests that both take, None if there are none, or why no match can say which.
-    pub fn and(&self, other: &Self) -> Result<Option<Self>, String> {
-        let (path, headers, query) = (
-            self.path.and(&other.path),
-            both(&self.headers, &other.headers, str::eq_ignore_ascii_case),
-            both(&self.query, &other.query, |a, b| a == b),
-        );
+    /// The requests that both sets take, or None if there are none. The error says why no single
+    /// match can express them.
+    pub fn intersect(&self, other: &Self) -> Result<Option<Self>, String> {
+        let path = self.path.intersect(&other.path);
+        let headers =
+            intersect_conditions(&self.headers, &other.headers, str::eq_ignore_ascii_case);
+        let query = intersect_conditions(&self.query, &other.query, |a, b| a == b);
         let methods_differ = self
             .method
             .as_ref()
@@ -250,9 +255,10 @@ impl Requests {
             }))
     }
 
+    /// Whether this takes every request that `other` takes.
     pub fn covers(&self, other: &Self) -> bool {
         other
-            .and(self)
+            .intersect(self)
             .is_ok_and(|both| both.as_ref() == Some(other))
     }
 

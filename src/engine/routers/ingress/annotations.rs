@@ -1,4 +1,4 @@
-//! A split as the canary annotations of ingress-nginx and its relatives.
+//! Writes and reads a split as the canary annotations of ingress-nginx and its relatives.
 
 use crate::{
     api::{Comparison, Condition, IngressController, Match, Pair, Percent, Split},
@@ -9,11 +9,12 @@ const NGINX: &str = "nginx.ingress.kubernetes.io";
 const ALB: &str = "alb.ingress.kubernetes.io";
 const MSE: &str = "mse.ingress.kubernetes.io";
 
+/// Whether this annotation is part of a split, and so must be removed before the next is written.
 pub fn is_ours(key: &str) -> bool {
     key.contains("/canary") || key.contains("/request-header-control-")
 }
 
-/// The error ends a sentence about the Ingress.
+/// The annotations for a split. The error completes a sentence that starts with the Ingress.
 pub fn write(
     controller: IngressController,
     split: &Split,
@@ -35,7 +36,7 @@ pub fn write(
         ));
     }
     if controller == IngressController::Alb {
-        // Its rules are tried in this order, and the default is 10.
+        // ALB tries Ingresses in this order, and the default is 10. The canary must come first.
         all.push((format!("{ALB}/order"), "1".to_owned()));
     }
     let by = |key: String, it: &Condition| {
@@ -49,14 +50,14 @@ pub fn write(
             (key, it.name.clone()),
         ]
     };
-    for it @ Match {
-        headers,
-        cookies,
-        query_params,
-        path,
-        method,
-    } in &split.matches
-    {
+    for entry in &split.matches {
+        let Match {
+            headers,
+            cookies,
+            query_params,
+            path,
+            method,
+        } = entry;
         let new = match (&headers[..], &cookies[..], &query_params[..]) {
             _ if path.is_some() || method.is_some() => Vec::new(),
             ([header], [], []) => by(format!("{prefix}/canary-by-header"), header),
@@ -77,7 +78,8 @@ pub fn write(
                 ""
             };
             return Err(format!(
-                "cannot match `{it}`: it takes one entry for a single header{query}, and one for a cookie whose value is \"always\""
+                "cannot match `{entry}`: it takes one entry for a single header{query}, and one \
+                 for a cookie whose value is \"always\""
             ));
         }
         all.extend(new);
@@ -85,7 +87,8 @@ pub fn write(
     if let Some(headers) = &split.headers {
         if !is_mse {
             return Err(
-                "cannot change the headers of canary requests; of the ingress controllers only MSE can"
+                "cannot change the headers of canary requests; of the ingress controllers only \
+                 MSE can"
                     .to_owned(),
             );
         }
@@ -109,7 +112,7 @@ pub fn write(
     Ok(all)
 }
 
-/// The weight, and the names that requests are picked out by.
+/// The copy's weight, and a description of the header, cookie or query parameter that it matches.
 pub fn read(copy: &Object) -> (Percent, Option<String>) {
     let find = |name: &str| {
         let mut all = entries(&copy["metadata"]["annotations"]);

@@ -1,4 +1,5 @@
-//! Whose annotations an Ingress obeys. On any other controller a canary copy would take all requests, or none.
+//! Finds out which ingress controller serves an Ingress. On one that does not read canary
+//! annotations, our copy would take either all requests or none.
 
 use crate::{
     api::IngressController::{self, *},
@@ -20,7 +21,8 @@ fn by_controller(name: &str) -> Option<IngressController> {
     }
 }
 
-/// For those who may not read IngressClasses. `alb` is also what AWS calls its class.
+/// A guess from the name of the class, for users who may not read IngressClasses. Plain `alb` is
+/// not enough: AWS uses that name too, and has no canary annotations.
 fn by_name(name: &str, ingress: &Object) -> Option<IngressController> {
     let of_f5 =
         entries(&ingress["metadata"]["annotations"]).any(|(key, _)| key.starts_with("nginx.org/"));
@@ -33,7 +35,7 @@ fn by_name(name: &str, ingress: &Object) -> Option<IngressController> {
     }
 }
 
-/// The error ends a sentence about the Ingress.
+/// The error completes a sentence that starts with the Ingress.
 pub fn controller(ingress: &Object, snapshot: &Snapshot) -> Result<IngressController, String> {
     let named = ingress["spec"]["ingressClassName"]
         .as_str()
@@ -47,7 +49,10 @@ pub fn controller(ingress: &Object, snapshot: &Snapshot) -> Result<IngressContro
         (Some(class), _) => {
             let (name, controller) = (class.name(), text(&class["spec"]["controller"]));
             by_controller(controller).ok_or_else(|| {
-                format!("has the class {name:?}, whose controller {controller} ignores canary annotations; {ADVICE}")
+                format!(
+                    "has the class {name:?}, whose controller {controller} ignores canary \
+                    annotations; {ADVICE}"
+                )
             })
         }
         (None, Some(name)) => by_name(name, ingress).ok_or_else(|| {

@@ -1,5 +1,5 @@
-//! Ingresses, by a copy that leads to the canary and says in annotations which requests it takes.
-//! The user's own is never written.
+//! Ingresses. We never write the user's Ingress. We make a copy that leads to the canary Service,
+//! and whose annotations tell the ingress controller which requests it takes.
 
 mod annotations;
 mod class;
@@ -19,7 +19,9 @@ use crate::{
     },
 };
 
-/// These would claim the original's certificate or DNS name, or look for its pods behind the canary Service.
+/// Labels and annotations that the copy does not inherit. They would claim the original's
+/// certificate or DNS name, set a split of their own, or look for the original's pods behind the
+/// canary Service.
 const NOT_COPIED: [&str; 6] = [
     "cert-manager.io/",
     "external-dns.",
@@ -125,7 +127,8 @@ impl RouterKind for Ingresses {
     }
 }
 
-/// One Ingress may lead to several Services that each have a release.
+/// The name includes the Service's, because one Ingress may lead to several Services that each have
+/// a release.
 fn copy_name(ingress: &str, service: &str) -> String {
     let name = if ingress == service {
         format!("{ingress}-canary")
@@ -144,7 +147,7 @@ fn is_a_canary(ingress: &Object) -> bool {
         .any(|(key, value)| key.ends_with("/canary") && value == "true")
 }
 
-/// Each host and path with its backend. The default backend has neither.
+/// Each host and path, such as `shop.example/cart`, with its backend. The default backend is last.
 pub fn paths<'a>(ingress: &'a Object) -> impl Iterator<Item = (String, &'a Value)> {
     let of_rule = |rule: &'a Value| {
         let path = |it: &Value| {
@@ -167,12 +170,13 @@ pub fn paths<'a>(ingress: &'a Object) -> impl Iterator<Item = (String, &'a Value
         .chain(default)
 }
 
+/// The router for one Ingress.
 struct Ingress<'a> {
     context: RouterContext<'a>,
     name: &'a str,
     original: Option<&'a Object>,
     copy_name: String,
-    /// Only if it is ours.
+    /// None also if an Ingress of that name exists and is not ours.
     copy: Option<&'a Object>,
 }
 
@@ -209,8 +213,10 @@ impl<'a> Ingress<'a> {
             .collect()
     }
 
-    fn spec(&self, original: &Object) -> Value {
-        let lead = |backend: &Value| {
+    /// The original's spec with only its paths to the Service, which now lead to the canary
+    /// Service.
+    fn copy_spec(&self, original: &Object) -> Value {
+        let to_canary = |backend: &Value| {
             let mut backend = self.is_stable(backend).then(|| backend.clone())?;
             set(
                 &mut backend,
@@ -220,23 +226,21 @@ impl<'a> Ingress<'a> {
             Some(backend)
         };
         let path = |path: &Value| {
-            let (backend, mut path) = (lead(&path["backend"])?, path.clone());
+            let backend = to_canary(&path["backend"])?;
+            let mut path = path.clone();
             set(&mut path, &["backend"], backend);
             Some(path)
         };
         let rule = |rule: &Value| {
-            let (paths, mut rule): (Vec<Value>, _) = (
-                items(&rule["http"]["paths"])
-                    .iter()
-                    .filter_map(path)
-                    .collect(),
-                rule.clone(),
-            );
-            set(
-                &mut rule,
-                &["http", "paths"],
-                Some(paths).filter(|it| !it.is_empty())?,
-            );
+            let paths: Vec<Value> = items(&rule["http"]["paths"])
+                .iter()
+                .filter_map(path)
+                .collect();
+            if paths.is_empty() {
+                return None;
+            }
+            let mut rule = rule.clone();
+            set(&mut rule, &["http", "paths"], paths);
             Some(rule)
         };
         let mut spec = original["spec"].clone();
@@ -249,25 +253,32 @@ impl<'a> Ingress<'a> {
         put(
             &mut spec,
             &["defaultBackend"],
-            lead(&original["spec"]["defaultBackend"]),
+            to_canary(&original["spec"]["defaultBackend"]),
         );
         spec
     }
 
     /// The copy that gives this split.
-    fn wanted(&self, split: &Split) -> Option<Value> {
-        let (original, traffic) = (self.original?, self.context.traffic);
+    fn wanted_copy(&self, split: &Split) -> Option<Value> {
+        let original = self.original?;
+        let traffic = self.context.traffic;
         let inherited = |field: &str| -> Value {
             let fits = |key: &str| {
-                !is_deploy_tool_key(key) && !NOT_COPIED.iter().any(|it| key.contains(it))
+                !is_deploy_tool_key(key) && !NOT_COPIED.iter().any(|part| key.contains(part))
             };
             entries(&original["metadata"][field])
                 .filter(|(key, _)| fits(key))
                 .map(|(key, it)| (key, it.clone()))
                 .collect()
         };
-        let mut copy = json!({"spec": self.spec(original), "metadata": {
-            "labels": inherited("labels"), "annotations": inherited("annotations"), "ownerReferences": [original.as_owner()]}});
+        let mut copy = json!({
+            "spec": self.copy_spec(original),
+            "metadata": {
+                "labels": inherited("labels"),
+                "annotations": inherited("annotations"),
+                "ownerReferences": [original.as_owner()],
+            },
+        });
         set(
             &mut copy,
             &["metadata", "labels", marks::ROLLOUT],
@@ -285,7 +296,7 @@ impl<'a> Ingress<'a> {
         Some(copy)
     }
 
-    fn live(&self) -> Option<&'a Object> {
+    fn live_copy(&self) -> Option<&'a Object> {
         self.copy.filter(|it| !it.is_terminating())
     }
 }
@@ -304,18 +315,15 @@ impl Router for Ingress<'_> {
     }
 
     fn written(&self) -> Option<&Object> {
-        self.live()
+        self.live_copy()
     }
 
     fn obstacle(&self) -> Option<Cause> {
         let Some(original) = self.original else {
             return Some(super::missing(self));
         };
-        if let Some(other) = self
-            .context
-            .snapshot
-            .get(Kind::INGRESS, &self.copy_name)
-            .filter(|_| self.copy.is_none())
+        if self.copy.is_none()
+            && let Some(other) = self.context.snapshot.get(Kind::INGRESS, &self.copy_name)
         {
             return Some(Cause::new(
                 Reason::NameTaken,
@@ -342,26 +350,30 @@ impl Router for Ingress<'_> {
     fn render(&self, split: &Split) -> Option<Write> {
         match self.copy {
             Some(copy) if split.is_none() => {
-                Some(super::telling(self, Write::delete(copy)?, split))
+                Some(super::with_weight_event(self, Write::delete(copy)?, split))
             }
             _ if split.is_none() || self.obstacle().is_some() => None,
-            // A create cannot be conditional, so it takes no request until it is patched.
+            // A create has no precondition, so a late one cannot be fenced off. Create the copy
+            // with weight 0, and give it traffic by a patch.
             None => Some(Write::create(
                 Kind::INGRESS,
                 &self.copy_name,
-                self.wanted(&Split::NONE)?,
+                self.wanted_copy(&Split::NONE)?,
             )),
             Some(_) => self.preview(split),
         }
     }
 
     fn preview(&self, split: &Split) -> Option<Write> {
-        let wanted = self.wanted(split).filter(|_| !split.is_none())?;
+        if split.is_none() {
+            return None;
+        }
+        let wanted = self.wanted_copy(split)?;
         if self.copy.is_none() {
             return Some(Write::create(Kind::INGRESS, &self.copy_name, wanted));
         }
-        // What controllers and webhooks have added stays.
-        let write = Write::edit(self.live()?, |copy| {
+        // Keep whatever controllers and webhooks have added to the copy.
+        let write = Write::edit(self.live_copy()?, |copy| {
             if let Some(Value::Object(all)) = copy.pointer_mut("/metadata/annotations") {
                 all.retain(|key, _| !annotations::is_ours(key));
             }
@@ -370,11 +382,11 @@ impl Router for Ingress<'_> {
                 put(copy, &["spec", field], wanted["spec"].get(field).cloned());
             }
         })?;
-        Some(super::telling(self, write, split))
+        Some(super::with_weight_event(self, write, split))
     }
 
     fn shares(&self) -> Vec<Share> {
-        let (weight, selection) = self.live().map(annotations::read).unwrap_or_default();
+        let (weight, selection) = self.live_copy().map(annotations::read).unwrap_or_default();
         let paths = self.our_paths().into_iter().map(|rule| Share {
             rule,
             weight,
@@ -390,17 +402,17 @@ impl Router for Ingress<'_> {
     }
 
     fn feeds_canary(&self) -> bool {
-        self.live()
+        self.live_copy()
             .is_some_and(|it| annotations::read(it) != Default::default())
     }
 
-    /// A copy that feeds nothing is one that we have only just made.
+    /// A copy with no traffic is one that we have only just created, so it does not count.
     fn is_noted(&self) -> bool {
         self.feeds_canary()
     }
 
     fn reset(&self) -> Option<Reset<'_>> {
-        let copy = self.live()?;
+        let copy = self.live_copy()?;
         Some(Reset {
             object: self.original?,
             version: copy.resource_version().to_owned(),
@@ -419,9 +431,9 @@ impl Router for Ingress<'_> {
         }
     }
 
-    /// A change of annotations is no new generation.
+    /// Includes the split, because a change of annotations does not raise the generation.
     fn version(&self) -> Option<(&str, String)> {
-        self.live().map(|it| {
+        self.live_copy().map(|it| {
             (
                 it.uid(),
                 format!("{} {:?}", it.generation(), annotations::read(it)),

@@ -1,4 +1,4 @@
-//! Narrows an http rule of a VirtualService to a step's requests.
+//! Makes copies of an http rule of a VirtualService that take only a step's requests.
 
 use serde_json::{Value, json};
 
@@ -7,52 +7,54 @@ use crate::{
     model::json::*,
 };
 
-/// A path's prefix is by characters here, so a step's takes two matches.
-fn of_step(it: &Match) -> Vec<Value> {
+/// A step's match in Istio's terms. Istio's prefix is by characters and ours is by segments, so
+/// `/api` becomes two matches: exactly `/api`, and the prefix `/api/`.
+fn of_step(step: &Match) -> Vec<Value> {
     let mut base = json!({});
-    let value = |it: &Condition| match it.r#type {
-        Comparison::Exact => json!({"exact": it.value}),
-        Comparison::RegularExpression => json!({"regex": it.value}),
+    let value = |condition: &Condition| match condition.r#type {
+        Comparison::Exact => json!({"exact": condition.value}),
+        Comparison::RegularExpression => json!({"regex": condition.value}),
     };
-    it.all_headers()
-        .iter()
-        .for_each(|it| set(&mut base, &["headers", &it.name.to_lowercase()], value(it)));
-    it.query_params
-        .iter()
-        .for_each(|it| set(&mut base, &["queryParams", &it.name], value(it)));
+    for header in &step.all_headers() {
+        set(
+            &mut base,
+            &["headers", &header.name.to_lowercase()],
+            value(header),
+        );
+    }
+    for param in &step.query_params {
+        set(&mut base, &["queryParams", &param.name], value(param));
+    }
     put(
         &mut base,
         &["method"],
-        it.method.map(|it| json!({"exact": it})),
+        step.method.map(|it| json!({"exact": it})),
     );
-    let uris = match it
-        .path
-        .as_ref()
-        .map(|it| (it.r#type, &it.value, it.value.trim_end_matches('/')))
-    {
-        None | Some((PathType::PathPrefix, _, "")) => return vec![base],
-        Some((PathType::PathPrefix, _, path)) => {
-            vec![
-                json!({"exact": path}),
-                json!({"prefix": format!("{path}/")}),
-            ]
-        }
-        Some((PathType::Exact, path, _)) => vec![json!({"exact": path})],
-        Some((PathType::RegularExpression, pattern, _)) => vec![json!({"regex": pattern})],
+    let Some(path) = &step.path else {
+        return vec![base];
     };
-    let with = |uri| {
-        let mut it = base.clone();
-        set(&mut it, &["uri"], uri);
-        it
+    let uris = match (path.r#type, path.value.trim_end_matches('/')) {
+        (PathType::PathPrefix, "") => return vec![base],
+        (PathType::PathPrefix, prefix) => vec![
+            json!({"exact": prefix}),
+            json!({"prefix": format!("{prefix}/")}),
+        ],
+        (PathType::Exact, _) => vec![json!({"exact": path.value})],
+        (PathType::RegularExpression, _) => vec![json!({"regex": path.value})],
     };
-    uris.into_iter().map(with).collect()
+    let with_uri = |uri| {
+        let mut request = base.clone();
+        set(&mut request, &["uri"], uri);
+        request
+    };
+    uris.into_iter().map(with_uri).collect()
 }
 
 fn literal(it: &Value) -> Option<&str> {
     it["exact"].as_str().or(it["prefix"].as_str())
 }
 
-/// The narrower of two tests of one string, or None if nothing passes both.
+/// The narrower of two tests of one string, or None if no string passes both.
 fn narrower<'a>(name: &str, a: &'a Value, b: &'a Value) -> Result<Option<&'a Value>, String> {
     let covers = |wide: &Value, narrow: &Value| {
         let by_prefix = wide["prefix"]
@@ -73,9 +75,11 @@ fn narrower<'a>(name: &str, a: &'a Value, b: &'a Value) -> Result<Option<&'a Val
     }
 }
 
-fn and(theirs: &Value, step: &Value) -> Result<Option<Value>, String> {
-    let mut both = if theirs.is_object() {
-        theirs.clone()
+/// The match for the requests that both take, or None if there are none. The error says why no
+/// single match can express them.
+fn intersect(original: &Value, step: &Value) -> Result<Option<Value>, String> {
+    let mut both = if original.is_object() {
+        original.clone()
     } else {
         json!({})
     };
@@ -85,52 +89,54 @@ fn and(theirs: &Value, step: &Value) -> Result<Option<Value>, String> {
     let plain = ["uri", "method"]
         .into_iter()
         .filter_map(|name| Some((vec![name], step.get(name)?)));
-    let mut unsure = None;
+    let mut error = None;
     for (path, test) in named.chain(plain) {
-        match narrower(path[path.len() - 1], at(theirs, &path), test) {
+        match narrower(path[path.len() - 1], at(original, &path), test) {
             Ok(Some(test)) => set(&mut both, &path, test.clone()),
-            Ok(None) if path != ["uri"] || theirs["ignoreUriCase"] != true => return Ok(None),
+            Ok(None) if path != ["uri"] || original["ignoreUriCase"] != true => return Ok(None),
             Ok(None) => {
-                unsure = Some("ignores the case of paths, so a step cannot match on one".to_owned())
+                error = Some("ignores the case of paths, so a step cannot match on one".to_owned())
             }
-            Err(why) => unsure = Some(why),
+            Err(why) => error = Some(why),
         }
     }
-    unsure.map_or(Ok(Some(both)), Err)
+    error.map_or(Ok(Some(both)), Err)
 }
 
-/// A rewrite replaces the prefix that matched, so under a longer one it has to put the rest back.
-fn rewrite(rule: &Value, theirs: &Value, both: &Value) -> Result<Option<String>, String> {
+/// The rewrite for a copy. A rewrite replaces the prefix that matched, so a copy with a longer
+/// prefix has to put the extra part back.
+fn rewrite(rule: &Value, original: &Value, both: &Value) -> Result<Option<String>, String> {
     let Some(uri) = rule["rewrite"]["uri"].as_str() else {
         return Ok(None);
     };
-    if theirs["uri"] == both["uri"] {
+    if original["uri"] == both["uri"] {
         return Ok(Some(uri.to_owned()));
     }
     let rest = literal(&both["uri"])
-        .and_then(|it| it.strip_prefix(theirs["uri"]["prefix"].as_str().unwrap_or("/")));
+        .and_then(|it| it.strip_prefix(original["uri"]["prefix"].as_str().unwrap_or("/")));
     Ok(Some(format!(
         "{uri}{}",
         rest.ok_or("rewrites a path's prefix, which a match by pattern does not have")?
     )))
 }
 
-pub fn narrow(rule: &Value, selection: &[Match]) -> Result<Vec<Value>, String> {
-    let (wanted, everything): (Vec<Value>, _) =
-        (selection.iter().flat_map(of_step).collect(), [Value::Null]);
+/// The copies of `rule` for these requests. They still have the rule's destinations.
+pub fn copies_for(rule: &Value, selection: &[Match]) -> Result<Vec<Value>, String> {
+    let wanted: Vec<Value> = selection.iter().flat_map(of_step).collect();
+    let everything = [Value::Null];
     let origins = Some(items(&rule["match"]))
         .filter(|it| !it.is_empty())
         .unwrap_or(&everything);
-    // Matches share a copy for as long as they share their rewrite.
+    // Consecutive matches share one copy if they need the same rewrite.
     let mut groups: Vec<(Option<String>, Vec<Value>)> = Vec::new();
-    for (theirs, step) in origins
+    for (original, step) in origins
         .iter()
-        .flat_map(|theirs| wanted.iter().map(move |step| (theirs, step)))
+        .flat_map(|original| wanted.iter().map(move |step| (original, step)))
     {
-        let Some(both) = and(theirs, step)? else {
+        let Some(both) = intersect(original, step)? else {
             continue;
         };
-        let uri = rewrite(rule, theirs, &both)?;
+        let uri = rewrite(rule, original, &both)?;
         match groups.last_mut().filter(|(last, _)| *last == uri) {
             Some((_, matches)) => matches.push(both),
             None => groups.push((uri, vec![both])),
@@ -139,26 +145,31 @@ pub fn narrow(rule: &Value, selection: &[Match]) -> Result<Vec<Value>, String> {
     let copy = |(uri, matches): (Option<String>, Vec<Value>)| {
         let mut copy = rule.clone();
         set(&mut copy, &["match"], matches);
-        uri.into_iter()
-            .for_each(|uri| set(&mut copy, &["rewrite", "uri"], uri));
+        if let Some(uri) = uri {
+            set(&mut copy, &["rewrite", "uri"], uri);
+        }
         copy
     };
     Ok(groups.into_iter().map(copy).collect())
 }
 
-/// `GET /cart x-beta`, or for the other tables `port 5432`.
-pub fn describe(it: &Value) -> String {
+/// `GET /cart x-beta` for an http match, or `port 5432` for a tcp or tls match.
+pub fn describe(request: &Value) -> String {
     let value = |field: &str| {
-        entries(&it[field])
+        entries(&request[field])
             .map(|(_, value)| text(value).to_owned())
             .next()
     };
-    let names = entries(&it["headers"])
-        .chain(entries(&it["queryParams"]))
+    let names = entries(&request["headers"])
+        .chain(entries(&request["queryParams"]))
         .map(|(name, _)| name.clone());
     let words: Vec<String> = (value("method").into_iter().chain(value("uri")).chain(names))
-        .chain(items(&it["sniHosts"]).iter().map(|it| text(it).to_owned()))
-        .chain(it["port"].as_u64().map(|port| format!("port {port}")))
+        .chain(
+            items(&request["sniHosts"])
+                .iter()
+                .map(|it| text(it).to_owned()),
+        )
+        .chain(request["port"].as_u64().map(|port| format!("port {port}")))
         .collect();
     if words.is_empty() {
         "/".to_owned()

@@ -1,4 +1,5 @@
-//! Istio's VirtualService. The first rule that matches wins, so a copy only has to stand before its origin.
+//! Istio's VirtualService. The first rule that matches wins, so our copy of a rule only has to
+//! stand just before that rule.
 
 mod matches;
 mod subsets;
@@ -76,13 +77,14 @@ pub struct Istio<'a> {
     namespace: &'a str,
     stable: &'a str,
     canary: String,
-    /// The sides are subsets of one host.
+    /// Stable and canary are subsets of one host, not two Services.
     by_subsets: bool,
-    /// Destinations name our stable subset, which keeps canary pods out.
+    /// The destinations name our stable subset, which keeps canary pods out.
     pinned: bool,
 }
 
-/// `pinned` is None to leave that as it is.
+/// The router for one VirtualService. `pinned` says whether its destinations are to name our stable
+/// subset. None leaves them as they are.
 pub fn route<'a>(
     context: RouterContext<'a>,
     name: &'a str,
@@ -94,8 +96,8 @@ pub fn route<'a>(
         snapshot,
         ..
     } = context;
-    let stays = || {
-        // A destination whose subset is gone answers 503.
+    let stays_pinned = || {
+        // Stay pinned only while the subsets exist: a destination whose subset is gone answers 503.
         snapshot
             .get(Kind::VIRTUAL_SERVICE, name)
             .is_some_and(|it| subsets::is_pinned(context, it))
@@ -103,22 +105,18 @@ pub fn route<'a>(
                 || Subsets::new(context).is_some_and(|it| it.exist()))
     };
     let by_subsets = traffic.destination_rule().is_some();
-    let (namespace, stable, canary) = (
-        &record.namespace,
-        &traffic.service,
-        traffic.canary_service(),
-    );
     let format = Istio {
-        namespace,
-        stable,
-        canary,
+        namespace: &record.namespace,
+        stable: &traffic.service,
+        canary: traffic.canary_service(),
         by_subsets,
-        pinned: pinned.unwrap_or_else(stays),
+        pinned: pinned.unwrap_or_else(stays_pinned),
     };
     Route::new(context, Kind::VIRTUAL_SERVICE, name, format)
 }
 
-/// Istio completes only a name with no dots.
+/// Whether `host` is this Service. Istio adds the namespace only to a name with no dots, so
+/// `web.shop` is not it.
 fn is_host(host: &Value, service: &str, namespace: &str) -> bool {
     match text(host).split('.').collect::<Vec<_>>()[..] {
         [name] => name == service,
@@ -134,6 +132,7 @@ fn destinations(route: &Object) -> impl Iterator<Item = &Value> {
         .map(|it| &it["destination"])
 }
 
+/// Points a backend at another Service, and keeps the rest of its host name.
 fn rename(backend: &mut Value, service: &str) {
     let host = text(&backend["destination"]["host"]);
     let host = format!("{service}{}", host.find('.').map_or("", |dot| &host[dot..]));
@@ -176,25 +175,26 @@ impl Backends for Istio<'_> {
 
     fn same_port(&self, a: &Value, b: &Value) -> bool {
         let (a, b) = (&a["destination"], &b["destination"]);
-        a["port"] == b["port"] && (!self.by_subsets || subsets::users(a) == subsets::users(b))
+        a["port"] == b["port"]
+            && (!self.by_subsets || subsets::user_subset(a) == subsets::user_subset(b))
     }
 
     fn make_canary(&self, backend: &mut Value) {
         if self.by_subsets {
-            return subsets::aim(backend, Some(subsets::CANARY));
+            return subsets::set_subset(backend, Some(subsets::CANARY));
         }
         rename(backend, &self.canary);
-        // Subsets belong to a host, and the canary's has none.
+        // Subsets are defined for one host, and the canary Service's host has none.
         remove(backend, &["destination", "subset"]);
     }
 
     fn make_stable(&self, backend: &mut Value) {
         rename(backend, self.stable);
-        subsets::aim(backend, None);
+        subsets::set_subset(backend, None);
     }
 
     fn weight(&self, stated: Option<u64>, backends: usize) -> u64 {
-        // A lone destination gets everything, whatever it states.
+        // A lone destination gets everything, even if it states no weight or 0.
         stated
             .filter(|it| *it > 0)
             .unwrap_or(if backends == 1 { 100 } else { 0 })
@@ -202,13 +202,13 @@ impl Backends for Istio<'_> {
 
     fn modify_headers(&self, backend: &mut Value, headers: &HeaderModifier) {
         for (action, pairs) in [("set", &headers.set), ("add", &headers.add)] {
-            pairs.iter().for_each(|it| {
+            for pair in pairs {
                 set(
                     backend,
-                    &["headers", "request", action, &it.name],
-                    &*it.value,
-                )
-            });
+                    &["headers", "request", action, &pair.name],
+                    &*pair.value,
+                );
+            }
         }
         let mut removed = items(&backend["headers"]["request"]["remove"]).to_vec();
         removed.extend(headers.remove.iter().map(|it| json!(it)));
@@ -225,7 +225,7 @@ impl Format for Istio<'_> {
     const BACKENDS: &'static str = "route";
     const MATCHES: &'static str = "match";
 
-    fn narrow(
+    fn copies_for(
         &self,
         rules: &[Value],
         ours: &[bool],
@@ -234,7 +234,7 @@ impl Format for Istio<'_> {
         let mut copies = Vec::new();
         for (origin, rule) in rules.iter().enumerate().filter(|(at, _)| ours[*at]) {
             copies.extend(
-                matches::narrow(rule, selection)?
+                matches::copies_for(rule, selection)?
                     .into_iter()
                     .map(|copy| (origin, copy)),
             );
@@ -243,11 +243,13 @@ impl Format for Istio<'_> {
     }
 
     fn add_mirror(&self, rule: &mut Value, canary: &Value, share: Percent) {
-        let (destination, percentage) = (&canary["destination"], json!({"value": share.get()}));
+        let destination = &canary["destination"];
+        let percentage = json!({"value": share.get()});
         let mut mirrors = items(&rule["mirrors"]).to_vec();
         let stated =
             ["mirrorPercentage", "mirrorPercent", "mirror_percent"].map(|key| remove(rule, &[key]));
-        // A rule has `mirror` or `mirrors`, and only the first is in every release of Istio.
+        // A rule has either `mirror` or `mirrors`, and older releases of Istio know only `mirror`.
+        // So we use `mirrors` only if the user has a mirror too, and move theirs into the list.
         if let Some(theirs) = remove(rule, &["mirror"]) {
             let stated = stated.into_iter().flatten().next();
             let mut mirror = json!({"destination": theirs});
@@ -274,11 +276,11 @@ impl Format for Istio<'_> {
     }
 
     fn mirror(&self, rule: &Value) -> Option<Percent> {
-        let percentage = match self.leads_to_canary(&rule["mirror"]) {
-            true => &rule["mirrorPercentage"],
-            false => &items(&rule["mirrors"])
-                .iter()
-                .find(|it| self.is_our_mirror(it))?["percentage"],
+        let percentage = if self.leads_to_canary(&rule["mirror"]) {
+            &rule["mirrorPercentage"]
+        } else {
+            let mirrors = items(&rule["mirrors"]);
+            &mirrors.iter().find(|it| self.is_our_mirror(it))?["percentage"]
         };
         Some(percentage["value"].as_f64().map_or(Percent::ALL, |it| {
             Percent::share((it * 100.0) as u64, 10_000)
@@ -287,9 +289,8 @@ impl Format for Istio<'_> {
 
     fn remove_mirror(&self, rule: &mut Value) {
         if self.leads_to_canary(&rule["mirror"]) {
-            ["mirror", "mirrorPercentage"]
-                .iter()
-                .for_each(|key| drop(remove(rule, &[key])));
+            remove(rule, &["mirror"]);
+            remove(rule, &["mirrorPercentage"]);
         } else if self.mirror(rule).is_some() {
             let kept: Vec<Value> = items(&rule["mirrors"])
                 .iter()
@@ -302,7 +303,7 @@ impl Format for Istio<'_> {
 
     fn prepare(&self, backend: &mut Value) {
         if self.by_subsets && self.is_stable(backend) {
-            subsets::aim(backend, self.pinned.then_some(subsets::STABLE));
+            subsets::set_subset(backend, self.pinned.then_some(subsets::STABLE));
         }
     }
 
@@ -334,7 +335,7 @@ impl Format for Istio<'_> {
         }
     }
 
-    /// Istio writes a status only where its analysis is turned on.
+    /// Istio writes a status only if its analysis is turned on, so we look only for errors.
     fn acceptance(&self, route: &Object) -> Acceptance {
         let status = &route["status"];
         let observed = &status["observedGeneration"];

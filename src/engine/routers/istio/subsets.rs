@@ -1,8 +1,9 @@
-//! Telling the sides apart by subsets of a DestinationRule, while the Service leads to both.
+//! Separates stable from canary pods by subsets of a DestinationRule, while the Service selects
+//! both.
 //!
-//! Our stable subset does what the Service's selector does elsewhere, and the VirtualServices are
-//! *pinned* to it for the whole release. Subsets must reach the proxies before anything names them,
-//! and stay until nothing does.
+//! Our stable subset does what narrowing the Service's selector does elsewhere. The VirtualServices
+//! are *pinned* to it for the whole release: each destination for the Service names it. A subset
+//! must reach the proxies before any destination names it, and must stay until none does.
 
 use serde_json::{Value, json};
 
@@ -15,7 +16,8 @@ use crate::{
 pub const STABLE: &str = "rollouts-stable";
 pub const CANARY: &str = "rollouts-canary";
 
-/// Ours are named after the user's subset that they stand in for: `rollouts-canary-v1`.
+/// Splits a subset's name into our prefix, if any, and the user's subset. Ours are named after the
+/// user's that they stand in for: `rollouts-canary-v1` is `(Some(CANARY), "v1")`.
 fn parse(name: &str) -> (Option<&'static str>, &str) {
     let ours = |side: &'static str| {
         let rest = name.strip_prefix(side)?;
@@ -33,15 +35,15 @@ fn parse(name: &str) -> (Option<&'static str>, &str) {
         .unwrap_or((None, name))
 }
 
-fn name(side: Option<&str>, users: &str) -> String {
+fn subset_name(side: Option<&str>, user_subset: &str) -> String {
     side.into_iter()
-        .chain(Some(users).filter(|it| !it.is_empty()))
+        .chain(Some(user_subset).filter(|it| !it.is_empty()))
         .collect::<Vec<_>>()
         .join("-")
 }
 
-/// The subset that the user wrote in a destination, if any.
-pub fn users(destination: &Value) -> &str {
+/// The subset that the user wrote in a destination, or "".
+pub fn user_subset(destination: &Value) -> &str {
     parse(text(&destination["subset"])).1
 }
 
@@ -49,9 +51,9 @@ pub fn is_canary(destination: &Value) -> bool {
     parse(text(&destination["subset"])).0 == Some(CANARY)
 }
 
-/// Leads a backend to one of our subsets, or with None back to the user's.
-pub fn aim(backend: &mut Value, side: Option<&str>) {
-    let subset = name(side, users(&backend["destination"]));
+/// Points a backend at our [`STABLE`] or [`CANARY`] subset, or for None back at the user's.
+pub fn set_subset(backend: &mut Value, side: Option<&str>) {
+    let subset = subset_name(side, user_subset(&backend["destination"]));
     put(
         backend,
         &["destination", "subset"],
@@ -59,7 +61,7 @@ pub fn aim(backend: &mut Value, side: Option<&str>) {
     );
 }
 
-fn of_service<'a>(
+fn service_destinations<'a>(
     context: RouterContext<'a>,
     route: &'a Object,
 ) -> impl Iterator<Item = &'a Value> {
@@ -72,8 +74,9 @@ fn of_service<'a>(
     })
 }
 
+/// Whether any of the route's destinations for the Service names one of our subsets.
 pub fn is_pinned(context: RouterContext, route: &Object) -> bool {
-    of_service(context, route).any(|it| parse(text(&it["subset"])).0.is_some())
+    service_destinations(context, route).any(|it| parse(text(&it["subset"])).0.is_some())
 }
 
 fn is_ours(subset: &Value) -> bool {
@@ -159,10 +162,8 @@ impl<'a> Subsets<'a> {
     }
 
     pub fn obstacle(&self) -> Option<Cause> {
-        let (title, service) = (
-            Kind::DESTINATION_RULE.title(self.name),
-            &self.context.traffic.service,
-        );
+        let title = Kind::DESTINATION_RULE.title(self.name);
+        let service = &self.context.traffic.service;
         match self.rule {
             None => Some(Cause::new(
                 Reason::RouteMissing,
@@ -176,11 +177,12 @@ impl<'a> Subsets<'a> {
         }
     }
 
+    /// Whether the DestinationRule has our subsets.
     pub fn exist(&self) -> bool {
         self.live().iter().any(is_ours)
     }
 
-    /// The names of ours, which change when the proxies have a new one to learn.
+    /// The names of our subsets. When they change, the proxies need time to load the new one.
     pub fn names(&self) -> Vec<&'a str> {
         self.live()
             .iter()
@@ -189,20 +191,23 @@ impl<'a> Subsets<'a> {
             .collect()
     }
 
+    /// Whether each VirtualService is pinned.
     pub fn pins(&self) -> Vec<bool> {
         self.routes()
             .map(|it| is_pinned(self.context, it))
             .collect()
     }
 
-    /// Such as one that was added during the release.
+    /// Whether some destination for the Service names none of our subsets, such as one that the
+    /// user added during the release.
     pub fn has_loose_destination(&self) -> bool {
         self.routes()
-            .flat_map(|it| of_service(self.context, it))
+            .flat_map(|it| service_destinations(self.context, it))
             .any(|it| parse(text(&it["subset"])).0.is_none())
     }
 
-    /// The pods that all requests go to, unless a split says otherwise.
+    /// The pods that our stable subset selects, which get every request that a split does not send
+    /// elsewhere. None unless the subset exists and every VirtualService is pinned to it.
     pub fn selects(&self) -> Option<Side> {
         let stable = self
             .live()
@@ -216,27 +221,30 @@ impl<'a> Subsets<'a> {
         self.pins().into_iter().all(|it| it).then_some(side)
     }
 
-    /// What has lost our change, and the fields that hold it.
+    /// The object that has lost our change, with JSON Pointers to the fields that held it.
     pub fn undone(&self) -> Option<(&'a Object, &'static str)> {
-        let unpinned = self.routes().find(|it| !is_pinned(self.context, it));
-        let emptied = self
-            .rule
-            .filter(|_| !self.exist())
-            .map(|it| (it, "/spec/subsets"));
-        emptied.or(unpinned.map(|it| (it, "/spec/http, /spec/tcp, /spec/tls")))
+        if let Some(rule) = self.rule
+            && !self.exist()
+        {
+            return Some((rule, "/spec/subsets"));
+        }
+        let unpinned = self.routes().find(|it| !is_pinned(self.context, it))?;
+        Some((unpinned, "/spec/http, /spec/tcp, /spec/tls"))
     }
 
-    /// Gives the DestinationRule our subsets, with the stable one leading to `side`. None takes them out.
+    /// Writes our subsets into the DestinationRule, with the stable subset selecting the pods of
+    /// `side`. None removes them.
     pub fn define(&self, side: Option<Side>) -> Option<Write> {
-        let theirs: Vec<&Value> = self.live().iter().filter(|it| !is_ours(it)).collect();
-        let mut all: Vec<Value> = theirs.iter().copied().cloned().collect();
+        let users_own: Vec<&Value> = self.live().iter().filter(|it| !is_ours(it)).collect();
+        let mut all: Vec<Value> = users_own.iter().copied().cloned().collect();
         if let Some(side) = side {
             let hash = &self.context.record.status.release.as_ref()?.hash;
-            // Those that are there stay, as the proxies may still know a route that names them.
+            // Keep the subsets that we have already: the proxies may still use a route that names
+            // them.
             let used = self
                 .routes()
-                .flat_map(|it| of_service(self.context, it))
-                .map(users);
+                .flat_map(|it| service_destinations(self.context, it))
+                .map(user_subset);
             let mut used: Vec<&str> = used
                 .chain(self.names().into_iter().map(|it| parse(it).1))
                 .collect();
@@ -247,29 +255,31 @@ impl<'a> Subsets<'a> {
             } else {
                 marks::RELEASE
             };
-            for (users, (side, label)) in used
+            for (user_subset, (side, label)) in used
                 .iter()
                 .flat_map(|it| [(it, (STABLE, stable)), (it, (CANARY, marks::RELEASE))])
             {
-                // It keeps the traffic policy of the one that it stands in for.
-                let mut subset = theirs
+                // Start from the user's subset, to keep its traffic policy.
+                let mut subset = users_own
                     .iter()
-                    .find(|it| it["name"] == *users)
+                    .find(|it| it["name"] == *user_subset)
                     .map_or(json!({}), |it| (*it).clone());
-                set(&mut subset, &["name"], name(Some(side), users));
+                set(&mut subset, &["name"], subset_name(Some(side), user_subset));
                 set(&mut subset, &["labels"], json!({(label): hash}));
                 all.push(subset);
             }
         }
-        let rule = self.rule.filter(|_| all != self.live())?;
+        if all == self.live() {
+            return None;
+        }
         Write::field(
-            rule,
+            self.rule?,
             &["spec", "subsets"],
             Some(all).filter(|it| !it.is_empty()),
         )
     }
 
-    /// Pins the VirtualServices that are not, or frees them all.
+    /// The writes that pin every VirtualService, or that unpin them all.
     pub fn pin(&self, pinned: bool) -> Vec<Write> {
         let due = self
             .routes()

@@ -146,14 +146,27 @@ fn rule(flavour: Flavour, rng: &mut Rng, mark: usize) -> Value {
         gateway_match(flavour == Flavour::Grpc, rng)
     });
     let rewrites = matches.len() == 1 && matches[0]["path"]["type"] == "PathPrefix" && rng.bool();
-    let rewrite = json!({"type": "URLRewrite", "urlRewrite": {"path": {"type": "ReplacePrefixMatch", "replacePrefixMatch": pick(rng, &["/", "/v2"])}}});
-    let headers = json!({"type": "RequestHeaderModifier", "requestHeaderModifier": {"set": [{"name": "theirs", "value": "1"}]}});
+    let rewrite = json!({
+        "type": "URLRewrite",
+        "urlRewrite": {
+            "path": {"type": "ReplacePrefixMatch", "replacePrefixMatch": pick(rng, &["/", "/v2"])},
+        },
+    });
+    let headers = json!({
+        "type": "RequestHeaderModifier",
+        "requestHeaderModifier": {"set": [{"name": "theirs", "value": "1"}]},
+    });
     let filters: Vec<Value> = rewrites
         .then_some(rewrite)
         .into_iter()
         .chain(rng.bool().then_some(headers))
         .collect();
-    let mut rule = json!({"matches": matches, "backendRefs": backends, "mark": mark, "name": format!("rule-{mark}")});
+    let mut rule = json!({
+        "matches": matches,
+        "backendRefs": backends,
+        "mark": mark,
+        "name": format!("rule-{mark}"),
+    });
     put(
         &mut rule,
         &["filters"],
@@ -169,7 +182,11 @@ fn ingress_rule(rng: &mut Rng, index: usize) -> Value {
         } else {
             pick(rng, &["web", "other"])
         };
-        json!({"path": PATHS[at], "pathType": "Prefix", "backend": {"service": {"name": name, "port": {"number": rng.u8(80..83)}}}})
+        json!({
+            "path": PATHS[at],
+            "pathType": "Prefix",
+            "backend": {"service": {"name": name, "port": {"number": rng.u8(80..83)}}},
+        })
     };
     json!({"host": format!("{index}.test"), "http": {"paths": some(rng, 3, path)}})
 }
@@ -197,10 +214,16 @@ pub fn router(flavour: Flavour, rng: &mut Rng) -> (Traffic, Vec<Object>) {
                     json!([{"match": [{"port": 443}], "route": rule(flavour, rng, 0)["route"]}]);
                 maybe(rng, 2, &mut spec, &[table], rules);
             }
-            let subsets = json!({"host": "web", "subsets": [{"name": "v1", "labels": {"v": "1"}, "trafficPolicy": {}}]});
+            let subsets = json!({
+                "host": "web",
+                "subsets": [{"name": "v1", "labels": {"v": "1"}, "trafficPolicy": {}}],
+            });
             let rule =
                 (flavour == Flavour::Subsets).then(|| object(Kind::DESTINATION_RULE, subsets));
-            let istio = json!({"virtualServices": ["web"], "destinationRule": rule.as_ref().map(Object::name)});
+            let istio = json!({
+                "virtualServices": ["web"],
+                "destinationRule": rule.as_ref().map(Object::name),
+            });
             (
                 json!({"istio": istio}),
                 rule.into_iter()
@@ -218,8 +241,16 @@ pub fn router(flavour: Flavour, rng: &mut Rng) -> (Traffic, Vec<Object>) {
         }
         Flavour::Custom => {
             let patch = json!([
-                {"op": "add", "path": "/spec/weighted/services/0/weight", "value": "$(stableWeight)"},
-                {"op": "add", "path": "/spec/weighted/services/-", "value": {"name": "$(canaryService)", "port": 80, "weight": "$(weight)"}},
+                {
+                    "op": "add",
+                    "path": "/spec/weighted/services/0/weight",
+                    "value": "$(stableWeight)",
+                },
+                {
+                    "op": "add",
+                    "path": "/spec/weighted/services/-",
+                    "value": {"name": "$(canaryService)", "port": 80, "weight": "$(weight)"},
+                },
                 {"op": "add", "path": "/metadata/annotations/note", "value": "$(weight)"},
             ]);
             let service = |rng: &mut Rng, index: usize| {
@@ -230,7 +261,12 @@ pub fn router(flavour: Flavour, rng: &mut Rng) -> (Traffic, Vec<Object>) {
                 maybe(rng, 2, &mut it, &["weight"], weight);
                 it
             };
-            let custom = json!({"apiVersion": "example.com/v1", "kind": "Splitter", "name": "web", "patch": patch});
+            let custom = json!({
+                "apiVersion": "example.com/v1",
+                "kind": "Splitter",
+                "name": "web",
+                "patch": patch,
+            });
             let spec = json!({"weighted": {"services": some(rng, 3, service)}});
             (
                 json!({"custom": [custom]}),

@@ -19,7 +19,8 @@ pub struct Request {
     pub query: bool,
 }
 
-/// Other backends' share of the rule is in millionths, and the canary's share of the rest in percent.
+/// Other backends' share of the rule is in millionths, and the canary's share of the rest in
+/// percent.
 #[derive(Debug, PartialEq)]
 pub struct Served {
     mark: Value,

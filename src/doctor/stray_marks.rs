@@ -1,9 +1,10 @@
-//! Leftovers that one write removes: stamps, dead Leases, and markers that nothing selects on.
+//! Leftovers that a single write removes: epoch stamps, dead Leases, and markers that no Service
+//! selects on.
 
 use super::{
     Finding, Problem, Report,
-    remains::{self, Remains},
-    site::Site,
+    leftovers::{self, Leftovers},
+    scan::Scan,
 };
 use crate::{
     api::Time,
@@ -11,28 +12,28 @@ use crate::{
     model::{Kind, Metadata, Write, marks},
 };
 
-pub fn examine(site: &Site, all: &[Remains], now: Time, report: &mut Report) {
+pub fn examine(scan: &Scan, all: &[Leftovers], now: Time, report: &mut Report) {
     let mut add = |problem, object: Metadata, message: &str, write: Option<Write>| {
         report.findings.push(Finding::new(problem, object, message));
         report
-            .sweeps
-            .extend(write.map(|write| (site.namespace.clone(), write)));
+            .cleanups
+            .extend(write.map(|write| (scan.namespace.clone(), write)));
     };
-    let sets = || site.live(Kind::REPLICA_SET);
+    let sets = || scan.live(Kind::REPLICA_SET);
 
-    // A stamp starts with the UID of its record.
+    // A stamp starts with the first 8 characters of its record's UID.
     let is_orphan = |stamp: &str| {
         let owner = stamp.split('-').next().unwrap_or_default();
-        !site
+        !scan
             .records
             .iter()
             .any(|(record, _)| record.uid().get(..8) == Some(owner))
     };
-    for object in site
+    for object in scan
         .workloads()
         .chain(sets())
-        .chain(site.live(Kind::SERVICE))
-        .chain(site.routes())
+        .chain(scan.live(Kind::SERVICE))
+        .chain(scan.routes())
     {
         if object.label(marks::EPOCH).is_some_and(is_orphan) {
             let write = Write::label(object, marks::EPOCH, None);
@@ -45,24 +46,25 @@ pub fn examine(site: &Site, all: &[Remains], now: Time, report: &mut Report) {
         }
     }
 
-    // Where the workload is some Rollout's, its driver takes the markers off in the right order.
-    let is_tended = |set: Metadata| {
+    // If the workload belongs to a Rollout, lost or not, leave its markers to that Rollout's
+    // driver, which takes them off in a safe order.
+    let has_a_driver = |set: Metadata| {
         set.label(marks::ROLLOUT).is_some()
             || all
                 .iter()
                 .filter_map(|it| it.workload)
                 .any(|it| set.controller() == Some(it.uid()))
-            || (site
-                .sound_records()
+            || (scan
+                .valid_records()
                 .filter_map(|it| it.status.binding.as_ref()))
             .any(|it| set.controller() == Some(&it.uid))
     };
     let is_unused = |marker: &str| {
-        !site
+        !scan
             .live(Kind::SERVICE)
-            .any(|it| remains::marker(&it["spec"]["selector"]) == Some(marker))
+            .any(|it| leftovers::marker(&it["spec"]["selector"]) == Some(marker))
     };
-    for set in sets().filter(|set| !is_tended(set.metadata())) {
+    for set in sets().filter(|set| !has_a_driver(set.metadata())) {
         if set.template_label(marks::STABLE).is_some_and(is_unused) {
             let write = Write::template_label(set, marks::STABLE, None);
             add(
@@ -80,12 +82,13 @@ pub fn examine(site: &Site, all: &[Remains], now: Time, report: &mut Report) {
             );
         }
     }
-    for pod in site
+    for pod in scan
         .live_pods()
         .filter(|pod| pod.label(marks::STABLE).is_some_and(is_unused))
     {
-        if !is_tended(*pod)
-            && !sets().any(|set| pod.controller() == Some(set.uid()) && is_tended(set.metadata()))
+        if !has_a_driver(*pod)
+            && !sets()
+                .any(|set| pod.controller() == Some(set.uid()) && has_a_driver(set.metadata()))
         {
             add(
                 Problem::Marker,
@@ -96,12 +99,12 @@ pub fn examine(site: &Site, all: &[Remains], now: Time, report: &mut Report) {
         }
     }
 
-    for lease in site
+    for lease in scan
         .live(Kind::LEASE)
         .filter(|it| lease::is_spent(it, lease::ABANDONED, now))
     {
-        let mut drivers = site
-            .sound_records()
+        let mut drivers = scan
+            .valid_records()
             .filter_map(|it| it.status.driver.as_ref());
         if !drivers.any(|driver| driver.lease == lease.name()) {
             add(

@@ -1,38 +1,39 @@
-//! Sorts the marks in a namespace by the Rollout that made them.
+//! Groups the marks in a namespace by the Rollout that made them.
 
 use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{Finding, Problem, is_rebuilt, site::Site};
+use super::{Finding, Problem, is_rebuilt, scan::Scan};
 use crate::{
     api::{Record, Style},
     cluster::{Api, ApiError, Cluster},
     engine::{
         movers,
-        routers::{self, noted_services as notes},
+        routers::{self, noted_services},
     },
     model::{Kind, Object, Query, Selector, json::*, marks},
 };
 
-const MADE_UP: &str = "doctor-";
+/// Starts the name that we generate for marks that name no Rollout.
+const GENERATED_PREFIX: &str = "doctor-";
 
-/// What one Rollout has in the cluster.
+/// The objects that one Rollout has made or changed.
 #[derive(Default)]
-pub struct Remains<'a> {
+pub struct Leftovers<'a> {
     pub name: String,
-    /// No mark gave its name, so that is made up.
-    pub nameless: bool,
+    /// No mark named the Rollout, so `name` is generated.
+    pub unnamed: bool,
     pub workload: Option<&'a Object>,
-    /// The ReplicaSets that it made and has not handed over.
+    /// The ReplicaSets that it made and has not handed to the Deployment, largest first.
     pub sets: Vec<&'a Object>,
     pub canary_service: Option<&'a Object>,
     pub primary: Option<&'a Object>,
-    /// The user's Service, which may be gone.
+    /// The name of the user's Service, which may no longer exist.
     pub service: Option<String>,
 }
 
-/// The value of either of our labels in a selector or a set of labels.
+/// The value of our stable or our release label, in a selector or a set of labels.
 pub fn marker(labels: &Value) -> Option<&str> {
     labels[marks::STABLE]
         .as_str()
@@ -43,6 +44,7 @@ pub fn template_marker(object: &Object) -> Option<&str> {
     marker(&object.template()["metadata"]["labels"])
 }
 
+/// Whether this is a user's Service whose selector we have changed.
 fn is_narrowed(service: &Object) -> bool {
     let ours = service.label(marks::ROLLOUT).is_some();
     !ours
@@ -50,8 +52,8 @@ fn is_narrowed(service: &Object) -> bool {
             || marker(&service["spec"]["selector"]).is_some())
 }
 
-/// Whether a Service, as its author wrote it, selects a workload's pods.
-fn leads_to(service: &Object, workload: &Object) -> bool {
+/// Whether a Service selects a workload's pods, leaving aside the labels that we added to it.
+fn selects_pods_of(service: &Object, workload: &Object) -> bool {
     let mut labels = service["spec"]["selector"].clone();
     for key in [marks::STABLE, marks::RELEASE] {
         remove(&mut labels, &[key]);
@@ -60,124 +62,131 @@ fn leads_to(service: &Object, workload: &Object) -> bool {
     selector.selects(&workload.template()["metadata"]["labels"])
 }
 
-/// From its name, since the collector drops an ownerRef whose owner is gone.
+/// The name of the Deployment that a ReplicaSet was made for. It comes from the ReplicaSet's name,
+/// because the garbage collector removes an ownerRef whose owner is gone.
 pub fn workload_name(set: &Object) -> Option<&str> {
     set.name()
         .strip_suffix(set.template_label(marks::POD_TEMPLATE_HASH)?)?
         .strip_suffix('-')
 }
 
-/// The remains of every Rollout, also of those that have a record.
-pub fn gather(site: &Site) -> Vec<Remains<'_>> {
-    let services = || site.live(Kind::SERVICE);
-    let made = site
+/// The leftovers of every Rollout in the namespace, including those that still have a record.
+pub fn gather(scan: &Scan) -> Vec<Leftovers<'_>> {
+    let services = || scan.live(Kind::SERVICE);
+    let made = scan
         .live(Kind::REPLICA_SET)
         .filter(|it| it.controller().is_none())
         .chain(services());
-    let names: BTreeSet<&str> = (site.workloads().filter_map(|it| it.label(marks::HELD_BY)))
+    let names: BTreeSet<&str> = (scan.workloads().filter_map(|it| it.label(marks::HELD_BY)))
         .chain(
-            made.chain(site.workloads())
+            made.chain(scan.workloads())
                 .filter_map(|it| it.label(marks::ROLLOUT)),
         )
         .chain(
-            site.copied_routes()
+            scan.copied_routes()
                 .filter_map(|it| it.label(marks::ROLLOUT)),
         )
         .chain(services().filter_map(|it| it.annotation(marks::NARROWED_BY)))
         .collect();
-    let mut all: Vec<Remains> = names.into_iter().map(|name| named(site, name)).collect();
+    let mut all: Vec<Leftovers> = names
+        .into_iter()
+        .map(|name| of_rollout(scan, name))
+        .collect();
 
-    // A late write, or a tool that stripped a label, leaves marks that name nobody.
-    let nameless = |title: String| Remains {
-        name: format!("{MADE_UP}{}", digest(&title.into())),
-        nameless: true,
-        ..Remains::default()
+    // A late write, or a tool that stripped a label, can leave marks that name no Rollout.
+    let unnamed = |title: String| Leftovers {
+        name: format!("{GENERATED_PREFIX}{}", digest(&title.into())),
+        unnamed: true,
+        ..Leftovers::default()
     };
-    for workload in site.workloads().filter(|it| template_marker(it).is_some()) {
+    for workload in scan.workloads().filter(|it| template_marker(it).is_some()) {
         let known = all
             .iter()
-            .any(|it| it.workload.is_some_and(|it| it.uid() == workload.uid()))
-            || site
-                .sound_records()
+            .filter_map(|it| it.workload)
+            .any(|it| it.uid() == workload.uid())
+            || scan
+                .valid_records()
                 .any(|it| movers::is_workload_of(workload, it));
         if !known {
-            let service = marked_service(site, workload);
-            all.push(Remains {
+            let service = marked_service(scan, workload);
+            all.push(Leftovers {
                 workload: Some(workload),
                 service,
-                ..nameless(workload.to_string())
+                ..unnamed(workload.to_string())
             });
         }
     }
-    let noted = site.routes().flat_map(notes).map(|(service, _)| service);
+    let noted = scan
+        .routes()
+        .flat_map(noted_services)
+        .map(|(service, _)| service);
     for service in noted.chain(
         services()
             .filter(|it| is_narrowed(it))
             .map(|it| it.name().to_owned()),
     ) {
         let known = all.iter().any(|it| it.service.as_ref() == Some(&service))
-            || site
-                .sound_records()
+            || scan
+                .valid_records()
                 .filter_map(Record::traffic)
                 .any(|it| it.service == service);
         if !known {
-            all.push(Remains {
+            all.push(Leftovers {
                 service: Some(service.clone()),
-                ..nameless(Kind::SERVICE.title(&service))
+                ..unnamed(Kind::SERVICE.title(&service))
             });
         }
     }
     all
 }
 
-/// Whether the record stands for marks that name no Rollout.
-pub fn is_made_up(record: &Record) -> bool {
-    is_rebuilt(record) && record.name.starts_with(MADE_UP)
+/// Whether this record was rebuilt for marks that name no Rollout.
+pub fn has_generated_name(record: &Record) -> bool {
+    is_rebuilt(record) && record.name.starts_with(GENERATED_PREFIX)
 }
 
-fn named<'a>(site: &'a Site, name: &str) -> Remains<'a> {
+/// Finds one Rollout's objects. Any mark may be missing, so each is sought in several ways.
+fn of_rollout<'a>(scan: &'a Scan, name: &str) -> Leftovers<'a> {
     let ours = |it: &&Object| it.label(marks::ROLLOUT) == Some(name) && it.controller().is_none();
-    let mut sets: Vec<&Object> = site.live(Kind::REPLICA_SET).filter(ours).collect();
+    let mut sets: Vec<&Object> = scan.live(Kind::REPLICA_SET).filter(ours).collect();
     sets.sort_by_key(|set| std::cmp::Reverse(set.replicas()));
-    let (canary_service, primary) = (
-        site.live(Kind::SERVICE).find(ours),
-        site.workloads().find(ours),
-    );
-    let narrowed = site
+    let canary_service = scan.live(Kind::SERVICE).find(ours);
+    let primary = scan.workloads().find(ours);
+    let narrowed = scan
         .live(Kind::SERVICE)
         .find(|it| it.annotation(marks::NARROWED_BY) == Some(name));
 
     let of_sets = sets.first().and_then(|set| {
-        site.live(Kind::DEPLOYMENT)
+        scan.live(Kind::DEPLOYMENT)
             .find(|it| Some(it.name()) == workload_name(set))
     });
     let held = || {
-        site.workloads()
+        scan.workloads()
             .find(|it| it.label(marks::HELD_BY) == Some(name))
     };
     let behind = || {
         let service = narrowed.or(canary_service)?;
-        site.workloads()
-            .find(|it| template_marker(it).is_some() && leads_to(service, it))
+        scan.workloads()
+            .find(|it| template_marker(it).is_some() && selects_pods_of(service, it))
     };
     let workload = of_sets.or_else(held).or_else(behind);
 
     let noted = || {
         let canary = canary_service?.name();
-        site.routes()
-            .flat_map(notes)
+        scan.routes()
+            .flat_map(noted_services)
             .find(|(_, noted)| noted == canary)
             .map(|(service, _)| service)
     };
-    let copied = || Some(notes(site.copied_routes().find(ours)?).pop()?.0);
+    let copied = || Some(noted_services(scan.copied_routes().find(ours)?).pop()?.0);
     let service = (narrowed.map(|it| it.name().to_owned()))
         .or_else(copied)
         .or_else(noted)
-        .or_else(|| marked_service(site, workload?))
-        .or_else(|| Some(original_of(site, canary_service?)));
-    Remains {
+        .or_else(|| marked_service(scan, workload?))
+        .or_else(|| Some(guess_service(scan, canary_service?)));
+    Leftovers {
         name: name.to_owned(),
-        nameless: false,
+        unnamed: false,
         workload,
         sets,
         canary_service,
@@ -186,21 +195,22 @@ fn named<'a>(site: &'a Site, name: &str) -> Remains<'a> {
     }
 }
 
-/// A Service of this workload that we have changed, or split a route for, without signing it.
-fn marked_service(site: &Site, workload: &Object) -> Option<String> {
-    let noted: Vec<String> = site
+/// A Service of this workload that has our marker or is in a route's note, but lacks the annotation
+/// that names the Rollout.
+fn marked_service(scan: &Scan, workload: &Object) -> Option<String> {
+    let noted: Vec<String> = scan
         .routes()
-        .flat_map(notes)
+        .flat_map(noted_services)
         .map(|(service, _)| service)
         .collect();
-    site.live(Kind::SERVICE)
-        .filter(|it| it.annotation(marks::NARROWED_BY).is_none() && leads_to(it, workload))
+    scan.live(Kind::SERVICE)
+        .filter(|it| it.annotation(marks::NARROWED_BY).is_none() && selects_pods_of(it, workload))
         .find(|it| is_narrowed(it) || noted.iter().any(|name| name == it.name()))
         .map(|it| it.name().to_owned())
 }
 
-/// The Service that a canary Service was copied from, where no mark says.
-fn original_of(site: &Site, canary: &Object) -> String {
+/// Guesses which Service a canary Service was copied from, for when no mark says.
+fn guess_service(scan: &Scan, canary: &Object) -> String {
     let by_default = canary.name().strip_suffix("-canary");
     let alike = |service: &&Object| {
         entries(&canary["spec"]["selector"]).all(|(key, value)| {
@@ -208,10 +218,10 @@ fn original_of(site: &Site, canary: &Object) -> String {
         })
     };
     let routed = |service: &Object| {
-        site.routes()
+        scan.routes()
             .any(|route| routers::leftover_reader(route).names_service(route, service.name()))
     };
-    let found = site
+    let found = scan
         .live(Kind::SERVICE)
         .filter(|it| it.label(marks::ROLLOUT).is_none())
         .filter(alike)
@@ -223,19 +233,20 @@ fn original_of(site: &Site, canary: &Object) -> String {
         .to_owned()
 }
 
-impl Remains<'_> {
-    pub fn user_service<'s>(&self, site: &'s Site) -> Option<&'s Object> {
-        site.snapshot.get(Kind::SERVICE, self.service.as_ref()?)
+impl Leftovers<'_> {
+    pub fn user_service<'s>(&self, scan: &'s Scan) -> Option<&'s Object> {
+        scan.snapshot.get(Kind::SERVICE, self.service.as_ref()?)
     }
 
-    /// The canary Service that a route's note names.
+    /// The canary Service that the route's note gives for this Rollout's Service.
     pub fn noted_canary(&self, route: &Object) -> Option<String> {
-        notes(route)
+        noted_services(route)
             .into_iter()
             .find(|(service, _)| Some(service) == self.service.as_ref())
             .map(|it| it.1)
     }
 
+    /// Whether `route` still has this Rollout's note or its change.
     pub fn has_changed(&self, route: &Object) -> bool {
         let kind = routers::leftover_reader(route);
         self.noted_canary(route).is_some()
@@ -251,10 +262,10 @@ impl Remains<'_> {
             .is_none_or(|holder| holder == self.name)
     }
 
-    pub fn findings(&self, site: &Site) -> Vec<Finding> {
+    pub fn findings(&self, scan: &Scan) -> Vec<Finding> {
         let mut found = Vec::new();
         let mut add = |problem, object: &Object, message: &str| {
-            let rollout = (!self.nameless).then(|| self.name.clone());
+            let rollout = (!self.unnamed).then(|| self.name.clone());
             found.push(Finding {
                 rollout,
                 ..Finding::new(problem, object, message)
@@ -272,14 +283,14 @@ impl Remains<'_> {
                 );
             }
         }
-        if let Some(service) = self.user_service(site).filter(|it| is_narrowed(it)) {
+        if let Some(service) = self.user_service(scan).filter(|it| is_narrowed(it)) {
             add(
                 Problem::NarrowedService,
                 service,
                 "is narrowed to the pods of one revision",
             );
         }
-        for route in site.routes().filter(|it| self.has_changed(it)) {
+        for route in scan.routes().filter(|it| self.has_changed(it)) {
             add(
                 Problem::RouteChanged,
                 route,
@@ -307,12 +318,13 @@ impl Remains<'_> {
     }
 }
 
-/// Something that shows a release in this Rollout's name, of which `record` knows nothing.
+/// An object that shows a release in this Rollout's name, of which `record` knows nothing.
 ///
-/// A new record cannot take that over: it may name other routes, and would then remove pods that
-/// still have traffic. A hold alone, or an idle ReplicaSet, is safe to inherit. In the other styles
-/// `--fix` takes no release down, so a new record is the only way out.
-pub async fn unfinished(
+/// A new record must not take such a release over: it may list other routes, and would then remove
+/// pods that still have traffic. A hold alone, or a ReplicaSet at size 0, is safe to inherit.
+/// InPlace and Primary are exempt, because `--fix` cannot take their releases down and a new record
+/// is the only way out.
+pub async fn lost_release(
     cluster: &Cluster,
     record: &Record,
     workload: &Object,
@@ -323,8 +335,8 @@ pub async fn unfinished(
     }
     let ours = marks::made_by(&record.name);
     let queries = [Kind::REPLICA_SET, Kind::SERVICE].map(|kind| Query::labelled(kind, &ours));
-    let (made, passing) = cluster.snapshot(&record.namespace, &queries).await;
-    passing.map_or(Ok(()), Err)?;
+    let (made, error) = cluster.snapshot(&record.namespace, &queries).await;
+    error.map_or(Ok(()), Err)?;
     let running = made.all(Kind::REPLICA_SET).filter(|it| it.replicas() > 0);
     let marked =
         workload.label(marks::HELD_BY) == Some(&record.name) && template_marker(workload).is_some();

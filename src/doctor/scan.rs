@@ -1,4 +1,4 @@
-//! Reads everything that could carry a mark of ours, a namespace at a time.
+//! Reads every object that could carry one of our marks, and groups them by namespace.
 
 use std::collections::BTreeMap;
 
@@ -21,16 +21,17 @@ pub const WORKLOADS: [Kind; 6] = [
     Kind::KRUISE[2],
 ];
 
-/// One namespace.
-pub struct Site {
+/// Everything that `doctor` has read of one namespace.
+pub struct Scan {
     pub namespace: String,
     pub snapshot: Snapshot,
-    /// Custom routers, which are known only as owners of a canary Service.
+    /// The objects of custom routers. We find them only as owners of a canary Service.
     pub custom: Vec<Object>,
+    /// Each stored record, with the result of decoding it.
     pub records: Vec<(Object, Result<Record, StoreError>)>,
 }
 
-impl Site {
+impl Scan {
     pub fn workloads(&self) -> impl Iterator<Item = &Object> {
         WORKLOADS.into_iter().flat_map(|kind| self.live(kind))
     }
@@ -50,6 +51,7 @@ impl Site {
             .flat_map(|it| self.live(it.kind()))
     }
 
+    /// The objects of this kind that are not being deleted.
     pub fn live(&self, kind: Kind) -> impl Iterator<Item = &Object> {
         self.snapshot
             .all(kind)
@@ -60,13 +62,14 @@ impl Site {
         self.snapshot.pods().filter(|pod| !pod.is_terminating())
     }
 
-    pub fn sound_records(&self) -> impl Iterator<Item = &Record> {
+    pub fn valid_records(&self) -> impl Iterator<Item = &Record> {
         self.records
             .iter()
             .filter_map(|(_, record)| record.as_ref().ok())
     }
 
-    /// Whether marks in this name are a record's business. A damaged one may be repaired, so it counts.
+    /// Whether a record of this name is responsible for the marks that name it. A damaged record
+    /// counts, since it may yet be repaired.
     pub fn accounts_for(&self, name: &str) -> bool {
         self.records.iter().any(|(object, record)| {
             store::name_of(object) == name
@@ -77,8 +80,9 @@ impl Site {
     }
 }
 
-fn custom_routers(site: &Site) -> Vec<Query> {
-    let services = site
+/// Queries for the owners of canary Services that are of no kind we know.
+fn custom_routers(scan: &Scan) -> Vec<Query> {
+    let services = scan
         .live(Kind::SERVICE)
         .filter(|it| it.label(marks::ROLLOUT).is_some());
     let owners = services.flat_map(|it| items(&it["metadata"]["ownerReferences"]));
@@ -98,11 +102,12 @@ fn custom_routers(site: &Site) -> Vec<Query> {
         .collect()
 }
 
-/// Routes, Leases and custom kinds are often denied, and are then listed beside the sites. Any other failure is an error.
+/// Returns one scan for each namespace, and the reads that were denied. Users often may not read
+/// routes, Leases or custom kinds, so that is only reported. Any other failure is an error.
 pub async fn read(
     cluster: &Cluster,
     namespace: &str,
-) -> Result<(Vec<Site>, Vec<ApiError>), ApiError> {
+) -> Result<(Vec<Scan>, Vec<ApiError>), ApiError> {
     let whole = WORKLOADS
         .into_iter()
         .chain(routers::KINDS.map(|it| it.kind()))
@@ -113,7 +118,8 @@ pub async fn read(
         Query::labelled(Kind::LEASE, marks::DRIVER),
     ]);
 
-    // Records are read before and after, or a release that begins or ends meanwhile would look lost.
+    // Read the records both before and after the other objects. Otherwise a release that begins or
+    // ends in between would look lost.
     let records = async || {
         let queries = store::Backend::BOTH.map(|it| it.query_all(None));
         Ok::<_, ApiError>(
@@ -150,7 +156,7 @@ pub async fn read(
             .or_default()
             .push(object);
     }
-    let site = |(namespace, objects)| {
+    let scan = |(namespace, objects)| {
         let mut snapshot = Snapshot::new(objects);
         snapshot.unreadable = denied
             .iter()
@@ -160,24 +166,24 @@ pub async fn read(
             .all(Kind::CONFIG_MAP)
             .chain(snapshot.all(Kind::ROLLOUT));
         let records = stored.map(|it| (it.clone(), store::decode(it))).collect();
-        Site {
+        Scan {
             namespace,
             snapshot,
             custom: Vec::new(),
             records,
         }
     };
-    let mut sites: Vec<Site> = by_namespace.into_iter().map(site).collect();
-    for site in &mut sites {
-        let (found, passing) = cluster
-            .snapshot(&site.namespace, &custom_routers(site))
+    let mut scans: Vec<Scan> = by_namespace.into_iter().map(scan).collect();
+    for scan in &mut scans {
+        let (found, error) = cluster
+            .snapshot(&scan.namespace, &custom_routers(scan))
             .await;
-        passing.map_or(Ok(()), Err)?;
-        site.custom = custom_routers(site)
+        error.map_or(Ok(()), Err)?;
+        scan.custom = custom_routers(scan)
             .iter()
             .filter_map(|it| found.find(it).cloned())
             .collect();
-        site.snapshot.unreadable.extend(found.unreadable);
+        scan.snapshot.unreadable.extend(found.unreadable);
     }
-    Ok((sites, denied.into_iter().map(|(_, error)| error).collect()))
+    Ok((scans, denied.into_iter().map(|(_, error)| error).collect()))
 }
