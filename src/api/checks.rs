@@ -1,15 +1,17 @@
-//! What a release is judged by.
+//! Checks: what a release is judged by, and what the record keeps of the measurements.
+
+mod source;
+mod validate;
 
 use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+pub use source::{Limits, Source};
 
-use super::{OnFailure, Ratio, Span, Spec, Time, validate::Mistakes, variables};
+use super::{OnFailure, Ratio, Span, Spec, Time};
 
-const MOST_CHECKS: usize = 20;
-const LONGEST_QUERY: usize = 4096;
-/// The name under which pod health is shown.
+/// The name of the built-in check of pod health. No other check may take it.
 pub const POD_HEALTH: &str = "pods";
 
 /// One of `prometheus`, `webhook` and `job`, and when to ask it.
@@ -76,11 +78,10 @@ pub enum Consequence {
 }
 
 impl From<OnFailure> for Consequence {
-    fn from(it: OnFailure) -> Self {
-        if it == OnFailure::Pause {
-            Self::Pause
-        } else {
-            Self::Rollback
+    fn from(on_failure: OnFailure) -> Self {
+        match on_failure {
+            OnFailure::Pause => Self::Pause,
+            OnFailure::Rollback => Self::Rollback,
         }
     }
 }
@@ -181,10 +182,12 @@ fn default_job_timeout() -> Span {
     Span::seconds(300)
 }
 
-/// Where a request goes, and with what.
+/// Where a check or a notification sends its request, and with which credentials and headers.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Endpoint {
+    /// None if the Secret has the URL.
     pub url: Option<String>,
+    /// The name of the Secret.
     pub secret: Option<String>,
     pub headers: BTreeMap<String, String>,
 }
@@ -204,44 +207,19 @@ impl Endpoint {
 }
 
 impl Check {
+    /// How many failures in one step fail the check.
     pub fn threshold(&self) -> u32 {
         self.failure_threshold
             .unwrap_or(if self.when == When::During { 3 } else { 1 })
     }
 
+    /// What happens when the check fails.
     pub fn consequence(&self, spec: &Spec) -> Consequence {
         self.on_failure.unwrap_or(spec.on_failure().into())
     }
-
-    pub fn window(&self) -> Span {
-        self.prometheus
-            .as_ref()
-            .map(|it| it.window)
-            .unwrap_or_default()
-    }
-
-    pub fn timeout(&self) -> Span {
-        let timeouts = [
-            self.prometheus.as_ref().map(|it| it.timeout),
-            self.webhook.as_ref().map(|it| it.timeout),
-            self.job.as_ref().map(|it| it.timeout),
-        ];
-        timeouts.into_iter().flatten().next().unwrap_or_default()
-    }
-
-    /// None for a Job.
-    pub fn endpoint(&self) -> Option<Endpoint> {
-        let of_webhook = self
-            .webhook
-            .as_ref()
-            .map(|it| Endpoint::new(&it.url, &it.secret_ref, &it.headers));
-        self.prometheus
-            .as_ref()
-            .map(|it| Endpoint::new(&it.url, &it.secret_ref, &it.headers))
-            .or(of_webhook)
-    }
 }
 
+/// The result of one measurement.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Judgement {
     Pass,
@@ -250,13 +228,16 @@ pub enum Judgement {
     Error,
 }
 
+/// One answer of a check, judged.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Measurement {
     pub at: Time,
     pub result: Judgement,
+    /// Only a metric has one.
     #[serde(default)]
     pub value: Option<f64>,
+    /// The stable pods' value, if the check compares with them.
     #[serde(default)]
     pub stable: Option<f64>,
     pub message: String,
@@ -267,176 +248,14 @@ pub struct Measurement {
 #[serde(rename_all = "camelCase", default)]
 pub struct CheckState {
     pub name: String,
-    /// The occasion, such as a step, that `failures` and `passed` are about.
+    /// A hash of the check and of what it is measured for, such as a step. When it changes,
+    /// `failures` and `passed` start over.
     pub occasion: String,
-    /// Counts measurements, and so names the next one's Job.
+    /// Counts measurements. The name of the next measurement's Job is derived from it.
     pub serial: u64,
     pub failures: u32,
     pub passed: bool,
     pub last: Option<Measurement>,
     /// The latest values, oldest first.
     pub trend: Vec<Option<f64>>,
-}
-
-/// These would speak to the API server itself when a request goes through its proxy, or break the request.
-pub fn is_a_reserved_header(name: &str) -> bool {
-    let name = name.to_lowercase();
-    [
-        "authorization",
-        "connection",
-        "content-length",
-        "host",
-        "transfer-encoding",
-        "upgrade",
-    ]
-    .contains(&&*name)
-        || ["impersonate-", "proxy-", "x-remote-"]
-            .iter()
-            .any(|it| name.starts_with(it))
-}
-
-impl Mistakes {
-    pub(super) fn checks(&mut self, spec: &Spec) {
-        self.at_most("checks", spec.checks.len(), MOST_CHECKS);
-        let steps = spec.steps.as_ref().map_or(1, Vec::len);
-        for (index, check) in spec.checks.iter().enumerate().take(MOST_CHECKS) {
-            let field = |name: &str| format!("checks[{index}]{name}");
-            self.name(&field(".name"), &check.name, 63);
-            if check.name == POD_HEALTH
-                || spec.checks[..index].iter().any(|it| it.name == check.name)
-            {
-                self.add(&field(".name"), format!("{:?} is taken", check.name));
-            }
-            if !(1..=steps.max(1)).contains(&check.from_step) {
-                self.add(
-                    &field(".fromStep"),
-                    format!("must be a step, from 1 to {}", steps.max(1)),
-                );
-            }
-            if check.threshold() == 0 {
-                self.add(&field(".failureThreshold"), "must be at least 1");
-            }
-            if check.interval < Span::seconds(1) {
-                self.add(&field(".interval"), "must be at least 1s");
-            }
-            let source = match (&check.prometheus, &check.webhook, &check.job) {
-                (Some(prometheus), None, None) => {
-                    let has_both_sides = steps > 0 && check.when != When::BeforeRelease;
-                    self.prometheus(&field(".prometheus"), prometheus, has_both_sides);
-                    field(".prometheus")
-                }
-                (None, Some(_), None) => field(".webhook"),
-                (None, None, Some(job)) => {
-                    self.name(&field(".job.cronJob"), &job.cron_job, 52);
-                    field(".job")
-                }
-                _ => {
-                    self.add(
-                        &field(""),
-                        "needs exactly one of prometheus, webhook and job",
-                    );
-                    continue;
-                }
-            };
-            if check.timeout() < Span::seconds(1) {
-                self.add(&format!("{source}.timeout"), "must be at least 1s");
-            }
-            check
-                .endpoint()
-                .iter()
-                .for_each(|it| self.endpoint(&source, it, variables::OF_CHECKS));
-        }
-    }
-
-    fn prometheus(&mut self, field: &str, it: &Prometheus, has_both_sides: bool) {
-        let mut add = |name: &str, problem: &str| self.add(&format!("{field}{name}"), problem);
-        if it.query.trim().is_empty() || it.query.len() > LONGEST_QUERY {
-            add(
-                ".query",
-                &format!("must have 1 to {LONGEST_QUERY} characters"),
-            );
-        }
-        variables::unknown(&it.query, variables::OF_CHECKS)
-            .iter()
-            .for_each(|problem| add(".query", problem));
-        if it.window < Span::seconds(1) {
-            add(".window", "must be at least 1s");
-        }
-        let numbers = [it.min, it.max, it.vs_stable.map(|it| it.slack)];
-        if numbers.iter().flatten().any(|it| !it.is_finite())
-            || it.min.zip(it.max).is_some_and(|(min, max)| min > max)
-        {
-            add(
-                "",
-                "needs limits that are numbers, with min no higher than max",
-            );
-        }
-        match it.vs_stable {
-            None if it.min.is_none() && it.max.is_none() => add("", "needs min, max or vsStable"),
-            None => {}
-            Some(VsStable {
-                max_increase: None,
-                max_decrease: None,
-                ..
-            }) => add(".vsStable", "needs maxIncrease or maxDecrease"),
-            Some(VsStable { slack, .. }) if slack < 0.0 => {
-                add(".vsStable.slack", "must not be negative")
-            }
-            Some(_) if !has_both_sides => add(".vsStable", "needs a step in which both sides run"),
-            Some(_) if !variables::names(&it.query).any(|it| it == "pods" || it == "revision") => {
-                add(
-                    ".vsStable",
-                    "needs $(pods) or $(revision) in the query, or both sides would be the same",
-                );
-            }
-            Some(_) => {}
-        }
-    }
-
-    pub(super) fn endpoint(&mut self, field: &str, endpoint: &Endpoint, known: &[&str]) {
-        match (&endpoint.url, &endpoint.secret) {
-            (None, None) => self.add(field, "needs a url, or a secretRef whose Secret has one"),
-            (_, Some(name)) => self.name(&format!("{field}.secretRef.name"), name, 253),
-            _ => {}
-        }
-        if let Some(url) = &endpoint.url {
-            let filled = variables::expand(url, |_| Some("1".to_owned()))
-                .parse::<http::Uri>()
-                .ok();
-            let authority = filled
-                .as_ref()
-                .filter(|it| matches!(it.scheme_str(), Some("http" | "https")))
-                .and_then(|it| it.authority());
-            let problem = match authority {
-                None => Some("is not an http or https URL".to_owned()),
-                Some(it) if it.as_str().contains('@') => {
-                    Some("has credentials in it; put them in a Secret".to_owned())
-                }
-                Some(_) => variables::unknown(url, known),
-            };
-            problem
-                .into_iter()
-                .for_each(|it| self.add(&format!("{field}.url"), it));
-        }
-        let field = format!("{field}.headers");
-        self.pairs(
-            &field,
-            endpoint
-                .headers
-                .iter()
-                .map(|(name, value)| (name, Some(value)))
-                .collect(),
-            16,
-        );
-        for name in endpoint
-            .headers
-            .keys()
-            .filter(|it| is_a_reserved_header(it))
-        {
-            self.add(
-                &field,
-                format!("may not set {name:?}; credentials go in a Secret"),
-            );
-        }
-    }
 }

@@ -133,9 +133,11 @@ async fn try_checks(cluster: &Cluster, seen: &Seen, view: &View) -> Vec<Trial> {
     let (record, mover) = (&seen.record, movers::mover(&seen.record, &seen.snapshot));
     let facts = Facts::new(record, None, mover.inventory());
     let trial = async |check: &Check| {
-        let answer = match probe::of(check, &facts, "").filter(|_| check.prometheus.is_some()) {
-            Some(probe) => Some(checks::take(cluster, &record.namespace, &probe).await),
-            None => None,
+        let answer = match probe::of(check, &facts, "") {
+            Some(probe) if check.limits().is_some() => {
+                Some(checks::take(cluster, &record.namespace, &probe).await)
+            }
+            _ => None,
         };
         let measured = answer.and_then(|it| judge::measurement(check, &it, cluster.now().wall));
         Trial {

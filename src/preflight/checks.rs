@@ -1,19 +1,18 @@
-//! Whether each check and notification has what it names.
+//! Whether each check and notification has what it needs: its Secret, a URL that is allowed, or its
+//! CronJob.
 
 use futures::future::join_all;
 
 use super::Finding;
 use crate::{
-    api::{Check, Consequence, Record},
+    api::{Check, Consequence, Record, Source},
     checks::{Target, notify},
     cluster::Cluster,
-    engine::checks::{
-        job,
-        probe::{self, Facts, Question},
-    },
+    engine::checks::{job, probe::Facts},
     model::Snapshot,
 };
 
+/// Why the check could not be measured.
 async fn problem(
     cluster: &Cluster,
     snapshot: &Snapshot,
@@ -21,20 +20,21 @@ async fn problem(
     check: &Check,
 ) -> Option<String> {
     let namespace = &facts.record.namespace;
-    match probe::of(check, facts, "").map(|it| it.question) {
-        Some(Question::Prometheus { endpoint, .. }) => {
-            Target::of_prometheus(cluster, namespace, &endpoint)
+    let source = check.source()?;
+    match source {
+        Source::Prometheus(_) => {
+            Target::of_prometheus(cluster, namespace, &facts.endpoint(source)?)
                 .await
                 .err()
         }
-        Some(Question::Webhook { endpoint, .. }) => {
-            Target::of(cluster, namespace, &endpoint).await.err()
-        }
-        _ => job::template(snapshot, check.job.as_ref()?).err(),
+        Source::Webhook(_) => Target::of(cluster, namespace, &facts.endpoint(source)?)
+            .await
+            .err(),
+        Source::Job(spec) => job::template(snapshot, spec).err(),
     }
 }
 
-/// Refusals and warnings. Nothing is called, as a webhook may do anything.
+/// Returns the refusals and the warnings. No request is sent, as a webhook may have any effect.
 pub async fn check(
     cluster: &Cluster,
     record: &Record,
@@ -55,23 +55,19 @@ pub async fn check(
         ),
         join_all(spec.notifications.iter().map(of_notification)),
     );
-    let (mut refusals, mut warnings) = (Vec::new(), Vec::new());
-    for (check, why) in spec
-        .checks
-        .iter()
-        .zip(of_checks)
-        .filter_map(|(check, why)| Some((check, why?)))
-    {
+    let mut refusals = Vec::new();
+    let mut warnings = Vec::new();
+    for (check, why) in spec.checks.iter().zip(of_checks) {
+        let Some(why) = why else { continue };
         let finding = Finding {
             can_wait: true,
             ..Finding::new(format!("check {} cannot be measured: {why}", check.name))
         };
         if check.consequence(spec) == Consequence::Warn {
-            &mut warnings
+            warnings.push(finding);
         } else {
-            &mut refusals
+            refusals.push(finding);
         }
-        .push(finding);
     }
     warnings.extend(
         of_notifications

@@ -4,30 +4,31 @@ use serde::Serialize;
 
 use super::{Health, PodView};
 use crate::{
-    api::{self, Consequence, Judgement, POD_HEALTH, Record, Time, When},
+    api::{self, Consequence, Judgement, POD_HEALTH, Record, Source, Time, When},
     engine::checks::judge,
     text::clean,
 };
 
+/// A check and its latest measurement.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Check {
     pub name: String,
     pub when: When,
-    /// Of the last measurement. None before the first.
+    /// The result of the last measurement. None before the first.
     pub result: Option<Judgement>,
-    /// Nothing speaks against the release so far.
+    /// The last measurement passed, or there has been none.
     pub passing: bool,
     pub message: String,
     pub value: Option<f64>,
     pub stable_value: Option<f64>,
-    /// Such as `max 0.01` or `stable +20%`.
+    /// Such as `max 0.01` or `stable +20%`. For a check with no limits, its source, such as `job`.
     pub limit: String,
     /// The latest values, oldest first.
     pub trend: Vec<Option<f64>>,
-    /// In this step.
+    /// The failures in this step.
     pub failures: u32,
-    /// None where failures are not counted.
+    /// None for a check that waits on failure, however often it fails.
     pub failure_threshold: Option<u32>,
     pub measured_at: Option<Time>,
 }
@@ -49,17 +50,19 @@ impl Check {
         self.stable_value.map(judge::number)
     }
 
-    /// `1/3`
+    /// Failures out of the threshold, such as `1/3`.
     pub fn count(&self) -> Option<String> {
         self.failure_threshold
             .map(|it| format!("{}/{it}", self.failures))
     }
 
-    /// From zero, so that noise looks flat. A gap is a measurement with no value.
+    /// The trend as bars. The scale includes zero, so that noise looks flat. A dot is a measurement
+    /// with no value.
     pub fn sparkline(&self) -> String {
         const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
         let values = || self.trend.iter().flatten().copied();
-        let (low, high) = (values().fold(0.0, f64::min), values().fold(0.0, f64::max));
+        let low = values().fold(0.0, f64::min);
+        let high = values().fold(0.0, f64::max);
         let bar = |it: f64| BARS[(((it - low) / (high - low) * 7.0).round() as usize).min(7)];
         self.trend.iter().map(|it| it.map_or('·', bar)).collect()
     }
@@ -86,7 +89,8 @@ fn pod_health(pods: &[PodView]) -> Check {
     }
 }
 
-fn occasion(check: &api::Check) -> String {
+/// When a check runs, in words. It is shown until the first measurement.
+fn schedule(check: &api::Check) -> String {
     let when = match check.when {
         When::During => "runs once a step has its traffic",
         When::BeforeRelease => return "runs before the release".to_owned(),
@@ -101,28 +105,29 @@ fn occasion(check: &api::Check) -> String {
     }
 }
 
+fn limit(source: Source) -> String {
+    match source.limits() {
+        Some(limits) => judge::describe(limits),
+        None => source.field().to_owned(),
+    }
+}
+
+/// Pod health, while a release is in flight, and then the Rollout's checks.
 pub(super) fn of(record: &Record, pods: &[PodView]) -> Vec<Check> {
     let release = record.status.release.as_ref();
     let view = |check: &api::Check| {
-        let state = release.and_then(|it| it.checks.iter().find(|it| it.name == check.name));
+        let states = release.map_or(&[][..], |it| &it.checks);
+        let state = states.iter().find(|it| it.name == check.name);
         let last = state.and_then(|it| it.last.as_ref());
-        let kind = if check.job.is_some() {
-            "job"
-        } else {
-            "webhook"
-        };
         Check {
             name: check.name.clone(),
             when: check.when,
             result: last.map(|it| it.result),
             passing: last.is_none_or(|it| it.result == Judgement::Pass),
-            message: last.map_or_else(|| occasion(check), |it| clean(&it.message)),
+            message: last.map_or_else(|| schedule(check), |it| clean(&it.message)),
             value: last.and_then(|it| it.value),
             stable_value: last.and_then(|it| it.stable),
-            limit: check
-                .prometheus
-                .as_ref()
-                .map_or_else(|| kind.to_owned(), judge::limits),
+            limit: check.source().map(limit).unwrap_or_default(),
             trend: state.map(|it| it.trend.clone()).unwrap_or_default(),
             failures: state.map_or(0, |it| it.failures),
             failure_threshold: (check.consequence(&record.spec) != Consequence::Wait)

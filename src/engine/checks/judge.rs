@@ -1,11 +1,13 @@
-//! From an answer to Pass, Fail, NoData or Error.
+//! Judges a check's answer as Pass, Fail, NoData or Error.
 
 use super::probe::Answer;
-use crate::api::{Check, Judgement, Measurement, OnNoData, Prometheus, Time};
+use crate::api::{Check, Judgement, Limits, Measurement, OnNoData, Ratio, Time};
 
-/// Four significant digits, with no exponent where a person would not write one.
+/// Formats a value to four significant digits, or as a whole number from 1000 up. Only very small
+/// and very large values get an exponent.
 pub fn number(value: f64) -> String {
     match value.abs() {
+        // An infinite value is stored as the largest finite one.
         f64::MAX => format!("{}Inf", if value < 0.0 { "-" } else { "+" }),
         0.0 | 1e-6..1e12 => {
             let rounded: f64 = format!("{value:.3e}").parse().unwrap_or(value);
@@ -20,72 +22,83 @@ pub fn number(value: f64) -> String {
     }
 }
 
-/// `max 0.01`, `stable +20% +0.02`
-pub fn limits(it: &Prometheus) -> String {
-    let relative = it.vs_stable.iter().flat_map(|vs| {
-        [('+', vs.max_increase), ('-', vs.max_decrease)]
-            .into_iter()
-            .filter_map(|(sign, ratio)| {
-                let slack = if vs.slack > 0.0 {
-                    format!(" {sign}{}", number(vs.slack))
-                } else {
-                    String::new()
-                };
-                Some(format!("stable {sign}{}{slack}", ratio?))
-            })
-    });
-    let absolute = [("min", it.min), ("max", it.max)]
-        .into_iter()
-        .filter_map(|(word, it)| Some(format!("{word} {}", number(it?))));
-    absolute.chain(relative).collect::<Vec<_>>().join(", ")
+/// Such as `max 0.01` or `stable +20% +0.02`.
+pub fn describe(limits: Limits) -> String {
+    let mut parts = Vec::new();
+    for (word, limit) in [("min", limits.min), ("max", limits.max)] {
+        parts.extend(limit.map(|it| format!("{word} {}", number(it))));
+    }
+    if let Some(vs) = limits.vs_stable {
+        for (sign, ratio) in [('+', vs.max_increase), ('-', vs.max_decrease)] {
+            let slack = if vs.slack > 0.0 {
+                format!(" {sign}{}", number(vs.slack))
+            } else {
+                String::new()
+            };
+            parts.extend(ratio.map(|it| format!("stable {sign}{it}{slack}")));
+        }
+    }
+    parts.join(", ")
 }
 
-fn compare(it: &Prometheus, value: Option<f64>, stable: Option<f64>) -> (Judgement, String) {
+/// Which of the two limits `value` breaks, in words.
+fn violation(value: f64, min: Option<f64>, max: Option<f64>) -> Option<String> {
+    let shown = number(value);
+    match (min, max) {
+        (Some(min), _) if value < min => {
+            Some(format!("{shown} is below the min of {}", number(min)))
+        }
+        (_, Some(max)) if value > max => {
+            Some(format!("{shown} is above the max of {}", number(max)))
+        }
+        _ => None,
+    }
+}
+
+/// Judges a metric's value. The absolute limits come first, so they can fail it even if stable has
+/// no value.
+fn compare(limits: Limits, value: Option<f64>, stable: Option<f64>) -> (Judgement, String) {
     let Some(value) = value else {
         return (
             Judgement::NoData,
             "the query gave nothing, or NaN".to_owned(),
         );
     };
+    if let Some(why) = violation(value, limits.min, limits.max) {
+        return (Judgement::Fail, why);
+    }
     let shown = number(value);
-    let beyond = |min: Option<f64>, max: Option<f64>| {
-        let below = min
-            .filter(|it| value < *it)
-            .map(|it| format!("{shown} is below the min of {}", number(it)));
-        below.or(max
-            .filter(|it| value > *it)
-            .map(|it| format!("{shown} is above the max of {}", number(it))))
+    let Some(vs) = limits.vs_stable else {
+        return (
+            Judgement::Pass,
+            format!("{shown}, with {}", describe(limits)),
+        );
     };
-    match (beyond(it.min, it.max), it.vs_stable, stable) {
-        (Some(why), ..) => (Judgement::Fail, why),
-        (None, None, _) => (Judgement::Pass, format!("{shown}, with {}", limits(it))),
-        (None, Some(_), None) => (
+    let Some(stable) = stable else {
+        return (
             Judgement::NoData,
             "the query gave nothing for stable, or NaN".to_owned(),
+        );
+    };
+    let allowance = |ratio: Ratio| stable.abs() * ratio.fraction() + vs.slack;
+    let min = vs.max_decrease.map(|it| stable - allowance(it));
+    let max = vs.max_increase.map(|it| stable + allowance(it));
+    match violation(value, min, max) {
+        Some(why) => (
+            Judgement::Fail,
+            format!("{why}, as stable has {}", number(stable)),
         ),
-        (None, Some(vs), Some(stable)) => {
-            let room = |ratio: crate::api::Ratio| stable.abs() * ratio.fraction() + vs.slack;
-            match beyond(
-                vs.max_decrease.map(|it| stable - room(it)),
-                vs.max_increase.map(|it| stable + room(it)),
-            ) {
-                Some(why) => (
-                    Judgement::Fail,
-                    format!("{why}, as stable has {}", number(stable)),
-                ),
-                None => (
-                    Judgement::Pass,
-                    format!("{shown}, and stable has {}", number(stable)),
-                ),
-            }
-        }
+        None => (
+            Judgement::Pass,
+            format!("{shown}, and stable has {}", number(stable)),
+        ),
     }
 }
 
-/// None if the answer counts for nothing.
+/// Judges an answer. None for one that is no measurement: a pod's log, or an outdated answer.
 pub fn measurement(check: &Check, answer: &Answer, at: Time) -> Option<Measurement> {
     let side = |index: usize| match answer {
-        // JSON has no infinity.
+        // JSON has no infinity, so clamp the value before it is stored.
         Answer::Values(values) => values
             .get(index)
             .copied()
@@ -94,9 +107,10 @@ pub fn measurement(check: &Check, answer: &Answer, at: Time) -> Option<Measureme
             .map(|it| it.clamp(f64::MIN, f64::MAX)),
         _ => None,
     };
-    let (value, stable) = (side(0), side(1));
+    let value = side(0);
+    let stable = side(1);
     let (result, message) = match answer {
-        Answer::Values(_) => compare(check.prometheus.as_ref()?, value, stable),
+        Answer::Values(_) => compare(check.limits()?, value, stable),
         Answer::Passed(message) => (Judgement::Pass, message.clone()),
         Answer::Failed(message) => (Judgement::Fail, message.clone()),
         Answer::Error(message) => (Judgement::Error, message.clone()),

@@ -3,7 +3,10 @@
 use serde_json::{Value, json};
 
 use crate::{
-    api::{Check, Endpoint, Percent, Record, Release, Revision, Span, When, variables},
+    api::{
+        Check, Endpoint, Limits, Percent, Record, Release, Revision, Source, Span, Webhook, When,
+        variables,
+    },
     engine::{movers::Inventory, pass::Pass},
     model::Pod,
 };
@@ -60,7 +63,8 @@ pub struct Facts<'a> {
     stable: Side,
 }
 
-/// A record is untrusted. Held to what a name can have, a value needs no escape in a query, a header or a shell.
+/// A record is untrusted. Held to what a name can have, a value needs no escape in a query, a
+/// header or a shell.
 pub fn plain(text: &str) -> String {
     text.chars()
         .filter(|it| it.is_ascii_alphanumeric() || "-._".contains(*it))
@@ -152,19 +156,21 @@ impl<'a> Facts<'a> {
         variables::expand(text, |name| self.value(name, side, window))
     }
 
-    fn endpoint(&self, check: &Check) -> Option<Endpoint> {
+    /// The source's endpoint with its variables filled in, percent-encoded in the URL.
+    pub fn endpoint(&self, source: Source) -> Option<Endpoint> {
         let Endpoint {
             url,
             secret,
             headers,
-        } = check.endpoint()?;
+        } = source.endpoint()?;
+        let window = source.limits().map(|it| it.window).unwrap_or_default();
         let in_url = |name: &str| {
-            let value = self.value(name, &self.canary, check.window())?;
+            let value = self.value(name, &self.canary, window)?;
             Some(form_urlencoded::byte_serialize(value.as_bytes()).collect())
         };
         let headers = headers
             .into_iter()
-            .map(|(name, it)| (name, self.fill(&it, &self.canary, check.window())));
+            .map(|(name, value)| (name, self.fill(&value, &self.canary, window)));
         Some(Endpoint {
             url: url.map(|it| variables::expand(&it, in_url)),
             secret,
@@ -172,17 +178,42 @@ impl<'a> Facts<'a> {
         })
     }
 
-    /// Flagger's fields come first, so that what was written for its webhooks works.
-    fn payload(&self, check: &Check) -> Value {
-        let metadata = check.webhook.iter().flat_map(|it| &it.metadata);
-        let metadata: Value = metadata
-            .map(|(key, it)| (key, self.fill(it, &self.canary, check.window())))
+    /// A metric's query for the measured side, and then for stable if the check compares them. None
+    /// for a side that the query selects by `$(pods)` and that has no pod: the empty pattern would
+    /// match every series without a pod label.
+    fn queries(&self, query: &str, when: When, limits: Limits) -> Vec<Option<String>> {
+        let measured = if when == When::BeforeRelease {
+            &self.stable
+        } else {
+            &self.canary
+        };
+        let sides = [Some(measured), limits.vs_stable.map(|_| &self.stable)];
+        let by_pods = variables::names(query).any(|it| it == "pods");
+        let for_side = |side: &Side| {
+            (!by_pods || !side.pods.is_empty()).then(|| self.fill(query, side, limits.window))
+        };
+        sides.into_iter().flatten().map(for_side).collect()
+    }
+
+    /// A webhook's body. It has all of Flagger's fields, so that hooks written for Flagger work.
+    fn payload(&self, check: &Check, webhook: &Webhook) -> Value {
+        let metadata: Value = webhook
+            .metadata
+            .iter()
+            .map(|(key, value)| (key, self.fill(value, &self.canary, Span::default())))
             .collect();
         let mut payload = json!({
-            "phase": "Progressing", "checksum": self.canary.revision, "metadata": metadata,
-            "check": check.name, "when": check.when, "workload": self.record.workload().to_string(),
-            "stableRevision": self.stable.revision, "step": self.step, "steps": self.record.steps().len(),
-            "weight": self.weight.get(), "pods": self.canary.pods,
+            "phase": "Progressing",
+            "checksum": self.canary.revision,
+            "metadata": metadata,
+            "check": check.name,
+            "when": check.when,
+            "workload": self.record.workload().to_string(),
+            "stableRevision": self.stable.revision,
+            "step": self.step,
+            "steps": self.record.steps().len(),
+            "weight": self.weight.get(),
+            "pods": self.canary.pods,
             "images": self.record.status.release.as_ref().map(|it| &it.images),
         });
         for name in ["name", "namespace", "revision", "service", "canaryService"] {
@@ -192,36 +223,24 @@ impl<'a> Facts<'a> {
     }
 }
 
-/// None for a Job, which the engine runs by itself.
+/// The probe that measures `check`. `serial` tells it from the check's other probes. None for a
+/// Job, which the engine creates and watches by itself.
 pub fn of(check: &Check, facts: &Facts, serial: &str) -> Option<Probe> {
-    let endpoint = facts.endpoint(check)?;
-    let question = match &check.prometheus {
-        Some(prometheus) => {
-            let measured = if check.when == When::BeforeRelease {
-                &facts.stable
-            } else {
-                &facts.canary
-            };
-            let sides = [Some(measured), prometheus.vs_stable.map(|_| &facts.stable)];
-            // An empty pattern would match every series that has no such label.
-            let by_pods = variables::names(&prometheus.query).any(|it| it == "pods");
-            let query = |side: &Side| {
-                (!by_pods || !side.pods.is_empty())
-                    .then(|| facts.fill(&prometheus.query, side, prometheus.window))
-            };
-            Question::Prometheus {
-                endpoint,
-                queries: sides.into_iter().flatten().map(query).collect(),
-            }
-        }
-        None => Question::Webhook {
-            endpoint,
-            payload: facts.payload(check),
+    let source = check.source()?;
+    let question = match source {
+        Source::Prometheus(prometheus) => Question::Prometheus {
+            endpoint: facts.endpoint(source)?,
+            queries: facts.queries(&prometheus.query, check.when, source.limits()?),
         },
+        Source::Webhook(webhook) => Question::Webhook {
+            endpoint: facts.endpoint(source)?,
+            payload: facts.payload(check, webhook),
+        },
+        Source::Job(_) => return None,
     };
     Some(Probe {
         id: format!("{}/{serial}", check.name),
-        timeout: check.timeout(),
+        timeout: source.timeout(),
         question,
     })
 }
