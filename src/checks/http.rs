@@ -1,4 +1,5 @@
-//! One request to a place that a record names. It has its own client, which knows no cluster credentials.
+//! Sends one request to a URL that a Rollout names. It uses an HTTP client of its own, so that the
+//! cluster's credentials cannot go there.
 
 use std::{cell::RefCell, collections::BTreeMap};
 
@@ -6,15 +7,16 @@ use http::{HeaderValue, Method, header::CONTENT_TYPE};
 use reqwest::{Certificate, Client, Url, redirect::Policy};
 use serde_json::Value;
 
-use super::Target;
+use super::{Receiver, Target};
 use crate::cluster::{Cluster, outbound, root_cause};
 
-const LONGEST_REPLY: usize = 1 << 20;
-const LONGEST_QUOTE: usize = 200;
+const MAX_REPLY_BYTES: usize = 1 << 20;
+const MAX_QUOTE_CHARS: usize = 200;
 
+/// What to send to a [`Target`], which adds its own headers.
 pub struct Request {
     pub method: Method,
-    /// In place of the target's.
+    /// Replaces the target's URL.
     pub url: Option<Url>,
     pub content_type: &'static str,
     pub body: Vec<u8>,
@@ -36,6 +38,7 @@ pub struct Reply {
     pub body: Vec<u8>,
 }
 
+/// Makes text from the other side fit for a message: without secrets, on one line, and short.
 pub fn quote(target: &Target, text: &str) -> String {
     target
         .redact(text)
@@ -43,11 +46,12 @@ pub fn quote(target: &Target, text: &str) -> String {
         .collect::<Vec<_>>()
         .join(" ")
         .chars()
-        .take(LONGEST_QUOTE)
+        .take(MAX_QUOTE_CHARS)
         .collect()
 }
 
 impl Reply {
+    /// The status and the start of the body, for a message.
     pub fn summary(&self, target: &Target) -> String {
         let said = quote(target, &String::from_utf8_lossy(&self.body));
         format!(
@@ -61,21 +65,23 @@ impl Reply {
 
 fn client(target: &Target) -> Result<Client, reqwest::Error> {
     thread_local! {
-        /// Reading the system's certificates takes long enough to be felt in the driver's loop.
+        /// Cached by (uses TLS, is local). Reading the system's certificates for each request would
+        /// hold up the driver's loop.
         static CLIENTS: RefCell<BTreeMap<(bool, bool), Client>> = RefCell::default();
     }
     let host = target.url.host_str().unwrap_or_default();
-    let is_near = ["localhost", "[::1]"].contains(&host)
+    // Loopback and the cluster's Services are not reached through an HTTP proxy.
+    let is_local = ["localhost", "[::1]"].contains(&host)
         || host
             .parse()
             .is_ok_and(|it: std::net::Ipv4Addr| it.is_loopback())
         || outbound::service_of(&target.url).is_some();
-    let key = (target.url.scheme() == "https", is_near);
-    if let Some(known) = CLIENTS
-        .with_borrow(|it| it.get(&key).cloned())
-        .filter(|_| target.authority.is_none())
+    let uses_tls = target.url.scheme() == "https";
+    let key = (uses_tls, is_local);
+    if target.ca_certificate.is_none()
+        && let Some(cached) = CLIENTS.with_borrow(|it| it.get(&key).cloned())
     {
-        return Ok(known);
+        return Ok(cached);
     }
     #[allow(
         deprecated,
@@ -84,27 +90,28 @@ fn client(target: &Target) -> Result<Client, reqwest::Error> {
     rustls::crypto::ring::default_provider()
         .install_default()
         .ok();
-    let builder = Client::builder()
+    let mut builder = Client::builder()
         .redirect(Policy::none())
-        .pool_max_idle_per_host(0);
-    let builder = builder.user_agent(concat!("kubectl-rollouts/", env!("CARGO_PKG_VERSION")));
-    let builder = if is_near { builder.no_proxy() } else { builder };
-    if let Some(pem) = &target.authority {
+        .pool_max_idle_per_host(0)
+        .user_agent(concat!("kubectl-rollouts/", env!("CARGO_PKG_VERSION")));
+    if is_local {
+        builder = builder.no_proxy();
+    }
+    if let Some(pem) = &target.ca_certificate {
         return builder
             .tls_certs_only(Certificate::from_pem_bundle(pem)?)
             .build();
     }
-    let client = if key.0 {
-        builder
-    } else {
-        builder.tls_certs_only([])
+    if !uses_tls {
+        // Do not read the system's certificates for plain HTTP.
+        builder = builder.tls_certs_only([]);
     }
-    .build()?;
+    let client = builder.build()?;
     CLIENTS.with_borrow_mut(|it| it.insert(key, client.clone()));
     Ok(client)
 }
 
-async fn directly(
+async fn send_directly(
     target: &Target,
     request: http::Request<Vec<u8>>,
     url: Url,
@@ -117,7 +124,7 @@ async fn directly(
         .send()
         .await?;
     let mut body = Vec::new();
-    while body.len() <= LONGEST_REPLY
+    while body.len() <= MAX_REPLY_BYTES
         && let Some(chunk) = reply.chunk().await?
     {
         body.extend(chunk);
@@ -128,25 +135,23 @@ async fn directly(
     })
 }
 
-/// The caller sets the deadline.
+/// A redirect or an oversized reply is an error. There is no timeout here: the caller sets one.
 pub async fn send(cluster: &Cluster, target: &Target, request: Request) -> Result<Reply, String> {
-    let (title, url) = (
-        &target.title,
-        request.url.unwrap_or_else(|| target.url.clone()),
-    );
+    let title = &target.title;
+    let url = request.url.unwrap_or_else(|| target.url.clone());
     let mut message = http::Request::new(request.body);
-    (*message.method_mut(), *message.headers_mut()) = (request.method, target.headers.clone());
+    *message.method_mut() = request.method;
+    *message.headers_mut() = target.headers.clone();
     message
         .headers_mut()
         .insert(CONTENT_TYPE, HeaderValue::from_static(request.content_type));
     let reply = if target.proxied {
-        let advice = if target.is_prometheus {
-            "; --prometheus URL goes round it"
-        } else {
-            ""
+        let advice = match target.receiver {
+            Receiver::Prometheus => "; --prometheus URL goes round it",
+            Receiver::Other => "",
         };
         let reply = cluster
-            .proxy(&url, message, LONGEST_REPLY)
+            .proxy(&url, message, MAX_REPLY_BYTES)
             .await
             .map(|(status, body)| Reply { status, body });
         reply.map_err(|why| {
@@ -156,7 +161,7 @@ pub async fn send(cluster: &Cluster, target: &Target, request: Request) -> Resul
             )
         })?
     } else {
-        let reply = directly(target, message, url).await;
+        let reply = send_directly(target, message, url).await;
         reply.map_err(|error| {
             format!(
                 "cannot reach {title}: {}",
@@ -169,7 +174,7 @@ pub async fn send(cluster: &Cluster, target: &Target, request: Request) -> Resul
             "{title} answered {}, and redirects are not followed",
             reply.status
         )),
-        _ if reply.body.len() > LONGEST_REPLY => {
+        _ if reply.body.len() > MAX_REPLY_BYTES => {
             Err(format!("{title} answered with more than 1 MiB"))
         }
         _ => Ok(reply),

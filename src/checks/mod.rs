@@ -1,36 +1,39 @@
-//! Taking measurements and sending notices. The engine says when, and judges the answers.
+//! The I/O of checks and notifications. The engine decides when to measure, and judges the answers.
 
 mod http;
 pub mod notify;
 mod prometheus;
 mod target;
 
-pub use target::Target;
+pub use target::{Receiver, Target};
 
 use crate::{
     cluster::Cluster,
     engine::checks::probe::{Answer, Probe, Question},
 };
 
-/// It always answers within the probe's timeout.
+/// Takes one measurement. It always returns within the probe's timeout, and a failure to measure is
+/// an [`Answer::Error`].
 pub async fn take(cluster: &Cluster, namespace: &str, probe: &Probe) -> Answer {
     let work = async {
         match &probe.question {
             Question::Prometheus { endpoint, queries } => {
-                let target = Target::of_prometheus(cluster, namespace, endpoint).await?;
+                let target =
+                    Target::resolve(cluster, namespace, endpoint, Receiver::Prometheus).await?;
                 prometheus::query(cluster, &target, queries)
                     .await
                     .map(Answer::Values)
             }
             Question::Webhook { endpoint, payload } => {
-                let target = Target::of(cluster, namespace, endpoint).await?;
+                let target = Target::resolve(cluster, namespace, endpoint, Receiver::Other).await?;
                 let reply = http::send(cluster, &target, http::Request::json(payload)).await?;
-                let said = reply.summary(&target);
-                // These come from a proxy in front of the hook, or ask for patience. Neither is a verdict.
+                let summary = reply.summary(&target);
                 Ok(match reply.status {
                     200..300 => Answer::Passed(format!("it answered {}", reply.status)),
-                    408 | 429 | 502..=504 => Answer::Error(said),
-                    _ => Answer::Failed(said),
+                    // These mean "try later", or come from a proxy in front of the hook. They say
+                    // nothing about the release.
+                    408 | 429 | 502..=504 => Answer::Error(summary),
+                    _ => Answer::Failed(summary),
                 })
             }
             Question::Log {

@@ -1,4 +1,4 @@
-//! A notice as JSON, for Slack and for Teams.
+//! Formats a notice as plain JSON, for Slack or for Teams, and sends it.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use http::HeaderValue;
 use serde_json::{Value, json};
 
 use super::{
-    Target,
+    Receiver, Target,
     http::{Request, send},
 };
 use crate::{
@@ -18,21 +18,24 @@ use crate::{
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// One notice for one receiver.
-pub struct Letter {
+/// One notice, formatted for one receiver.
+pub struct Message {
+    /// The same on every attempt, so that the receiver can drop a repeat.
     id: String,
     namespace: String,
     endpoint: Endpoint,
     body: Value,
 }
 
+/// Why a message did not arrive.
 pub struct Undelivered {
     pub why: String,
-    /// The receiver objects to this very message, so it must not hold up the next.
-    pub for_good: bool,
+    /// The receiver refused this message itself. Do not retry it, or it would hold up the next.
+    pub permanent: bool,
 }
 
-/// What a person would run next. An approval names its revision and step, so a late one passes nothing else.
+/// The commands that a person may run next. An approval names its revision and step, so one that is
+/// run late cannot pass another gate.
 fn commands(record: &Record, notice: &Notice) -> Vec<String> {
     let subject = format!(
         "{} -n {} --revision {}",
@@ -68,11 +71,9 @@ fn headline(topic: Topic) -> &'static str {
 }
 
 fn body(record: &Record, notice: &Notice, format: Format, id: &str, context: &str) -> Value {
-    let (message, images, commands) = (
-        clean(&notice.message),
-        clean(&notice.images),
-        commands(record, notice),
-    );
+    let message = clean(&notice.message);
+    let images = clean(&notice.images);
+    let commands = commands(record, notice);
     let title = format!(
         "{}/{}: {images} {}",
         record.namespace,
@@ -82,7 +83,7 @@ fn body(record: &Record, notice: &Notice, format: Format, id: &str, context: &st
     let footer = format!("context {} · id {id}", clean(context));
     match format {
         Format::Json => {
-            let is_bad = matches!(
+            let is_warning = matches!(
                 notice.topic,
                 Topic::CheckFailed
                     | Topic::Stalled
@@ -90,70 +91,91 @@ fn body(record: &Record, notice: &Notice, format: Format, id: &str, context: &st
                     | Topic::RolledBack
                     | Topic::Bypassed
             );
-            // As in Flagger's event webhook.
-            let metadata = json!({"eventMessage": message, "eventType": if is_bad { "Warning" } else { "Normal" }, "timestamp": notice.at.timestamp_millis().to_string()});
             json!({
-                "id": id, "event": notice.topic, "time": notice.at, "name": record.name, "namespace": record.namespace,
-                "context": context, "workload": record.workload().to_string(), "phase": notice.phase,
-                "revision": notice.revision, "checksum": notice.revision, "images": images, "step": notice.step,
-                "message": message, "command": commands.first(), "metadata": metadata,
+                "id": id,
+                "event": notice.topic,
+                "time": notice.at,
+                "name": record.name,
+                "namespace": record.namespace,
+                "context": context,
+                "workload": record.workload().to_string(),
+                "phase": notice.phase,
+                "revision": notice.revision,
+                "checksum": notice.revision,
+                "images": images,
+                "step": notice.step,
+                "message": message,
+                "command": commands.first(),
+                // As in Flagger's event webhook.
+                "metadata": {
+                    "eventMessage": message,
+                    "eventType": if is_warning { "Warning" } else { "Normal" },
+                    "timestamp": notice.at.timestamp_millis().to_string(),
+                },
             })
         }
-        Format::Slack => {
-            // `<!channel>` and links are made of these. Plain text blocks leave the rest of its markup alone.
-            let escaped = |text: &str| {
-                text.replace('&', "&amp;")
-                    .replace('<', "&lt;")
-                    .replace('>', "&gt;")
-            };
-            let words =
-                |text: &str| json!({"type": "plain_text", "text": escaped(text), "emoji": false});
-            let section = |text: Value| json!({"type": "section", "text": text});
-            let code = commands
-                .iter()
-                .map(|it| section(json!({"type": "mrkdwn", "text": format!("```{it}```")})));
-            let blocks: Vec<Value> = ([&title, &message]
-                .into_iter()
-                .filter(|it| !it.is_empty())
-                .map(|it| section(words(it))))
-            .chain(code)
-            .chain([json!({"type": "context", "elements": [words(&footer)]})])
-            .collect();
-            let whole: Vec<&str> = [&title, &message]
-                .into_iter()
-                .chain(&commands)
-                .chain([&footer])
-                .map(String::as_str)
-                .collect();
-            json!({"text": escaped(&whole.join("\n")), "mrkdwn": false, "blocks": blocks})
-        }
-        Format::Teams => {
-            // Unlike a TextBlock, a TextRun is not read as Markdown.
-            let run = |text: &str, key: &str, style: &str| json!({"type": "RichTextBlock", "inlines": [{"type": "TextRun", "text": text, (key): style}]});
-            let body: Vec<Value> = [
-                run(&title, "weight", "Bolder"),
-                run(&message, "size", "Default"),
-            ]
-            .into_iter()
-            .chain(commands.iter().map(|it| run(it, "fontType", "Monospace")))
-            .chain([run(&footer, "size", "Small")])
-            .collect();
-            let card = json!({"type": "AdaptiveCard", "version": "1.2", "body": body});
-            json!({"type": "message", "attachments": [{"contentType": "application/vnd.microsoft.card.adaptive", "content": card}]})
-        }
+        Format::Slack => slack(&title, &message, &commands, &footer),
+        Format::Teams => teams(&title, &message, &commands, &footer),
     }
 }
 
+fn slack(title: &str, message: &str, commands: &[String], footer: &str) -> Value {
+    // Mentions such as `<!channel>`, and links, are made of these characters. The rest of Slack's
+    // markup has no effect in a plain text block.
+    let escaped = |text: &str| {
+        text.replace('&', "&amp;")
+            .replace('<', "&lt;")
+            .replace('>', "&gt;")
+    };
+    let plain_text =
+        |text: &str| json!({"type": "plain_text", "text": escaped(text), "emoji": false});
+    let section = |text: Value| json!({"type": "section", "text": text});
+    let mut blocks = Vec::new();
+    for text in [title, message].into_iter().filter(|it| !it.is_empty()) {
+        blocks.push(section(plain_text(text)));
+    }
+    for command in commands {
+        blocks.push(section(
+            json!({"type": "mrkdwn", "text": format!("```{command}```")}),
+        ));
+    }
+    blocks.push(json!({"type": "context", "elements": [plain_text(footer)]}));
+    let lines: Vec<&str> = [title, message]
+        .into_iter()
+        .chain(commands.iter().map(String::as_str))
+        .chain([footer])
+        .collect();
+    json!({"text": escaped(&lines.join("\n")), "mrkdwn": false, "blocks": blocks})
+}
+
+fn teams(title: &str, message: &str, commands: &[String], footer: &str) -> Value {
+    // Unlike a TextBlock, a TextRun is not read as Markdown.
+    let block = |text: &str, key: &str, style: &str| {
+        json!({
+            "type": "RichTextBlock",
+            "inlines": [{"type": "TextRun", "text": text, (key): style}],
+        })
+    };
+    let mut body = vec![
+        block(title, "weight", "Bolder"),
+        block(message, "size", "Default"),
+    ];
+    body.extend(commands.iter().map(|it| block(it, "fontType", "Monospace")));
+    body.push(block(footer, "size", "Small"));
+    json!({
+        "type": "message",
+        "attachments": [{
+            "contentType": "application/vnd.microsoft.card.adaptive",
+            "content": {"type": "AdaptiveCard", "version": "1.2", "body": body},
+        }],
+    })
+}
+
+/// The notification's endpoint, with `$(name)` and `$(namespace)` filled into its URL.
 pub fn endpoint(record: &Record, notification: &Notification) -> Endpoint {
-    let value = |name: &str| {
-        Some(
-            if name == "name" {
-                &record.name
-            } else {
-                &record.namespace
-            }
-            .clone(),
-        )
+    let value = |variable: &str| match variable {
+        "name" => Some(record.name.clone()),
+        _ => Some(record.namespace.clone()),
     };
     Endpoint {
         url: notification
@@ -164,7 +186,7 @@ pub fn endpoint(record: &Record, notification: &Notification) -> Endpoint {
     }
 }
 
-impl Letter {
+impl Message {
     pub fn new(
         record: &Record,
         notice: &Notice,
@@ -187,11 +209,11 @@ impl Letter {
 
     pub async fn send(&self, cluster: &Cluster) -> Result<(), Undelivered> {
         let work = async {
-            let mut target = Target::of(cluster, &self.namespace, &self.endpoint).await?;
-            target.headers.extend(
-                HeaderValue::try_from(&self.id)
-                    .map(|it| (http::HeaderName::from_static("idempotency-key"), it)),
-            );
+            let mut target =
+                Target::resolve(cluster, &self.namespace, &self.endpoint, Receiver::Other).await?;
+            if let Ok(id) = HeaderValue::try_from(&self.id) {
+                target.headers.insert("idempotency-key", id);
+            }
             let reply = send(cluster, &target, Request::json(&self.body)).await?;
             Ok((reply.status, reply.summary(&target)))
         };
@@ -202,11 +224,11 @@ impl Letter {
             Ok((200..300, _)) => Ok(()),
             Ok((status, why)) => Err(Undelivered {
                 why,
-                for_good: matches!(status, 400 | 413 | 422),
+                permanent: matches!(status, 400 | 413 | 422),
             }),
             Err(why) => Err(Undelivered {
                 why,
-                for_good: false,
+                permanent: false,
             }),
         }
     }

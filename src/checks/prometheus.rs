@@ -1,4 +1,4 @@
-//! Instant queries.
+//! Asks Prometheus for the value of a query at one instant.
 
 use futures::future::try_join_all;
 use http::Method;
@@ -13,10 +13,12 @@ use crate::{
     model::json::*,
 };
 
-/// Read-only proxies allow only GET, but the names of many pods do not fit a URL.
-const LONGEST_GET: usize = 4000;
+/// A longer query is sent as a POST. GET comes first because read-only proxies allow nothing else,
+/// but the names of many pods do not fit in a URL.
+const MAX_GET_BYTES: usize = 4000;
 
-/// The error ends a sentence about the query.
+/// The one number in a reply, or None if it is empty or NaN. An error is worded to follow "the
+/// query".
 fn value(data: &Value) -> Result<Option<f64>, String> {
     let sample = match (text(&data["resultType"]), items(&data["result"])) {
         ("scalar", _) => &data["result"],
@@ -45,12 +47,13 @@ async fn ask(
     let form = form_urlencoded::Serializer::new(String::new())
         .extend_pairs([("query", query), ("time", time)])
         .finish();
-    let (mut url, content_type) = (target.url.clone(), "application/x-www-form-urlencoded");
+    let content_type = "application/x-www-form-urlencoded";
+    let mut url = target.url.clone();
     url.set_path(&format!(
         "{}/api/v1/query",
         url.path().trim_end_matches('/')
     ));
-    let request = if form.len() > LONGEST_GET {
+    let request = if form.len() > MAX_GET_BYTES {
         Request {
             method: Method::POST,
             url: Some(url),
@@ -83,7 +86,8 @@ async fn ask(
     }
 }
 
-/// All at one instant, by the API server's clock, since a laptop's may be off.
+/// Evaluates all queries at the same instant. That is by the API server's clock, since a laptop's
+/// may be off.
 pub async fn query(
     cluster: &Cluster,
     target: &Target,
@@ -106,7 +110,10 @@ mod tests {
 
     #[test]
     fn only_one_number_is_a_value() {
-        let vector = |samples: &[&str]| json!({"resultType": "vector", "result": samples.iter().map(|it| json!({"value": [1, it]})).collect::<Value>()});
+        let vector = |samples: &[&str]| {
+            let result: Value = samples.iter().map(|it| json!({"value": [1, it]})).collect();
+            json!({"resultType": "vector", "result": result})
+        };
         assert_eq!(value(&vector(&["0.5"])), Ok(Some(0.5)));
         assert_eq!(value(&vector(&["+Inf"])), Ok(Some(f64::INFINITY)));
         assert_eq!(

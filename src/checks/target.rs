@@ -1,4 +1,5 @@
-//! Where a request may go, and the credentials that go with it. No value of a Secret leaves here in a message.
+//! Resolves an endpoint and its Secret into a URL that is allowed, and the credentials to send to
+//! it. No message from here contains a value of the Secret.
 
 use std::collections::BTreeMap;
 
@@ -12,29 +13,38 @@ use crate::{
     model::{Kind, Query, json::*, marks},
 };
 
+/// What a request goes to. The flag `--prometheus` redirects only Prometheus's.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Receiver {
+    Prometheus,
+    Other,
+}
+
+/// Where a request goes, and with which credentials.
 pub struct Target {
     pub url: Url,
-    /// For messages.
+    /// How messages name it: the URL's origin, or the Secret that has the URL.
     pub title: String,
     pub headers: HeaderMap,
-    pub authority: Option<Vec<u8>>,
-    pub is_prometheus: bool,
-    /// It is reached through the API server.
+    /// The Secret's `ca.crt`. If set, no other certificate authority is trusted.
+    pub ca_certificate: Option<Vec<u8>>,
+    pub receiver: Receiver,
+    /// It is a Service, and we are outside its cluster, so requests go through the API server.
     pub proxied: bool,
+    /// What [`Self::redact`] removes, longest first.
     secrets: Vec<String>,
 }
 
-async fn read_secret(
-    cluster: &Cluster,
-    namespace: &str,
-    name: &str,
-) -> Result<BTreeMap<String, String>, String> {
+/// The keys and values of a Secret.
+type SecretData = BTreeMap<String, String>;
+
+async fn read_secret(cluster: &Cluster, namespace: &str, name: &str) -> Result<SecretData, String> {
     let secret = cluster
         .get(namespace, &Query::named(Kind::SECRET, name))
         .await
         .map_err(|it| it.to_string())?;
     let secret = secret.ok_or(format!("secret/{name} does not exist"))?;
-    // Or whoever can write a record could have any Secret sent to them.
+    // Without this opt-in, anyone who can write a Rollout could have any Secret sent to them.
     if secret.label(marks::USE) != Some("true") {
         return Err(format!(
             "secret/{name} may be used only with the label {}=true",
@@ -59,59 +69,69 @@ fn parse(url: &str) -> Option<Url> {
         .filter(|it| ["http", "https"].contains(&it.scheme()) && it.has_host())
 }
 
+/// The title and the URL of an endpoint, from the Rollout or else from its Secret.
+fn choose_url(
+    endpoint: &Endpoint,
+    data: &SecretData,
+    from_flag: Option<Url>,
+) -> Result<(String, Url), String> {
+    let secret = format!("secret/{}", endpoint.secret.as_deref().unwrap_or_default());
+    let from_secret = data
+        .get("url")
+        .or(data.get("address"))
+        .map(|it| parse(it).ok_or(format!("the url in {secret} is not an http or https URL")))
+        .transpose()?;
+    let from_rollout = endpoint
+        .url
+        .as_ref()
+        .map(|it| parse(it).ok_or(format!("{it:?} is not an http or https URL")))
+        .transpose()?;
+    match (from_flag, from_rollout, from_secret) {
+        (None, Some(url), Some(prefix)) if !outbound::is_under(&url, &prefix) => Err(format!(
+            "{secret} has a url, and its credentials go nowhere else"
+        )),
+        (Some(url), ..) | (None, Some(url), _) => Ok((url.origin().ascii_serialization(), url)),
+        (None, None, Some(url)) => Ok((format!("the url in {secret}"), url)),
+        (None, None, None) => Err(format!("{secret} has no key named url")),
+    }
+}
+
+/// Of two headers with one name, the later counts.
+fn header_map<'a>(
+    headers: impl Iterator<Item = (&'a str, &'a String)>,
+) -> Result<HeaderMap, String> {
+    let mut map = HeaderMap::new();
+    for (name, value) in headers {
+        let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(value))
+        else {
+            return Err(format!(
+                "the header {name:?} has characters that a header cannot have"
+            ));
+        };
+        map.insert(name, value);
+    }
+    Ok(map)
+}
+
 impl Target {
-    pub async fn of(
+    /// Reads the endpoint's Secret, and checks that the request is allowed. It sends nothing to the
+    /// endpoint.
+    pub async fn resolve(
         cluster: &Cluster,
         namespace: &str,
         endpoint: &Endpoint,
+        receiver: Receiver,
     ) -> Result<Self, String> {
-        Self::new(cluster, namespace, endpoint, false).await
-    }
-
-    pub async fn of_prometheus(
-        cluster: &Cluster,
-        namespace: &str,
-        endpoint: &Endpoint,
-    ) -> Result<Self, String> {
-        Self::new(cluster, namespace, endpoint, true).await
-    }
-
-    async fn new(
-        cluster: &Cluster,
-        namespace: &str,
-        endpoint: &Endpoint,
-        is_prometheus: bool,
-    ) -> Result<Self, String> {
-        let secret = format!("secret/{}", endpoint.secret.as_deref().unwrap_or_default());
         let data = match &endpoint.secret {
             Some(name) => read_secret(cluster, namespace, name).await?,
-            None => BTreeMap::new(),
+            None => SecretData::new(),
         };
-        let kept = data.get("url").or(data.get("address"));
-        let kept = kept
-            .map(|it| parse(it).ok_or(format!("the url in {secret} is not an http or https URL")))
-            .transpose()?;
-        let stated = endpoint
-            .url
-            .as_ref()
-            .map(|it| parse(it).ok_or(format!("{it:?} is not an http or https URL")))
-            .transpose()?;
-        let given = cluster
-            .outbound
-            .prometheus
-            .clone()
-            .filter(|_| is_prometheus);
-        let by_flag = given.is_some();
-        let (title, url) = match (given, stated, kept) {
-            (None, Some(url), Some(kept)) if !outbound::is_under(&url, &kept) => {
-                return Err(format!(
-                    "{secret} has a url, and its credentials go nowhere else"
-                ));
-            }
-            (Some(url), ..) | (None, Some(url), _) => (url.origin().ascii_serialization(), url),
-            (None, None, Some(url)) => (format!("the url in {secret}"), url),
-            (None, None, None) => return Err(format!("{secret} has no key named url")),
+        let from_flag = match receiver {
+            Receiver::Prometheus => cluster.outbound.prometheus.clone(),
+            Receiver::Other => None,
         };
+        let by_flag = from_flag.is_some();
+        let (title, url) = choose_url(endpoint, &data, from_flag)?;
         if !by_flag && !cluster.outbound.allows(&url) {
             return Err(format!(
                 "{title} is not on this driver's list; add it with --allow-url"
@@ -128,39 +148,32 @@ impl Target {
             .get("token")
             .map(|it| format!("Bearer {it}"))
             .or(basic.as_ref().map(|it| format!("Basic {it}")));
-        let of_secret: Vec<(&str, &String)> = (data
+        let secret_headers: Vec<(&str, &String)> = data
             .iter()
-            .filter_map(|(key, value)| Some((key.strip_prefix("header.")?, value))))
-        .chain(authorization.iter().map(|it| (AUTHORIZATION.as_str(), it)))
-        .collect();
-        let mut headers = HeaderMap::new();
-        for (name, value) in endpoint
+            .filter_map(|(key, value)| Some((key.strip_prefix("header.")?, value)))
+            .chain(authorization.iter().map(|it| (AUTHORIZATION.as_str(), it)))
+            .collect();
+        let own_headers = endpoint
             .headers
             .iter()
-            .map(|(name, value)| (&**name, value))
-            .chain(of_secret.iter().copied())
-        {
-            let header = HeaderName::try_from(name)
-                .ok()
-                .zip(HeaderValue::try_from(value).ok());
-            let (name, value) = header.ok_or(format!(
-                "the header {name:?} has characters that a header cannot have"
-            ))?;
-            headers.insert(name, value);
-        }
-        let authority = data.get("ca.crt").map(|it| it.clone().into_bytes());
+            .map(|(name, value)| (&**name, value));
+        let headers = header_map(own_headers.chain(secret_headers.iter().copied()))?;
+        let ca_certificate = data.get("ca.crt").map(|it| it.clone().into_bytes());
         let proxied = !by_flag && !cluster.is_inside && outbound::service_of(&url).is_some();
-        if proxied && (!of_secret.is_empty() || authority.is_some() || !url.username().is_empty()) {
-            let advice = match is_prometheus {
-                true => "forward a port to it, and pass --prometheus URL",
-                false => "use a URL that can be reached from here",
+        let has_credentials = !secret_headers.is_empty() || !url.username().is_empty();
+        if proxied && (has_credentials || ca_certificate.is_some()) {
+            let advice = match receiver {
+                Receiver::Prometheus => "forward a port to it, and pass --prometheus URL",
+                Receiver::Other => "use a URL that can be reached from here",
             };
             return Err(format!(
-                "{title} is reached through the API server's proxy, which drops credentials and checks no certificate; {advice}"
+                "{title} is reached through the API server's proxy, which drops credentials and \
+                 checks no certificate; {advice}"
             ));
         }
         let mut secrets: Vec<String> = data.into_values().chain(basic).collect();
         if endpoint.url.is_none() && !by_flag {
+            // The URL came from the Secret. It may be a credential itself, as a Slack webhook's is.
             secrets.extend(
                 [
                     url.path(),
@@ -176,14 +189,14 @@ impl Target {
             url,
             title,
             headers,
-            authority,
-            is_prometheus,
+            ca_certificate,
+            receiver,
             proxied,
             secrets,
         })
     }
 
-    /// For what the other side said, which may repeat what it was sent.
+    /// Removes the Secret's values from a reply or an error, which may repeat what was sent.
     pub fn redact(&self, text: &str) -> String {
         self.secrets.iter().fold(text.to_owned(), |text, secret| {
             text.replace(secret, "[secret]")

@@ -14,7 +14,7 @@ use crate::{
     api::{Driver, Notice, Reason},
     checks::{
         self,
-        notify::{Letter, Undelivered},
+        notify::{Message, Undelivered},
     },
     cluster::{Api, Backoff, Cluster},
     engine::{checks::probe::Answer, notices},
@@ -140,12 +140,12 @@ impl Background {
             state.is_sending = true;
             let cluster = self.cluster.clone();
             let number = notice.number;
-            let letter = Letter::new(record, notice, notification, &cluster.context);
+            let message = Message::new(record, notice, notification, &cluster.context);
             let task = async move {
                 Finished::Delivery {
                     number,
                     receiver,
-                    outcome: letter.send(&cluster).await,
+                    outcome: message.send(&cluster).await,
                 }
             };
             self.tasks.spawn_local(task.instrument(self.span.clone()));
@@ -194,12 +194,12 @@ impl Background {
             } => (number, receiver, outcome),
         };
         let state = self.receivers.entry(receiver.clone()).or_default();
-        if let Err(Undelivered { why, for_good }) = &outcome {
+        if let Err(Undelivered { why, permanent }) = &outcome {
             let mut report = |fate: &str| {
                 let message = format!("a notification {fate}: {why}");
                 protocol.add_event(Reason::NotificationFailed, &message, now);
             };
-            if !for_good {
+            if !permanent {
                 // Only the first failure in a row is worth an event.
                 let backoff = state.backoff.get_or_insert_with(|| {
                     report("will be sent again");

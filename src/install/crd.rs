@@ -262,3 +262,16 @@ pub fn definition() -> Value {
         json!({"spec": spec}),
     )
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::Check;
+
+    #[test]
+    fn the_rule_for_a_check_counts_every_source() {
+        let (_, rule, _) = RULES.iter().find(|(path, ..)| *path == "checks[]").unwrap();
+        let tests = Check::SOURCE_FIELDS.map(|field| format!("has(self.{field})"));
+        assert!(rule.contains(&tests.join(", ")), "{rule}");
+    }
+}

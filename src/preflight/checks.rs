@@ -6,7 +6,7 @@ use futures::future::join_all;
 use super::Finding;
 use crate::{
     api::{Check, Consequence, Record, Source},
-    checks::{Target, notify},
+    checks::{Receiver, Target, notify},
     cluster::Cluster,
     engine::checks::{job, probe::Facts},
     model::Snapshot,
@@ -21,17 +21,14 @@ async fn problem(
 ) -> Option<String> {
     let namespace = &facts.record.namespace;
     let source = check.source()?;
-    match source {
-        Source::Prometheus(_) => {
-            Target::of_prometheus(cluster, namespace, &facts.endpoint(source)?)
-                .await
-                .err()
-        }
-        Source::Webhook(_) => Target::of(cluster, namespace, &facts.endpoint(source)?)
-            .await
-            .err(),
-        Source::Job(spec) => job::template(snapshot, spec).err(),
-    }
+    let receiver = match source {
+        Source::Prometheus(_) => Receiver::Prometheus,
+        Source::Webhook(_) => Receiver::Other,
+        Source::Job(spec) => return job::template(snapshot, spec).err(),
+    };
+    Target::resolve(cluster, namespace, &facts.endpoint(source)?, receiver)
+        .await
+        .err()
 }
 
 /// Returns the refusals and the warnings. No request is sent, as a webhook may have any effect.
@@ -43,7 +40,8 @@ pub async fn check(
 ) -> (Vec<Finding>, Vec<Finding>) {
     let spec = &record.spec;
     let of_notification = async |it| {
-        Target::of(cluster, &record.namespace, &notify::endpoint(record, it))
+        let endpoint = notify::endpoint(record, it);
+        Target::resolve(cluster, &record.namespace, &endpoint, Receiver::Other)
             .await
             .err()
     };
