@@ -8,7 +8,7 @@ use reqwest::{Certificate, Client, Url, redirect::Policy};
 use serde_json::Value;
 
 use super::{Receiver, Target};
-use crate::cluster::{Cluster, outbound, root_cause};
+use crate::cluster::{Cluster, RequestLog, outbound, root_cause};
 
 const MAX_REPLY_BYTES: usize = 1 << 20;
 const MAX_QUOTE_CHARS: usize = 200;
@@ -145,6 +145,8 @@ pub async fn send(cluster: &Cluster, target: &Target, request: Request) -> Resul
     message
         .headers_mut()
         .insert(CONTENT_TYPE, HeaderValue::from_static(request.content_type));
+    // Only the title is logged, as any other part of the URL may be a credential.
+    let log = RequestLog::start(message.method(), title);
     let reply = if target.proxied {
         let advice = match target.receiver {
             Receiver::Prometheus => "; --prometheus URL goes round it",
@@ -159,7 +161,7 @@ pub async fn send(cluster: &Cluster, target: &Target, request: Request) -> Resul
                 "cannot reach {title} through the API server's proxy: {}{advice}",
                 quote(target, &why)
             )
-        })?
+        })
     } else {
         let reply = send_directly(target, message, url).await;
         reply.map_err(|error| {
@@ -167,8 +169,10 @@ pub async fn send(cluster: &Cluster, target: &Target, request: Request) -> Resul
                 "cannot reach {title}: {}",
                 quote(target, &root_cause(&error.without_url()))
             )
-        })?
+        })
     };
+    log.finish(reply.as_ref().map(|it| it.status).map_err(String::clone));
+    let reply = reply?;
     match reply.status {
         300..400 => Err(format!(
             "{title} answered {}, and redirects are not followed",

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use http::{HeaderMap, HeaderName, HeaderValue, header::AUTHORIZATION};
+use percent_encoding::percent_decode_str;
 use reqwest::Url;
 
 use crate::{
@@ -113,6 +114,22 @@ fn header_map<'a>(
     Ok(map)
 }
 
+/// The parts of a URL that may be a credential, as the path of a Slack webhook is.
+fn credentials_in(url: &Url) -> Vec<String> {
+    let mut parts = vec![url.path().to_owned()];
+    parts.extend(url.query().map(str::to_owned));
+    if !url.username().is_empty() || url.password().is_some() {
+        let [user, password] = [url.username(), url.password().unwrap_or_default()]
+            .map(|part| percent_decode_str(part).decode_utf8_lossy().into_owned());
+        parts.extend([
+            STANDARD.encode(format!("{user}:{password}")),
+            user,
+            password,
+        ]);
+    }
+    parts
+}
+
 impl Target {
     /// Reads the endpoint's Secret, and checks that the request is allowed. It sends nothing to the
     /// endpoint.
@@ -172,16 +189,10 @@ impl Target {
             ));
         }
         let mut secrets: Vec<String> = data.into_values().chain(basic).collect();
+        secrets.extend(credentials_in(&url));
         if endpoint.url.is_none() && !by_flag {
-            // The URL came from the Secret. It may be a credential itself, as a Slack webhook's is.
-            secrets.extend(
-                [
-                    url.path(),
-                    url.query().unwrap_or_default(),
-                    url.host_str().unwrap_or_default(),
-                ]
-                .map(str::to_owned),
-            );
+            // The URL came from the Secret, so even its host is a secret.
+            secrets.extend(url.host_str().map(str::to_owned));
         }
         secrets.retain(|it| it.len() > 3);
         secrets.sort_by_key(|it| std::cmp::Reverse(it.len()));
@@ -196,7 +207,7 @@ impl Target {
         })
     }
 
-    /// Removes the Secret's values from a reply or an error, which may repeat what was sent.
+    /// Removes credentials from a reply or an error, which may repeat what was sent.
     pub fn redact(&self, text: &str) -> String {
         self.secrets.iter().fold(text.to_owned(), |text, secret| {
             text.replace(secret, "[secret]")

@@ -1,23 +1,23 @@
-//! Storing and deleting Rollouts.
+//! `apply` and `delete`.
 
 use super::{
+    connection::Connection,
     failure::Failure,
-    follow::{self, Drive, Follower},
+    follow::{self, DriveFlags, Follower},
     output::{self, say},
-    plan,
     target::{self, Target},
     verdict::{Aim, Motion},
 };
 use crate::{
     api::{Record, Span},
-    cluster::{Cluster, Connection, Fault, store},
+    cluster::{Cluster, Fault, store},
     driver::Driver,
     engine::requests::{self, Command},
     manifest::{Document, Files},
     preflight,
 };
 
-const MOST_ATTEMPTS: usize = 20;
+const MAX_ATTEMPTS: usize = 20;
 
 /// Store the Rollouts in a file, and hold their workloads
 #[derive(clap::Args)]
@@ -35,7 +35,7 @@ pub struct Apply {
     timeout: Option<Span>,
 }
 
-/// The Rollouts in the files. It says what it passes over.
+/// The Rollouts in the files. It prints which other objects it skips.
 pub fn documents(files: &Files) -> Result<Vec<Document>, Failure> {
     if files.is_empty() {
         return Err(Failure::usage("name a file with -f"));
@@ -51,7 +51,7 @@ pub fn documents(files: &Files) -> Result<Vec<Document>, Failure> {
     Ok(input.rollouts)
 }
 
-/// The stored record, if there is one, and what it would become.
+/// The stored record, if there is one, and the record that applying the document would store.
 pub async fn merge(
     cluster: &Cluster,
     connection: &Connection,
@@ -73,7 +73,7 @@ pub async fn merge(
         Some(old) => old.clone(),
         None => {
             cluster
-                .home_for(Record::new(
+                .with_default_backend(Record::new(
                     namespace,
                     &document.name,
                     document.spec.clone(),
@@ -89,83 +89,73 @@ pub async fn merge(
             new.name
         )));
     }
-    (new.spec, new.labels, new.status.one_off) =
-        (document.spec.clone(), document.labels.clone(), false);
+    new.spec = document.spec.clone();
+    new.labels = document.labels.clone();
+    new.status.one_off = false;
     Ok((old, new))
 }
 
 impl Apply {
     pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
         let documents = documents(&self.files)?;
-        let cluster = connection.open(true).await?;
-        // All are checked before any is stored.
+        let cluster = connection.open().await?;
+        // Check them all before storing any.
         let mut checked: Vec<Record> = Vec::new();
         for document in &documents {
             let (_, new) = merge(&cluster, connection, document).await?;
-            if let Some(twin) = checked.iter().find(|it| {
+            if let Some(other) = checked.iter().find(|it| {
                 it.namespace == new.namespace
                     && it.spec.workload_ref.is_same(&new.spec.workload_ref)
             }) {
                 return Err(Failure::usage(format!(
                     "{}: Rollout {:?} has the same workload",
-                    document.origin, twin.name
+                    document.origin, other.name
                 )));
             }
             if !new.spec.disabled {
                 let mut report = preflight::run(&cluster, &new, None).await?;
                 report.allow_missing_objects();
-                plan::require(&report)?;
+                output::require_preflight(&report)?;
             }
             checked.push(new);
         }
         let driver = Driver::new(cluster.clone(), &cluster.user().await);
         for document in &documents {
-            let (record, deed) = save(&cluster, connection, document).await?;
-            output::print(&format!("rollout/{} {deed}", record.name))?;
-            follow::run(
-                target::session_for(&driver, record),
-                self.timeout,
-                async |follower| {
-                    // A turn would begin the release of a change that is held, and then leave it.
-                    let seen = follower.look().await?;
-                    let is_pending = seen.record.status.release.is_none()
-                        && requests::subject(&seen.record, seen.workload()).is_some();
-                    match Aim::Held
-                        .verdict(&seen, Motion::Moving)
-                        .filter(|_| is_pending)
-                    {
-                        Some(verdict) => verdict,
-                        None => follower.until(&Aim::Held).await,
-                    }
-                },
-            )
-            .await?;
+            let (record, done) = save(&cluster, connection, document).await?;
+            output::print(&format!("rollout/{} {done}", record.name))?;
+            let session = target::session_for(&driver, record);
+            follow::run(session, self.timeout, until_held).await?;
         }
         Ok(())
     }
 }
 
+async fn until_held(follower: &mut Follower) -> Result<(), Failure> {
+    // If a change is held already, take no turn. It would begin that change's release, which we
+    // would then leave unattended.
+    let seen = follower.refresh().await?;
+    let is_pending = seen.record.status.release.is_none()
+        && requests::subject(&seen.record, seen.workload()).is_some();
+    if is_pending && let Some(verdict) = Aim::Held.verdict(&seen, Motion::Moving) {
+        return verdict;
+    }
+    follower.until(&Aim::Held).await
+}
+
+/// Returns the stored record, and kubectl's word for what was done.
 async fn save(
     cluster: &Cluster,
     connection: &Connection,
     document: &Document,
 ) -> Result<(Record, &'static str), Failure> {
-    for _ in 0..MOST_ATTEMPTS {
+    for _ in 0..MAX_ATTEMPTS {
         let (old, new) = merge(cluster, connection, document).await?;
         if old.as_ref() == Some(&new) {
             return Ok((new, "unchanged"));
         }
         match store::save(cluster, old.as_ref(), &new).await {
-            Ok(saved) => {
-                return Ok((
-                    saved,
-                    if old.is_some() {
-                        "configured"
-                    } else {
-                        "created"
-                    },
-                ));
-            }
+            Ok(saved) if old.is_some() => return Ok((saved, "configured")),
+            Ok(saved) => return Ok((saved, "created")),
             Err(error) if matches!(error.fault, Fault::Conflict | Fault::Exists) => {}
             Err(error) => return Err(error.into()),
         }
@@ -187,14 +177,14 @@ pub struct Delete {
     /// The Rollout, or its workload as deploy/web
     name: Target,
     #[command(flatten)]
-    drive: Drive,
+    drive: DriveFlags,
 }
 
 impl Delete {
     pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
         let work = async |follower: &mut Follower| {
-            let seen = follower.look().await?;
-            self.drive.check(
+            let seen = follower.refresh().await?;
+            self.drive.check_revision(
                 requests::subject(&seen.record, seen.workload()).or(seen
                     .record
                     .status

@@ -1,5 +1,6 @@
-//! Tab completion. Each script calls the plugin back, as `ROLLOUTS_COMPLETE=bash kubectl-rollouts -- WORDS`,
-//! so candidates come from the clap tree and from the cluster, and a script never goes out of date.
+//! Tab completion. Each script calls the plugin back, as
+//! `ROLLOUTS_COMPLETE=bash kubectl-rollouts -- WORDS`. The candidates thus come from clap's command
+//! tree and from the cluster, and a script never goes out of date.
 
 use std::{
     any::TypeId,
@@ -18,18 +19,18 @@ use clap_complete::{
     env::{self as shells, EnvCompleter},
 };
 
-use super::{Cli, failure::Failure, output, target::Target};
+use super::{Cli, connection::Connection, failure::Failure, output, target::Target};
 use crate::{
     api::check_name,
-    cluster::{Api, Connection, store},
+    cluster::{Api, store},
     model::{Kind, Query, json::text},
     text::clean,
 };
 
 const PROGRAM: &str = "kubectl-rollouts";
 const VARIABLE: &str = "ROLLOUTS_COMPLETE";
-/// The prompt is frozen meanwhile.
-const PATIENCE: Duration = Duration::from_secs(2);
+/// How long to wait for names from the cluster. The user's prompt is frozen meanwhile.
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Print a script for tab completion
 #[derive(clap::Args)]
@@ -59,7 +60,7 @@ enum Shell {
 }
 
 impl Shell {
-    /// kubectl has a protocol of its own.
+    /// None for kubectl, whose protocol [`answer_kubectl`] speaks.
     fn completer(self) -> Option<&'static dyn EnvCompleter> {
         match self {
             Self::Kubectl => None,
@@ -76,7 +77,8 @@ impl Completion {
         let Some(completer) = self.shell.completer() else {
             return output::print(&format!(
                 "#!/bin/sh\n\
-                 # Completes `kubectl rollouts`. Save it on PATH as an executable named kubectl_complete-rollouts.\n\
+                 # Completes `kubectl rollouts`. Save it on PATH as an executable named \
+                 kubectl_complete-rollouts.\n\
                  {VARIABLE}=kubectl exec {PROGRAM} -- {PROGRAM} \"$@\" 2>/dev/null"
             ));
         };
@@ -88,27 +90,29 @@ impl Completion {
     }
 }
 
-/// Prints the candidates if a script is the caller, and tells whether it was. It never reports a
+/// If a completion script is the caller, prints the candidates and returns true. It never reports a
 /// failure, which would land in the middle of the line being typed.
 pub fn answer() -> bool {
     let shell = env::var(VARIABLE)
         .ok()
         .and_then(|name| Shell::from_str(&name, false).ok());
     let mut words: Vec<_> = env::args_os().skip(1).collect();
-    let Some(shell) = shell.filter(|_| words.len() > 1 && words[0] == "--") else {
+    let Some(shell) = shell else { return false };
+    if words.len() < 2 || words[0] != "--" {
         return false;
-    };
+    }
     words.remove(0);
     let mut command = with_names(Cli::command(), &connection(&words));
-    // Bash splits `--flag=value` in three, and clap would take the `=` for the value. The cursor is given
-    // as an index, so keep three words: `--flag= --flag value`.
+    // Bash splits `--flag=value` into three words, and clap would take the `=` for the value. The
+    // cursor is given as a word index, so the rewrite keeps three words: `--flag= --flag value`.
     for index in 1..words.len() - 1 {
         if words[index] == "=" {
             words[index] = words[index - 1].clone();
             words[index - 1].push("=");
         }
     }
-    let (folder, out) = (env::current_dir().ok(), &mut io::stdout());
+    let folder = env::current_dir().ok();
+    let out = &mut io::stdout();
     match shell.completer() {
         Some(completer) => completer
             .write_complete(&mut command, words, folder.as_deref(), out)
@@ -118,7 +122,8 @@ pub fn answer() -> bool {
     true
 }
 
-/// A candidate a line, with its help after a tab, and then a directive.
+/// Answers in Cobra's format: a line for each candidate, with its help after a tab, and then a line
+/// with a directive for the shell.
 fn answer_kubectl(
     command: &mut Command,
     mut words: Vec<OsString>,
@@ -156,20 +161,20 @@ fn answer_kubectl(
     writeln!(out, ":{directive}")
 }
 
-/// The connection flags on a line that is not finished, and may not be valid.
+/// Picks the connection flags out of a command line that is unfinished, and may not be valid.
 fn connection(words: &[OsString]) -> Connection {
     // Bash hands over `--context=a:b` as five words.
     let mut joined: Vec<OsString> = Vec::new();
-    let mut glue = false;
+    let mut joins_next = false;
     for word in words {
         let is_break = word == "=" || word == ":";
         match joined.last_mut() {
-            Some(last) if glue || is_break => last.push(word),
+            Some(last) if joins_next || is_break => last.push(word),
             _ => joined.push(word.clone()),
         }
-        glue = is_break;
+        joins_next = is_break;
     }
-    // Only these flags are kept, so that a mistake elsewhere cannot hide them.
+    // Parse only the connection flags, so that a mistake elsewhere on the line cannot hide them.
     let flags = <Connection as clap::Args>::augment_args(Command::new(PROGRAM));
     let mut kept = vec![OsString::from(PROGRAM)];
     for (index, word) in joined.iter().enumerate() {
@@ -201,15 +206,17 @@ fn connection(words: &[OsString]) -> Connection {
         .unwrap_or_default()
 }
 
+/// What an argument is completed with.
 #[derive(Clone, Copy)]
 enum Names {
     Rollouts,
-    /// Of one kind, or of Kubernetes' three with the kind in front.
+    /// Of this kind, or else of the three built-in kinds, each with its prefix, such as `deploy/`.
     Workloads(Option<Kind>),
     Namespaces,
     Contexts,
 }
 
+/// Attaches a completer to each argument that takes a name, in all subcommands.
 fn with_names(command: Command, connection: &Connection) -> Command {
     let attach = |arg: Arg| {
         let is_target = arg.get_value_parser().type_id() == TypeId::of::<Target>();
@@ -260,7 +267,7 @@ impl Names {
                 .ok()
         };
         thread::Builder::new().spawn(look_up).ok();
-        let found = receiver.recv_timeout(PATIENCE).unwrap_or_default();
+        let found = receiver.recv_timeout(LOOKUP_TIMEOUT).unwrap_or_default();
         let found = found.iter().map(|name| clean(&format!("{prefix}{name}")));
         found
             .filter(|it| it.starts_with(typed))
@@ -274,8 +281,7 @@ impl Names {
                 return Some(
                     connection
                         .load()
-                        .ok()?
-                        .ok()?
+                        .ok()??
                         .contexts
                         .into_iter()
                         .map(|it| it.name)
@@ -283,9 +289,9 @@ impl Names {
                 );
             }
             Self::Namespaces => {
-                // It is the word being typed, and may not be valid yet.
+                // The namespace is the word being typed, so it may not be valid yet.
                 connection.namespace = None;
-                let cluster = connection.open(false).await.ok()?;
+                let cluster = connection.open_without_prompts().await.ok()?;
                 let list = cluster
                     .call(http::Method::GET, "/api/v1/namespaces", None, String::new)
                     .await
@@ -297,7 +303,7 @@ impl Names {
                     .collect()
             }
             Self::Rollouts => {
-                let cluster = connection.open(false).await.ok()?;
+                let cluster = connection.open_without_prompts().await.ok()?;
                 let (records, _) = store::list(&cluster, &cluster.namespace, None).await.ok()?;
                 records
                     .iter()
@@ -305,7 +311,7 @@ impl Names {
                     .collect()
             }
             Self::Workloads(wanted) => {
-                let cluster = connection.open(false).await.ok()?;
+                let cluster = connection.open_without_prompts().await.ok()?;
                 let usual = [
                     ("deploy/", Kind::DEPLOYMENT),
                     ("sts/", Kind::STATEFUL_SET),
@@ -326,7 +332,7 @@ impl Names {
                     .concat()
             }
         };
-        // These go on a command line.
+        // The names end up on a command line, so let no shell syntax through.
         names.retain(|name| name.split('/').all(|part| check_name(part, 253).is_ok()));
         Some(names)
     }

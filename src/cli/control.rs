@@ -1,15 +1,15 @@
 //! Commands that steer the release in flight.
 
 use super::{
+    connection::Connection,
     failure::{Exit, Failure},
-    follow::{self, Drive, Follower},
+    follow::{self, DriveFlags, Follower, aim},
     output::say,
     target::{self, Target},
     verdict::{self, Aim, Until},
 };
 use crate::{
     api::{Outcome, Pace, Release, Revision, Span, Stage, Status},
-    cluster::Connection,
     driver::{Driver, protocol::AskError},
     engine::{
         Seen,
@@ -20,58 +20,32 @@ use crate::{
 
 const PASSED_ALREADY: &str = "That gate was passed already.";
 
-pub fn aim(seen: &Seen, revision: &Revision, until: Until) -> Aim {
-    Aim::Release {
-        revision: revision.clone(),
-        since: seen.record.status.releases_ended(),
-        until,
-    }
-}
-
+/// The revision that a command acts on.
 fn subject(seen: &Seen) -> Option<&Revision> {
     requests::subject(&seen.record, seen.workload())
 }
 
-/// Whether the revision is stable, or its release is on its way there and `far_enough`.
-fn has_got(seen: &Seen, revision: &Revision, far_enough: impl Fn(&Release) -> bool) -> bool {
+/// Whether the revision is stable already, or its release is advancing and is `far_enough`.
+fn has_reached(seen: &Seen, revision: &Revision, far_enough: impl Fn(&Release) -> bool) -> bool {
     let status = &seen.record.status;
     let release = status.advancing().filter(|it| it.revision == *revision);
     release.is_some_and(far_enough) || status.stable_revision.as_ref() == Some(revision)
 }
 
-/// The revision whose release was the last, if that went back to `stable`.
+/// The revision of the latest release, if that release was rolled back to `stable`.
 fn rolled_back_to<'a>(status: &'a Status, stable: &Revision) -> Option<&'a Revision> {
-    let last = match &status.release {
-        Some(it) => (&it.revision, &it.from, it.ending.as_ref()?.outcome),
-        None => status
-            .history
-            .last()
-            .map(|it| (&it.revision, &it.from, it.outcome))?,
-    };
-    (last.1 == stable && last.2 == Outcome::RolledBack).then_some(last.0)
-}
-
-impl Follower {
-    /// Records a request, then drives to the next manual gate or the end.
-    pub async fn request(
-        &mut self,
-        command: Command,
-        revision: &Revision,
-        drive: &Drive,
-    ) -> Result<(), Failure> {
-        let aim = aim(self.seen()?, revision, Until::Gate);
-        self.session.ask(&command, drive.reason.as_deref()).await?;
-        self.pursue(&aim, drive).await
-    }
-
-    /// Drives towards the aim, unless `--no-wait` leaves that to others.
-    async fn pursue(&mut self, aim: &Aim, drive: &Drive) -> Result<(), Failure> {
-        if drive.no_wait {
-            Ok(())
-        } else {
-            self.until(aim).await
+    let (revision, from, outcome) = match &status.release {
+        Some(release) => (
+            &release.revision,
+            &release.from,
+            release.ending.as_ref()?.outcome,
+        ),
+        None => {
+            let past = status.history.last()?;
+            (&past.revision, &past.from, past.outcome)
         }
-    }
+    };
+    (from == stable && outcome == Outcome::RolledBack).then_some(revision)
 }
 
 /// Pass the gate that a release waits at, and drive to the next one
@@ -87,13 +61,14 @@ pub struct Promote {
     /// The Rollout, or its workload as deploy/web
     name: Target,
     /// Pass only this step's gate; succeeds if it was passed already
-    #[arg(long, value_name = "N", conflicts_with = "full", value_parser = clap::value_parser!(u8).range(1..))]
+    #[arg(long, value_name = "N", conflicts_with = "full")]
+    #[arg(value_parser = clap::value_parser!(u8).range(1..))]
     step: Option<u8>,
     /// Skip all pauses and checks, but never readiness or settling
     #[arg(long)]
     full: bool,
     #[command(flatten)]
-    drive: Drive,
+    drive: DriveFlags,
 }
 
 impl Promote {
@@ -107,8 +82,9 @@ impl Promote {
     }
 
     async fn promote(&self, follower: &mut Follower) -> Result<(), Failure> {
-        let seen = follower.look().await?;
-        let (record, step) = (&seen.record, self.step.map(usize::from));
+        let seen = follower.refresh().await?;
+        let record = &seen.record;
+        let step = self.step.map(usize::from);
         if let Some(step) = step.filter(|step| *step > record.steps().len()) {
             return Err(Failure::usage(format!(
                 "there is no step {step}: the plan has {}",
@@ -118,7 +94,7 @@ impl Promote {
         let Some(revision) = subject(&seen) else {
             return self.at_rest(&seen);
         };
-        self.drive.check(Some(revision))?;
+        self.drive.check_revision(Some(revision))?;
         follower.preflight(&seen).await?;
         if self.full {
             return follower.release(revision, Pace::Full, &self.drive).await;
@@ -128,10 +104,11 @@ impl Promote {
             .advancing()
             .filter(|it| it.revision == *revision);
         let gate = release
-            .and_then(|it| it.gate.as_ref())
-            .filter(|_| step.is_none_or(|step| release.is_some_and(|it| it.step == step)));
-        let is_past =
-            |it: &Release| it.stage > Stage::Steps || step.is_some_and(|step| step < it.step);
+            .filter(|release| step.is_none_or(|step| release.step == step))
+            .and_then(|release| release.gate.as_ref());
+        let is_past = |release: &Release| {
+            release.stage > Stage::Steps || step.is_some_and(|step| step < release.step)
+        };
         let next_gate = aim(&seen, revision, Until::Gate);
         if let Some(gate) = gate {
             let command = Command::Approve {
@@ -143,9 +120,9 @@ impl Promote {
                 .ask(&command, self.drive.reason.as_deref())
                 .await
             {
-                // Someone else was quicker, which to a script that names its step is as good.
+                // Someone else approved first. For a script that names its step, that is a success.
                 Err(AskError::Refused(Refusal::GateGone))
-                    if step.is_some() && has_got(follower.seen()?, revision, is_past) =>
+                    if step.is_some() && has_reached(follower.seen()?, revision, is_past) =>
                 {
                     say(PASSED_ALREADY)
                 }
@@ -174,6 +151,7 @@ impl Promote {
         )))
     }
 
+    /// The outcome of `promote` when there is no revision to promote.
     fn at_rest(&self, seen: &Seen) -> Result<(), Failure> {
         let status = &seen.record.status;
         if let Some((release, ending)) = status
@@ -190,12 +168,13 @@ impl Promote {
         {
             return Err(verdict::rejected(&seen.record.name, revision));
         }
-        match status.history.last().filter(|_| self.step.is_some()) {
-            Some(last) => self
-                .drive
-                .check(Some(&last.revision))
-                .and_then(|()| verdict::ended(&last.revision, last.outcome, &last.message)),
-            None => Err(Failure::error(format!(
+        match status.history.last() {
+            // A script that repeats `--step N` learns how the release ended.
+            Some(last) if self.step.is_some() => {
+                self.drive.check_revision(Some(&last.revision))?;
+                verdict::ended(&last.revision, last.outcome, &last.message)
+            }
+            _ => Err(Failure::error(format!(
                 "{} has no release in flight, so there is nothing to promote",
                 seen.record.name
             ))),
@@ -215,7 +194,7 @@ pub struct Rollback {
     /// The Rollout, or its workload as deploy/web
     name: Target,
     #[command(flatten)]
-    drive: Drive,
+    drive: DriveFlags,
 }
 
 impl Rollback {
@@ -229,15 +208,16 @@ impl Rollback {
     }
 
     async fn roll_back(&self, follower: &mut Follower) -> Result<(), Failure> {
-        // For a release in flight the record says enough, and no other read may stand in the way.
+        // For a release in flight the record is enough. Do not let another read, which could hang
+        // or fail, delay the rollback.
         let mut seen = follower.seen()?.clone();
         if subject(&seen).is_none() {
-            seen = follower.look().await?;
+            seen = follower.refresh().await?;
         }
         let status = &seen.record.status;
         if requests::is_recalling(status) {
             self.drive
-                .check(status.history.last().map(|it| &it.revision))?;
+                .check_revision(status.history.last().map(|it| &it.revision))?;
             if self.drive.no_wait {
                 return Ok(());
             }
@@ -247,12 +227,13 @@ impl Rollback {
         let Some(revision) = subject(&seen).or(status.release.as_ref().map(|it| &it.revision))
         else {
             say(&format!(
-                "No release is in flight. `kubectl rollouts undo {}` goes back to an earlier revision.",
+                "No release is in flight. `kubectl rollouts undo {}` goes back to an earlier \
+                 revision.",
                 seen.record.name
             ));
             return Ok(());
         };
-        self.drive.check(Some(revision))?;
+        self.drive.check_revision(Some(revision))?;
         follower
             .session
             .ask(
@@ -262,17 +243,12 @@ impl Rollback {
                 self.drive.reason.as_deref(),
             )
             .await?;
-        follower
-            .until(&aim(
-                &seen,
-                revision,
-                if self.drive.no_wait {
-                    Until::Withdrawn
-                } else {
-                    Until::RolledBack
-                },
-            ))
-            .await
+        let until = if self.drive.no_wait {
+            Until::Withdrawn
+        } else {
+            Until::RolledBack
+        };
+        follower.until(&aim(&seen, revision, until)).await
     }
 }
 
@@ -309,19 +285,18 @@ pub struct Wait {
 
 impl Wait {
     pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
-        let cluster = connection.open(true).await?;
+        let cluster = connection.open().await?;
         let (user, record) = tokio::join!(cluster.user(), self.name.find(&cluster));
         let Some(record) = record? else {
-            // A Rollout that `start` made is gone once its release is over.
+            // A Rollout that `start` made is deleted when its release ends, and leaves the outcome
+            // on the workload.
             let workload = self.name.read_workload(&cluster).await?;
             let last = workload
                 .as_ref()
                 .and_then(target::last_release)
                 .unwrap_or_default();
-            let (revision, outcome) = (
-                Revision(text(&last["revision"]).to_owned()),
-                serde_json::from_value(last["outcome"].clone()),
-            );
+            let revision = Revision(text(&last["revision"]).to_owned());
+            let outcome = serde_json::from_value(last["outcome"].clone());
             let current = workload.is_some_and(|it| last["template"] == it.revision().0);
             return match outcome {
                 Ok(outcome)
@@ -340,13 +315,10 @@ impl Wait {
     }
 
     async fn wait(&self, follower: &mut Follower) -> Result<(), Failure> {
-        let seen = follower.look().await?;
+        let seen = follower.refresh().await?;
         let status = &seen.record.status;
-        if let Some((_, why)) = seen
-            .snapshot
-            .unreadable
-            .first()
-            .filter(|_| seen.workload().is_none())
+        if seen.workload().is_none()
+            && let Some((_, why)) = seen.snapshot.unreadable.first()
         {
             return Err(Failure::error(why));
         }
@@ -376,12 +348,12 @@ impl Wait {
         }
         if subject(&seen).is_some() {
             follower.preflight(&seen).await?;
-        } else if let Some(lost) =
-            rolled_back_to(status, &revision).filter(|_| self.revision.is_none())
+        } else if self.revision.is_none()
+            && let Some(lost) = rolled_back_to(status, &revision)
         {
             say(&format!(
-                "warning: {lost} was rolled back before this command began, and the template is {revision} again; \
-                 `--revision {lost}` exits 3"
+                "warning: {lost} was rolled back before this command began, and the template is \
+                 {revision} again; `--revision {lost}` exits 3"
             ));
         }
         let until = match self.milestone {
@@ -403,15 +375,15 @@ pub struct Pause {
     /// The Rollout, or its workload as deploy/web
     name: Target,
     #[command(flatten)]
-    drive: Drive,
+    drive: DriveFlags,
 }
 
 impl Pause {
     pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
         let work = async |follower: &mut Follower| {
-            let seen = follower.look().await?;
+            let seen = follower.refresh().await?;
             self.drive
-                .check(subject(&seen).or(seen.workload().map(|it| it.revision())))?;
+                .check_revision(subject(&seen).or(seen.workload().map(|it| it.revision())))?;
             follower
                 .session
                 .ask(&Command::Pause, self.drive.reason.as_deref())
@@ -423,7 +395,8 @@ impl Pause {
                 .is_some_and(|it| it.stage >= Stage::Commit)
             {
                 say(
-                    "This release is past its commit point and will finish. The next one will not start.",
+                    "This release is past its commit point and will finish. The next one will \
+                     not start.",
                 );
             }
             follower.pursue(&Aim::Quiet, &self.drive).await
@@ -448,19 +421,20 @@ pub struct Continue {
     /// The Rollout, or its workload as deploy/web
     name: Target,
     #[command(flatten)]
-    drive: Drive,
+    drive: DriveFlags,
 }
 
 impl Continue {
     pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
         let work = async |follower: &mut Follower| {
-            let seen = follower.look().await?;
+            let seen = follower.refresh().await?;
             let live = seen.workload().map(|it| it.revision());
             let revision = subject(&seen).or(live).cloned().unwrap_or_default();
-            self.drive.check(Some(&revision))?;
+            self.drive.check_revision(Some(&revision))?;
             if seen.record.spec.paused {
                 say(
-                    "Clearing spec.paused. A manifest that sets it will pause the Rollout again when it is applied.",
+                    "Clearing spec.paused. A manifest that sets it will pause the Rollout again \
+                     when it is applied.",
                 );
             }
             if subject(&seen).is_none() && seen.record.status.release.is_none() {

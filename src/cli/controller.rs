@@ -1,11 +1,11 @@
-//! The same loop, resident.
+//! `controller`: the flags and the start-up of [`crate::controller`].
 
-use serde_json::json;
+use tracing::info;
 
-use super::{failure::Failure, signals};
+use super::{connection::Connection, failure::Failure, signals};
 use crate::{
-    cluster::{Connection, store::Backend},
-    controller::{self, Level, log, server::Server},
+    cluster::store::Backend,
+    controller::{self, server::Server},
     driver::{
         Driver, Workers,
         fleet::{Drives, Fleet},
@@ -27,7 +27,8 @@ pub struct Controller {
     #[arg(short = 'A', long)]
     all_namespaces: bool,
     /// The most releases that it has in flight; further ones are queued
-    #[arg(long, value_name = "N", default_value_t = 50, value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 50)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     workers: u16,
     /// Serve /healthz, /readyz and /metrics here, such as :8080 or 127.0.0.1:8080
     #[arg(long, value_name = "ADDRESS")]
@@ -38,8 +39,8 @@ impl Controller {
     pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
         let stop = signals::stop();
         let mut connection = connection.clone();
-        connection.outbound.restricted = true;
-        let mut cluster = connection.open(false).await?;
+        connection.outbound.deny_by_default = true;
+        let mut cluster = connection.open_without_prompts().await?;
         cluster.backends = &[Backend::Resource];
         if !cluster.serves(Kind::ROLLOUT).await? {
             let failure = Failure::error(
@@ -57,12 +58,14 @@ impl Controller {
             cluster.namespace.clone()
         };
         let driver = Driver::controller(cluster, Workers::new(self.workers));
-        let facts = json!({
-            "version": env!("CARGO_PKG_VERSION"), "driver": driver.me().name, "workers": self.workers,
-            "namespace": (!self.all_namespaces).then_some(&*namespace), "listen": server.as_ref().map(|it| it.address),
-        });
-        log(Level::Info, "starting", facts);
-
+        info!(
+            version = env!("CARGO_PKG_VERSION"),
+            driver = driver.me().name,
+            workers = self.workers,
+            namespace = (!self.all_namespaces).then_some(&*namespace),
+            listen = server.as_ref().map(|server| display(server.address)),
+            "starting"
+        );
         controller::run(
             Fleet::all(driver, &namespace, None, Drives::All),
             server,
@@ -73,14 +76,15 @@ impl Controller {
     }
 }
 
-/// With no host, every address: both families where the system has them.
+/// With no host, as in `:8080`, it listens on every address: by IPv6's wildcard, or else IPv4's.
 async fn listen(address: &str) -> Result<Server, Failure> {
-    let bound = match address.starts_with(':') {
-        true => match Server::listen(&format!("[::]{address}")).await {
+    let bound = if address.starts_with(':') {
+        match Server::listen(&format!("[::]{address}")).await {
             Err(_) => Server::listen(&format!("0.0.0.0{address}")).await,
             bound => bound,
-        },
-        false => Server::listen(address).await,
+        }
+    } else {
+        Server::listen(address).await
     };
     bound.map_err(|error| match error.kind() {
         std::io::ErrorKind::InvalidInput => Failure::usage(format!(

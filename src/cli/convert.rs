@@ -1,4 +1,4 @@
-//! Translating the peers' manifests, with no cluster.
+//! `convert`: translates the manifests of other rollout tools, with no cluster.
 
 use super::{
     failure::Failure,
@@ -36,7 +36,9 @@ impl Convert {
                 .hint("kubectl rollouts convert -f canary.yaml"));
         }
         let converted = self.files.convert()?;
-        if let Some(losses) = converted.losses().filter(|_| !self.lossy) {
+        if !self.lossy
+            && let Some(losses) = converted.losses()
+        {
             let failure = Failure::usage("not everything can be carried over");
             let failure = losses.to_string().lines().fold(failure, Failure::hint);
             return Err(
@@ -46,7 +48,7 @@ impl Convert {
         if !self.only.is_empty() {
             return output::print(&converted.render_only(&self.only).map_err(Failure::usage)?);
         }
-        remark(&converted);
+        print_notes(&converted);
         let lossy = if self.lossy { " --lossy" } else { "" };
         output::print(&converted.render(&format!(
             "kubectl rollouts convert{lossy} {}",
@@ -55,8 +57,8 @@ impl Convert {
     }
 }
 
-/// The output usually goes to a file, where a comment is easy to miss.
-fn remark(converted: &Converted) {
+/// Prints the notes on stderr. The output usually goes to a file, where a comment is easy to miss.
+fn print_notes(converted: &Converted) {
     if !converted.unused.is_empty() {
         say(&format!(
             "Passing over what needs no change, or is not used: {}",

@@ -1,8 +1,9 @@
-//! Finding leftovers, and mending them.
+//! `doctor`: prints what [`crate::doctor`] finds, and with `--fix` carries out its repairs.
 
 use serde_json::json;
 
 use super::{
+    connection::Connection,
     failure::{Exit, Failure},
     follow::{self, Follower},
     output::{self, row, say},
@@ -11,14 +12,14 @@ use super::{
 };
 use crate::{
     api::{Record, Span},
-    cluster::{Api, Connection, Fault, store},
+    cluster::{Api, Fault, store},
     doctor::{self, Finding, Problem, Report, Settings},
     driver::Driver,
     text::counted,
 };
 
-/// Mending one thing can uncover another, and a write can meet a conflict.
-const MOST_ROUNDS: usize = 6;
+/// `--fix` examines and repairs in rounds: one repair can uncover another, and a write can conflict.
+const MAX_ROUNDS: usize = 6;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Format {
@@ -58,7 +59,7 @@ pub struct Doctor {
 
 impl Doctor {
     pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
-        let cluster = connection.open(true).await?;
+        let cluster = connection.open().await?;
         let user = if self.fix {
             cluster.user().await
         } else {
@@ -77,8 +78,10 @@ impl Doctor {
 
         let mut report = doctor::examine(&cluster, namespace, &settings).await?;
         let mut fixed = report.findings.clone();
-        let (mut failures, mut torn_down) = (Vec::new(), false);
-        for _ in 0..if self.fix { MOST_ROUNDS } else { 0 } {
+        let mut failures = Vec::new();
+        let mut torn_down = false;
+        let rounds = if self.fix { MAX_ROUNDS } else { 0 };
+        for _ in 0..rounds {
             if !report.teardowns.is_empty() && failures.is_empty() {
                 for record in report.teardowns {
                     failures.extend(self.tear_down(&driver, record).await?);
@@ -89,7 +92,8 @@ impl Doctor {
             } else if report.cleanups.is_empty() {
                 break;
             } else {
-                // The endpoints controller could see pods lose the marker before a Service does.
+                // A teardown has just removed the marker label from a Service's selector. If the
+                // endpoints controller saw the pods lose it first, the Service would be empty.
                 let has_markers = report
                     .findings
                     .iter()
@@ -110,19 +114,21 @@ impl Doctor {
         failures
             .into_iter()
             .next()
-            .map_or_else(|| verdict(report), Err)
+            .map_or_else(|| exit_status(report), Err)
     }
 
-    /// A Rollout that is stuck must not keep the others from being mended, so that failure is handed back.
+    /// Drives a rebuilt record until it is gone. If it gets stuck, that failure is returned as `Ok`,
+    /// so that the other Rollouts are still repaired.
     async fn tear_down(
         &self,
         driver: &Driver,
         mut record: Record,
     ) -> Result<Option<Failure>, Failure> {
         let has_generated_name = doctor::has_generated_name(&record);
-        let what = match has_generated_name {
-            true => "marks that name no Rollout".to_owned(),
-            false => format!("what is left of Rollout {:?}", record.name),
+        let what = if has_generated_name {
+            "marks that name no Rollout".to_owned()
+        } else {
+            format!("what is left of Rollout {:?}", record.name)
         };
         say(&format!(
             "Taking down {what} in namespace {:?}.",
@@ -136,7 +142,7 @@ impl Doctor {
         }
         let session = target::session_for(driver, record);
         let work = async |follower: &mut Follower| {
-            // They would tell of a hold and a release that never were.
+            // The events of a made-up record would tell of a hold and a release that never were.
             if has_generated_name {
                 follower.mute_events();
             }
@@ -158,10 +164,8 @@ impl Doctor {
             return output::print(&output::json(&all)?);
         }
         let line = |it: &Finding, fix: &str| {
-            let (problem, rollout) = (
-                format!("{:?}", it.problem),
-                it.rollout.as_deref().unwrap_or("-"),
-            );
+            let problem = format!("{:?}", it.problem);
+            let rollout = it.rollout.as_deref().unwrap_or("-");
             row![it.namespace, it.object, problem, rollout, fix, it.message]
         };
         let mut rows = vec![row![
@@ -217,7 +221,7 @@ async fn sweep(driver: &Driver, report: &Report) -> Result<(), Failure> {
     Ok(())
 }
 
-fn verdict(report: Report) -> Result<(), Failure> {
+fn exit_status(report: Report) -> Result<(), Failure> {
     if let Some(error) = report.unreadable.into_iter().next() {
         return Err(Failure::from(error).hint("What could not be read may have leftovers too."));
     }

@@ -1,16 +1,13 @@
-//! Every way a command can end other than well: what happened, to what, and what to do next.
+//! How a command fails: an exit code, what happened, and what to do next.
 
-use std::process::ExitCode;
-
-use super::output;
 use crate::{
-    cluster::{ApiError, ConnectError, Fault, store::StoreError},
+    cluster::{ApiError, Fault, store::StoreError},
     driver::protocol::AskError,
     engine::requests::Refusal,
     manifest,
 };
 
-/// Scripts rely on these numbers.
+/// The exit codes. Scripts rely on these numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
     Error = 1,
@@ -50,14 +47,6 @@ impl Failure {
         self.hints.push(hint.into());
         self
     }
-
-    pub fn report(self) -> ExitCode {
-        output::say(&format!("error: {}", self.message));
-        for hint in &self.hints {
-            output::say(&format!("  {hint}"));
-        }
-        ExitCode::from(self.exit as u8)
-    }
 }
 
 impl From<ApiError> for Failure {
@@ -90,17 +79,6 @@ impl From<AskError> for Failure {
             }
             other => Self::error(other.to_string()),
         }
-    }
-}
-
-impl From<ConnectError> for Failure {
-    fn from(error: ConnectError) -> Self {
-        let exit = if matches!(error, ConnectError::Namespace(_)) {
-            Exit::Usage
-        } else {
-            Exit::Error
-        };
-        Self::new(exit, error.to_string())
     }
 }
 

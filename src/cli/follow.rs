@@ -1,4 +1,5 @@
-//! Drives a Rollout, or follows whoever does, until a command has what it came for.
+//! The loop of every command that waits: it drives a Rollout, or follows whoever does, and prints
+//! the progress until the command's [`Aim`] is met or missed.
 
 use std::{pin::pin, time::Duration};
 
@@ -6,26 +7,27 @@ use tokio::time::Instant;
 
 use super::{
     failure::{Exit, Failure},
-    output::say,
+    output::{require_preflight, say},
     signals,
-    verdict::{Aim, Motion},
+    verdict::{Aim, Motion, Until},
 };
 use crate::{
-    api::{Phase, Reason, Revision, Span},
+    api::{Pace, Phase, Reason, Revision, Span},
     cluster::{Api, Fault, store::StoreError},
     driver::{Session, protocol::Turn},
-    engine::Seen,
+    engine::{Seen, requests::Command},
     preflight, text,
     view::View,
 };
 
-/// Time enough for a credential plugin to be asked again.
-const LOGIN_PATIENCE: Duration = Duration::from_secs(10);
-const LEAVE_PATIENCE: Duration = Duration::from_secs(5);
+/// How long to keep trying with rejected credentials. A credential plugin may yet renew them.
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
+/// If giving up the Rollout takes longer, our Lease is left to expire.
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The flags of every command that changes a release.
 #[derive(Clone, Debug, Default, clap::Args)]
-pub struct Drive {
+pub struct DriveFlags {
     /// Act only on this revision
     #[arg(long, value_name = "REVISION")]
     pub revision: Option<String>,
@@ -35,14 +37,15 @@ pub struct Drive {
     /// Give up after this long, with exit code 4; it never rolls back
     #[arg(long, value_name = "DURATION")]
     pub timeout: Option<Span>,
-    /// Record the request and return, leaving the rest to a driver; a rollback first withdraws the traffic
+    /// Record the request and return, leaving the rest to a driver; a rollback first withdraws the
+    /// traffic
     #[arg(long)]
     pub no_wait: bool,
 }
 
-impl Drive {
-    /// Holds `--revision` against the revision that the command would act on.
-    pub fn check(&self, actual: Option<&Revision>) -> Result<(), Failure> {
+impl DriveFlags {
+    /// Fails if `--revision` is not the revision that the command would act on.
+    pub fn check_revision(&self, actual: Option<&Revision>) -> Result<(), Failure> {
         match (&self.revision, actual) {
             (Some(wanted), Some(actual)) if *wanted != actual.0 => Err(Failure::new(
                 Exit::Superseded,
@@ -53,27 +56,37 @@ impl Drive {
     }
 }
 
+/// A command's session, and what has been printed about it.
 pub struct Follower {
     pub session: Session,
-    /// The last event that was printed.
-    printed: u64,
+    /// The serial number of the last event that was printed.
+    last_event: u64,
     /// The last line that was printed, other than an event.
-    said: String,
+    last_line: String,
 }
 
-/// Runs a command's work, and gives up driving however it ends: well, badly, by signal or by timeout.
+/// Aims at this revision's release, and ignores those that ended before `seen`.
+pub fn aim(seen: &Seen, revision: &Revision, until: Until) -> Aim {
+    Aim::Release {
+        revision: revision.clone(),
+        since: seen.record.status.releases_ended(),
+        until,
+    }
+}
+
+/// Runs a command's work, and then gives up driving, also after a failure, a signal or the timeout.
 pub async fn run(
     session: Session,
     timeout: Option<Span>,
     work: impl AsyncFnOnce(&mut Follower) -> Result<(), Failure>,
 ) -> Result<(), Failure> {
-    let printed = session
+    let last_event = session
         .seen()
         .map_or(0, |seen| seen.record.status.last_event());
     let mut follower = Follower {
         session,
-        printed,
-        said: String::new(),
+        last_event,
+        last_line: String::new(),
     };
     let mut stop = pin!(signals::stop());
     let timeout = timeout.filter(|it| !it.0.is_zero());
@@ -86,29 +99,32 @@ pub async fn run(
     let outcome = tokio::select! {
         outcome = work(&mut follower) => outcome,
         () = &mut stop => Err(Failure::error("interrupted; nothing was rolled back")),
-        () = expiry => Err(Failure::new(Exit::TimedOut, format!("timed out after {}; nothing was rolled back", timeout.unwrap_or_default()))),
+        () = expiry => {
+            let after = timeout.unwrap_or_default();
+            let message = format!("timed out after {after}; nothing was rolled back");
+            Err(Failure::new(Exit::TimedOut, message))
+        }
     };
-    // If this fails, the Lease expires by itself.
-    tokio::time::timeout(LEAVE_PATIENCE, follower.session.leave())
+    tokio::time::timeout(LEAVE_TIMEOUT, follower.session.leave())
         .await
         .ok();
     follower.print_events();
-    let farewell = follower.farewell();
+    let next_steps = follower.next_steps();
     if outcome
         .as_ref()
         .is_err_and(|it| matches!(it.exit, Exit::RolledBack | Exit::NeedsPerson))
     {
-        follower.print_log();
+        follower.print_pod_log();
     }
     match outcome {
-        Ok(()) => farewell.iter().for_each(|line| say(line)),
-        Err(failure) => return Err(farewell.into_iter().fold(failure, Failure::hint)),
+        Ok(()) => next_steps.iter().for_each(|line| say(line)),
+        Err(failure) => return Err(next_steps.into_iter().fold(failure, Failure::hint)),
     }
     Ok(())
 }
 
-/// What is live and how to go on, if there is work left.
-pub fn farewell(view: &View) -> Vec<String> {
+/// The lines to print at exit if work is left: what is live, and how to go on.
+pub fn next_steps(view: &View) -> Vec<String> {
     let name = format!("{} -n {}", view.name, view.namespace);
     if view.release.is_none() && view.phase != Phase::Pending && !view.unattended {
         return Vec::new();
@@ -134,14 +150,14 @@ pub fn farewell(view: &View) -> Vec<String> {
         Some(driver) => format!("{} is driving.", driver.name),
         None => "Nobody is driving, so nothing moves and nothing is checked.".to_owned(),
     };
-    let onward = match view.phase {
+    let command = match view.phase {
         Phase::WaitingForApproval => "promote",
         Phase::Paused | Phase::Stalled => "continue",
         _ => "wait",
     };
     let mut lines = vec![
         format!("{live} {driver}"),
-        format!("Go on:      kubectl rollouts {onward} {name}"),
+        format!("Go on:      kubectl rollouts {command} {name}"),
     ];
     if !matches!(
         view.phase,
@@ -160,24 +176,57 @@ impl Follower {
             .ok_or_else(|| Failure::error("the Rollout is gone"))
     }
 
-    /// Reads everything live.
-    pub async fn look(&mut self) -> Result<Seen, Failure> {
+    /// Reads the record and its objects live.
+    pub async fn refresh(&mut self) -> Result<Seen, Failure> {
         if !self.session.refresh().await? {
             return Err(Failure::error("the Rollout was deleted meanwhile"));
         }
         self.seen().cloned()
     }
 
-    /// The checks that come before the first write of a release.
+    /// Runs the preflight, unless the release has begun already.
     pub async fn preflight(&self, seen: &Seen) -> Result<(), Failure> {
         if seen.record.status.release.is_some() {
             return Ok(());
         }
-        super::plan::require(
-            &preflight::run(&self.session.driver.cluster, &seen.record, None).await?,
-        )
+        require_preflight(&preflight::run(&self.session.driver.cluster, &seen.record, None).await?)
     }
 
+    /// Records a command, then drives to the next manual gate or the end.
+    pub async fn request(
+        &mut self,
+        command: Command,
+        revision: &Revision,
+        drive: &DriveFlags,
+    ) -> Result<(), Failure> {
+        let aim = aim(self.seen()?, revision, Until::Gate);
+        self.session.ask(&command, drive.reason.as_deref()).await?;
+        self.pursue(&aim, drive).await
+    }
+
+    pub async fn release(
+        &mut self,
+        revision: &Revision,
+        pace: Pace,
+        drive: &DriveFlags,
+    ) -> Result<(), Failure> {
+        let command = Command::Release {
+            revision: revision.clone(),
+            pace,
+        };
+        self.request(command, revision, drive).await
+    }
+
+    /// Like [`Self::until`], unless `--no-wait` leaves that to another driver.
+    pub async fn pursue(&mut self, aim: &Aim, drive: &DriveFlags) -> Result<(), Failure> {
+        if drive.no_wait {
+            Ok(())
+        } else {
+            self.until(aim).await
+        }
+    }
+
+    /// Takes turns until the aim is met or missed.
     pub async fn until(&mut self, aim: &Aim) -> Result<(), Failure> {
         let mut failing_since = None;
         loop {
@@ -187,7 +236,7 @@ impl Follower {
                 Ok(Turn::Sleep(_)) => Motion::Waiting,
                 Ok(Turn::Gone) => Motion::Gone,
                 Err(error) => {
-                    self.bear(error, *failing_since.get_or_insert_with(Instant::now))?;
+                    self.tolerate(error, *failing_since.get_or_insert_with(Instant::now))?;
                     continue;
                 }
             };
@@ -196,31 +245,28 @@ impl Follower {
             if motion == Motion::Waiting {
                 self.print_wait();
             }
-            let verdict = aim
-                .verdict(self.seen()?, motion)
-                .filter(|_| !self.session.is_outdated());
-            let Some(verdict) = verdict else { continue };
-            // A wait may have been read off the watches, which can be behind.
-            if motion != Motion::Waiting
-                || !self
-                    .session
-                    .refresh()
-                    .await
-                    .is_ok_and(|found| found && self.judge(aim).is_none())
-            {
-                return verdict;
+            let Some(verdict) = aim.verdict(self.seen()?, motion) else {
+                continue;
+            };
+            if self.session.is_outdated() {
+                continue;
             }
+            // A turn that waits may have gone by the watches, which can be behind. So confirm its
+            // verdict with a live read.
+            if motion == Motion::Waiting
+                && self.session.refresh().await == Ok(true)
+                && aim.verdict(self.seen()?, motion).is_none()
+            {
+                continue;
+            }
+            return verdict;
         }
     }
 
-    fn judge(&self, aim: &Aim) -> Option<Result<(), Failure>> {
-        aim.verdict(self.session.seen()?, Motion::Waiting)
-    }
-
-    /// Puts up with an error for as long as it may pass.
-    fn bear(&mut self, error: StoreError, since: Instant) -> Result<(), Failure> {
-        let patience = match &error {
-            StoreError::Api(error) if error.fault == Fault::Unauthorized => LOGIN_PATIENCE,
+    /// Warns of an error that may be transient. Fails on any other, or if errors have lasted too long.
+    fn tolerate(&mut self, error: StoreError, since: Instant) -> Result<(), Failure> {
+        let limit = match &error {
+            StoreError::Api(error) if error.fault == Fault::Unauthorized => LOGIN_TIMEOUT,
             StoreError::Api(error)
                 if !matches!(
                     error.fault,
@@ -231,7 +277,7 @@ impl Follower {
             }
             _ => Duration::ZERO,
         };
-        if since.elapsed() >= patience {
+        if since.elapsed() >= limit {
             return Err(error.into());
         }
         self.say_once(format!("warning: {error}; trying again"));
@@ -239,17 +285,17 @@ impl Follower {
     }
 
     fn say_once(&mut self, line: String) {
-        if line != self.said {
+        if line != self.last_line {
             say(&format!(
                 "{}  {line}",
                 text::clock(self.session.driver.cluster.now().wall)
             ));
-            self.said = line;
+            self.last_line = line;
         }
     }
 
     pub fn mute_events(&mut self) {
-        self.printed = u64::MAX;
+        self.last_event = u64::MAX;
     }
 
     fn print_events(&mut self) {
@@ -257,19 +303,19 @@ impl Follower {
             return;
         };
         for event in &seen.record.status.events {
-            if event.serial > self.printed {
+            if event.serial > self.last_event {
                 say(&format!(
                     "{}  {}{}",
                     text::clock(event.at),
                     if event.reason.is_warning() { "! " } else { "" },
                     event.message
                 ));
-                self.printed = event.serial;
+                self.last_event = event.serial;
             }
         }
     }
 
-    fn print_log(&self) {
+    fn print_pod_log(&self) {
         let Some(status) = self.session.seen().map(|seen| &seen.record.status) else {
             return;
         };
@@ -284,6 +330,7 @@ impl Follower {
         }
     }
 
+    /// Says what the Rollout waits for, unless an event has said so.
     fn print_wait(&mut self) {
         let Some(status) = self.session.seen().map(|seen| &seen.record.status) else {
             return;
@@ -298,11 +345,11 @@ impl Follower {
         }
     }
 
-    fn farewell(&self) -> Vec<String> {
+    fn next_steps(&self) -> Vec<String> {
         let driver = &self.session.driver;
         let seen = self.session.seen().filter(|_| !self.session.is_gone());
         seen.map(|seen| {
-            farewell(&View::new(
+            next_steps(&View::new(
                 seen,
                 Some(driver.me()),
                 driver.cluster.now().wall,

@@ -1,14 +1,13 @@
-//! Prints manifests. It never applies them.
+//! `install`: prints manifests. It never applies them.
 
-use super::{failure::Failure, output};
+use super::{connection::Connection, failure::Failure, output};
 use crate::{
     api::check_name,
-    cluster::Connection,
     install::{self, Placement},
     preflight::rights::{self, Extra},
 };
 
-/// For a controller of all namespaces that is given none to live in.
+/// Where the controller runs with `-A` and no `-n`.
 const OWN_NAMESPACE: &str = "rollouts-system";
 
 /// Print the CRD and what the controller needs, or the Role for a person
@@ -27,10 +26,12 @@ pub struct Install {
     #[arg(short = 'A', long)]
     all_namespaces: bool,
     /// Add a Deployment of the controller with this image
-    #[arg(long, value_name = "IMAGE", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    #[arg(long, value_name = "IMAGE")]
+    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
     image: Option<String>,
     /// The most releases that each of its replicas has in flight
-    #[arg(long, value_name = "N", requires = "image", value_parser = clap::value_parser!(u16).range(1..))]
+    #[arg(long, value_name = "N", requires = "image")]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     workers: Option<u16>,
     /// Add an admission policy that refuses to lift a hold, or to drop the marker of a release
     #[arg(long)]
@@ -85,7 +86,7 @@ impl Install {
             .workers
             .map(|it| format!("--workers={it}"))
             .into_iter()
-            .chain(connection.outbound.flags())
+            .chain(connection.outbound.to_args())
             .collect();
         objects.extend(
             self.image

@@ -1,4 +1,4 @@
-//! Checking files, with no cluster.
+//! `lint`: checks files, with no cluster.
 
 use super::{
     failure::Failure,
@@ -9,7 +9,8 @@ use crate::{
     preflight::hold,
 };
 
-const MOST_NAMED: usize = 20;
+/// How many of the objects that are not Rollouts it names.
+const MAX_NAMED: usize = 20;
 
 /// Check the Rollouts in a file, offline
 #[derive(clap::Args)]
@@ -43,7 +44,7 @@ impl Lint {
             let titles: Vec<_> = input
                 .others
                 .iter()
-                .take(MOST_NAMED)
+                .take(MAX_NAMED)
                 .map(Other::title)
                 .collect();
             let rest = match input.others.len() - titles.len() {
@@ -62,10 +63,12 @@ impl Lint {
             for field in hold::stated_in(&rollout.spec, &other.value) {
                 let (origin, title, name) = (&other.origin, other.title(), &rollout.name);
                 say(&format!(
-                    "warning: {origin}: {title} states {field}, by which Rollout {name:?} holds it"
+                    "warning: {origin}: {title} states {field}, by which Rollout {name:?} \
+                     holds it"
                 ));
                 say(
-                    "  Remove that line: applying it can lift the hold, or make Helm fail with a conflict.",
+                    "  Remove that line: applying it can lift the hold, or make Helm fail with a \
+                     conflict.",
                 );
             }
         }
@@ -74,7 +77,8 @@ impl Lint {
     }
 }
 
-/// A namespace that is left out is chosen when the file is applied, so it may be the same one.
+/// Whether `other` is the Rollout's workload. A namespace that is left out counts as a match, since
+/// it is chosen only when the file is applied.
 fn holds(rollout: &Document, other: &Other) -> bool {
     let workload = &rollout.spec.workload_ref;
     let namespaces = rollout

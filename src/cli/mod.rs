@@ -2,34 +2,36 @@
 
 mod apply;
 mod completion;
+mod connection;
 mod control;
 mod controller;
 mod convert;
 mod doctor;
-pub mod failure;
+mod failure;
 mod follow;
 mod install;
 mod lint;
-pub mod output;
+mod log;
+mod output;
 mod plan;
 mod redo;
 mod show;
-pub mod signals;
+mod signals;
 mod start;
-pub mod target;
+mod target;
 mod verdict;
 mod version;
 mod watch;
 
-use std::process::ExitCode;
+use std::{io::IsTerminal, process::ExitCode};
 
 use clap::{
     Parser, Subcommand,
     error::{ContextKind, ContextValue},
 };
+use connection::Connection;
 use failure::Failure;
-
-use crate::cluster::Connection;
+use tracing::Level;
 
 /// Release a new version in batches, with nothing installed in the cluster
 #[derive(Parser)]
@@ -51,6 +53,15 @@ Exit codes: 0 done, 1 error, 2 bad usage or invalid file, 3 rolled back instead,
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
+    /// Log to stderr: each decision from 4, each request too from 6
+    #[arg(
+        short = 'v',
+        long = "v",
+        global = true,
+        value_name = "LEVEL",
+        default_value_t = 0
+    )]
+    verbosity: u32,
     #[command(flatten)]
     connection: Connection,
 }
@@ -84,6 +95,20 @@ enum Command {
 }
 
 impl Command {
+    fn start_log(&self, level: Level) {
+        match self {
+            Self::Controller(_) => log::start(level, log::Format::Json),
+            _ if level == Level::INFO => {}
+            Self::Watch(watch) if watch.shows_dashboard() && std::io::stderr().is_terminal() => {
+                output::say(
+                    "warning: -v logs nothing while the dashboard has the terminal; add \
+                     `2>rollouts.log`, or `-o text`",
+                );
+            }
+            _ => log::start(level, log::Format::Text),
+        }
+    }
+
     async fn run(self, connection: &Connection) -> Result<(), Failure> {
         match self {
             Self::Start(it) => it.run(connection).await,
@@ -119,21 +144,21 @@ pub fn main() -> ExitCode {
     }
     let Cli {
         command,
+        verbosity,
         connection,
     } = match Cli::try_parse() {
         Ok(cli) => cli,
-        // The parser would suggest `restart`, which begins a release.
+        // clap would suggest `restart`, which begins a new release.
         Err(error)
             if error.get(ContextKind::InvalidSubcommand)
                 == Some(&ContextValue::String("resume".into())) =>
         {
             let hint = "`continue` ends a pause, and `promote` passes a gate.";
-            return Failure::usage("there is no command `resume`")
-                .hint(hint)
-                .report();
+            return output::fail(Failure::usage("there is no command `resume`").hint(hint));
         }
         Err(error) => error.exit(),
     };
+    command.start_log(log::level(verbosity));
     let outcome = match tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
@@ -146,5 +171,5 @@ pub fn main() -> ExitCode {
         }
         Err(error) => Err(Failure::error(format!("cannot start: {error}"))),
     };
-    outcome.map_or_else(Failure::report, |()| ExitCode::SUCCESS)
+    outcome.map_or_else(output::fail, |()| ExitCode::SUCCESS)
 }

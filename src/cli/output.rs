@@ -1,11 +1,15 @@
-//! Printing. `println!` panics on a closed pipe, and a release must not end because its log did.
+//! Printing. It avoids `println!`, which panics on a closed pipe: a release must go on even if
+//! whatever reads its progress has exited.
 
-use std::io::{ErrorKind, Write};
+use std::{
+    io::{ErrorKind, Write},
+    process::ExitCode,
+};
 
 use serde::Serialize;
 
 use super::failure::Failure;
-use crate::text::clean;
+use crate::{preflight, text::clean};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -20,7 +24,37 @@ pub fn say(line: &str) {
     writeln!(std::io::stderr(), "{}", clean(line)).ok();
 }
 
-/// Data on stdout, as it is. False once the reader has gone, which is no error.
+/// Prints a failure, and returns its exit code.
+pub fn fail(failure: Failure) -> ExitCode {
+    say(&format!("error: {}", failure.message));
+    for hint in &failure.hints {
+        say(&format!("  {hint}"));
+    }
+    ExitCode::from(failure.exit as u8)
+}
+
+/// Prints the preflight's warnings, or fails with its refusals.
+pub fn require_preflight(report: &preflight::Report) -> Result<(), Failure> {
+    let mut refusals = report.refusals.iter().cloned();
+    if let Some(first) = refusals.next() {
+        let others = refusals.flat_map(|it| {
+            [format!("Also: {}", it.message)]
+                .into_iter()
+                .chain(it.advice)
+        });
+        return Err(others.fold(first.into(), Failure::hint));
+    }
+    for warning in &report.warnings {
+        say(&format!("warning: {}", warning.message));
+        warning
+            .advice
+            .iter()
+            .for_each(|line| say(&format!("  {line}")));
+    }
+    Ok(())
+}
+
+/// Writes data to stdout, unchanged. False if the reader has closed the pipe, which is no error.
 pub fn emit(text: &str) -> Result<bool, Failure> {
     let mut stdout = std::io::stdout().lock();
     match writeln!(stdout, "{}", text.trim_end_matches('\n')).and_then(|()| stdout.flush()) {

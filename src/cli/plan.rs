@@ -5,8 +5,9 @@ use serde_json::Value;
 
 use super::{
     apply,
+    connection::Connection,
     failure::Failure,
-    output::{self, row, say, table},
+    output::{self, row, table},
     show,
     start::{self, Flags},
     target::Target,
@@ -14,7 +15,7 @@ use super::{
 use crate::{
     api::{Check, Judgement, Pause, Span, Split, Style, When},
     checks,
-    cluster::{Api, Cluster, Connection},
+    cluster::{Api, Cluster},
     engine::{
         Seen,
         checks::{
@@ -42,27 +43,6 @@ impl From<Finding> for Failure {
             .into_iter()
             .fold(Self::error(finding.message), Self::hint)
     }
-}
-
-/// Prints the warnings, or fails with the refusals.
-pub fn require(report: &Report) -> Result<(), Failure> {
-    let mut refusals = report.refusals.iter().cloned();
-    if let Some(first) = refusals.next() {
-        let others = refusals.flat_map(|it| {
-            [format!("Also: {}", it.message)]
-                .into_iter()
-                .chain(it.advice)
-        });
-        return Err(others.fold(first.into(), Failure::hint));
-    }
-    for warning in &report.warnings {
-        say(&format!("warning: {}", warning.message));
-        warning
-            .advice
-            .iter()
-            .for_each(|line| say(&format!("  {line}")));
-    }
-    Ok(())
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -169,7 +149,7 @@ impl Plan {
                 ));
             }
         };
-        let cluster = connection.open(true).await?;
+        let cluster = connection.open().await?;
         let mut reports = Vec::new();
         for document in &documents {
             let (_, record) = apply::merge(&cluster, connection, document).await?;
@@ -210,7 +190,7 @@ impl Plan {
                 .iter()
                 .try_for_each(|it| output::print(&describe(it)))?,
         }
-        reports.iter().try_for_each(require)
+        reports.iter().try_for_each(output::require_preflight)
     }
 }
 

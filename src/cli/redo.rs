@@ -1,30 +1,29 @@
-//! Commands that give the workload a template and release it.
+//! `undo`, `retry` and `restart`: each gives the workload a template, and releases it.
 //!
-//! The template is written here, with the caller's rights. It never passes through the record, or
-//! whoever can write a record could run pods with a driver's.
+//! The command writes the template itself, with the user's rights. If the template went through the
+//! record, anyone who may write a record could have a driver start pods with the driver's rights.
 
 use chrono::SecondsFormat;
 use serde_json::Value;
 
 use super::{
-    control::aim,
+    connection::Connection,
     failure::Failure,
-    follow::{self, Drive, Follower},
+    follow::{self, DriveFlags, Follower, aim},
     target::Target,
     verdict::{Aim, Until},
 };
 use crate::{
     api::{Pace, Revision},
-    cluster::{Api, Connection, Fault},
+    cluster::{Api, Fault},
     engine::{
         Seen,
         movers::{self, Hold},
-        requests::Command,
     },
     model::{Object, json, template},
 };
 
-const MOST_ATTEMPTS: usize = 20;
+const MAX_ATTEMPTS: usize = 20;
 
 pub fn workload(seen: &Seen) -> Result<&Object, Failure> {
     let unreadable = seen.snapshot.unreadable.first().map(|(_, why)| why.clone());
@@ -36,14 +35,16 @@ pub fn workload(seen: &Seen) -> Result<&Object, Failure> {
 }
 
 impl Follower {
-    /// Writes the template that `make` gives, to a workload that is held at that very moment.
+    /// Writes the template that `make` returns. The write is conditional on a version of the
+    /// workload that is held, so Kubernetes cannot roll the template out by itself.
     pub async fn set_template(
         &mut self,
         make: impl Fn(&Seen) -> Result<Value, Failure>,
     ) -> Result<Revision, Failure> {
-        for _ in 0..MOST_ATTEMPTS {
-            let seen = self.look().await?;
-            let (record, workload) = (&seen.record, workload(&seen)?);
+        for _ in 0..MAX_ATTEMPTS {
+            let seen = self.refresh().await?;
+            let record = &seen.record;
+            let workload = workload(&seen)?;
             if record.spec.disabled || record.is_leaving() {
                 return Err(Failure::error(format!(
                     "Rollout {:?} is disabled or being deleted",
@@ -69,8 +70,9 @@ impl Follower {
                 Ok(written) => {
                     self.session
                         .prime(Seen::new(seen.record, seen.snapshot.with([written])));
-                    // The new template may name other config, which is part of its revision.
-                    return Ok(self::workload(&self.look().await?)?.revision().clone());
+                    // Read again: the new template may name other ConfigMaps and Secrets, and in
+                    // the Primary style those are part of its revision.
+                    return Ok(self::workload(&self.refresh().await?)?.revision().clone());
                 }
                 Err(error) if error.fault == Fault::Conflict => {}
                 Err(error) => return Err(error.into()),
@@ -80,26 +82,9 @@ impl Follower {
             "the workload keeps changing, so its template was not written",
         ))
     }
-
-    pub async fn release(
-        &mut self,
-        revision: &Revision,
-        pace: Pace,
-        drive: &Drive,
-    ) -> Result<(), Failure> {
-        self.request(
-            Command::Release {
-                revision: revision.clone(),
-                pace,
-            },
-            revision,
-            drive,
-        )
-        .await
-    }
 }
 
-fn require_rest(seen: &Seen) -> Result<(), Failure> {
+fn require_no_release(seen: &Seen) -> Result<(), Failure> {
     let name = &seen.record.name;
     match seen.record.status.advancing() {
         Some(release) => Err(Failure::error(format!(
@@ -142,7 +127,7 @@ pub struct Undo {
     #[arg(long, value_name = "REVISION")]
     to_revision: Option<String>,
     #[command(flatten)]
-    drive: Drive,
+    drive: DriveFlags,
 }
 
 impl Undo {
@@ -156,10 +141,10 @@ impl Undo {
     }
 
     async fn undo(&self, follower: &mut Follower) -> Result<(), Failure> {
-        let seen = follower.look().await?;
+        let seen = follower.refresh().await?;
         let status = &seen.record.status;
-        require_rest(&seen)?;
-        self.drive.check(status.stable_revision.as_ref())?;
+        require_no_release(&seen)?;
+        self.drive.check_revision(status.stable_revision.as_ref())?;
         let past = movers::mover(&seen.record, &seen.snapshot).past_revisions();
         let earlier = past.into_iter().find(|it| {
             Some(it) != status.stable_revision.as_ref() && !status.rejected.contains(it)
@@ -191,7 +176,7 @@ pub struct Retry {
     /// The Rollout, or its workload as deploy/web
     name: Target,
     #[command(flatten)]
-    drive: Drive,
+    drive: DriveFlags,
 }
 
 impl Retry {
@@ -205,16 +190,17 @@ impl Retry {
     }
 
     async fn retry(&self, follower: &mut Follower) -> Result<(), Failure> {
-        let mut seen = follower.look().await?;
-        require_rest(&seen)?;
-        // The rejection is on record only once the rollback is over.
+        let mut seen = follower.refresh().await?;
+        require_no_release(&seen)?;
+        // The revision is listed as rejected only once its rollback is over.
         if let Some(release) = &seen.record.status.release {
             follower
                 .until(&aim(&seen, &release.revision, Until::RolledBack))
                 .await?;
-            seen = follower.look().await?;
+            seen = follower.refresh().await?;
         }
-        let (status, live) = (&seen.record.status, workload(&seen)?.revision());
+        let status = &seen.record.status;
+        let live = workload(&seen)?.revision();
         let held = Some(live).filter(|it| status.rejected.contains(it));
         let Some(revision) = held.or(status.rejected.last()) else {
             return Err(Failure::error(format!(
@@ -222,7 +208,7 @@ impl Retry {
                 seen.record.name
             )));
         };
-        self.drive.check(Some(revision))?;
+        self.drive.check_revision(Some(revision))?;
         if held.is_none() && Some(live) != status.stable_revision.as_ref() {
             return Err(Failure::error(format!(
                 "{live} waits for its release, and retrying {revision} would overwrite it"
@@ -246,7 +232,7 @@ pub struct Restart {
     /// The Rollout, or its workload as deploy/web
     name: Target,
     #[command(flatten)]
-    drive: Drive,
+    drive: DriveFlags,
 }
 
 impl Restart {
@@ -260,10 +246,10 @@ impl Restart {
     }
 
     async fn restart(&self, follower: &mut Follower) -> Result<(), Failure> {
-        let seen = follower.look().await?;
-        require_rest(&seen)?;
+        let seen = follower.refresh().await?;
+        require_no_release(&seen)?;
         self.drive
-            .check(seen.record.status.stable_revision.as_ref())?;
+            .check_revision(seen.record.status.stable_revision.as_ref())?;
         let now = follower
             .session
             .driver
@@ -273,7 +259,8 @@ impl Restart {
             .to_rfc3339_opts(SecondsFormat::Millis, true);
         let restarted = |seen: &Seen| {
             let workload = workload(seen)?;
-            // With a new annotation, a rejected template would pass for a new revision.
+            // Restart only the stable template. With the new annotation, a held or even a rejected
+            // one would count as a new revision, and be released.
             if seen
                 .record
                 .status

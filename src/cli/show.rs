@@ -1,15 +1,16 @@
-//! Commands that only read.
+//! `status`, `list` and `history`, which only read.
 
 use serde_json::json;
 
 use super::{
+    connection::Connection,
     failure::Failure,
     output::{self, Format, row, table},
     target::Target,
 };
 use crate::{
-    api::{Pause, Time},
-    cluster::{Api, Connection},
+    api::{Outcome, PastRelease, Pause, Time},
+    cluster::Api,
     text,
     view::{self, Batch, BatchState, View, survey},
 };
@@ -22,6 +23,7 @@ fn percent(weight: Option<u8>) -> String {
     or_dash(weight.map(|it| format!("{it}%")))
 }
 
+/// The DRIVER column: its name, or for how long there has been work and no driver.
 fn driver(view: &View, now: Time) -> String {
     match (
         &view.driver,
@@ -50,7 +52,7 @@ pub struct Status {
 
 impl Status {
     pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
-        let cluster = connection.open(true).await?;
+        let cluster = connection.open().await?;
         let seen = survey::one(&cluster, self.name.record(&cluster).await?).await?;
         let now = cluster.now().wall;
         let view = View::new(&seen, None, now);
@@ -58,11 +60,12 @@ impl Status {
             Some(Format::Json) => output::json(&view)?,
             Some(Format::Yaml) => output::yaml(&view)?,
             Some(Format::Name) => format!("rollout/{}", view.name),
-            format => describe(&view, now, format.is_some()),
+            format => describe(&view, now, format),
         })
     }
 }
 
+/// The PAUSE column of a step.
 pub fn pause(batch: &Batch) -> String {
     match (&batch.approval, batch.pause) {
         (Some(approval), _) => approval.tell("approved"),
@@ -71,7 +74,7 @@ pub fn pause(batch: &Batch) -> String {
     }
 }
 
-fn describe(view: &View, now: Time, wide: bool) -> String {
+fn describe(view: &View, now: Time, format: Option<Format>) -> String {
     let revision = |revision: &Option<_>, images: &str, pods: view::Replicas| {
         format!(
             "{} ({images}), {}/{} ready",
@@ -163,26 +166,26 @@ fn describe(view: &View, now: Time, wide: bool) -> String {
         row!["ROUTE", "RULE", "LIVE", "WANTED", "STATE"],
         routes.collect(),
     );
-    let check = |it: &view::Check| {
-        let measured = it
+    let check = |check: &view::Check| {
+        let measured = check
             .measured_at
             .map(|at| format!("{} ago", text::between(at, now)));
-        let result = or_dash(it.result.map(|it| format!("{it:?}")));
-        let value = or_dash(it.value.map(|_| it.outcome()));
-        // A passing value says it all.
-        let detail = if it.passing && it.value.is_some() {
+        let result = or_dash(check.result.map(|result| format!("{result:?}")));
+        let value = or_dash(check.value.is_some().then(|| check.outcome()));
+        // A value that passes needs no explanation.
+        let detail = if check.passing && check.value.is_some() {
             ""
         } else {
-            &it.message
+            &check.message
         };
         row![
-            it.name,
+            check.name,
             result,
             value,
-            or_dash(it.stable()),
-            it.limit,
-            it.sparkline(),
-            or_dash(it.count()),
+            or_dash(check.stable()),
+            check.limit,
+            check.sparkline(),
+            or_dash(check.count()),
             or_dash(measured),
             detail
         ]
@@ -195,7 +198,7 @@ fn describe(view: &View, now: Time, wide: bool) -> String {
         row!["LOG OF THE FAILING POD"],
         view.failure_log.iter().map(|it| row![it]).collect(),
     );
-    if wide {
+    if format == Some(Format::Wide) {
         section(
             row!["POD", "NODE", "RESTARTS", "STATE"],
             view.pods
@@ -234,7 +237,7 @@ pub struct List {
 
 impl List {
     pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
-        let cluster = connection.open(true).await?;
+        let cluster = connection.open().await?;
         let namespace = if self.all_namespaces {
             ""
         } else {
@@ -315,7 +318,9 @@ impl List {
             "IMAGES",
             "WHY"
         ];
-        let columns = usize::from(!self.all_namespaces)..if self.output.is_some() {
+        // NAMESPACE shows only with `-A`, and what follows DRIVER only with `-o wide`.
+        let first = usize::from(!self.all_namespaces);
+        let end = if self.output.is_some() {
             header.len()
         } else {
             7
@@ -324,7 +329,7 @@ impl List {
             &[header]
                 .into_iter()
                 .chain(views.iter().map(line))
-                .map(|row| row[columns.clone()].to_vec())
+                .map(|row| row[first..end].to_vec())
                 .collect::<Vec<_>>(),
         )
     }
@@ -346,18 +351,17 @@ pub struct History {
 
 impl History {
     pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
-        let cluster = connection.open(true).await?;
+        let cluster = connection.open().await?;
         let record = self.name.record(&cluster).await?;
         let past: Vec<_> = record.status.history.iter().map(view::clean_past).collect();
-        let line = |it: &crate::api::PastRelease| {
+        let line = |it: &PastRelease| {
             let started = it
                 .started
                 .at
                 .with_timezone(&chrono::Local)
                 .format("%Y-%m-%d %H:%M");
             let took = text::between(it.started.at, it.ended);
-            let failure =
-                Some(&it.message).filter(|_| it.outcome != crate::api::Outcome::Completed);
+            let failure = (it.outcome != Outcome::Completed).then_some(&it.message);
             let why: Vec<&str> = it
                 .started
                 .why

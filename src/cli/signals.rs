@@ -1,6 +1,7 @@
 //! Signals that ask us to stop. None of them rolls anything back.
 
-/// Listens from the moment it is called, so that a signal before the first poll is not lost.
+/// Resolves on SIGINT, SIGTERM or SIGHUP. It listens from the call on, so a signal that comes before
+/// the first poll is not lost.
 #[cfg(unix)]
 pub fn stop() -> impl Future<Output = ()> {
     use futures::{FutureExt, future};

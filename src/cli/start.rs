@@ -6,16 +6,17 @@ use std::str::FromStr;
 use serde_json::Value;
 
 use super::{
+    connection::Connection,
     failure::Failure,
-    follow::{self, Drive, Follower},
-    output::say,
-    plan, redo,
+    follow::{self, DriveFlags, Follower},
+    output::{require_preflight, say},
+    redo,
     target::{self, Target},
     verdict::{self, Aim},
 };
 use crate::{
     api::{Pace, Pause, Percent, Record, Span, Spec, Step, Style, Traffic, check_name},
-    cluster::{Api, Cluster, Connection, store},
+    cluster::{Api, Cluster, store},
     driver::Driver,
     engine::{movers, requests::Command, routers},
     model::{Kind, Object, json::*, template},
@@ -224,7 +225,7 @@ impl Flags {
         }
         let mut record = Record::new(&cluster.namespace, workload.name(), spec);
         record.status.one_off = true;
-        Ok(cluster.home_for(record).await?)
+        Ok(cluster.with_default_backend(record).await?)
     }
 }
 
@@ -245,7 +246,7 @@ pub struct Start {
     #[command(flatten)]
     flags: Flags,
     #[command(flatten)]
-    drive: Drive,
+    drive: DriveFlags,
 }
 
 pub async fn require_workload(cluster: &Cluster, target: &Target) -> Result<Object, Failure> {
@@ -261,7 +262,7 @@ pub async fn require_workload(cluster: &Cluster, target: &Target) -> Result<Obje
 
 impl Start {
     pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
-        let cluster = connection.open(true).await?;
+        let cluster = connection.open().await?;
         let (user, workload) =
             tokio::join!(cluster.user(), require_workload(&cluster, &self.workload));
         let workload = workload?;
@@ -276,7 +277,7 @@ impl Start {
             })
             .await?;
         let revision = movers::revision(&record, &config, &template);
-        self.drive.check(Some(&revision))?;
+        self.drive.check_revision(Some(&revision))?;
         let is_new = record.uid.is_empty();
         if record.status.rejected.contains(&revision) {
             return Err(verdict::rejected(&record.name, &revision));
@@ -292,7 +293,7 @@ impl Start {
                 ));
                 return Ok(());
             }
-            plan::require(&report)?;
+            require_preflight(&report)?;
             report
                 .running
                 .map_err(|cause| Failure::error(cause.message))?;

@@ -2,10 +2,10 @@
 
 use std::{fmt, str::FromStr};
 
-use super::failure::Failure;
+use super::{connection::Connection, failure::Failure};
 use crate::{
     api::{KRUISE_GROUP, Record, WorkloadRef, check_name},
-    cluster::{Api, Cluster, Connection, store},
+    cluster::{Api, Cluster, store},
     driver::{Driver, Session},
     engine::Seen,
     model::{Kind, Object, Query, Snapshot, json::text, marks},
@@ -140,7 +140,7 @@ impl Target {
 
     /// Finds the record, and opens a session on it.
     pub async fn session(&self, connection: &Connection) -> Result<Session, Failure> {
-        let cluster = connection.open(true).await?;
+        let cluster = connection.open().await?;
         let (user, record) = tokio::join!(cluster.user(), self.record(&cluster));
         Ok(session_for(&Driver::new(cluster, &user), record?))
     }

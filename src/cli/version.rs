@@ -1,4 +1,4 @@
-//! Which build this is.
+//! `version`.
 
 use std::env::consts::{ARCH, OS};
 
@@ -40,7 +40,7 @@ impl Version {
     }
 }
 
-/// In the words of kubectl and krew.
+/// With Go's names, as kubectl and krew have them: `darwin/arm64`.
 fn platform() -> String {
     let os = if OS == "macos" { "darwin" } else { OS };
     let arch = match ARCH {

@@ -10,6 +10,7 @@ use std::{
 use serde_json::json;
 
 use super::{
+    connection::Connection,
     failure::Failure,
     follow,
     output::{emit, say},
@@ -18,7 +19,7 @@ use super::{
 };
 use crate::{
     api::Time,
-    cluster::{Api, Cluster, Connection},
+    cluster::{Api, Cluster},
     driver::{
         Driver,
         fleet::{Drives, Fleet, Key, Rights},
@@ -28,8 +29,8 @@ use crate::{
     view::board::{Board, Row},
 };
 
-/// If giving up the Lease takes longer, it is left to expire.
-const LEAVE_PATIENCE: Duration = Duration::from_secs(4);
+/// If giving up the Rollouts takes longer, our Leases are left to expire.
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// Open the dashboard, which also drives
 ///
@@ -59,31 +60,38 @@ pub struct Watch {
     drive: bool,
     /// Print a line for each change, also on a terminal
     #[arg(short, long, value_name = "FORMAT")]
-    output: Option<Lines>,
+    output: Option<Format>,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Lines {
+enum Format {
     Text,
     Json,
 }
 
 impl Watch {
-    pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
-        // These Rollouts are not the user's own choice, and must not get to call any URL from here.
-        let mut connection = connection.clone();
-        connection.outbound.restricted = self.drive && self.name.is_none();
+    /// If not, it prints a line for each change.
+    pub fn shows_dashboard(&self) -> bool {
         let dumb = std::env::var_os("TERM").is_some_and(|it| it == "dumb");
-        let on_screen =
-            self.output.is_none() && stdin().is_terminal() && stdout().is_terminal() && !dumb;
-        let mut cluster = connection.open(true).await?;
+        self.output.is_none() && stdin().is_terminal() && stdout().is_terminal() && !dumb
+    }
+
+    pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
+        // With `--drive` and no name, other people's Rollouts are driven from this machine. Their
+        // checks must not get to call just any URL.
+        let mut connection = connection.clone();
+        connection.outbound.deny_by_default = self.drive && self.name.is_none();
+        let on_screen = self.shows_dashboard();
+        let mut cluster = connection.open().await?;
         if on_screen {
-            // A login has had its chance to ask. Renewals must keep off the screen.
-            let hint = "The dashboard needs a credential plugin that remembers its login. `-o text` does not.";
+            // The first connection let a credential plugin prompt for a login. Connect again, so
+            // that a later renewal cannot draw over the dashboard.
+            let hint = "The dashboard needs a credential plugin that remembers its login. \
+                        `-o text` does not.";
             cluster = connection
-                .open(false)
+                .open_without_prompts()
                 .await
-                .map_err(|error| Failure::from(error).hint(hint))?;
+                .map_err(|failure| failure.hint(hint))?;
         }
         let mut fleet = self.fleet(cluster).await?;
         let stop = signals::stop();
@@ -97,13 +105,14 @@ impl Watch {
             )
         } else {
             let mut board = Board::default();
+            let format = self.output.unwrap_or(Format::Text);
             let outcome = tokio::select! {
-                outcome = print(&mut fleet, &mut board, self.output == Some(Lines::Json)) => outcome,
+                outcome = print(&mut fleet, &mut board, format) => outcome,
                 () = stop => Ok(()),
             };
             (board, outcome)
         };
-        tokio::time::timeout(LEAVE_PATIENCE, fleet.leave())
+        tokio::time::timeout(LEAVE_TIMEOUT, fleet.leave())
             .await
             .ok();
         for row in board
@@ -113,13 +122,13 @@ impl Watch {
         {
             row.view
                 .iter()
-                .flat_map(follow::farewell)
+                .flat_map(follow::next_steps)
                 .for_each(|line| say(&line));
         }
         outcome
     }
 
-    /// What cannot be watched at all is an error here, before the screen is taken.
+    /// Waits for the first read, so that an error in it is printed before the dashboard opens.
     async fn fleet(&self, cluster: Cluster) -> Result<Fleet, Failure> {
         let drives = match (self.read_only, self.drive) {
             (true, _) => Drives::Nothing,
@@ -165,9 +174,10 @@ impl Watch {
     }
 }
 
-/// Goes on until the reader has gone, or the one Rollout that is watched.
-async fn print(fleet: &mut Fleet, board: &mut Board, as_json: bool) -> Result<(), Failure> {
-    let (mut printed, mut warned) = (BTreeMap::<Key, Printed>::new(), Vec::new());
+/// Prints a line for each change, until stdout is closed or the one Rollout watched is deleted.
+async fn print(fleet: &mut Fleet, board: &mut Board, format: Format) -> Result<(), Failure> {
+    let mut printed = BTreeMap::<Key, Printed>::new();
+    let mut warned = Vec::new();
     loop {
         for key in board.follow(fleet) {
             let now = fleet.driver.cluster.now().wall;
@@ -178,10 +188,10 @@ async fn print(fleet: &mut Fleet, board: &mut Board, as_json: bool) -> Result<()
                 Some(row) => printed
                     .entry(key.clone())
                     .or_default()
-                    .news(&key, row, as_json, now),
+                    .new_lines(&key, row, format, now),
                 None => printed
                     .remove(&key)
-                    .map(|_| farewell(&key, as_json, now))
+                    .map(|_| gone_line(&key, format, now))
                     .into_iter()
                     .collect(),
             };
@@ -202,7 +212,7 @@ async fn print(fleet: &mut Fleet, board: &mut Board, as_json: bool) -> Result<()
             .iter()
             .find(|(_, row)| row.gone && fleet.is_one())
         {
-            return emit(&farewell(key, as_json, fleet.driver.cluster.now().wall)).map(drop);
+            return emit(&gone_line(key, format, fleet.driver.cluster.now().wall)).map(drop);
         }
         let due = pin!(fleet.due());
         if board.ages() {
@@ -233,41 +243,45 @@ fn warnings(board: &Board) -> Vec<String> {
     all
 }
 
-fn farewell(key: &Key, as_json: bool, now: Time) -> String {
-    match as_json {
-        true => json!({"name": key.name, "namespace": key.namespace, "gone": true}).to_string(),
-        false => clean(&format!("{}  {key}  the Rollout is gone", clock(now))),
+fn gone_line(key: &Key, format: Format, now: Time) -> String {
+    match format {
+        Format::Json => {
+            json!({"name": key.name, "namespace": key.namespace, "gone": true}).to_string()
+        }
+        Format::Text => clean(&format!("{}  {key}  the Rollout is gone", clock(now))),
     }
 }
 
-/// What has been said about one Rollout.
+/// What has been printed about one Rollout.
 #[derive(Default)]
 struct Printed {
     state: String,
-    /// The last event. None before the first line, since the past is not news.
+    /// The serial number of the last event. None before the first line, as events from before the
+    /// command began are not printed.
     serial: Option<u64>,
 }
 
 impl Printed {
-    fn news(&mut self, key: &Key, row: &Row, as_json: bool, now: Time) -> Vec<String> {
+    fn new_lines(&mut self, key: &Key, row: &Row, format: Format, now: Time) -> Vec<String> {
         let Ok(view) = &row.view else {
             return Vec::new();
         };
         let mut lines = Vec::new();
-        let state = if as_json {
+        let state = if format == Format::Json {
             let mut fields = json!(view);
-            // A heartbeat is no change.
+            // The renewal of a Lease is not worth a line.
             crate::model::json::remove(&mut fields, &["driver", "lastSeen"]);
             fields.to_string()
         } else {
-            let fresh = view
+            let new_events = view
                 .events
                 .iter()
                 .filter(|it| self.serial.is_some_and(|last| it.serial > last));
-            let told = fresh.filter(|it| it.message != view.bare_message());
-            lines.extend(told.map(|it| format!("{}  {key}  {}", clock(it.at), it.message)));
+            let to_print = new_events.filter(|it| it.message != view.bare_message());
+            lines.extend(to_print.map(|it| format!("{}  {key}  {}", clock(it.at), it.message)));
             let progress = view.release.as_ref().map(|_| {
-                let (pods, share) = (view.replicas, view.weight.unwrap_or(view.pod_share));
+                let pods = view.replicas;
+                let share = view.weight.unwrap_or(view.pod_share);
                 format!(
                     "  step {}/{}  ready {}/{}  {share}%",
                     view.step, view.steps, pods.ready, pods.updated
@@ -281,7 +295,7 @@ impl Printed {
             )
         };
         if state != self.state {
-            lines.push(if as_json {
+            lines.push(if format == Format::Json {
                 json!(view).to_string()
             } else {
                 format!("{}  {key}  {state}", clock(now))

@@ -1,4 +1,5 @@
-//! Watches. They wake a driver and feed the screen, and never justify a write.
+//! Watches, and the objects that they have delivered. They wake a driver and feed the screen. No
+//! write is ever based on them, as they may be behind.
 
 use std::{
     cell::RefCell,
@@ -13,33 +14,36 @@ use kube::{
     runtime::watcher::{self, Event},
 };
 use tokio::{sync::watch, task::AbortHandle};
+use tracing::trace;
 
-use super::{ApiError, Backoff, Cluster, Fault, client, packed::Packed, projection};
+use super::{ApiError, Backoff, Cluster, Fault, client, projection, raw_object::RawObject};
 use crate::model::{Kind, Object, Query, Scope};
 
-/// A connection that dies in silence is noticed within about this many seconds.
+/// How long one watch request lasts. A connection that dies silently is noticed within about that.
 const WATCH_SECONDS: u32 = 60;
 const FIRST_RETRY: Duration = Duration::from_millis(250);
 const LONGEST_RETRY: Duration = Duration::from_secs(4);
-/// For what may well stay so: a missing right, or a kind that is not installed.
+/// How often to try a watch that is likely to fail again: it is forbidden, or its kind is missing.
 const SLOW_RETRY: Duration = Duration::from_secs(15);
-/// A reader who has missed more changes than this starts over.
-const REMEMBERED: usize = 256;
+/// A feed that has missed more changes than this is told that anything may have changed.
+const MAX_RECENT_CHANGES: usize = 256;
 
 /// A namespace and a name.
-type Place = (String, String);
+type ObjectKey = (String, String);
 
+/// What one watch covers.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Subject {
     namespace: String,
     query: Query,
+    /// Each object is cut down to its outline.
     in_outline: bool,
 }
 
 pub enum Changes {
-    /// These have come, changed or gone.
-    At(Vec<Place>),
-    /// Anything may have, and whether the watch is whole too.
+    /// These objects were created, changed or deleted.
+    At(Vec<ObjectKey>),
+    /// Any object may have changed, and the watch may have broken or recovered.
     Anywhere,
 }
 
@@ -62,42 +66,44 @@ impl Drop for Watch {
 
 #[derive(Default)]
 struct State {
-    objects: BTreeMap<Place, Object>,
+    objects: BTreeMap<ObjectKey, Object>,
+    /// The list has arrived, and the watch has not failed since.
     current: bool,
     error: Option<ApiError>,
-    /// Counts all changes. `recent` names the last of them.
+    /// Counts all changes.
     serial: usize,
-    recent: VecDeque<Place>,
+    /// The objects of the last changes, newest first.
+    recent: VecDeque<ObjectKey>,
 }
 
 impl State {
-    fn put(&mut self, place: Place, object: Option<Object>) {
+    fn put(&mut self, key: ObjectKey, object: Option<Object>) {
         match object {
-            Some(object) => self.objects.insert(place.clone(), object),
-            None => self.objects.remove(&place),
+            Some(object) => self.objects.insert(key.clone(), object),
+            None => self.objects.remove(&key),
         };
         self.serial = self.serial.wrapping_add(1);
-        self.recent.truncate(REMEMBERED - 1);
-        self.recent.push_front(place);
+        self.recent.truncate(MAX_RECENT_CHANGES - 1);
+        self.recent.push_front(key);
     }
 
-    /// With no `objects`, the watch is broken.
-    fn start_over(&mut self, objects: Option<BTreeMap<Place, Object>>, error: Option<ApiError>) {
-        let (current, serial) = (objects.is_some(), self.serial.wrapping_add(1));
+    /// Replaces everything. With no `objects`, the watch is broken.
+    fn reset(&mut self, objects: Option<BTreeMap<ObjectKey, Object>>, error: Option<ApiError>) {
         *self = Self {
+            current: objects.is_some(),
             objects: objects.unwrap_or_default(),
-            current,
             error,
-            serial,
+            serial: self.serial.wrapping_add(1),
             recent: VecDeque::new(),
         };
     }
 }
 
+/// One reader of a shared watch.
 pub struct Feed {
     state: watch::Receiver<State>,
     /// The serial at the last [`Self::changes`].
-    taken: Option<usize>,
+    last_serial: Option<usize>,
     _watch: Rc<Watch>,
 }
 
@@ -122,13 +128,13 @@ impl Feed {
             .cloned()
     }
 
-    /// Since the last call. It catches up too.
+    /// What has changed since the last call. It also does [`Self::mark_seen`].
     pub fn changes(&mut self) -> Changes {
         let state = self.state.borrow_and_update();
         match self
-            .taken
+            .last_serial
             .replace(state.serial)
-            .map(|taken| state.serial.wrapping_sub(taken))
+            .map(|last_serial| state.serial.wrapping_sub(last_serial))
         {
             Some(missed) if missed <= state.recent.len() => {
                 Changes::At(state.recent.iter().take(missed).cloned().collect())
@@ -146,7 +152,7 @@ impl Feed {
         self.state.borrow().error.clone()
     }
 
-    /// Marks everything so far as seen.
+    /// Makes [`Self::changed`] wait for a change that is yet to come.
     pub fn mark_seen(&mut self) {
         self.state.mark_unchanged();
     }
@@ -184,63 +190,67 @@ impl Cache {
         })
     }
 
-    fn open(&self, key: Subject) -> Feed {
+    fn open(&self, subject: Subject) -> Feed {
         let mut watches = self.watches.borrow_mut();
         let watch = watches
-            .get(&key)
+            .get(&subject)
             .and_then(Weak::upgrade)
             .unwrap_or_else(|| {
                 let (sender, state) = watch::channel(State::default());
-                let task = tokio::task::spawn_local(run(self.cluster.clone(), key.clone(), sender))
-                    .abort_handle();
+                let task =
+                    tokio::task::spawn_local(run(self.cluster.clone(), subject.clone(), sender))
+                        .abort_handle();
                 let watch = Rc::new(Watch { state, task });
                 watches.retain(|_, it| it.strong_count() > 0);
-                watches.insert(key, Rc::downgrade(&watch));
+                watches.insert(subject, Rc::downgrade(&watch));
                 watch
             });
         Feed {
             state: watch.state.clone(),
-            taken: None,
+            last_serial: None,
             _watch: watch,
         }
     }
 }
 
+/// Keeps a watch going, for as long as a feed needs it.
 async fn run(cluster: Cluster, subject: Subject, state: watch::Sender<State>) {
     let mut backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
     loop {
-        // Starting over costs a list, but it tells us when the watch is whole again.
-        let error = follow(&cluster, &subject, &state).await;
+        // kube's watcher could resume by itself, but would not say when it has recovered. A new
+        // one costs a list, and the end of that list says so.
+        let error = list_and_watch(&cluster, &subject, &state).await;
         if state.borrow().current {
             backoff.reset();
         }
-        let absent = match &error {
-            Some(error) => cluster.is_absence(error, subject.query.kind).await,
-            None => false,
+        let fault = match &error {
+            Some(error) if cluster.counts_as_empty(error, subject.query.kind).await => {
+                Some(Fault::NotFound)
+            }
+            error => error.as_ref().map(|error| error.fault),
         };
-        let fault = if absent {
-            Some(Fault::NotFound)
-        } else {
-            error.as_ref().map(|it| it.fault)
+        let delay = match fault {
+            Some(Fault::NotFound | Fault::Forbidden) => SLOW_RETRY,
+            _ => backoff.next_delay(),
         };
+        trace!(
+            of = client::describe(&subject.namespace, &subject.query),
+            error = error.as_ref().map(|error| &error.cause),
+            retry_ms = delay.as_millis(),
+            "watch ended"
+        );
         state.send_modify(|state| match fault {
-            Some(Fault::NotFound) => state.start_over(Some(BTreeMap::new()), None),
-            // The server has forgotten our place in the stream, which is routine.
-            None | Some(Fault::Conflict) => state.start_over(None, state.error.clone()),
-            Some(_) => state.start_over(None, error),
+            Some(Fault::NotFound) => state.reset(Some(BTreeMap::new()), None),
+            // 410 Gone: our resourceVersion has expired, which is routine and no error to show.
+            None | Some(Fault::Conflict) => state.reset(None, state.error.clone()),
+            Some(_) => state.reset(None, error),
         });
-        let slow = matches!(fault, Some(Fault::NotFound | Fault::Forbidden));
-        tokio::time::sleep(if slow {
-            SLOW_RETRY
-        } else {
-            backoff.next_delay()
-        })
-        .await;
+        tokio::time::sleep(delay).await;
     }
 }
 
-/// Follows the watch until it fails.
-async fn follow(
+/// Lists, then applies the watch's events to `state` until it fails.
+async fn list_and_watch(
     cluster: &Cluster,
     subject: &Subject,
     state: &watch::Sender<State>,
@@ -252,7 +262,7 @@ async fn follow(
     } = subject;
     let kind = query.kind;
     let served = match cluster
-        .find_older(kind)
+        .fall_back_to_older_version(kind)
         .and_then(|_| cluster.resolve(kind))
         .await
     {
@@ -271,9 +281,10 @@ async fn follow(
         kind: kind.name.to_owned(),
         plural: served.plural.to_owned(),
     };
-    let api: kube::Api<Packed> = match namespace.is_empty() || !kind.is_namespaced() {
-        true => kube::Api::all_with(cluster.client.clone(), &resource),
-        false => kube::Api::namespaced_with(cluster.client.clone(), namespace, &resource),
+    let api: kube::Api<RawObject> = if namespace.is_empty() || !kind.is_namespaced() {
+        kube::Api::all_with(cluster.client.clone(), &resource)
+    } else {
+        kube::Api::namespaced_with(cluster.client.clone(), namespace, &resource)
     };
     let config = watcher::Config::default()
         .timeout(WATCH_SECONDS)
@@ -282,10 +293,11 @@ async fn follow(
         Scope::Name(name) => config.fields(&format!("metadata.name={name}")),
         Scope::Labels(selector) => config.labels(selector),
     };
-    let entry = |Packed { json, .. }| {
-        let object = match in_outline {
-            true => serde_json::from_str(&json).map(|it| projection::outline(kind, it)),
-            false => cluster.pool.parse(kind, json.as_bytes()),
+    let entry = |RawObject { json, .. }| {
+        let object = if *in_outline {
+            serde_json::from_str(&json).map(|it| projection::outline(kind, it))
+        } else {
+            cluster.pool.parse(kind, json.as_bytes())
         };
         object
             .ok()
@@ -298,15 +310,15 @@ async fn follow(
             Ok(Event::Init) => listed.clear(),
             Ok(Event::InitApply(object)) => listed.extend([entry(object)?]),
             Ok(Event::InitDone) => {
-                state.send_modify(|it| it.start_over(Some(std::mem::take(&mut listed)), None))
+                state.send_modify(|it| it.reset(Some(std::mem::take(&mut listed)), None))
             }
             Ok(Event::Apply(object)) => {
-                let (place, object) = entry(object)?;
-                state.send_modify(|it| it.put(place, Some(object)))
+                let (key, object) = entry(object)?;
+                state.send_modify(|it| it.put(key, Some(object)))
             }
             Ok(Event::Delete(object)) => {
-                let (place, _) = entry(object)?;
-                state.send_modify(|it| it.put(place, None))
+                let (key, _) = entry(object)?;
+                state.send_modify(|it| it.put(key, None))
             }
             Err(
                 watcher::Error::InitialListFailed(error)

@@ -1,4 +1,5 @@
-//! A driver's Lease tells others that it is alive. It only saves effort: safety rests on the epoch.
+//! A driver's Lease tells other drivers that it is alive, so that they do not take over. That only
+//! saves effort: if two drivers do act at once, the epoch keeps the release safe.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -16,9 +17,11 @@ use crate::{
     model::{Change, Kind, Object, Query, Tick, Write, marks},
 };
 
+/// A driver counts as dead once another has seen its Lease unchanged for this long.
 pub const DURATION: Duration = Duration::from_secs(15);
-/// Unrenewed for this long, its driver counts as dead at first sight.
+/// If a Lease's `renewTime` is this old, its driver counts as dead at once.
 pub const ABANDONED: Duration = DURATION.saturating_mul(2);
+/// The time between renewals.
 pub const RENEWAL: Duration = Duration::from_secs(5);
 
 pub fn query(driver: &Driver) -> Query {
@@ -34,24 +37,27 @@ pub fn is_older(lease: &Object, limit: Duration, now: Time) -> bool {
     renewed(lease).is_none_or(|renewed| (now - renewed).to_std().is_ok_and(|age| age > limit))
 }
 
-/// The same, or renewed that far in the future: such a Lease would never grow old enough to be collected.
-pub fn is_spent(lease: &Object, limit: Duration, now: Time) -> bool {
+/// Like [`is_older`], but also true if `renewTime` is that far in the future. Such a Lease would
+/// otherwise never grow old enough to be deleted.
+pub fn is_expired(lease: &Object, limit: Duration, now: Time) -> bool {
     renewed(lease).is_none_or(|renewed| (now - renewed).abs().to_std().is_ok_and(|gap| gap > limit))
 }
 
 /// This process's Leases: one in each namespace where it drives something.
 pub struct Leases {
     pub me: Driver,
-    /// Locked one by one, so that a slow write in one namespace holds up no other.
+    /// By namespace. Each has its own lock, so that a slow write in one holds up no other.
     held: Mutex<BTreeMap<String, Arc<Mutex<Held>>>>,
 }
 
+/// Our Lease in one namespace.
 #[derive(Default)]
 struct Held {
+    /// The Rollouts that need it.
     rollouts: BTreeSet<String>,
     /// When to renew. None until it exists.
     due: Option<Tick>,
-    /// Deletes it as it was last written.
+    /// The delete of the version that we last wrote.
     removal: Option<Write>,
 }
 
@@ -63,7 +69,7 @@ impl Leases {
         }
     }
 
-    /// Makes or renews the Lease if that is due, and says when it will be again.
+    /// Creates or renews the Lease if that is due, and returns when the next renewal is.
     pub async fn keep(
         &self,
         api: &impl Api,
@@ -114,7 +120,8 @@ impl Leases {
 
     /// Deletes the Lease once nothing in its namespace needs it. If that fails, it only expires.
     ///
-    /// The `successor`'s is spared however it looks: two whose clocks differ would collect each other's for ever.
+    /// It also deletes the expired Leases of other drivers, but never that of `successor`. Two
+    /// drivers whose clocks differ would otherwise delete each other's Lease without end.
     pub async fn release(
         &self,
         api: &impl Api,
@@ -132,26 +139,27 @@ impl Leases {
         held.due = None;
         let removal = held.removal.take();
         let remove = async { api.write(namespace, removal.as_ref()?).await.ok() };
-        // Drivers that were killed leave theirs behind, and nobody else would collect them.
+        // Drivers that were killed leave their Leases behind, and nobody else would delete them.
         let all = Query::labelled(Kind::LEASE, marks::DRIVER);
         let (removed, found) = futures::future::join(remove, api.read(namespace, &all)).await;
-        let spent = |lease: &&Object| match lease.name() {
+        let is_garbage = |lease: &&Object| match lease.name() {
             name if name == self.me.lease => removed.is_none(),
             name => {
                 successor.is_none_or(|it| it.lease != name)
-                    && is_spent(lease, DURATION, api.now().wall)
+                    && is_expired(lease, DURATION, api.now().wall)
             }
         };
         for write in found
             .iter()
             .flatten()
-            .filter(spent)
+            .filter(is_garbage)
             .filter_map(Write::delete)
         {
             api.write(namespace, &write).await.ok();
         }
         let mut all = self.held.lock().await;
-        // Beside the map and us, another holder is waiting to make the Lease again.
+        // The map holds one reference and we hold one. A third would be a session that waits to
+        // create the Lease again, and then the entry must stay.
         if Arc::strong_count(&slot) == 2 {
             all.remove(namespace);
         }

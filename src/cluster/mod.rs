@@ -1,16 +1,17 @@
-//! Talking to the API server: the connection, reads and conditional writes, watches, records and Leases.
+//! Talking to the API server: reads, conditional writes, watches, records and Leases.
 
 mod api;
+mod backend;
 mod backoff;
 mod cache;
 mod client;
-mod connect;
 mod error;
 pub mod lease;
 pub mod outbound;
-mod packed;
 mod pool;
 pub mod projection;
+mod raw_object;
+mod request_log;
 pub mod store;
 mod transport;
 
@@ -18,5 +19,5 @@ pub use api::{Api, ApiError, Fault};
 pub use backoff::Backoff;
 pub use cache::{Cache, Changes, Feed};
 pub use client::Cluster;
-pub use connect::{ConnectError, Connection};
-pub use error::root_cause;
+pub use error::{root_cause, without_userinfo};
+pub use request_log::RequestLog;

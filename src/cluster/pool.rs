@@ -1,4 +1,4 @@
-//! One copy of each version of an object, however many reads and watches bring it.
+//! Keeps one copy of each version of an object in memory, however many reads and watches return it.
 
 use std::{cell::RefCell, collections::HashMap};
 
@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::projection::project;
 use crate::model::{Kind, Object, WeakObject, json::set};
 
+/// Just enough of an object to tell whether the pool has it.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Head {
@@ -23,12 +24,12 @@ struct Version {
     resource_version: String,
 }
 
-/// The last version of each UID. It keeps none alive.
+/// The last version of each object, by UID. The references are weak, so it keeps none alive.
 #[derive(Default)]
 pub struct Pool(RefCell<HashMap<String, WeakObject>>);
 
 impl Pool {
-    /// The projection of an object. A version that someone still holds is not parsed again.
+    /// Parses and trims an object, unless the same version is still in use: that is then shared.
     pub fn parse(&self, kind: Kind, json: &[u8]) -> serde_json::Result<Object> {
         let Ok(Head {
             api_version,
@@ -40,21 +41,23 @@ impl Pool {
         let api_version = api_version.as_deref().unwrap_or(kind.api_version);
         let mut known = self.0.borrow_mut();
         let held = known.get(&metadata.uid).and_then(WeakObject::upgrade);
-        let is_same = |it: &Object| {
-            it.kind() == kind
-                && it.resource_version() == metadata.resource_version
-                && it["apiVersion"].as_str().is_none_or(|it| it == api_version)
+        let is_same = |held: &Object| {
+            held.kind() == kind
+                && held.resource_version() == metadata.resource_version
+                && held["apiVersion"]
+                    .as_str()
+                    .is_none_or(|it| it == api_version)
         };
         if let Some(same) = held.filter(is_same) {
             return Ok(same);
         }
         if known.len() == known.capacity() {
             known.retain(|_, it| it.upgrade().is_some());
-            // Or a table that stays nearly full would be swept for every object.
+            // Make room, or a table that stays nearly full would be swept on every insert.
             let living = known.len();
             known.reserve(living);
         }
-        // A list's item may later answer a read by name.
+        // Items of a list may lack these fields, and this copy may later answer a read by name.
         let mut value: Value = serde_json::from_slice(json)?;
         set(&mut value, &["apiVersion"], api_version);
         set(&mut value, &["kind"], kind.name);

@@ -1,7 +1,7 @@
 //! HTTP/2 to the API server, as kubectl speaks it.
 //!
-//! kube's own stack opens a connection for each watch and each request at once. Every one costs two round trips, and
-//! with Nagle's algorithm left on, 40 ms more.
+//! kube's own client speaks only HTTP/1, so each watch and each concurrent request needs a new
+//! connection. That costs two round trips, and 40 ms more as it leaves Nagle's algorithm on.
 
 use std::{
     error::Error,
@@ -28,30 +28,34 @@ use kube::client::{Body, ConfigExt};
 use tower::{BoxError, ServiceBuilder, ServiceExt, service_fn, util::BoxCloneSyncService};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// The API server allows 100. One more would wait for a watch to end, and so might a rollback.
-const STREAMS_A_CONNECTION: usize = 80;
-/// A connection that has been silent for this long is pinged. All requests would hang on a dead one.
-const SILENCE: Duration = Duration::from_secs(5);
-/// The server closes a connection after each 401, and passes over the other requests on it.
-const MOST_CONNECTIONS_TRIED: usize = 16;
+/// The API server allows 100 streams on a connection. A further request, perhaps a rollback's, would
+/// have to wait for a watch to end.
+const MAX_STREAMS: usize = 80;
+/// A connection that has been silent for this long is pinged, as all requests hang on a dead one.
+const PING_INTERVAL: Duration = Duration::from_secs(5);
+/// The server closes a connection after each 401, and leaves the other requests on it unprocessed.
+/// With a wrong token, a request may thus need several connections to get its own 401.
+const MAX_ATTEMPTS: usize = 16;
 
 type Connector =
     BoxCloneSyncService<Uri, MaybeHttpsStream<TokioIo<tokio::net::TcpStream>>, BoxError>;
-type Pool = Client<Connector, Full<Bytes>>;
+type HttpClient = Client<Connector, Full<Bytes>>;
 
 struct Transport {
     builder: Builder,
-    /// It fails, and sets `is_http1`, on meeting a server that has no HTTP/2.
+    /// If the server has no HTTP/2, this fails and sets `is_http1`.
     connector: Connector,
-    /// One connection each. Whoever has a stream on one holds a clone.
-    lanes: Mutex<Vec<Arc<Pool>>>,
+    /// Each client has one HTTP/2 connection. Every open stream holds a clone of the `Arc`, so its
+    /// strong count tells how many streams the connection carries.
+    connections: Mutex<Vec<Arc<HttpClient>>>,
     is_http1: Arc<AtomicBool>,
-    http1: Arc<Pool>,
+    /// The fallback for a server that has no HTTP/2.
+    http1: Arc<HttpClient>,
 }
 
 /// `timeout` is how long the server may take over an answer.
 pub fn client(mut config: kube::Config, timeout: Duration) -> Result<kube::Client, BoxError> {
-    // The client would repeat writes for minutes, long after the decision behind them.
+    // kube would retry a write for minutes, long after the decision behind it.
     config.default_retry = false;
     config.connect_timeout = Some(CONNECT_TIMEOUT);
     if config.proxy_url.is_some() || config.cluster_url.scheme() != Some(&Scheme::HTTPS) {
@@ -95,11 +99,11 @@ impl Transport {
             .timer(TokioTimer::new())
             .pool_timer(TokioTimer::new());
         let http1 = Arc::new(builder.build(connector.clone()));
-        // Told so beforehand, a pool lets the first requests share one handshake.
+        // A client that knows it will speak HTTP/2 lets its first requests share one handshake.
         builder.http2_only(true).pool_idle_timeout(None);
         builder
-            .http2_keep_alive_interval(SILENCE)
-            .http2_keep_alive_timeout(timeout.max(SILENCE));
+            .http2_keep_alive_interval(PING_INTERVAL)
+            .http2_keep_alive_timeout(timeout.max(PING_INTERVAL));
         let is_http1 = Arc::new(AtomicBool::new(false));
         let found = is_http1.clone();
         let connector = Connector::new(connector.map_result(move |stream| match stream {
@@ -112,23 +116,27 @@ impl Transport {
         Self {
             builder,
             connector,
-            lanes: Mutex::default(),
+            connections: Mutex::default(),
             is_http1,
             http1,
         }
     }
 
-    fn lane(&self) -> Arc<Pool> {
+    /// A connection that has room for one more stream.
+    fn connection(&self) -> Arc<HttpClient> {
         if self.is_http1.load(Ordering::Relaxed) {
             return self.http1.clone();
         }
-        let mut lanes = self.lanes.lock().unwrap_or_else(PoisonError::into_inner);
-        let free = lanes
+        let mut connections = self
+            .connections
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        let free = connections
             .iter()
-            .find(|lane| Arc::strong_count(lane) <= STREAMS_A_CONNECTION)
+            .find(|connection| Arc::strong_count(connection) <= MAX_STREAMS)
             .cloned();
         free.unwrap_or_else(|| {
-            lanes
+            connections
                 .push_mut(Arc::new(self.builder.build(self.connector.clone())))
                 .clone()
         })
@@ -140,32 +148,33 @@ impl Transport {
     ) -> Result<Response<UnsyncBoxBody<Bytes, hyper::Error>>, BoxError> {
         let (head, body) = request.into_parts();
         let request = Request::from_parts(head, Full::new(body.collect_bytes().await?));
-        let mut tried = 1;
+        let mut attempts = 1;
         loop {
-            let lane = self.lane();
-            let error = match lane.request(request.clone()).await {
+            let connection = self.connection();
+            let error = match connection.request(request.clone()).await {
                 Ok(reply) => {
-                    let occupy = move |frame| {
-                        let _for_as_long_as_the_body = &lane;
+                    let hold_connection = move |frame| {
+                        let _for_as_long_as_the_body = &connection;
                         frame
                     };
-                    return Ok(reply.map(|body| body.map_frame(occupy).boxed_unsync()));
+                    return Ok(reply.map(|body| body.map_frame(hold_connection).boxed_unsync()));
                 }
                 Err(error) => error,
             };
             let falls_back =
-                self.is_http1.load(Ordering::Relaxed) && !Arc::ptr_eq(&lane, &self.http1);
-            let is_unsent = was_passed_over(&error) || (error.is_connect() && falls_back);
-            if !is_unsent || tried == MOST_CONNECTIONS_TRIED {
+                self.is_http1.load(Ordering::Relaxed) && !Arc::ptr_eq(&connection, &self.http1);
+            let is_unsent = was_not_processed(&error) || (error.is_connect() && falls_back);
+            if !is_unsent || attempts == MAX_ATTEMPTS {
                 return Err(error.into());
             }
-            tried += 1;
+            attempts += 1;
         }
     }
 }
 
-/// Whether the server has said that it did nothing with the request (RFC 9113, section 8.7).
-fn was_passed_over(error: &(dyn Error + 'static)) -> bool {
+/// Whether the server has said that it did not process the request, which makes it safe to send
+/// again (RFC 9113, section 8.7).
+fn was_not_processed(error: &(dyn Error + 'static)) -> bool {
     let cause = super::error::causes(error).find_map(|it| it.downcast_ref::<h2::Error>());
     cause
         .filter(|it| it.is_remote())

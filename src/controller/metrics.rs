@@ -1,4 +1,5 @@
-//! Prometheus metrics. Gauges are read off the fleet at each scrape, so none outlives its Rollout.
+//! Prometheus metrics. Gauges are built from the fleet at each scrape, so those of a deleted Rollout
+//! go with it.
 
 use prometheus_client::{
     encoding::text::encode,
@@ -11,13 +12,14 @@ use crate::{
     driver::fleet::Fleet,
 };
 
-/// Values are names from Kubernetes or our own words, and need no escape.
+/// Values are Kubernetes names or our own words, so they need no escaping.
 type Labels = Vec<(&'static str, String)>;
 
+/// Counts the releases that have ended, by outcome.
 pub struct Outcomes(Family<Labels, Counter>);
 
 impl Default for Outcomes {
-    /// At zero from the start, or the first of each would show no increase.
+    /// Every counter starts at zero. If one first appeared at 1, `increase()` would miss that release.
     fn default() -> Self {
         use Outcome::*;
         let outcomes = Self(Family::default());
@@ -30,20 +32,20 @@ impl Default for Outcomes {
             WorkloadGone,
         ]
         .into_iter()
-        .for_each(|it| outcomes.raise(it, 0));
+        .for_each(|it| outcomes.increase(it, 0));
         outcomes
     }
 }
 
 impl Outcomes {
-    fn raise(&self, outcome: Outcome, by: u64) {
+    fn increase(&self, outcome: Outcome, by: u64) {
         self.0
             .get_or_create(&vec![("outcome", outcome.to_string())])
             .inc_by(by);
     }
 
     pub fn add(&self, outcome: Outcome) {
-        self.raise(outcome, 1);
+        self.increase(outcome, 1);
     }
 }
 
@@ -67,14 +69,11 @@ pub fn render(fleet: &Fleet, outcomes: &Outcomes) -> String {
     );
     let (mut in_flight, mut queued, mut damaged) = (0, 0, 0);
     for (key, member) in &fleet.members {
-        let Some(status) = member
-            .seen()
-            .filter(|_| member.decode_error.is_none())
-            .map(|it| &it.record.status)
-        else {
+        let (Some(seen), None) = (member.seen(), &member.decode_error) else {
             damaged += 1;
             continue;
         };
+        let status = &seen.record.status;
         let labels = vec![
             ("namespace", key.namespace.clone()),
             ("name", key.name.clone()),

@@ -1,159 +1,166 @@
-//! The resident controller: the dashboard's fleet, with logs and metrics in place of a screen.
+//! The controller: the same fleet as the dashboard's, with a log and metrics in place of a screen.
 
-mod log;
 mod metrics;
 pub mod server;
 
 use std::{collections::BTreeMap, pin::pin, time::Duration};
 
-pub use log::{Level, log};
 use metrics::Outcomes;
-use serde_json::json;
-use server::{Page, Question, Server};
+use server::{Endpoint, PendingRequest, Server};
+use tracing::{error, info, warn};
 
 use crate::{
-    api::{Outcome, Record},
+    api::{Event, Record, Status},
     driver::fleet::{Fleet, Key, Member},
 };
 
-/// Within Kubernetes' default grace period. After it, the Leases are left to expire.
-const LEAVE_PATIENCE: Duration = Duration::from_secs(20);
+/// How long to spend giving up releases at exit. It is within Kubernetes' default grace period of
+/// 30 s. After it, the Leases are left to expire.
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(20);
 
-/// What has been said about one Rollout.
+/// How much of one Rollout's history has been logged and counted.
 #[derive(Default)]
-struct Told {
+struct Reported {
     uid: String,
-    event: u64,
-    releases: u64,
+    last_event: u64,
+    last_release: u64,
+    /// This replica was the driver when it last looked.
     was_ours: bool,
-    trouble: Option<String>,
+    error: Option<String>,
 }
 
 struct Controller {
     fleet: Fleet,
-    told: BTreeMap<Key, Told>,
+    reported: BTreeMap<Key, Reported>,
     outcomes: Outcomes,
-    trouble: Option<String>,
+    /// Why the shared watches are broken.
+    error: Option<String>,
     was_ready: bool,
 }
 
-fn trouble_of(member: &Member) -> Option<String> {
+fn error_of(member: &Member) -> Option<String> {
     member
         .decode_error
         .clone()
         .or_else(|| member.session.as_ref()?.error.clone())
 }
 
+fn log_event(key: &Key, status: &Status, event: &Event) {
+    // A level must be a constant, so each needs a call of its own.
+    macro_rules! log {
+        ($level:ident) => {
+            $level!(
+                namespace = key.namespace,
+                rollout = key.name,
+                reason = %event.reason,
+                phase = %status.phase,
+                revision = status.release.as_ref().map(|release| display(&release.revision)),
+                "{}",
+                event.message
+            )
+        };
+    }
+    if event.reason.is_warning() {
+        log!(warn);
+    } else {
+        log!(info);
+    }
+}
+
 impl Controller {
     fn refresh(&mut self) {
         for key in self.fleet.refresh() {
-            match self.fleet.members.get(&key) {
-                Some(_) => self.tell(&key),
-                None => drop(self.told.remove(&key)),
-            }
+            self.report(&key);
         }
-        let trouble = self.fleet.error().map(|it| it.to_string());
-        if let Some(trouble) = trouble.as_ref().filter(|_| trouble != self.trouble) {
-            log(Level::Error, trouble, json!({}));
+        let error = self.fleet.error().map(|error| error.to_string());
+        if error != self.error
+            && let Some(error) = &error
+        {
+            error!("{error}");
         }
-        self.trouble = trouble;
+        self.error = error;
         if self.is_ready() && !self.was_ready {
-            log(
-                Level::Info,
-                "ready",
-                json!({"rollouts": self.fleet.members.len()}),
-            );
+            info!(rollouts = self.fleet.members.len(), "ready");
         }
         self.was_ready = self.is_ready();
     }
 
     fn is_ready(&self) -> bool {
-        self.fleet.is_loaded() && self.trouble.is_none()
+        self.fleet.is_loaded() && self.error.is_none()
     }
 
-    /// Each replica logs and counts only what happened while it drove.
-    fn tell(&mut self, key: &Key) {
+    /// Logs a Rollout's new events, and counts its ended releases. Each replica reports only what
+    /// happened while it was the driver, so that nothing shows once for every replica.
+    fn report(&mut self, key: &Key) {
         let Some(member) = self.fleet.members.get(key) else {
+            self.reported.remove(key);
             return;
         };
-        let (told, trouble) = (
-            self.told.entry(key.clone()).or_default(),
-            trouble_of(member),
-        );
-        if let Some(trouble) = trouble.as_ref().filter(|_| trouble != told.trouble) {
-            log(
-                Level::Error,
-                trouble,
-                json!({"namespace": key.namespace, "rollout": key.name}),
-            );
+        let reported = self.reported.entry(key.clone()).or_default();
+        let error = error_of(member);
+        if error != reported.error
+            && let Some(error) = &error
+        {
+            error!(namespace = key.namespace, rollout = key.name, "{error}");
         }
-        told.trouble = trouble;
-        let Some(Record { uid, status, .. }) = member.seen().map(|it| &it.record) else {
+        reported.error = error;
+        let Some(Record { uid, status, .. }) = member.seen().map(|seen| &seen.record) else {
             return;
         };
-        let (last, is_ours) = (
-            status.last_event(),
-            status.driver.as_ref() == Some(self.fleet.driver.me()),
-        );
-        if told.uid != *uid {
-            *told = Told {
+        // The history of a record that we see for the first time is not news.
+        if reported.uid != *uid {
+            *reported = Reported {
                 uid: uid.clone(),
-                event: last,
-                releases: status.releases_ended(),
+                last_event: status.last_event(),
+                last_release: status.releases_ended(),
                 was_ours: false,
-                trouble: told.trouble.take(),
+                error: reported.error.take(),
             };
         }
-        if is_ours || told.was_ours {
-            for event in status.events.iter().filter(|it| it.serial > told.event) {
-                let level = if event.reason.is_warning() {
-                    Level::Warn
-                } else {
-                    Level::Info
-                };
-                let revision = status.release.as_ref().map(|it| &it.revision);
-                let fields = json!({"namespace": key.namespace, "rollout": key.name, "reason": event.reason, "phase": status.phase, "revision": revision});
-                log(level, &event.message, fields);
+        let is_ours = status.driver.as_ref() == Some(self.fleet.driver.me());
+        if is_ours || reported.was_ours {
+            for event in &status.events {
+                if event.serial > reported.last_event {
+                    log_event(key, status, event);
+                }
             }
-            let ended = status
-                .history
-                .iter()
-                .filter(|it| it.number > told.releases)
-                .map(|it| it.outcome);
-            ended.for_each(|outcome: Outcome| self.outcomes.add(outcome));
+            for release in &status.history {
+                if release.number > reported.last_release {
+                    self.outcomes.add(release.outcome);
+                }
+            }
         }
-        (told.event, told.releases, told.was_ours) = (
-            last.max(told.event),
-            status.releases_ended().max(told.releases),
-            is_ours,
-        );
+        reported.last_event = reported.last_event.max(status.last_event());
+        reported.last_release = reported.last_release.max(status.releases_ended());
+        reported.was_ours = is_ours;
     }
 
-    /// Answered from the loop, so that a loop that is stuck fails its probes.
-    fn answer(&self, Question { page, reply }: Question) {
-        let answer = match page {
-            Page::Health => Ok("ok\n".to_owned()),
-            Page::Readiness if self.is_ready() => Ok("ok\n".to_owned()),
-            Page::Readiness => Err("the Rollouts are not being watched; see the log\n"),
-            Page::Metrics => Ok(metrics::render(&self.fleet, &self.outcomes)),
+    /// This runs in the main loop, so that a loop that is stuck fails its liveness probe.
+    fn answer(&self, PendingRequest { endpoint, reply }: PendingRequest) {
+        let answer = match endpoint {
+            Endpoint::Health => Ok("ok\n".to_owned()),
+            Endpoint::Readiness if self.is_ready() => Ok("ok\n".to_owned()),
+            Endpoint::Readiness => Err("the Rollouts are not being watched; see the log\n"),
+            Endpoint::Metrics => Ok(metrics::render(&self.fleet, &self.outcomes)),
         };
         reply.send(answer).ok();
     }
 }
 
-/// Until `stop`. It then gives up its releases, each exactly where it is, so that another replica need not wait.
+/// Runs until `stop`. It then gives up its releases, each exactly where it is, so that another
+/// replica need not wait for its Leases to expire.
 pub async fn run(fleet: Fleet, mut server: Option<Server>, stop: impl Future<Output = ()>) {
     let mut controller = Controller {
         fleet,
-        told: BTreeMap::new(),
+        reported: BTreeMap::new(),
         outcomes: Outcomes::default(),
-        trouble: None,
+        error: None,
         was_ready: false,
     };
     let mut stop = pin!(stop);
     loop {
         controller.refresh();
-        let asked = async {
+        let next_request = async {
             match &mut server {
                 Some(server) => server.next().await,
                 None => std::future::pending().await,
@@ -162,17 +169,13 @@ pub async fn run(fleet: Fleet, mut server: Option<Server>, stop: impl Future<Out
         tokio::select! {
             () = &mut stop => break,
             () = controller.fleet.due() => {}
-            question = asked => controller.answer(question),
+            request = next_request => controller.answer(request),
         }
     }
-    log(Level::Info, "stopping", json!({}));
+    info!("stopping");
     drop(server);
-    match tokio::time::timeout(LEAVE_PATIENCE, controller.fleet.leave()).await {
-        Ok(()) => log(Level::Info, "stopped", json!({})),
-        Err(_) => log(
-            Level::Warn,
-            "stopped before every release was given up; their Leases will expire",
-            json!({}),
-        ),
+    match tokio::time::timeout(LEAVE_TIMEOUT, controller.fleet.leave()).await {
+        Ok(()) => info!("stopped"),
+        Err(_) => warn!("stopped before every release was given up; their Leases will expire"),
     }
 }

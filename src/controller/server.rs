@@ -1,4 +1,4 @@
-//! The listener for probes and scrapes. It only reads.
+//! The HTTP listener for the kubelet's probes and Prometheus's scrapes. It changes nothing.
 
 use std::{net::SocketAddr, time::Duration};
 
@@ -11,19 +11,21 @@ use tokio::{
     task::JoinSet,
 };
 
-/// A client that dawdles must not use up the process's descriptors, or keep a probe out.
-const MOST_CONNECTIONS: usize = 128;
-const LONGEST_EXCHANGE: Duration = Duration::from_secs(10);
+/// At this many, all open connections are closed. Slow clients can then neither use up the
+/// process's file descriptors nor keep a new probe out.
+const MAX_CONNECTIONS: usize = 128;
+const EXCHANGE_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Page {
+pub enum Endpoint {
     Health,
     Readiness,
     Metrics,
 }
 
-pub struct Question {
-    pub page: Page,
+/// A request that waits for the controller's main loop to answer it.
+pub struct PendingRequest {
+    pub endpoint: Endpoint,
     /// An error is a 503.
     pub reply: oneshot::Sender<Result<String, &'static str>>,
 }
@@ -31,62 +33,61 @@ pub struct Question {
 /// Dropping it closes the port.
 pub struct Server {
     pub address: SocketAddr,
-    questions: mpsc::UnboundedReceiver<Question>,
+    requests: mpsc::UnboundedReceiver<PendingRequest>,
     _accepting: JoinSet<()>,
 }
 
 impl Server {
     pub async fn listen(address: &str) -> std::io::Result<Self> {
         let listener = TcpListener::bind(address).await?;
-        let (address, (sender, questions), mut accepting) = (
-            listener.local_addr()?,
-            mpsc::unbounded_channel(),
-            JoinSet::new(),
-        );
+        let address = listener.local_addr()?;
+        let (sender, requests) = mpsc::unbounded_channel();
+        let mut accepting = JoinSet::new();
         accepting.spawn_local(accept(listener, sender));
         Ok(Self {
             address,
-            questions,
+            requests,
             _accepting: accepting,
         })
     }
 
-    pub async fn next(&mut self) -> Question {
-        match self.questions.recv().await {
-            Some(question) => question,
+    pub async fn next(&mut self) -> PendingRequest {
+        match self.requests.recv().await {
+            Some(request) => request,
             None => std::future::pending().await,
         }
     }
 }
 
-async fn accept(listener: TcpListener, questions: mpsc::UnboundedSender<Question>) {
+async fn accept(listener: TcpListener, requests: mpsc::UnboundedSender<PendingRequest>) {
     let mut connections = JoinSet::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
+            // Most likely we are out of file descriptors. Do not spin.
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
         while connections.try_join_next().is_some() {}
-        if connections.len() >= MOST_CONNECTIONS {
+        if connections.len() >= MAX_CONNECTIONS {
             connections.abort_all();
         }
-        let questions = questions.clone();
-        let service = service_fn(move |request| respond(request, questions.clone()));
+        let requests = requests.clone();
+        let service = service_fn(move |request| respond(request, requests.clone()));
         let exchange = http1::Builder::new()
             .keep_alive(false)
             .serve_connection(TokioIo::new(stream), service);
-        connections.spawn_local(tokio::time::timeout(LONGEST_EXCHANGE, exchange));
+        connections.spawn_local(tokio::time::timeout(EXCHANGE_TIMEOUT, exchange));
     }
 }
 
 async fn respond<B>(
     request: Request<B>,
-    questions: mpsc::UnboundedSender<Question>,
+    requests: mpsc::UnboundedSender<PendingRequest>,
 ) -> http::Result<Response<String>> {
-    let page = match (request.method(), request.uri().path()) {
-        (&Method::GET | &Method::HEAD, "/healthz") => Page::Health,
-        (&Method::GET | &Method::HEAD, "/readyz") => Page::Readiness,
-        (&Method::GET | &Method::HEAD, "/metrics") => Page::Metrics,
+    let endpoint = match (request.method(), request.uri().path()) {
+        (&Method::GET | &Method::HEAD, "/healthz") => Endpoint::Health,
+        (&Method::GET | &Method::HEAD, "/readyz") => Endpoint::Readiness,
+        (&Method::GET | &Method::HEAD, "/metrics") => Endpoint::Metrics,
         _ => {
             return Response::builder()
                 .status(StatusCode::NOT_FOUND)
@@ -94,8 +95,8 @@ async fn respond<B>(
         }
     };
     let (reply, answer) = oneshot::channel();
-    questions.send(Question { page, reply }).ok();
-    let format = if page == Page::Metrics {
+    requests.send(PendingRequest { endpoint, reply }).ok();
+    let format = if endpoint == Endpoint::Metrics {
         "application/openmetrics-text; version=1.0.0; charset=utf-8"
     } else {
         "text/plain"

@@ -95,6 +95,6 @@ fn is_undriven(scan: &Scan, record: &Record, now: Time) -> bool {
     record.status.driver.as_ref().is_none_or(|driver| {
         let found = scan.snapshot.find(&lease::query(driver));
         scan.snapshot.could_read(Kind::LEASE)
-            && found.is_none_or(|it| lease::is_spent(it, lease::ABANDONED, now))
+            && found.is_none_or(|it| lease::is_expired(it, lease::ABANDONED, now))
     })
 }

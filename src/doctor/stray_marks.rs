@@ -101,7 +101,7 @@ pub fn examine(scan: &Scan, all: &[Leftovers], now: Time, report: &mut Report) {
 
     for lease in scan
         .live(Kind::LEASE)
-        .filter(|it| lease::is_spent(it, lease::ABANDONED, now))
+        .filter(|it| lease::is_expired(it, lease::ABANDONED, now))
     {
         let mut drivers = scan
             .valid_records()

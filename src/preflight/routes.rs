@@ -40,7 +40,7 @@ async fn dry_run(
     let (Change::Create(written) | Change::Patch(written)) = &write.change else {
         return None;
     };
-    let why = match cluster.rehearse(namespace, write).await {
+    let why = match cluster.dry_run(namespace, write).await {
         Err(error) if matches!(error.fault, Fault::Refused | Fault::Forbidden) => {
             format!("be refused: {}", error.cause)
         }

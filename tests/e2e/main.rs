@@ -40,6 +40,7 @@ mod routing;
 mod sandbox;
 mod styles;
 mod support;
+mod verbose;
 mod workload_changes;
 
 use std::cell::Cell;
@@ -104,6 +105,7 @@ fn main() -> ExitCode {
         routers::istio::trials(),
         routers::together::trials(),
         sandbox::trials(),
+        verbose::trials(),
     ];
     libtest_mimic::run(&arguments, modules.into_iter().flatten().collect()).exit_code()
 }

@@ -5,19 +5,20 @@ use serde_json::{Value, json};
 use super::{Api, ApiError, FORMAT, identity, stored_status};
 use crate::{
     api::Record,
-    model::{Kind, Query, Write, json::*, marks},
+    model::{Kind, Write, json::*, marks},
 };
 
+/// The value of the record label once `doctor --fix` has begun to move the record to a resource.
 pub const MOVED: &str = "moved";
-
-pub fn query(name: &str) -> Query {
-    Query::named(Kind::CONFIG_MAP, &format!("{name}{}", marks::RECORD_SUFFIX))
-}
 
 pub async fn save(api: &impl Api, old: Option<&Record>, new: &Record) -> Result<Record, ApiError> {
     let mut object = json!({
         "metadata": {"labels": new.labels},
-        "data": {"format": FORMAT.to_string(), "spec": json!(new.spec).to_string(), "status": stored_status(new).to_string()},
+        "data": {
+            "format": FORMAT.to_string(),
+            "spec": json!(new.spec).to_string(),
+            "status": stored_status(new).to_string(),
+        },
     });
     set(&mut object, &["metadata", "labels", marks::RECORD], "true");
     let write = match old {

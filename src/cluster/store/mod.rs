@@ -1,6 +1,8 @@
-//! Where a record lives: a `Rollout` resource where the CRD is installed, and else a labelled ConfigMap.
+//! Loading and saving records. A new one is a `Rollout` resource if the CRD is installed, and else
+//! a labelled ConfigMap.
 //!
-//! Both are looked at, a record stays where it is, and of two with one name the ConfigMap counts.
+//! Both backends are always read, and a record stays in its own until `doctor --fix` moves it. If
+//! both have a record of one name, the ConfigMap counts.
 
 mod conditions;
 mod config_map;
@@ -9,13 +11,15 @@ mod resource;
 pub use resource::{add_finalizer, compact};
 use serde_json::json;
 
-use super::{Api, ApiError, Fault};
+use super::api::{Api, ApiError, Fault};
+pub use super::backend::Backend;
 use crate::{
     api::{Record, Spec, check_name},
     model::{Kind, Object, Query, json::*, marks},
 };
 
-/// Raised when a record gains something that an older binary would get wrong, or drop.
+/// The version of the stored format. Raise it when a record gains something that an older binary
+/// would get wrong, or drop.
 const FORMAT: u32 = 1;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -23,7 +27,8 @@ pub enum StoreError {
     #[error(transparent)]
     Api(#[from] ApiError),
     #[error(
-        "Rollout {0:?} was written by a newer kubectl-rollouts (format {1}); upgrade to work with it"
+        "Rollout {0:?} was written by a newer kubectl-rollouts (format {1}); upgrade to work \
+         with it"
     )]
     Newer(String, u32),
     #[error("the record of Rollout {0:?}, {1}, is damaged: {2}")]
@@ -32,51 +37,12 @@ pub enum StoreError {
     Foreign(String),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Backend {
-    ConfigMap,
-    Resource,
-}
-
-impl Backend {
-    pub const BOTH: [Self; 2] = [Self::ConfigMap, Self::Resource];
-
-    pub fn of(record: &Record) -> Self {
-        if record.resource.is_some() {
-            Self::Resource
-        } else {
-            Self::ConfigMap
-        }
-    }
-
-    pub fn query(self, name: &str) -> Query {
-        match self {
-            Self::ConfigMap => config_map::query(name),
-            Self::Resource => Query::named(Kind::ROLLOUT, name),
-        }
-    }
-
-    /// Every record, or those whose labels match `selector`.
-    pub fn query_all(self, selector: Option<&str>) -> Query {
-        let (kind, ours) = match self {
-            Self::ConfigMap => (Kind::CONFIG_MAP, Some(marks::RECORD)),
-            Self::Resource => (Kind::ROLLOUT, None),
-        };
-        let terms = [ours, selector.filter(|it| !it.is_empty())];
-        Query::labelled(
-            kind,
-            terms.into_iter().flatten().collect::<Vec<_>>().join(","),
-        )
-    }
-}
-
-/// The name of the Rollout that an object holds, also if it cannot be decoded.
+/// The name of the Rollout that an object holds, even if it cannot be decoded.
 pub fn name_of(object: &Object) -> &str {
-    let bare = object
-        .name()
-        .strip_suffix(marks::RECORD_SUFFIX)
-        .filter(|_| object.kind() == Kind::CONFIG_MAP);
-    bare.unwrap_or(object.name())
+    match object.name().strip_suffix(marks::RECORD_SUFFIX) {
+        Some(bare) if object.kind() == Kind::CONFIG_MAP => bare,
+        _ => object.name(),
+    }
 }
 
 /// A ConfigMap that `doctor --fix` has begun to move, and that nobody may drive any more.
@@ -84,6 +50,7 @@ pub fn is_moved(object: &Object) -> bool {
     object.kind() == Kind::CONFIG_MAP && object.label(marks::RECORD) == Some(config_map::MOVED)
 }
 
+/// Reads the record from a ConfigMap, or from a resource that [`compact`] has given that shape.
 pub fn decode(object: &Object) -> Result<Record, StoreError> {
     let name = name_of(object);
     let damaged = |why: String| StoreError::Damaged(name.to_owned(), object.to_string(), why);
@@ -121,15 +88,16 @@ pub fn decode(object: &Object) -> Result<Record, StoreError> {
     Ok(record)
 }
 
-/// Anyone who may write records may have written this, and its names go into our requests.
+/// Validates a stored record. Anyone with the right to write ConfigMaps could have written it, and
+/// the names in it become paths in our requests.
 pub fn check(record: &Record) -> Result<(), String> {
     check_name(&record.name, 63)?;
-    let frozen = record.status.binding.as_ref().map(Spec::of_binding);
+    let bound_spec = record.status.binding.as_ref().map(Spec::of_binding);
     let mistakes = record
         .spec
         .mistakes()
         .into_iter()
-        .chain(frozen.iter().flat_map(Spec::mistakes));
+        .chain(bound_spec.iter().flat_map(Spec::mistakes));
     if let Some(driver) = &record.status.driver {
         check_name(&driver.lease, 253)?;
     }
@@ -139,8 +107,9 @@ pub fn check(record: &Record) -> Result<(), String> {
         .map_or(Ok(()), |mistake| Err(mistake.to_string()))
 }
 
-/// One object for each Rollout, in order of namespace and name.
-pub fn winners(objects: impl IntoIterator<Item = Object>) -> Vec<Object> {
+/// The object that counts for each Rollout, in order of namespace and name. A ConfigMap goes before
+/// a resource, unless it is being moved or is no record.
+pub fn one_per_rollout(objects: impl IntoIterator<Item = Object>) -> Vec<Object> {
     let mut all: Vec<Object> = objects.into_iter().collect();
     let rank = |it: &Object| match it.kind() {
         Kind::CONFIG_MAP if is_moved(it) || it.label(marks::RECORD).is_none() => 2,
@@ -154,33 +123,33 @@ pub fn winners(objects: impl IntoIterator<Item = Object>) -> Vec<Object> {
     all
 }
 
-/// What was found, and the store that may not be read, if there is one. More may be in that.
+/// Reads every backend. If one is forbidden, its error comes back beside what the other has.
 async fn read(
     api: &impl Api,
     namespace: &str,
     query: impl Fn(Backend) -> Query,
 ) -> Result<(Vec<Object>, Option<ApiError>), ApiError> {
     let queries: Vec<Query> = api.backends().iter().copied().map(query).collect();
-    let (mut found, mut denied) = (Vec::new(), None);
+    let (mut found, mut forbidden) = (Vec::new(), None);
     for reply in futures::future::join_all(queries.iter().map(|it| api.read(namespace, it))).await {
         match reply {
             Ok(objects) => found.extend(objects),
-            Err(error) if error.fault == Fault::Forbidden => denied = denied.or(Some(error)),
+            Err(error) if error.fault == Fault::Forbidden => forbidden = forbidden.or(Some(error)),
             Err(error) => return Err(error),
         }
     }
-    Ok((found, denied))
+    Ok((found, forbidden))
 }
 
-/// Every Rollout that may be read, and the refusal if some may not.
+/// Every Rollout that the user may read, and the error if a backend is forbidden.
 pub async fn list(
     api: &impl Api,
     namespace: &str,
     selector: Option<&str>,
 ) -> Result<(Vec<Object>, Option<ApiError>), ApiError> {
     match read(api, namespace, |backend| backend.query_all(selector)).await? {
-        (found, Some(denied)) if found.is_empty() => Err(denied),
-        (found, denied) => Ok((winners(found), denied)),
+        (found, Some(forbidden)) if found.is_empty() => Err(forbidden),
+        (found, forbidden) => Ok((one_per_rollout(found), forbidden)),
     }
 }
 
@@ -189,14 +158,14 @@ pub async fn load(
     namespace: &str,
     name: &str,
 ) -> Result<Option<Record>, StoreError> {
-    let (found, denied) = read(api, namespace, |backend| backend.query(name)).await?;
-    match (winners(found).first(), denied) {
-        (None, Some(denied)) => Err(denied.into()),
+    let (found, forbidden) = read(api, namespace, |backend| backend.query(name)).await?;
+    match (one_per_rollout(found).first(), forbidden) {
+        (None, Some(forbidden)) => Err(forbidden.into()),
         (found, _) => found.map(decode).transpose(),
     }
 }
 
-/// The same with one request, while the record is where it was.
+/// Like [`load`], but with only one request if the record is still in the backend of `known`.
 pub async fn reload(
     api: &impl Api,
     namespace: &str,
@@ -214,7 +183,7 @@ pub async fn reload(
     load(api, namespace, name).await
 }
 
-/// Stores `new`, if the stored record still is `old`.
+/// Stores `new`, on condition that the stored record still is `old`. With no `old`, it creates.
 pub async fn save(api: &impl Api, old: Option<&Record>, new: &Record) -> Result<Record, ApiError> {
     match Backend::of(new) {
         Backend::ConfigMap => config_map::save(api, old, new).await,
@@ -222,6 +191,7 @@ pub async fn save(api: &impl Api, old: Option<&Record>, new: &Record) -> Result<
     }
 }
 
+/// Deletes the record, on condition that it has not changed.
 pub async fn forget(api: &impl Api, record: &Record) -> Result<(), ApiError> {
     match Backend::of(record) {
         Backend::ConfigMap => config_map::forget(api, record).await,
@@ -229,10 +199,10 @@ pub async fn forget(api: &impl Api, record: &Record) -> Result<(), ApiError> {
     }
 }
 
-/// Moves a record at rest from its ConfigMap to a resource. Cut short anywhere, it can be run again.
+/// Moves a record at rest from its ConfigMap to a resource. If interrupted, it can be run again.
 ///
-/// A resource that is there already keeps its spec, as that is the user's later word. It gets the status only once
-/// the ConfigMap is marked, so the two are never driven at once.
+/// A resource that exists already keeps its spec, which the user applied more recently. It gets the
+/// status only after the ConfigMap is marked as moved, so the two are never driven at once.
 pub async fn move_over(api: &impl Api, stored: &Object) -> Result<(), StoreError> {
     let mut record = decode(stored)?;
     let target = match api
@@ -271,14 +241,18 @@ pub async fn move_over(api: &impl Api, stored: &Object) -> Result<(), StoreError
     Ok(config_map::forget(api, &record).await?)
 }
 
-/// Enough of the object to write it on condition.
+/// The name, UID and resourceVersion of the record's object, which a conditional write needs.
 fn identity(record: &Record) -> Object {
     let (kind, suffix) = if record.resource.is_some() {
         (Kind::ROLLOUT, "")
     } else {
         (Kind::CONFIG_MAP, marks::RECORD_SUFFIX)
     };
-    let metadata = json!({"name": format!("{}{suffix}", record.name), "uid": record.uid, "resourceVersion": record.resource_version});
+    let metadata = json!({
+        "name": format!("{}{suffix}", record.name),
+        "uid": record.uid,
+        "resourceVersion": record.resource_version,
+    });
     Object::new(kind, json!({"metadata": metadata}))
 }
 

@@ -8,13 +8,12 @@ use crate::{
     model::{Change, Kind, Object, Write, json::*, marks},
 };
 
-/// Gives a resource the shape of a record's ConfigMap. As text it takes a tenth of the memory, which counts by the thousand.
+/// Gives a resource the shape of a record's ConfigMap, with the spec and the status as text. That
+/// takes a tenth of the memory, which matters with a thousand Rollouts.
 pub fn compact(mut resource: Value) -> Value {
     let mut status = remove(&mut resource, &["status"]).unwrap_or_default();
-    let (format, conditions) = (
-        status["format"].as_u64().unwrap_or(FORMAT.into()),
-        remove(&mut status, &["conditions"]),
-    );
+    let format = status["format"].as_u64().unwrap_or(FORMAT.into());
+    let conditions = remove(&mut status, &["conditions"]);
     let metadata = &resource["metadata"];
     let kept = [
         "name",
@@ -36,7 +35,7 @@ pub fn compact(mut resource: Value) -> Value {
     json!({"metadata": pick(metadata, &kept), "data": data})
 }
 
-fn facts(object: &Object) -> Resource {
+fn resource_metadata(object: &Object) -> Resource {
     Resource {
         generation: object.generation(),
         finalizers: items(&object["metadata"]["finalizers"])
@@ -49,20 +48,20 @@ fn facts(object: &Object) -> Resource {
     }
 }
 
-/// No schema catches every mistake, and kubectl stores the rest. That must not put a rollback out of reach, so
-/// such a record gets a spec that only stands still.
+/// The CRD's schema does not catch every mistake, so a stored spec can be invalid. A rollback must
+/// still be possible then. So the record decodes with a placeholder spec, and is marked as invalid,
+/// which keeps its release from advancing.
 pub fn decode(
     object: &Object,
     spec: Result<Spec, String>,
     record: impl FnOnce(Spec) -> Record,
 ) -> Record {
     let written = spec.clone().ok();
-    let spec = spec.and_then(|it| {
-        it.mistakes()
-            .first()
-            .map_or(Ok(it.clone()), |mistake| Err(mistake.to_string()))
+    let spec = spec.and_then(|spec| match spec.mistakes().first() {
+        Some(mistake) => Err(mistake.to_string()),
+        None => Ok(spec),
     });
-    let mut resource = facts(object);
+    let mut resource = resource_metadata(object);
     let mut record = record(Spec::new(
         WorkloadRef::deployment(object.name()),
         Vec::new(),
@@ -72,7 +71,7 @@ pub fn decode(
             why: crate::api::clip(&why),
             spec: text(&object["data"]["spec"]).to_owned(),
         });
-        stand_in(
+        placeholder_spec(
             record
                 .status
                 .binding
@@ -82,6 +81,7 @@ pub fn decode(
         )
     });
     record.status.one_off = object["data"]["oneOff"] == "true";
+    // `kubectl delete` counts as a request to delete.
     if resource.is_deleted {
         let at = text(&object["metadata"]["deletionTimestamp"])
             .parse()
@@ -98,8 +98,9 @@ pub fn decode(
     }
 }
 
-/// Keeps what tells people of the invalid, and what a revision is made of, unless the mistake is there.
-fn stand_in(bare: Spec, written: Option<Spec>) -> Spec {
+/// Adds to `bare` the written spec's notifications, so that people hear of the mistake, and its
+/// `primary`, which the revision depends on. Both are left out if the mistake is in either.
+fn placeholder_spec(bare: Spec, written: Option<Spec>) -> Spec {
     let Some(Spec {
         primary,
         notifications,
@@ -120,8 +121,9 @@ fn stand_in(bare: Spec, written: Option<Spec>) -> Spec {
     }
 }
 
-/// What of a record is not in the status. `one_off` is here so that it comes with the create.
-fn authored(record: &Record) -> Value {
+/// The metadata and the spec, which are written apart from the status. `one_off` is an annotation,
+/// since a create cannot store a status.
+fn without_status(record: &Record) -> Value {
     let invalid = record.resource.as_ref().and_then(|it| it.invalid.as_ref());
     let spec = invalid.map_or_else(
         || json!(record.spec),
@@ -136,20 +138,19 @@ fn authored(record: &Record) -> Value {
     json!({"metadata": {"labels": record.labels, "annotations": annotations}, "spec": spec})
 }
 
+/// Sends the write, and updates `record` with the metadata of the reply.
 async fn write(api: &impl Api, record: &mut Record, write: Write) -> Result<(), ApiError> {
     let stored = api.write(&record.namespace, &write).await?;
-    (record.uid, record.resource_version) = (
-        stored.uid().to_owned(),
-        stored.resource_version().to_owned(),
-    );
+    record.uid = stored.uid().to_owned();
+    record.resource_version = stored.resource_version().to_owned();
     record.resource = Some(Resource {
         invalid: record.resource.take().and_then(|it| it.invalid),
-        ..facts(&stored)
+        ..resource_metadata(&stored)
     });
     Ok(())
 }
 
-/// A create stores no status.
+/// A create stores no status. An update takes two writes if both the spec and the status changed.
 pub async fn save(api: &impl Api, old: Option<&Record>, new: &Record) -> Result<Record, ApiError> {
     let mut saved = new.clone();
     let Some(old) = old else {
@@ -160,12 +161,12 @@ pub async fn save(api: &impl Api, old: Option<&Record>, new: &Record) -> Result<
         write(
             api,
             &mut saved,
-            Write::create(Kind::ROLLOUT, &new.name, authored(new)),
+            Write::create(Kind::ROLLOUT, &new.name, without_status(new)),
         )
         .await?;
         return Ok(saved);
     };
-    let (before, after) = (authored(old), authored(new));
+    let (before, after) = (without_status(old), without_status(new));
     if before != after {
         write(
             api,
@@ -183,7 +184,12 @@ pub async fn save(api: &impl Api, old: Option<&Record>, new: &Record) -> Result<
         let mut status = stored_status(new);
         json_patch::merge(&mut status, &conditions::summary(new, api.now().wall));
         set(&mut status, &["format"], FORMAT);
-        let object = json!({"apiVersion": API_VERSION, "kind": KIND, "metadata": identity(&saved)["metadata"], "status": status});
+        let object = json!({
+            "apiVersion": API_VERSION,
+            "kind": KIND,
+            "metadata": identity(&saved)["metadata"],
+            "status": status,
+        });
         let change = Write {
             kind: Kind::ROLLOUT,
             name: new.name.clone(),
@@ -195,14 +201,11 @@ pub async fn save(api: &impl Api, old: Option<&Record>, new: &Record) -> Result<
     Ok(saved)
 }
 
-async fn set_finalizer(api: &impl Api, record: &Record, wanted: bool) -> Result<Record, ApiError> {
-    let others = record
-        .resource
-        .iter()
-        .flat_map(|it| &it.finalizers)
-        .map(String::as_str)
-        .filter(|it| *it != marks::FINALIZER);
-    let all: Vec<&str> = others.chain(wanted.then_some(marks::FINALIZER)).collect();
+async fn set_finalizers(
+    api: &impl Api,
+    record: &Record,
+    all: Vec<&str>,
+) -> Result<Record, ApiError> {
     let mut saved = record.clone();
     write(
         api,
@@ -213,20 +216,30 @@ async fn set_finalizer(api: &impl Api, record: &Record, wanted: bool) -> Result<
     Ok(saved)
 }
 
-pub async fn add_finalizer(api: &impl Api, record: &Record) -> Result<Record, ApiError> {
-    set_finalizer(api, record, true).await
+fn other_finalizers(record: &Record) -> impl Iterator<Item = &str> {
+    let all = record.resource.iter().flat_map(|it| &it.finalizers);
+    all.map(String::as_str).filter(|it| *it != marks::FINALIZER)
 }
 
+pub async fn add_finalizer(api: &impl Api, record: &Record) -> Result<Record, ApiError> {
+    let all = other_finalizers(record).chain([marks::FINALIZER]);
+    set_finalizers(api, record, all.collect()).await
+}
+
+/// Removes our finalizer, and deletes the resource unless someone has done so already.
 pub async fn forget(api: &impl Api, record: &Record) -> Result<(), ApiError> {
     let Some(resource) = &record.resource else {
         return Ok(());
     };
     let freed = if resource.is_guarded() {
-        &set_finalizer(api, record, false).await?
+        &set_finalizers(api, record, other_finalizers(record).collect()).await?
     } else {
         record
     };
-    let Some(write) = Write::delete(&identity(freed)).filter(|_| !resource.is_deleted) else {
+    if resource.is_deleted {
+        return Ok(());
+    }
+    let Some(write) = Write::delete(&identity(freed)) else {
         return Ok(());
     };
     api.write(&record.namespace, &write).await.map(drop)

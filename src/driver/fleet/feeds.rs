@@ -181,7 +181,7 @@ impl Feeds {
                 .iter()
                 .filter_map(|name| feed.get(&key.namespace, name))
         });
-        store::winners(found.filter(|it| store::name_of(it) == key.name)).pop()
+        store::one_per_rollout(found.filter(|it| store::name_of(it) == key.name)).pop()
     }
 
     /// The workloads of a kind, and the Leases. A kind that is not installed yet is empty.

@@ -1,4 +1,4 @@
-//! From kubectl's flags and kubeconfig to a client.
+//! From kubectl's connection flags and the kubeconfig to a [`Cluster`].
 
 use std::{path::PathBuf, time::Duration};
 
@@ -6,15 +6,25 @@ use kube::config::{
     AuthInfo, Cluster as Endpoint, Context, ExecInteractiveMode, KubeConfigOptions, Kubeconfig,
     NamedAuthInfo, NamedCluster, NamedContext,
 };
+use reqwest::Url;
 
-use super::{Cluster, error::root_cause, outbound::Outbound, transport};
-use crate::api::{Span, check_name};
+use super::failure::Failure;
+use crate::{
+    api::{Span, check_name},
+    cluster::{
+        Cluster,
+        outbound::{AllowedUrl, Outbound},
+        root_cause, without_userinfo,
+    },
+};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
-const INSIDE: &str = "(in cluster)";
+/// Shown in place of a context's name.
+const IN_CLUSTER: &str = "(in cluster)";
+/// The name of each entry in the kubeconfig that is built from the file and the flags.
 const MERGED: &str = "merged";
 
-// kubectl hands a plugin its connection flags unparsed.
+// kubectl passes its connection flags to a plugin unparsed, so they are all repeated here.
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub struct Connection {
@@ -76,7 +86,8 @@ pub struct Connection {
     #[arg(long, global = true, hide_short_help = true, value_name = "NAME")]
     tls_server_name: Option<String>,
     /// How long one request may take; 0 means the default, 10s
-    #[arg(long, global = true, hide_short_help = true, value_name = "DURATION", value_parser = seconds_or_span)]
+    #[arg(long, global = true, hide_short_help = true, value_name = "DURATION")]
+    #[arg(value_parser = seconds_or_span)]
     request_timeout: Option<Span>,
     /// Accepted as kubectl does; replies are never compressed
     #[arg(long, global = true, hide_short_help = true, value_name = "BOOL")]
@@ -86,7 +97,61 @@ pub struct Connection {
     #[arg(long, global = true, hide_short_help = true, value_name = "DIR")]
     cache_dir: Option<PathBuf>,
     #[command(flatten)]
-    pub outbound: Outbound,
+    pub outbound: OutboundFlags,
+}
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Checks")]
+pub struct OutboundFlags {
+    /// Send every Prometheus query here, in place of the URL in the Rollout
+    #[arg(long, global = true, hide_short_help = true, value_name = "URL", value_parser = http_url)]
+    prometheus: Option<Url>,
+    /// Let checks and notifications call only URLs that begin so, such as
+    /// https://*.example.com/hooks, or any for `*`; may be repeated. A driver of other people's
+    /// Rollouts calls none without it
+    #[arg(long = "allow-url", global = true, hide_short_help = true)]
+    #[arg(value_name = "URL", value_parser = allowed_url)]
+    allowed: Vec<AllowedUrl>,
+    /// Whether no `--allow-url` means no URL, and not any.
+    #[arg(skip)]
+    pub deny_by_default: bool,
+}
+
+impl OutboundFlags {
+    /// The same flags as arguments, for the controller's Deployment.
+    pub fn to_args(&self) -> impl Iterator<Item = String> {
+        let allowed = self.allowed.iter().map(|allowed| match allowed {
+            AllowedUrl::Any => "--allow-url=*".to_owned(),
+            AllowedUrl::Under(url) => format!("--allow-url={url}"),
+        });
+        let prometheus = self.prometheus.iter();
+        allowed.chain(prometheus.map(|url| format!("--prometheus={url}")))
+    }
+
+    fn policy(&self) -> Outbound {
+        let mut allowed = self.allowed.clone();
+        if allowed.is_empty() && !self.deny_by_default {
+            allowed.push(AllowedUrl::Any);
+        }
+        Outbound {
+            prometheus: self.prometheus.clone(),
+            allowed,
+        }
+    }
+}
+
+fn http_url(text: &str) -> Result<Url, &'static str> {
+    Url::parse(text)
+        .ok()
+        .filter(|url| ["http", "https"].contains(&url.scheme()) && url.has_host())
+        .ok_or("it is not an http or https URL")
+}
+
+fn allowed_url(text: &str) -> Result<AllowedUrl, &'static str> {
+    match text {
+        "*" => Ok(AllowedUrl::Any),
+        _ => http_url(text).map(AllowedUrl::Under),
+    }
 }
 
 /// kubectl reads a bare number as seconds.
@@ -98,116 +163,113 @@ fn seconds_or_span(text: &str) -> Result<Span, String> {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum ConnectError {
-    #[error(
-        "no kubeconfig found at {0}; point KUBECONFIG or --kubeconfig at the file that kubectl uses"
-    )]
-    NoKubeconfig(String),
-    #[error("cannot read the kubeconfig {0}: {1}")]
-    Unreadable(String, String),
-    #[error(
-        "the kubeconfig has no current context; choose one with --context, or `kubectl config use-context`"
-    )]
-    NoContext,
-    #[error("the kubeconfig has no {0} {1:?}")]
-    Missing(&'static str, String),
-    #[error("invalid namespace: {0}")]
-    Namespace(String),
-    #[error("cannot connect with context {0:?}: {1}")]
-    Client(String, String),
+fn no_kubeconfig(paths: &[PathBuf]) -> Failure {
+    let paths: Vec<_> = paths.iter().map(|path| path.to_string_lossy()).collect();
+    Failure::error(format!(
+        "no kubeconfig found at {}; point KUBECONFIG or --kubeconfig at the file that kubectl uses",
+        paths.join(" or ")
+    ))
+}
+
+fn missing(entry: &str, name: &str) -> Failure {
+    Failure::error(format!("the kubeconfig has no {entry} {name:?}"))
+}
+
+fn cannot_connect(context: &str, why: &str) -> Failure {
+    Failure::error(format!("cannot connect with context {context:?}: {why}"))
 }
 
 impl Connection {
-    /// `interactive` lets a credential plugin use the terminal. It must not while the dashboard has it.
-    pub async fn open(&self, interactive: bool) -> Result<Cluster, ConnectError> {
-        let (mut config, context) = match self.load()? {
-            Ok(file) => self.configure(file).await?,
-            Err(_) if self.server.is_some() => self.configure(Kubeconfig::default()).await?,
-            Err(missing) => (
-                kube::Config::incluster().map_err(|_| missing)?,
-                INSIDE.to_owned(),
-            ),
-        };
-        if let Some(exec) = config.auth_info.exec.as_mut().filter(|_| !interactive) {
+    /// A credential plugin may use the terminal, to have the user log in.
+    pub async fn open(&self) -> Result<Cluster, Failure> {
+        let (config, context) = self.config().await?;
+        self.connect(config, &context)
+    }
+
+    /// A credential plugin must keep off the terminal, as while the dashboard has it.
+    pub async fn open_without_prompts(&self) -> Result<Cluster, Failure> {
+        let (mut config, context) = self.config().await?;
+        if let Some(exec) = &mut config.auth_info.exec {
             exec.interactive_mode = Some(ExecInteractiveMode::Never);
         }
-        let namespace = self
-            .namespace
-            .clone()
-            .filter(|it| !it.is_empty())
-            .unwrap_or_else(|| config.default_namespace.clone());
-        check_name(&namespace, 63).map_err(ConnectError::Namespace)?;
-        let timeout = self
-            .request_timeout
-            .map(|it| it.0)
-            .filter(|it| !it.is_zero())
-            .unwrap_or(DEFAULT_TIMEOUT);
-        let server = config
-            .cluster_url
-            .to_string()
-            .trim_end_matches('/')
-            .to_owned();
-        let client = transport::client(config, timeout)
-            .map_err(|error| ConnectError::Client(context.clone(), root_cause(&*error)))?;
-        let mut cluster = Cluster::new(client, server, context, namespace, timeout);
-        (cluster.is_inside, cluster.outbound) =
-            (*cluster.context == *INSIDE, self.outbound.clone().into());
+        self.connect(config, &context)
+    }
+
+    /// The client's configuration, and what to call the context.
+    async fn config(&self) -> Result<(kube::Config, String), Failure> {
+        match self.load()? {
+            Some(file) => self.configure(file).await,
+            None if self.server.is_some() => self.configure(Kubeconfig::default()).await,
+            None => match kube::Config::incluster() {
+                Ok(config) => Ok((config, IN_CLUSTER.to_owned())),
+                Err(_) => Err(no_kubeconfig(&self.kubeconfig_paths())),
+            },
+        }
+    }
+
+    fn connect(&self, mut config: kube::Config, context: &str) -> Result<Cluster, Failure> {
+        if let Some(namespace) = self.namespace.as_ref().filter(|it| !it.is_empty()) {
+            config.default_namespace.clone_from(namespace);
+        }
+        check_name(&config.default_namespace, 63)
+            .map_err(|why| Failure::usage(format!("invalid namespace: {why}")))?;
+        let timeout = match self.request_timeout {
+            Some(Span(timeout)) if !timeout.is_zero() => timeout,
+            _ => DEFAULT_TIMEOUT,
+        };
+        let mut cluster =
+            Cluster::new(config, context, timeout).map_err(|why| cannot_connect(context, &why))?;
+        cluster.is_inside = context == IN_CLUSTER;
+        cluster.outbound = self.outbound.policy().into();
         Ok(cluster)
     }
 
-    /// The context's, with no request made.
+    /// The context's namespace. It sends no request.
     pub fn default_namespace(&self) -> String {
-        let of_context = self.load().ok().and_then(Result::ok).and_then(|file| {
+        let of_context = self.load().ok().flatten().and_then(|file| {
             let name = self.context.clone().or(file.current_context)?;
-            file.contexts
-                .into_iter()
-                .find(|it| it.name == name)?
-                .context?
-                .namespace
+            let named = file.contexts.into_iter().find(|it| it.name == name)?;
+            named.context?.namespace
         });
         of_context
             .filter(|it| !it.is_empty())
             .unwrap_or_else(|| "default".to_owned())
     }
 
-    /// The inner error means that there is no file at all. As kubectl does, this passes over the
-    /// missing files of a list.
-    pub fn load(&self) -> Result<Result<Kubeconfig, ConnectError>, ConnectError> {
-        let listed = std::env::var_os("KUBECONFIG").filter(|it| !it.is_empty());
-        let paths: Vec<PathBuf> = match (&self.kubeconfig, listed) {
-            (Some(path), _) if !path.exists() => {
-                return Err(ConnectError::NoKubeconfig(path.display().to_string()));
-            }
+    fn kubeconfig_paths(&self) -> Vec<PathBuf> {
+        let list = std::env::var_os("KUBECONFIG").filter(|it| !it.is_empty());
+        let home = std::env::home_dir().unwrap_or_default();
+        match (&self.kubeconfig, list) {
             (Some(path), _) => vec![path.clone()],
             (None, Some(list)) => std::env::split_paths(&list).collect(),
-            (None, None) => vec![
-                std::env::home_dir()
-                    .unwrap_or_default()
-                    .join(".kube")
-                    .join("config"),
-            ],
-        };
+            (None, None) => vec![home.join(".kube").join("config")],
+        }
+    }
+
+    /// Merges the kubeconfig files. None if there is no file at all. As in kubectl, a missing file
+    /// is an error only if `--kubeconfig` names it.
+    pub fn load(&self) -> Result<Option<Kubeconfig>, Failure> {
+        let paths = self.kubeconfig_paths();
+        if self.kubeconfig.as_ref().is_some_and(|path| !path.exists()) {
+            return Err(no_kubeconfig(&paths));
+        }
         let mut merged: Option<Kubeconfig> = None;
         for path in paths.iter().filter(|path| path.exists()) {
             let unreadable = |error| {
-                ConnectError::Unreadable(
-                    path.display().to_string(),
-                    first_line(&root_cause(&error)),
-                )
+                // After its first line, the parser's message quotes the file and its credentials.
+                let cause = root_cause(&error);
+                let why = cause.lines().next().unwrap_or_default();
+                let path = path.display();
+                Failure::error(format!("cannot read the kubeconfig {path}: {why}"))
             };
             let file = Kubeconfig::read_from(path).map_err(unreadable)?;
             merged = Some(merged.unwrap_or_default().merge(file).map_err(unreadable)?);
         }
-        let places = paths
-            .iter()
-            .map(|path| path.display().to_string())
-            .collect::<Vec<_>>()
-            .join(" or ");
-        Ok(merged.ok_or(ConnectError::NoKubeconfig(places)))
+        Ok(merged)
     }
 
-    async fn configure(&self, file: Kubeconfig) -> Result<(kube::Config, String), ConnectError> {
+    /// Picks the context, cluster and user from `file`, and lets the flags override them.
+    async fn configure(&self, file: Kubeconfig) -> Result<(kube::Config, String), Failure> {
         let name = self
             .context
             .clone()
@@ -218,10 +280,15 @@ impl Connection {
                 let found = file.contexts.into_iter().find(|it| it.name == *name);
                 found
                     .and_then(|it| it.context)
-                    .ok_or_else(|| ConnectError::Missing("context", name.clone()))?
+                    .ok_or_else(|| missing("context", name))?
             }
             None if self.server.is_some() || self.cluster.is_some() => Context::default(),
-            None => return Err(ConnectError::NoContext),
+            None => {
+                return Err(Failure::error(
+                    "the kubeconfig has no current context; choose one with --context, or \
+                     `kubectl config use-context`",
+                ));
+            }
         };
         let cluster_name = self.cluster.as_ref().unwrap_or(&context.cluster);
         let endpoint = match file
@@ -231,21 +298,22 @@ impl Connection {
         {
             Some(found) => found.cluster.unwrap_or_default(),
             None if self.server.is_some() && self.cluster.is_none() => Endpoint::default(),
-            None => return Err(ConnectError::Missing("cluster", cluster_name.clone())),
+            None => return Err(missing("cluster", cluster_name)),
         };
         let user = file
             .auth_infos
             .into_iter()
             .find(|it| Some(&it.name) == self.user.as_ref().or(context.user.as_ref()));
         if let (None, Some(name)) = (&user, &self.user) {
-            return Err(ConnectError::Missing("user", name.clone()));
+            return Err(missing("user", name));
         }
         let user = user.and_then(|it| it.auth_info).unwrap_or_default();
 
-        // A flag can point elsewhere than the context does, and the dashboard must not hide that.
+        // `--server` or `--cluster` may point away from the context, so show the flag in its place.
         let title = self
             .server
-            .clone()
+            .as_deref()
+            .map(without_userinfo)
             .or(self.cluster.clone())
             .or(name)
             .unwrap_or_default();
@@ -273,12 +341,10 @@ impl Connection {
             current_context: Some(MERGED.into()),
             ..Kubeconfig::default()
         };
-        let config =
-            kube::Config::from_custom_kubeconfig(merged, &KubeConfigOptions::default()).await;
-        Ok((
-            config.map_err(|error| ConnectError::Client(title.clone(), error.to_string()))?,
-            title,
-        ))
+        let config = kube::Config::from_custom_kubeconfig(merged, &KubeConfigOptions::default())
+            .await
+            .map_err(|error| cannot_connect(&title, &error.to_string()))?;
+        Ok((config, title))
     }
 
     fn endpoint(&self, mut endpoint: Endpoint) -> Endpoint {
@@ -303,17 +369,20 @@ impl Connection {
 
     fn credentials(&self, mut user: AuthInfo) -> AuthInfo {
         if self.token.is_some() || self.username.is_some() {
-            (user.exec, user.auth_provider, user.token_file) = (None, None, None);
+            user.exec = None;
+            user.auth_provider = None;
+            user.token_file = None;
             user.token = self.token.clone().map(Into::into);
             user.username = self.username.clone();
             user.password = self.password.clone().map(Into::into);
         }
         if self.client_certificate.is_some() {
-            (user.client_certificate, user.client_certificate_data) =
-                (self.client_certificate.clone(), None);
+            user.client_certificate = self.client_certificate.clone();
+            user.client_certificate_data = None;
         }
         if self.client_key.is_some() {
-            (user.client_key, user.client_key_data) = (self.client_key.clone(), None);
+            user.client_key = self.client_key.clone();
+            user.client_key_data = None;
         }
         user.impersonate = self.impersonate.clone().or(user.impersonate);
         user.impersonate_uid = self.as_uid.clone().or(user.impersonate_uid);
@@ -322,9 +391,4 @@ impl Connection {
         }
         user
     }
-}
-
-/// The rest of a parser's message quotes the file, which holds credentials.
-fn first_line(text: &str) -> String {
-    text.lines().next().unwrap_or_default().to_owned()
 }

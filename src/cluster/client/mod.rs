@@ -1,4 +1,7 @@
-//! The real API server. Every call has a deadline, and none is repeated here.
+//! The real API server. Every request has a deadline, and none is retried here.
+
+mod discovery;
+mod service_proxy;
 
 use std::{
     cell::{Cell, RefCell},
@@ -12,29 +15,41 @@ use http::{Method, Request, header};
 use kube::core::Status;
 use serde_json::{Value, json, value::RawValue};
 
-use super::{Api, ApiError, Fault, pool::Pool, projection::project, store::Backend};
+use super::{
+    api::{Api, ApiError, Fault},
+    backend::Backend,
+    error::{root_cause, without_userinfo},
+    outbound::Outbound,
+    pool::Pool,
+    projection::project,
+    request_log, transport,
+};
 use crate::model::{Change, Kind, Now, Object, Query, Scope, Write, json::*, marks};
 
-const PAGE: &str = "250";
+const PAGE_SIZE: &str = "250";
 const LOG_LIMITS: &str = "tailLines=500&limitBytes=524288";
 
+/// A connection to one cluster. Clones share it.
 #[derive(Clone)]
 pub struct Cluster {
     pub(super) client: kube::Client,
+    /// Its URL, for messages.
     pub(super) server: Rc<str>,
-    /// The kubeconfig context, for people.
+    /// The kubeconfig context, for display.
     pub context: Rc<str>,
     /// From `-n`, or else the context.
     pub namespace: Rc<str>,
-    pub outbound: Rc<super::outbound::Outbound>,
-    /// We run in one of its pods, and can reach its Services.
+    pub outbound: Rc<Outbound>,
+    /// This process runs in a pod of the cluster, so it can reach Services directly.
     pub is_inside: bool,
     pub backends: &'static [Backend],
     pub(super) pool: Rc<Pool>,
     timeout: Duration,
     started: Instant,
-    /// The API server's clock less ours. All drivers tell time by the server's, so theirs may differ.
+    /// The API server's clock minus ours. Every driver goes by the server's clock, so their own
+    /// clocks need not agree.
     skew: Rc<Cell<TimeDelta>>,
+    /// What discovery has found out about each kind.
     resolved: Rc<RefCell<BTreeMap<Kind, Kind>>>,
 }
 
@@ -42,18 +57,23 @@ fn encode(text: &str) -> String {
     form_urlencoded::byte_serialize(text.as_bytes()).collect()
 }
 
-fn collection(kind: Kind, namespace: &str) -> String {
+/// `/api/v1`, `/apis/apps/v1`
+fn group_version_path(kind: Kind) -> String {
     let root = if kind.group().is_empty() {
         "api"
     } else {
         "apis"
     };
+    format!("/{root}/{}", kind.api_version)
+}
+
+fn collection_path(kind: Kind, namespace: &str) -> String {
     let scope = if namespace.is_empty() || !kind.is_namespaced() {
         String::new()
     } else {
         format!("/namespaces/{}", encode(namespace))
     };
-    format!("/{root}/{}{scope}/{}", kind.api_version, kind.plural)
+    format!("{}{scope}/{}", group_version_path(kind), kind.plural)
 }
 
 /// `httproute/web in namespace "shop"`
@@ -66,7 +86,8 @@ pub(super) fn describe(namespace: &str, query: &Query) -> String {
     }
 }
 
-/// Items stay text until each is cut down. Parsed whole, a page of pods would take ten times the memory.
+/// One page of a list. Its items stay text until each is trimmed: parsed all at once, a page of
+/// pods would take ten times the memory.
 #[derive(serde::Deserialize)]
 struct Page<'a> {
     #[serde(default)]
@@ -76,18 +97,15 @@ struct Page<'a> {
 }
 
 impl Cluster {
-    pub(super) fn new(
-        client: kube::Client,
-        server: String,
-        context: String,
-        namespace: String,
-        timeout: Duration,
-    ) -> Self {
-        let (server, context, namespace) = (server.into(), context.into(), namespace.into());
-        Self {
-            client,
-            server,
-            context,
+    /// Sends no request, but may run a credential plugin. `timeout` is each request's deadline.
+    pub fn new(config: kube::Config, context: &str, timeout: Duration) -> Result<Self, String> {
+        let server = without_userinfo(config.cluster_url.to_string().trim_end_matches('/'));
+        let namespace = config.default_namespace.as_str().into();
+        let client = transport::client(config, timeout).map_err(|error| root_cause(&*error))?;
+        Ok(Self {
+            client: request_log::wrap(client),
+            server: server.into(),
+            context: context.into(),
             namespace,
             timeout,
             outbound: Rc::default(),
@@ -97,11 +115,12 @@ impl Cluster {
             pool: Rc::default(),
             skew: Rc::default(),
             resolved: Rc::default(),
-        }
+        })
     }
 
-    /// One request, and the body of its reply. `attempt` words the error.
-    pub async fn send(
+    /// Sends one request, and returns the body of the reply. `attempt` completes "cannot ..." in the
+    /// error.
+    async fn send(
         &self,
         method: Method,
         path: &str,
@@ -127,7 +146,7 @@ impl Cluster {
                 .client
                 .send(request.map_err(kube::Error::HttpError)?)
                 .await?;
-            self.set_clock(reply.headers());
+            self.update_skew(reply.headers());
             let code = reply.status();
             let body = Vec::from(reply.into_body().collect_bytes().await?);
             if code.is_success() {
@@ -155,6 +174,7 @@ impl Cluster {
         }
     }
 
+    /// Like [`Self::send`], with the reply parsed as JSON.
     pub async fn call(
         &self,
         method: Method,
@@ -163,10 +183,10 @@ impl Cluster {
         attempt: impl Fn() -> String,
     ) -> Result<Value, ApiError> {
         let reply = self.send(method, path, body, &attempt).await?;
-        serde_json::from_slice(&reply).map_err(|_| self.garbled(attempt()))
+        serde_json::from_slice(&reply).map_err(|_| self.unparsable_reply(attempt()))
     }
 
-    fn garbled(&self, attempt: String) -> ApiError {
+    fn unparsable_reply(&self, attempt: String) -> ApiError {
         let cause = format!("{} does not answer as a Kubernetes API server", self.server);
         ApiError {
             fault: Fault::Unknown,
@@ -175,12 +195,12 @@ impl Cluster {
         }
     }
 
-    fn set_clock(&self, headers: &http::HeaderMap) {
+    fn update_skew(&self, headers: &http::HeaderMap) {
         let date = headers
             .get(header::DATE)
             .and_then(|it| DateTime::parse_from_rfc2822(it.to_str().ok()?).ok());
         if let Some(skew) = date.map(|date| date.with_timezone(&Utc) - Utc::now()) {
-            // The header counts whole seconds.
+            // The header has only whole seconds, so a small difference means nothing.
             self.skew.set(if skew.abs() > TimeDelta::seconds(2) {
                 skew
             } else {
@@ -223,7 +243,7 @@ impl Cluster {
     ) -> Result<String, ApiError> {
         let path = format!(
             "{}/{}/log?container={}&previous={previous}&{LOG_LIMITS}",
-            collection(Kind::POD, namespace),
+            collection_path(Kind::POD, namespace),
             encode(pod),
             encode(container)
         );
@@ -235,113 +255,19 @@ impl Cluster {
         Ok(String::from_utf8_lossy(&log).into_owned())
     }
 
-    /// RBAC denies a kind that is not installed too, so only discovery can tell the two apart.
-    pub async fn serves(&self, kind: Kind) -> Result<bool, ApiError> {
-        for version in [kind].into_iter().chain(kind.older_versions()) {
-            if self.discover(version).await?.is_some() {
-                return Ok(true);
-            }
-        }
-        Ok(false)
+    /// A dry run: returns what the API server would store, and stores nothing.
+    pub async fn dry_run(&self, namespace: &str, write: &Write) -> Result<Object, ApiError> {
+        self.send_write(namespace, write, "&dryRun=All").await
     }
 
-    async fn discover(&self, kind: Kind) -> Result<Option<Kind>, ApiError> {
-        let path = format!(
-            "/{}/{}",
-            if kind.group().is_empty() {
-                "api"
-            } else {
-                "apis"
-            },
-            kind.api_version
-        );
-        let found = match self
-            .call(Method::GET, &path, None, || {
-                format!("discover {}", kind.api_version)
-            })
-            .await
-        {
-            Err(error) if error.fault == Fault::NotFound => return Ok(None),
-            found => found?,
-        };
-        let resource = items(&found["resources"])
-            .iter()
-            .find(|it| it["kind"] == kind.name && !text(&it["name"]).contains('/'));
-        Ok(resource.map(|it| kind.with_plural(text(&it["name"]))))
-    }
-
-    /// Fills in the plural of a custom kind. One that is not served is NotFound, and is asked for again next time.
-    pub async fn resolve(&self, kind: Kind) -> Result<Kind, ApiError> {
-        let known = self
-            .resolved
-            .borrow()
-            .get(&kind)
-            .copied()
-            .or(Some(kind).filter(|it| !it.plural.is_empty()));
-        if let Some(known) = known {
-            return Ok(known);
-        }
-        let attempt = format!("find {} {}", kind.api_version, kind.name);
-        let found = self.discover(kind).await?.ok_or(ApiError {
-            fault: Fault::NotFound,
-            attempt,
-            cause: "the cluster does not serve it".to_owned(),
-        })?;
-        self.resolved.borrow_mut().insert(kind, found);
-        Ok(found)
-    }
-
-    /// After a NotFound: whether the cluster serves the kind in an older version only, which is used from now on.
-    /// Asking only then saves every other command a round trip.
-    pub(super) async fn find_older(&self, kind: Kind) -> Result<bool, ApiError> {
-        if kind.older_versions().next().is_none()
-            || self.resolved.borrow().get(&kind) == Some(&kind)
-        {
-            return Ok(false);
-        }
-        for version in [kind].into_iter().chain(kind.older_versions()) {
-            if self.discover(version).await?.is_some() {
-                self.resolved.borrow_mut().insert(kind, version);
-                return Ok(version != kind);
-            }
-        }
-        Ok(false)
-    }
-
-    /// Whether a read of `kind` that failed so counts as having found nothing.
-    pub(super) async fn is_absence(&self, error: &ApiError, kind: Kind) -> bool {
-        match error.fault {
-            Fault::Forbidden if kind == Kind::ROLLOUT => self.serves(kind).await == Ok(false),
-            fault => fault == Fault::NotFound || (fault == Fault::Forbidden && kind.is_optional()),
-        }
-    }
-
-    /// Where a new record goes.
-    pub async fn home_for(
-        &self,
-        record: crate::api::Record,
-    ) -> Result<crate::api::Record, ApiError> {
-        Ok(crate::api::Record {
-            resource: self.serves(Kind::ROLLOUT).await?.then(Default::default),
-            ..record
-        })
-    }
-
-    /// What the API server would store, and nothing is stored.
-    pub async fn rehearse(&self, namespace: &str, write: &Write) -> Result<Object, ApiError> {
-        self.request(namespace, write, "&dryRun=All").await
-    }
-
-    async fn request(
+    async fn send_write(
         &self,
         namespace: &str,
         write: &Write,
         parameters: &str,
     ) -> Result<Object, ApiError> {
-        let (collection, manager) = (
-            collection(self.resolve(write.kind).await?, namespace),
-            format!("?fieldManager={}{parameters}", marks::FIELD_MANAGER),
-        );
+        let collection = collection_path(self.resolve(write.kind).await?, namespace);
+        let manager = format!("?fieldManager={}{parameters}", marks::FIELD_MANAGER);
         let path = format!("{collection}/{}", encode(&write.name));
         let options;
         let (verb, method, path, body) = match &write.change {
@@ -357,39 +283,41 @@ impl Cluster {
                 uid,
                 resource_version,
             } => {
-                options = json!({"propagationPolicy": "Background", "preconditions": {"uid": uid, "resourceVersion": resource_version}});
+                options = json!({
+                    "propagationPolicy": "Background",
+                    "preconditions": {"uid": uid, "resourceVersion": resource_version},
+                });
                 ("delete", Method::DELETE, path, &options)
             }
             Change::Evict {
                 uid,
                 resource_version,
             } => {
-                let delete =
-                    json!({"preconditions": {"uid": uid, "resourceVersion": resource_version}});
-                options = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": write.name}, "deleteOptions": delete});
+                let preconditions = json!({"uid": uid, "resourceVersion": resource_version});
+                options = json!({
+                    "apiVersion": "policy/v1",
+                    "kind": "Eviction",
+                    "metadata": {"name": write.name},
+                    "deleteOptions": {"preconditions": preconditions},
+                });
                 ("evict", Method::POST, path + "/eviction", &options)
             }
         };
         let attempt = || format!("{verb} {} in namespace {namespace:?}", write.title());
-        Ok(project(
-            write.kind,
-            self.call(method, &path, Some(body), attempt).await?,
-        ))
+        match self.call(method, &path, Some(body), attempt).await {
+            Ok(stored) => Ok(project(write.kind, stored)),
+            Err(error) if write.kind == Kind::SECRET => Err(error.without_values_of(body)),
+            Err(error) => Err(error),
+        }
     }
 
     async fn fetch(&self, namespace: &str, query: &Query) -> Result<Vec<Object>, ApiError> {
-        let collection = collection(self.resolve(query.kind).await?, namespace);
+        let collection = collection_path(self.resolve(query.kind).await?, namespace);
         match &query.scope {
             Scope::Labels(selector) => {
-                self.list(
-                    namespace,
-                    query,
-                    &format!(
-                        "{collection}?limit={PAGE}&labelSelector={}",
-                        encode(selector)
-                    ),
-                )
-                .await
+                let selector = encode(selector);
+                let path = format!("{collection}?limit={PAGE_SIZE}&labelSelector={selector}");
+                self.list(namespace, query, &path).await
             }
             Scope::Name(name) => {
                 let path = format!("{collection}/{}", encode(name));
@@ -398,7 +326,7 @@ impl Cluster {
                 Ok(vec![
                     self.pool
                         .parse(query.kind, &reply)
-                        .map_err(|_| self.garbled(attempt()))?,
+                        .map_err(|_| self.unparsable_reply(attempt()))?,
                 ])
             }
         }
@@ -410,16 +338,18 @@ impl Cluster {
         query: &Query,
         base: &str,
     ) -> Result<Vec<Object>, ApiError> {
-        let (mut objects, mut path) = (Vec::new(), base.to_owned());
+        let mut objects = Vec::new();
+        let mut path = base.to_owned();
         loop {
             let attempt = || format!("list {}", describe(namespace, query));
             let reply = self.send(Method::GET, &path, None, attempt).await?;
-            let page: Page = serde_json::from_slice(&reply).map_err(|_| self.garbled(attempt()))?;
+            let page: Page =
+                serde_json::from_slice(&reply).map_err(|_| self.unparsable_reply(attempt()))?;
             for item in page.items.unwrap_or_default() {
                 objects.push(
                     self.pool
                         .parse(query.kind, item.get().as_bytes())
-                        .map_err(|_| self.garbled(attempt()))?,
+                        .map_err(|_| self.unparsable_reply(attempt()))?,
                 );
             }
             match text(&page.metadata["continue"]) {
@@ -446,17 +376,17 @@ impl Api for Cluster {
     async fn read(&self, namespace: &str, query: &Query) -> Result<Vec<Object>, ApiError> {
         let mut found = self.fetch(namespace, query).await;
         if found.as_ref().is_err_and(|it| it.fault == Fault::NotFound)
-            && self.find_older(query.kind).await?
+            && self.fall_back_to_older_version(query.kind).await?
         {
             found = self.fetch(namespace, query).await;
         }
         match found {
-            Err(error) if self.is_absence(&error, query.kind).await => Ok(Vec::new()),
+            Err(error) if self.counts_as_empty(&error, query.kind).await => Ok(Vec::new()),
             found => found,
         }
     }
 
     async fn write(&self, namespace: &str, write: &Write) -> Result<Object, ApiError> {
-        self.request(namespace, write, "").await
+        self.send_write(namespace, write, "").await
     }
 }

@@ -1,4 +1,5 @@
-//! An object as the watcher holds it. A page of parsed ones would take ten times the memory.
+//! An object as JSON text, for kube's watcher. The watcher holds a whole page of a list at once,
+//! and a page of parsed objects would take ten times the memory.
 
 use std::borrow::Cow;
 
@@ -11,13 +12,13 @@ use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 #[derive(Clone, Debug)]
-pub struct Packed {
-    /// Only the version, by which the watcher keeps its place.
+pub struct RawObject {
+    /// Only the resourceVersion, which the watcher needs to resume a watch.
     metadata: ObjectMeta,
     pub json: String,
 }
 
-impl<'de> Deserialize<'de> for Packed {
+impl<'de> Deserialize<'de> for RawObject {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         // Not a `RawValue`, which fails on an event whose object comes before its type.
         let value = Value::deserialize(deserializer)?;
@@ -34,7 +35,7 @@ impl<'de> Deserialize<'de> for Packed {
     }
 }
 
-impl Resource for Packed {
+impl Resource for RawObject {
     type DynamicType = ApiResource;
     type Scope = DynamicResourceScope;
 
