@@ -49,7 +49,11 @@ fn a_stream_keeps_its_rollouts_and_its_other_kinds() {
 #[test]
 fn json_streams_and_lists_give_every_item_with_its_line() {
     let list = json!({"apiVersion": "v1", "kind": "List", "items": [web_json("c")]});
-    let typed = json!({"apiVersion": "apps/v1", "kind": "DeploymentList", "items": [{"metadata": {"name": "d"}}]});
+    let typed = json!({
+        "apiVersion": "apps/v1",
+        "kind": "DeploymentList",
+        "items": [{"metadata": {"name": "d"}}],
+    });
     let input = read(&format!(
         "{}{}\n\n\t{list}\n{typed}\n",
         web_json("a"),
@@ -91,8 +95,8 @@ fn anchors_merges_empty_fields_and_server_metadata_change_nothing() {
 
 #[test]
 fn other_kinds_are_read_as_kubectl_reads_them() {
-    let data = "mode: 0644\na: 1\na: 2\n80: x\nflag: yes\nbig: 123456789012345678901234567890\ninf: .inf\n\
-                tag: !Ref x\nbin: !!binary /w==\nday: 2020-01-01\nvalue: ~\neq: =\n";
+    let data = "mode: 0644\na: 1\na: 2\n80: x\nflag: yes\nbig: 123456789012345678901234567890\n\
+                inf: .inf\ntag: !Ref x\nbin: !!binary /w==\nday: 2020-01-01\nvalue: ~\neq: =\n";
     let input = read(&format!(
         "{WEB}---\nkind: Thing\n{data}{}",
         "# comment\n".repeat(200)

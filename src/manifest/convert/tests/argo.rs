@@ -22,7 +22,8 @@ const QUERY: &str = "provider: {prometheus: {address: 'http://prom.tools:9090', 
 fn template(metric: &str) -> Value {
     yaml(&format!(
         "{{apiVersion: argoproj.io/v1alpha1, kind: AnalysisTemplate, metadata: {{name: t}},
-           spec: {{args: [{{name: app}}, {{name: least, value: '3'}}], metrics: [{{name: m, {metric}}}]}}}}"
+           spec: {{args: [{{name: app}}, {{name: least, value: '3'}}],
+             metrics: [{{name: m, {metric}}}]}}}}"
     ))
 }
 
@@ -40,23 +41,28 @@ fn steps_are_folded_into_batches() {
         (
             "steps: [{setWeight: 20}, {pause: {}}, {setWeight: 50}, {pause: {duration: 90}}, \
              {pause: {duration: 1h}}, {setWeight: 70}]",
-            "{style: InPlace, onFailure: Pause, steps: [{replicas: 20%, pause: manual}, {replicas: 50%, pause: 1m30s},
+            "{style: InPlace, onFailure: Pause, steps: [{replicas: 20%, pause: manual},
+              {replicas: 50%, pause: 1m30s},
                {replicas: 50%, pause: 1h}, {replicas: 70%, pause: 0s}]}",
         ),
         ("steps: ~", "steps: []"),
         (
             &format!("{{{ROUTED}, steps: [{{pause: {{}}}}, {{setWeight: 5}}]}}"),
-            "{style: Canary, keepStable: 30s, traffic: {service: web, canaryService: next, ingresses: [web]},
+            "{style: Canary, keepStable: 30s, traffic: {service: web, canaryService: next,
+              ingresses: [web]},
               steps: [{weight: 0%, pause: manual}, {weight: 5%, replicas: ~}]}",
         ),
         (
             &format!(
                 "{{{ROUTED}, steps: [{{setCanaryScale: {{replicas: 2}}}},
-                  {{setHeaderRoute: {{name: a, match: [{{headerName: x, headerValue: {{exact: z}}}}]}}}},
+                  {{setHeaderRoute: {{name: a, match: [{{headerName: x,
+                    headerValue: {{exact: z}}}}]}}}},
                   {{setHeaderRoute: {{name: a}}}}, {{setCanaryScale: {{matchTrafficWeight: true}}}},
-                  {{setMirrorRoute: {{name: b, percentage: 9, match: [{{method: {{exact: GET}}}}]}}}}]}}"
+                  {{setMirrorRoute: {{name: b, percentage: 9,
+                    match: [{{method: {{exact: GET}}}}]}}}}]}}"
             ),
-            "steps: [{replicas: 2, weight: 0%}, {replicas: 2, matches: [{headers: [{name: x, value: z}]}]},
+            "steps: [{replicas: 2, weight: 0%},
+              {replicas: 2, matches: [{headers: [{name: x, value: z}]}]},
                {replicas: 2, matches: ~}, {replicas: ~}, {mirror: 9%, matches: [{method: GET}]}]",
         ),
     ] {
@@ -133,8 +139,10 @@ fn metrics_become_checks() {
                 "{QUERY}, successCondition: 'result[0] >= {{{{args.least}}}}', interval: 1m, \
                  count: 4, failureLimit: 2"
             ),
-            r#"{steps: [{pause: manual}, {pause: 3m}], checks: [{fromStep: 2, failureThreshold: 3, onFailure: Rollback,
-                prometheus: {url: 'http://prom.tools.svc:9090', query: 'up{app="web"}', min: 3.0}}]}"#,
+            r#"{steps: [{pause: manual}, {pause: 3m}],
+              checks: [{fromStep: 2, failureThreshold: 3, onFailure: Rollback,
+                prometheus: {url: 'http://prom.tools.svc:9090', query: 'up{app="web"}',
+                  min: 3.0}}]}"#,
         ),
         (
             format!("{QUERY}, successCondition: 'result <= 1', failureCondition: 'result > 5'"),
@@ -167,8 +175,8 @@ fn metrics_become_checks() {
 fn a_background_analysis_keeps_its_start_and_its_dry_run_and_may_name_itself() {
     let mut template = template(&format!("{QUERY}, successCondition: 'result > 1'"));
     template["spec"]["templates"] = json!([{"templateName": "t"}]);
-    let patch =
-        "{steps: [{setWeight: 1}, {pause: {}}, {setWeight: 2}, {setWeight: 3}], analysis: {startingStep: 2,
+    let patch = "{steps: [{setWeight: 1}, {pause: {}}, {setWeight: 2}, {setWeight: 3}],
+          analysis: {startingStep: 2,
       templates: [{templateName: t}], args: [{name: app, value: a}], dryRun: [{metricName: m}]}}";
     outcome(&[changed(ROLLOUT, PLAN, patch), template])
         .has("checks: [{fromStep: 2, onFailure: Warn}]");
@@ -178,7 +186,14 @@ fn a_background_analysis_keeps_its_start_and_its_dry_run_and_may_name_itself() {
 fn routes_lose_their_canary_and_one_that_argo_kept_on_stable_is_reported() {
     let patch = "trafficRouting: {istio: {virtualService: {name: v, routes: [a]},
       destinationRule: {name: d, stableSubsetName: old, canarySubsetName: new}}}";
-    let object = |kind, name, spec: &str| json!({"apiVersion": "networking.istio.io/v1", "kind": kind, "metadata": {"name": name}, "spec": yaml(spec)});
+    let object = |kind, name, spec: &str| {
+        json!({
+            "apiVersion": "networking.istio.io/v1",
+            "kind": kind,
+            "metadata": {"name": name},
+            "spec": yaml(spec),
+        })
+    };
     let rule = object(
         "DestinationRule",
         "d",

@@ -15,7 +15,8 @@ apiVersion: flagger.app/v1beta1
 kind: MetricTemplate
 metadata: {name: errors}
 spec:
-  provider: {type: prometheus, address: 'http://prometheus.monitoring:9090', secretRef: {name: prom}}
+  provider: {type: prometheus, address: 'http://prometheus.monitoring:9090',
+      secretRef: {name: prom}}
   query: 'errors{ns="{{ namespace }}",app="{{target}}",code="{{ variables.code }}"}[{{ interval }}]'
 "#;
 const PROVIDER: &str = "
@@ -26,7 +27,8 @@ spec: {type: msteams, secretRef: {name: chat}}
 ";
 const ANALYSIS: &str = "/spec/analysis";
 const FULL: &str = "
-metrics: [{name: Errors 5xx, templateRef: {name: errors}, templateVariables: {code: '500'}, thresholdRange: {max: 2}}]
+metrics: [{name: Errors 5xx, templateRef: {name: errors}, templateVariables: {code: '500'},
+    thresholdRange: {max: 2}}]
 webhooks: [{name: load, url: 'http://tester.tools/', metadata: {cmd: hey}}]
 alerts: [{name: a, severity: error, providerRef: {name: chat}}]
 ";
@@ -67,7 +69,8 @@ fn each_strategy_becomes_steps() {
         (
             "analysis: {iterations: 1, match: [{headers: {a: {prefix: b.}}, method: {exact: \
              GET}}]}",
-            r"steps: [{matches: [{method: GET, headers: [{type: RegularExpression, value: '^b\..*$'}]}]}]",
+            r"steps: [{matches: [{method: GET, headers: [{type: RegularExpression,
+              value: '^b\..*$'}]}]}]",
         ),
         (
             "{provider: nginx, ingressRef: {name: a}, service: {gatewayRefs: ~},
@@ -145,7 +148,8 @@ fn templates_and_providers_are_filled_in() {
             secretRef: {name: prom}
             query: 'errors{ns="$(namespace)",app="web",code="500"}[$(window)]'
             max: 2.0
-        notifications: [{format: Teams, secretRef: {name: chat}, events: [Stalled, RolledBack, Bypassed]}]"#,
+        notifications: [{format: Teams, secretRef: {name: chat},
+          events: [Stalled, RolledBack, Bypassed]}]"#,
     );
     assert!(
         converted
@@ -174,8 +178,10 @@ fn built_in_metrics_keep_their_units_and_their_direction() {
 #[test]
 fn the_service_and_the_route_are_made() {
     let workload = yaml(
-        "{apiVersion: apps/v1, kind: Deployment, metadata: {name: web}, spec: {selector: {matchLabels: {name: w}},
-          template: {spec: {containers: [{name: app, ports: [{containerPort: 8080}, {containerPort: 9090}]}]}}}}",
+        "{apiVersion: apps/v1, kind: Deployment, metadata: {name: web},
+          spec: {selector: {matchLabels: {name: w}},
+          template: {spec: {containers: [{name: app, ports: [{containerPort: 8080},
+            {containerPort: 9090}]}]}}}}",
     );
     let own =
         yaml("{apiVersion: v1, kind: Service, metadata: {name: web}, spec: {type: LoadBalancer}}");
@@ -191,14 +197,32 @@ fn the_service_and_the_route_are_made() {
             "service: {hosts: [a.test], timeout: 5s, rewrite: {uri: /}, headers: {request: \
              {remove: [x]}}}",
             "HTTPRoute",
-            "spec: {hostnames: [a.test], rules: [{backendRefs: [{name: web, port: 80}], timeouts: {request: 5s},
-               filters: [{requestHeaderModifier: {remove: [x]}}, {urlRewrite: {path: {replacePrefixMatch: /}}}]}]}",
+            "spec: {hostnames: [a.test], rules: [{backendRefs: [{name: web, port: 80}],
+              timeouts: {request: 5s},
+               filters: [{requestHeaderModifier: {remove: [x]}},
+                 {urlRewrite: {path: {replacePrefixMatch: /}}}]}]}",
         ),
-        (&other("istio"), "VirtualService", "spec: {hosts: [web], http: [{route: [{destination: {host: web}}]}]}"),
-        (&other("linkerd"), "TrafficSplit", "spec: {backends: [{service: web, weight: 100}]}"),
-        (&other("traefik"), "TraefikService", "spec: {weighted: {services: [{name: web, port: 80}]}}"),
+        (
+            &other("istio"),
+            "VirtualService",
+            "spec: {hosts: [web], http: [{route: [{destination: {host: web}}]}]}",
+        ),
+        (
+            &other("linkerd"),
+            "TrafficSplit",
+            "spec: {backends: [{service: web, weight: 100}]}",
+        ),
+        (
+            &other("traefik"),
+            "TraefikService",
+            "spec: {weighted: {services: [{name: web, port: 80}]}}",
+        ),
     ] {
-        let converted = outcome(&[changed(CANARY, "/spec", patch), workload.clone(), own.clone()]);
+        let converted = outcome(&[
+            changed(CANARY, "/spec", patch),
+            workload.clone(),
+            own.clone(),
+        ]);
         converted.has("{}");
         converted.makes(kind, wanted);
     }

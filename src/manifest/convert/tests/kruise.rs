@@ -86,22 +86,30 @@ fn steps_and_routers_carry_over() {
             "steps: [{replicas: 1, weight: 5%, pause: 1m30s}, {matches: [{headers: [{value: \
              'yes'}]}], pause: 0s}]",
         ),
-        ("failureThreshold: 20%", "{maxUnready: 20%, onFailure: Pause, traffic: {httpRoutes: [shop]}}"),
-        ("steps: [{replicas: 1, traffic: 9%, matches: [{path: {value: /a}}]}]", "steps: [{weight: ~}]"),
+        (
+            "failureThreshold: 20%",
+            "{maxUnready: 20%, onFailure: Pause, traffic: {httpRoutes: [shop]}}",
+        ),
+        (
+            "steps: [{replicas: 1, traffic: 9%, matches: [{path: {value: /a}}]}]",
+            "steps: [{weight: ~}]",
+        ),
         (
             "{steps: [{replicas: 1, traffic: 9%}], trafficRoutings: ~}",
             "{steps: [{replicas: 1, weight: ~}], traffic: ~}",
         ),
         (
             "{steps: [{replicas: 1, matches: [{headers: [{name: canary-by-cookie, value: beta}]}]}],
-              trafficRoutings: [{service: web, gracePeriodSeconds: 9, ingress: {name: a, classType: mse}}]}",
+              trafficRoutings: [{service: web, gracePeriodSeconds: 9, ingress: {name: a,
+                classType: mse}}]}",
             "{steps: [{matches: [{headers: ~, cookies: [{name: beta, value: always}]}]}],
               traffic: {ingresses: [a], ingressController: MSE, settle: 9s}}",
         ),
         (SUBSETS, "traffic: {istio: {virtualServices: [a], destinationRule: ~}}"),
         (
             &format!(
-                "{{{SUBSETS}, enableExtraWorkloadForCanary: true, disableGenerateCanaryService: true,
+                "{{{SUBSETS},
+                  enableExtraWorkloadForCanary: true, disableGenerateCanaryService: true,
                   patchPodTemplateMetadata: {{labels: {{istio.service.tag: gray}}}}}}"
             ),
             "traffic: {istio: {destinationRule: b}}",

@@ -1,4 +1,4 @@
-//! Each peer's table changes a small manifest, and states what comes of the change.
+//! Each tool's table changes a small manifest, and states what the conversion then gives.
 
 mod argo;
 mod flagger;
@@ -151,7 +151,10 @@ fn an_unknown_field_anywhere_is_reported_or_carried_over() {
         // nothing.
         let is_idle = (!pointer.starts_with("/0") && pointer.ends_with("/metadata"))
             || pointer.contains("/valueFrom");
-        let mut map = value.as_object().filter(|_| !is_idle)?.clone();
+        if is_idle {
+            return None;
+        }
+        let mut map = value.as_object()?.clone();
         map.insert("surprise".to_owned(), json!("x"));
         Some(map.into())
     });
