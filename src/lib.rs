@@ -8,7 +8,7 @@
 //!              └──> view ─> dashboard, tables, JSON      keys and commands ─> a request in the record
 //! ```
 //!
-//! Modules depend one way. `tests/e2e/layers.rs` lists their order and enforces it.
+//! Modules depend one way. `layers.rs` lists their order and enforces it.
 
 #![forbid(unsafe_code)]
 

@@ -22,7 +22,6 @@ use crate::{
             judge,
             probe::{self, Facts},
         },
-        movers,
         network::Network,
     },
     manifest::Files,
@@ -110,8 +109,8 @@ struct Trial {
 }
 
 async fn try_checks(cluster: &Cluster, seen: &Seen, view: &View) -> Vec<Trial> {
-    let (record, mover) = (&seen.record, movers::mover(&seen.record, &seen.snapshot));
-    let facts = Facts::new(record, None, mover.inventory());
+    let (record, observed) = (&seen.record, seen.observe());
+    let facts = Facts::new(record, None, observed.inventory());
     let trial = async |check: &Check| {
         let answer = match probe::of(check, &facts, "") {
             Some(probe) if check.limits().is_some() => {
@@ -195,10 +194,9 @@ impl Plan {
 }
 
 fn preview(report: &Report, view: &View, checks: Vec<Trial>) -> Result<Preview, Failure> {
-    let Seen { record, snapshot } = &report.seen;
-    let mover = movers::mover(record, snapshot);
-    let inventory = mover.inventory();
-    let network = Network::new(record, snapshot, inventory);
+    let (record, observed) = (&report.seen.record, report.seen.observe());
+    let (mover, inventory) = (observed.mover(), observed.inventory());
+    let network = observed.network();
     let steps = record.steps();
 
     let mut route_diffs = Vec::new();

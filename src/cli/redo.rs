@@ -16,10 +16,7 @@ use super::{
 use crate::{
     api::{Pace, Revision},
     cluster::{Api, Fault},
-    engine::{
-        Seen,
-        movers::{self, Hold},
-    },
+    engine::{Seen, movers::Hold},
     model::{Object, json, template},
 };
 
@@ -51,7 +48,7 @@ impl Follower {
                     record.name
                 )));
             }
-            if movers::mover(record, &seen.snapshot).inventory().hold == Hold::Absent
+            if seen.observe().inventory().hold == Hold::Absent
                 || record.status.stable_revision.is_none()
             {
                 self.until(&Aim::Held).await?;
@@ -97,7 +94,8 @@ fn require_no_release(seen: &Seen) -> Result<(), Failure> {
 }
 
 fn template_of(seen: &Seen, revision: &Revision) -> Result<Value, Failure> {
-    let mover = movers::mover(&seen.record, &seen.snapshot);
+    let observed = seen.observe();
+    let mover = observed.mover();
     mover.template(revision).ok_or_else(|| {
         let known: Vec<String> = mover
             .past_revisions()
@@ -145,7 +143,7 @@ impl Undo {
         let status = &seen.record.status;
         require_no_release(&seen)?;
         self.drive.check_revision(status.stable_revision.as_ref())?;
-        let past = movers::mover(&seen.record, &seen.snapshot).past_revisions();
+        let past = seen.observe().mover().past_revisions();
         let earlier = past.into_iter().find(|it| {
             Some(it) != status.stable_revision.as_ref() && !status.rejected.contains(it)
         });

@@ -18,7 +18,7 @@ use crate::{
     api::{Pace, Pause, Percent, Record, Span, Spec, Step, Style, Traffic, check_name},
     cluster::{Api, Cluster, store},
     driver::Driver,
-    engine::{movers, requests::Command, routers},
+    engine::{self, requests::Command, routers},
     model::{Kind, Object, json::*, template},
     preflight::{self, discover},
 };
@@ -273,10 +273,10 @@ impl Start {
             .await?;
         let config = cluster
             .gather(&record.namespace, |_| {
-                movers::config_needs(&record, &template)
+                engine::config_needs(&record, &template)
             })
             .await?;
-        let revision = movers::revision(&record, &config, &template);
+        let revision = engine::revision(&record, &config, &template);
         self.drive.check_revision(Some(&revision))?;
         let is_new = record.uid.is_empty();
         if record.status.rejected.contains(&revision) {

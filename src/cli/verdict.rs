@@ -2,10 +2,11 @@
 
 use super::failure::{Exit, Failure};
 use crate::{
-    api::{Outcome, Phase, Reason, Revision, Side},
-    engine::{Seen, are_routers_fenced, movers, network::Network, requests},
+    api::{Outcome, PastRelease, Phase, Reason, Revision, State},
+    engine::{Seen, requests},
 };
 
+/// What a command waits for.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Aim {
     /// The workload is held, or there is none to hold.
@@ -34,6 +35,7 @@ pub enum Until {
     Withdrawn,
 }
 
+/// What the driver is doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Motion {
     /// More is about to happen.
@@ -71,168 +73,183 @@ impl Aim {
     pub fn verdict(&self, seen: &Seen, motion: Motion) -> Verdict {
         let status = &seen.record.status;
         let waiting = motion == Motion::Waiting;
-        let stopped = || {
-            Some(Err(Failure::new(
-                Exit::NeedsPerson,
-                format!("the release has stopped: {}", status.message),
-            )))
-        };
-        let gone = || {
-            let failure = Failure::error("the Rollout was deleted meanwhile");
-            Some(Err(failure.hint(
-                "`kubectl rollouts doctor` shows whether it left anything behind.",
-            )))
-        };
-        match self {
-            Self::Gone if motion == Motion::Gone => Some(Ok(())),
-            Self::Quiet if motion != Motion::Moving => Some(Ok(())),
+        let reached = match self {
+            Self::Gone => (motion == Motion::Gone).then_some(Ok(())),
+            Self::Quiet => (motion != Motion::Moving).then_some(Ok(())),
+            Self::Held if motion == Motion::Gone => None,
+            Self::Held => held(seen, waiting),
             Self::Release {
                 revision,
                 since,
                 until,
-            } => match of_release(seen, motion, revision, *since, *until) {
-                None if motion == Motion::Gone => gone(),
-                None if waiting && status.phase == Phase::Stalled => stopped(),
-                verdict => verdict,
-            },
-            _ if motion == Motion::Gone => gone(),
-            Self::Held
-                if is_held(seen)
-                    && (waiting || requests::subject(&seen.record, seen.workload()).is_some()) =>
-            {
-                Some(Ok(()))
+            } => {
+                let until = *until;
+                Following {
+                    seen,
+                    motion,
+                    revision,
+                    until,
+                }
+                .verdict(*since)
             }
-            Self::Held if waiting && status.driver.is_none() => match status.reason {
-                Reason::WorkloadMissing | Reason::Disabled => Some(Ok(())),
-                _ => Some(Err(Failure::error(&status.message))),
-            },
-            _ if waiting && status.phase == Phase::Stalled => stopped(),
-            _ => None,
-        }
-    }
-}
-
-fn is_held(seen: &Seen) -> bool {
-    let record = &seen.record;
-    let current = record.status.release.is_some()
-        || (*record.workload() == record.spec.workload_ref
-            && record.traffic() == record.spec.traffic.as_ref());
-    let held = movers::mover(record, &seen.snapshot).inventory().hold != movers::Hold::Absent;
-    current && held && record.status.stable_revision.is_some() && !record.spec.disabled
-}
-
-fn is_withdrawn(seen: &Seen) -> bool {
-    let mover = movers::mover(&seen.record, &seen.snapshot);
-    match Network::new(&seen.record, &seen.snapshot, mover.inventory()) {
-        Some(network) => {
-            seen.snapshot.unreadable.is_empty()
-                && are_routers_fenced(&seen.record, &network)
-                && !network.routers.iter().any(|router| router.feeds_canary())
-                && (network.main_endpoints.canary == 0
-                    || network
-                        .subsets
-                        .as_ref()
-                        .is_some_and(|it| it.selects() == Some(Side::Stable)))
-        }
-        None => mover.inventory().canary.size == 0,
-    }
-}
-
-fn of_release(
-    seen: &Seen,
-    motion: Motion,
-    revision: &Revision,
-    since: u64,
-    until: Until,
-) -> Verdict {
-    let (record, status) = (&seen.record, &seen.record.status);
-    let waiting = motion == Motion::Waiting;
-    let going_back = matches!(until, Until::RolledBack | Until::Withdrawn);
-    let template = seen.workload().map(|it| it.revision());
-    let needs_person = || {
-        Some(Err(Failure::new(
-            Exit::NeedsPerson,
-            format!("the release cannot go on: {}", status.message),
-        )))
-    };
-    let stops_for_people = matches!(until, Until::Gate | Until::AnyGate);
-    let blocked = waiting
-        && stops_for_people
-        && matches!(status.reason, Reason::Paused | Reason::ScaledToZero);
-
-    if let Some(release) = status
-        .release
-        .as_ref()
-        .filter(|it| it.revision == *revision)
-    {
-        let at_gate = release
-            .gate
-            .as_ref()
-            .is_some_and(|gate| gate.approval.is_none())
-            && waiting;
-        return match until {
-            _ if motion == Motion::Gone => None,
-            Until::Withdrawn if release.ending.is_some() && is_withdrawn(seen) => Some(Ok(())),
-            Until::Gate | Until::AnyGate
-                if at_gate && status.phase == Phase::WaitingForApproval =>
-            {
-                Some(Ok(()))
-            }
-            Until::AnyGate if at_gate && status.reason == Reason::TimedPause => Some(Ok(())),
-            _ if blocked => needs_person(),
-            _ => None,
         };
+        if reached.is_some() {
+            return reached;
+        }
+        if motion == Motion::Gone {
+            let hint = "`kubectl rollouts doctor` shows whether it left anything behind.";
+            return Some(Err(
+                Failure::error("the Rollout was deleted meanwhile").hint(hint)
+            ));
+        }
+        // The stored phase, since only the driver knows that a deadline has passed.
+        if waiting && status.phase == Phase::Stalled {
+            let message = format!("the release has stopped: {}", status.message);
+            return Some(Err(Failure::new(Exit::NeedsPerson, message)));
+        }
+        None
     }
-    let past = status
-        .history
-        .iter()
-        .rfind(|it| it.revision == *revision && it.number > since);
-    // What is left to do belongs to this command, unless it is the next release.
-    let next_is_due = requests::subject(record, seen.workload()).is_some();
-    let finished = match motion {
-        Motion::Gone => true,
-        _ if record.is_leaving() || requests::is_recalling(status) => false,
-        _ => waiting || next_is_due || status.stable_revision.is_none(),
-    };
-    if let Some(past) = past {
-        return finished.then(|| match past.outcome {
-            _ if !going_back => ended(revision, past.outcome, &past.message),
-            Outcome::Completed | Outcome::Bypassed => Err(too_late(&record.name, revision)),
-            _ if status.stable_revision.as_ref() == Some(revision) => {
-                Err(too_late(&record.name, revision))
-            }
-            _ => Ok(()),
-        });
+}
+
+fn held(seen: &Seen, waiting: bool) -> Verdict {
+    let status = &seen.record.status;
+    let has_change = requests::subject(&seen.record, seen.workload()).is_some();
+    if seen.observe().is_held() && (waiting || has_change) {
+        return Some(Ok(()));
     }
-    if !seen.snapshot.unreadable.is_empty() {
+    if !waiting || status.driver.is_some() {
         return None;
     }
-    match template {
-        Some(template) if template != revision && going_back => Some(Ok(())),
-        Some(template) if template != revision => Some(Err(Failure::new(
-            Exit::Superseded,
-            format!("{template} has taken over from {revision}"),
-        ))),
-        _ if !waiting || status.release.is_some() => None,
-        None => Some(Err(Failure::error(format!(
-            "{} does not exist",
-            record.workload()
-        )))),
-        _ if record.spec.disabled => Some(Err(Failure::error(format!(
-            "Rollout {:?} is disabled",
-            record.name
-        )))),
-        // A driver stays named until the last of its clean-up is done.
-        _ if status.stable_revision.as_ref() == Some(revision) => {
-            status.driver.is_none().then_some(Ok(()))
+    match status.reason {
+        Reason::WorkloadMissing | Reason::Disabled => Some(Ok(())),
+        _ => Some(Err(Failure::error(&status.message))),
+    }
+}
+
+/// A command that follows the release of one revision.
+struct Following<'a> {
+    seen: &'a Seen,
+    motion: Motion,
+    revision: &'a Revision,
+    until: Until,
+}
+
+impl Following<'_> {
+    /// `since` counts the releases that had ended when the command began.
+    fn verdict(&self, since: u64) -> Verdict {
+        let state = self.seen.state();
+        if state
+            .release()
+            .is_some_and(|release| release.revision == *self.revision)
+        {
+            return self.in_flight(state);
         }
-        _ if status.rejected.contains(revision) && going_back => Some(Ok(())),
-        _ if status.rejected.contains(revision) => Some(Err(rejected(&record.name, revision))),
-        _ if status.binding.is_none() && status.driver.is_none() => {
-            Some(Err(Failure::error(&status.message)))
+        let mut history = self.seen.record.status.history.iter();
+        match history.rfind(|past| past.revision == *self.revision && past.number > since) {
+            Some(past) => self.over(past),
+            None => self.not_started(state),
         }
-        _ if blocked => needs_person(),
-        _ => None,
+    }
+
+    fn is_rollback(&self) -> bool {
+        matches!(self.until, Until::RolledBack | Until::Withdrawn)
+    }
+
+    fn in_flight(&self, state: State) -> Verdict {
+        let status = &self.seen.record.status;
+        let gate = state.release().and_then(|release| release.gate.as_ref());
+        let is_at_gate =
+            self.motion == Motion::Waiting && gate.is_some_and(|gate| gate.approval.is_none());
+        let is_reached = match (self.until, state) {
+            _ if self.motion == Motion::Gone => return None,
+            (Until::Withdrawn, State::RollingBack(..)) => self.seen.observe().is_withdrawn(),
+            // The phase differs from the state if the Rollout is being deleted or disabled.
+            (Until::Gate | Until::AnyGate, State::AwaitingApproval(_)) => {
+                is_at_gate && status.phase == Phase::WaitingForApproval
+            }
+            (Until::AnyGate, State::Stepping(_)) => {
+                is_at_gate && status.reason == Reason::TimedPause
+            }
+            _ => false,
+        };
+        if is_reached {
+            Some(Ok(()))
+        } else {
+            self.blocked()
+        }
+    }
+
+    /// A command that waits only until a person is needed also ends at a pause, or at 0 replicas.
+    fn blocked(&self) -> Verdict {
+        let status = &self.seen.record.status;
+        let is_blocked = self.motion == Motion::Waiting
+            && matches!(self.until, Until::Gate | Until::AnyGate)
+            && matches!(status.reason, Reason::Paused | Reason::ScaledToZero);
+        let message = format!("the release cannot go on: {}", status.message);
+        is_blocked.then(|| Err(Failure::new(Exit::NeedsPerson, message)))
+    }
+
+    fn over(&self, past: &PastRelease) -> Verdict {
+        let (record, revision) = (&self.seen.record, self.revision);
+        let stable = record.status.stable_revision.as_ref();
+        // Any clean-up that is left belongs to this command. The next release does not.
+        let is_done = match self.motion {
+            Motion::Gone => true,
+            _ if record.is_leaving() || requests::is_recalling(&record.status) => false,
+            Motion::Waiting => true,
+            Motion::Moving => {
+                stable.is_none() || requests::subject(record, self.seen.workload()).is_some()
+            }
+        };
+        if !is_done {
+            return None;
+        }
+        if !self.is_rollback() {
+            return Some(ended(revision, past.outcome, &past.message));
+        }
+        if matches!(past.outcome, Outcome::Completed | Outcome::Bypassed)
+            || stable == Some(revision)
+        {
+            return Some(Err(too_late(&record.name, revision)));
+        }
+        Some(Ok(()))
+    }
+
+    fn not_started(&self, state: State) -> Verdict {
+        let (record, revision) = (&self.seen.record, self.revision);
+        let status = &record.status;
+        if !self.seen.snapshot.unreadable.is_empty() {
+            return None;
+        }
+        let template = self.seen.workload().map(|workload| workload.revision());
+        if let Some(template) = template.filter(|template| *template != revision) {
+            if self.is_rollback() {
+                return Some(Ok(()));
+            }
+            let message = format!("{template} has taken over from {revision}");
+            return Some(Err(Failure::new(Exit::Superseded, message)));
+        }
+        if self.motion != Motion::Waiting || state.release().is_some() {
+            return None;
+        }
+        let is_rejected = status.rejected.contains(revision);
+        let failure = match state {
+            _ if template.is_none() => {
+                Failure::error(format!("{} does not exist", record.workload()))
+            }
+            _ if record.spec.disabled => {
+                Failure::error(format!("Rollout {:?} is disabled", record.name))
+            }
+            // A driver stays named in the record until the last of its clean-up is done.
+            State::Stable { .. } => return status.driver.is_none().then_some(Ok(())),
+            _ if is_rejected && self.is_rollback() => return Some(Ok(())),
+            _ if is_rejected => rejected(&record.name, revision),
+            State::NotHeld if status.binding.is_none() && status.driver.is_none() => {
+                Failure::error(&status.message)
+            }
+            _ => return self.blocked(),
+        };
+        Some(Err(failure))
     }
 }
 

@@ -14,7 +14,7 @@ use crate::{
     cluster::store,
     engine::{
         movers::{self, deployment},
-        routers, standing,
+        observe, routers,
     },
     model::{Kind, Object, Pod, Selector, json::*, marks, template},
 };
@@ -89,7 +89,7 @@ pub fn record(scan: &Scan, leftovers: &Leftovers, settings: &Settings) -> Result
         };
     }
     record.status.requests.delete = Some(act);
-    record.status.phase = standing::phase(&record, &record.status, None);
+    record.status.phase = record.phase(None);
     store::check(&record).map_err(|why| format!("its marks make no valid record: {why}"))?;
     Ok(record)
 }
@@ -288,7 +288,7 @@ fn of_deployment(
     // If the record has a stable revision, the driver holds the Deployment and resumes it at the
     // end. So give none to a Deployment that its owner has paused, or that is rolling out by
     // itself.
-    let running = movers::mover(record, &scan.snapshot)
+    let running = observe(record, &scan.snapshot)
         .inventory()
         .running
         .clone()

@@ -5,7 +5,10 @@ use super::{Finding, Problem, Report, is_rebuilt, scan::Scan};
 use crate::{
     api::{Phase, Record, Time},
     cluster::{lease, store},
-    engine::movers::{self, Hold},
+    engine::{
+        movers::{self, Hold},
+        observe,
+    },
     model::Kind,
 };
 
@@ -73,8 +76,9 @@ pub fn examine(scan: &Scan, now: Time, has_crd: bool, report: &mut Report) {
             .snapshot
             .find(&movers::workload_query(record))
             .filter(|it| it.kind() == Kind::of(record.workload()));
-        let mover = movers::mover(record, &scan.snapshot);
-        let lifted = mover.inventory().workload.is_some() && mover.inventory().hold == Hold::Absent;
+        let observed = observe(record, &scan.snapshot);
+        let inventory = observed.inventory();
+        let lifted = inventory.workload.is_some() && inventory.hold == Hold::Absent;
         if let Some(workload) = workload
             && lifted
             && status.stable_revision.is_some()

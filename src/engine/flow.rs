@@ -1,4 +1,6 @@
-//! The engine's control flow. Each stage either lets the pass go on, or ends it with a [`Next`].
+//! The engine's control flow. A function that returns a [`Flow`] either finds its work done and
+//! lets the pass go on, or ends the pass with a [`Next`]. `?` chains them, so a sequence reads top
+//! to bottom and stops at the first thing that is still to do.
 
 use std::ops::ControlFlow;
 
@@ -16,8 +18,11 @@ pub const SAVE: Flow = Flow::Break(Next::Save);
 pub enum Next {
     /// The status changed, and nothing may build on that before it is stored.
     Save,
+    /// The release has moved to the history: store the status without it.
+    EndRelease,
     Write(Vec<Write>),
     Wait(Cause, Limit),
+    /// Everything is given back: remove the record.
     Forget,
 }
 
@@ -44,12 +49,14 @@ pub fn write(writes: impl IntoIterator<Item = Write>) -> Flow {
 }
 
 pub fn wait(reason: Reason, message: impl AsRef<str>, limit: Limit) -> Flow {
-    Flow::Break(Next::Wait(Cause::new(reason, message), limit))
+    wait_because(Cause::new(reason, message), limit)
+}
+
+pub fn wait_because(cause: Cause, limit: Limit) -> Flow {
+    Flow::Break(Next::Wait(cause, limit))
 }
 
 /// Waits, up to the deadline, for as long as there is an obstacle.
 pub fn stop_for(obstacle: Option<Cause>) -> Flow {
-    obstacle.map_or(GO_ON, |cause| {
-        Flow::Break(Next::Wait(cause, Limit::Deadline))
-    })
+    obstacle.map_or(GO_ON, |cause| wait_because(cause, Limit::Deadline))
 }

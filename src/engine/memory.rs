@@ -1,4 +1,4 @@
-//! What a driver knows and the record does not. It is lost on a takeover, which restarts every clock.
+//! What a driver knows and the record does not. A takeover loses it, and so restarts every timer.
 
 use std::{
     collections::BTreeMap,
@@ -11,18 +11,32 @@ use crate::{
     model::{Now, Tick, Write},
 };
 
+/// Each timer measures how long something has stayed the same.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Timer {
+    /// Restarts when a route changes, or its gateway answers. Pods are removed `settle` later.
     Routes,
+    /// Restarts when our own weights on the routes change, and restarts `Measuring` in turn.
     Shares,
+    /// Restarts when the Service's selector changes, or new pods enter or leave its endpoints.
+    /// Whatever relies on the new selector follows `settle` later.
     Service,
+    /// Restarts when a DestinationRule's subsets change. Routes name them `settle` later.
     Subsets,
+    /// Restarts when the canary Service gets its first ready endpoint, or loses its last. The
+    /// first weight follows `settle` later.
     CanaryEndpoints,
+    /// Restarts with each visit to a gate. A timed pause waits for it.
     Pause,
+    /// Starts when the new pods have all traffic. The commit waits `keepStable` for it.
     KeepStable,
+    /// Restarts when the message of a wait changes. A brief wait is never stored.
     Message,
-    Exposure,
+    /// Restarts when the measured step or its weights change. A metric's window starts after it.
+    Measuring,
+    /// Restarts when the release begins to wait for checks. Much older passes do not count.
     Verdicts,
+    /// Starts when a new pod has a fault that may pass. Pod health waits for it before failing.
     Sickness,
 }
 
@@ -30,6 +44,7 @@ const RETRY_REFUSED: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Memory {
+    /// A fingerprint of what each timer watches, and since when it has been that.
     timers: BTreeMap<Timer, (u64, Tick)>,
     progress: Progress,
     pub tracks: super::checks::Tracks,
@@ -37,8 +52,8 @@ pub struct Memory {
     pub objection: Option<Cause>,
     /// Writes that the API server turned down, and when to try each again.
     refusals: BTreeMap<String, (Cause, Tick)>,
-    /// Logged with the next status, so that telling never delays acting.
-    pub(super) news: Vec<(Time, Cause)>,
+    /// What our writes have done. It is logged with the next status, and delays no other write.
+    pub(super) pending_events: Vec<(Time, Cause)>,
 }
 
 /// The deadline's clock. It adds up the time spent waiting on the cluster, so pods that flap run it
@@ -46,12 +61,14 @@ pub struct Memory {
 #[derive(Clone, Debug, Default, PartialEq)]
 struct Progress {
     task: u64,
+    /// The most pods that have been ready during this task.
     high: u32,
     spent: BTreeMap<Awaited, Duration>,
     running: Option<(Awaited, Tick)>,
 }
 
-/// Each has the whole deadline, as only the time spent on the cluster may end in a rollback.
+/// What a wait is for. Each has its own deadline, as only a wait for the cluster may end in a
+/// rollback.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Awaited {
     Cluster,
@@ -67,8 +84,8 @@ fn fingerprint(state: impl Hash) -> u64 {
 impl Memory {
     pub fn landed(&mut self, write: &Write, now: Now) {
         self.refusals.remove(&write.title());
-        self.news
-            .extend(write.event.clone().map(|news| (now.wall, news)));
+        self.pending_events
+            .extend(write.event.clone().map(|event| (now.wall, event)));
     }
 
     pub fn refused(&mut self, write: &Write, reason: Reason, message: &str, now: Now) {
@@ -78,19 +95,20 @@ impl Memory {
         );
     }
 
-    /// Moves the news into the log.
-    pub fn tell(&mut self, status: &mut Status) {
-        for (at, news) in self.news.drain(..) {
-            status.log(at, news.reason, &news.message);
+    /// Moves the pending events into the status's log.
+    pub fn flush_events(&mut self, status: &mut Status) {
+        for (at, event) in self.pending_events.drain(..) {
+            status.log(at, event.reason, &event.message);
         }
     }
 
-    /// Takes the news back from before a status that was never stored.
-    pub fn keep_news(&mut self, earlier: Self) {
-        self.news = earlier.news;
+    /// After a status could not be stored, the events that were moved into it are pending again.
+    pub fn restore_events(&mut self, earlier: Self) {
+        self.pending_events = earlier.pending_events;
     }
 
-    /// Whether the two differ at most in the deadline and in what is to be told, which no write waits for.
+    /// Whether the two are equal, leaving out the deadline and the message timer. Those two never
+    /// decide whether a write to the cluster is due.
     pub fn has_timers_of(&self, other: &Self) -> bool {
         let bare = |memory: &Self| {
             let mut memory = Self {
@@ -103,6 +121,11 @@ impl Memory {
         bare(self) == bare(other)
     }
 
+    pub(super) fn is_refused(&self, write: &Write, now: Tick) -> bool {
+        self.refusal(write, now).is_some()
+    }
+
+    /// Why this write was refused, and when to try it again, if that time is still ahead.
     pub(super) fn refusal(&self, write: &Write, now: Tick) -> Option<&(Cause, Tick)> {
         self.refusals
             .get(&write.title())
@@ -129,7 +152,7 @@ impl Memory {
     }
 
     /// A new task or a new high of ready pods winds the deadline's clock back to zero.
-    pub(super) fn track(&mut self, task: impl Hash, ready: u32) {
+    pub(super) fn note_progress(&mut self, task: impl Hash, ready: u32) {
         let task = fingerprint(task);
         if task != self.progress.task || ready > self.progress.high {
             self.progress = Progress {

@@ -1,102 +1,84 @@
 //! Decisions only: no I/O and no clock.
 //!
 //! [`decide`] is not told why it runs. From a record and a snapshot it works out the one next thing
-//! to do, so a driver can die after any write and another will carry on.
+//! to do, so a driver can die after any write and another will carry on. One call is a *pass*.
 //!
 //! ```text
-//! pass ─> lifecycle (hold, rest, give back) ─┐
-//!    └──> release (transitions) ─> steps ────┴─> converge ─> movers, network ─> routers
-//!              └───────────────────────┴─> checks
+//! observe ─> State ─> transitions ─> hold, start, steps, release ─> styles/<one file>
+//!                          │                                            │
+//!                          v                       waits, traffic, isolation, ending, checks
+//!                       decision                                        │
+//!                                                       movers, network ─> routers
 //! ```
+//!
+//! To learn it, read `transitions.rs`, then `styles/canary.rs`, then the tables in `tests/`.
 
 pub mod checks;
-mod converge;
+mod decision;
+mod ending;
 mod fence;
 mod flow;
-mod lifecycle;
+mod hold;
+mod isolation;
 mod memory;
 pub mod movers;
 pub mod network;
 pub mod notices;
+mod observed;
 mod ownership;
 mod pass;
 mod release;
 pub mod requests;
 pub mod routers;
-mod seen;
-pub mod standing;
+mod start;
 mod steps;
+mod styles;
 mod traffic;
+mod transitions;
+mod waits;
 
-pub use fence::are_routers_fenced;
+pub use decision::Decision;
 pub use memory::Memory;
-pub use seen::Seen;
+pub use observed::{Seen, observe};
+pub use styles::{config_needs, resolve_revision, revision};
 
 use crate::{
     api::{Record, Status},
-    model::{Kind, Now, Query, Snapshot, Tick, Write},
+    model::{Kind, Now, Query, Snapshot, slice},
 };
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Decision {
-    Save {
-        status: Box<Status>,
-        /// Nothing is in flight, and nothing will be until something changes.
-        resting: bool,
-    },
-    /// One write, or several to different objects whose order does not matter.
-    Write(Vec<Write>),
-    /// Until something changes, or until then.
-    Wait { until: Option<Tick>, resting: bool },
-    /// Everything is given back: remove the record.
-    Forget,
-}
-
-impl Decision {
-    pub fn is_resting(&self) -> bool {
-        matches!(
-            self,
-            Self::Save { resting: true, .. } | Self::Wait { resting: true, .. }
-        )
-    }
-}
-
 pub fn decide(record: &Record, snapshot: &Snapshot, memory: &mut Memory, now: Now) -> Decision {
-    let mover = movers::mover(record, snapshot);
-    let network = network::Network::new(record, snapshot, mover.inventory());
-    let status = Status {
-        observed_generation: record.generation(),
-        ..record.status.clone()
-    };
-    pass::Pass {
+    let observed = observe(record, snapshot);
+    let network = observed.network();
+    let mut pass = pass::Pass {
         record,
         snapshot,
-        status,
+        status: Status {
+            observed_generation: record.generation(),
+            ..record.status.clone()
+        },
         memory,
         now,
-        mover: &*mover,
+        mover: observed.mover(),
         network: network.as_ref(),
-    }
-    .decide()
+    };
+    decision::update_timers(&mut pass);
+    let pending_events = pass.memory.pending_events.clone();
+    let flow = transitions::run(&mut pass, observed.style(), observed.state());
+    decision::conclude(pass, flow, pending_events)
 }
 
 /// What [`decide`] must be shown for this record. What `snapshot` has so far may call for more.
 pub fn needs(record: &Record, snapshot: &Snapshot) -> Vec<Query> {
-    let mut queries = movers::needs(record, snapshot);
-    queries.extend(lifecycle::twin(record, snapshot));
+    let mut queries = styles::needs(record, snapshot);
+    queries.extend(hold::same_name_config_map(record, snapshot));
     queries.extend(checks::job::needs(record));
-    queries.extend(
-        record
-            .traffic()
-            .map(|it| Query::named(Kind::SERVICE, &it.service)),
-    );
+    if let Some(traffic) = record.traffic() {
+        queries.push(Query::named(Kind::SERVICE, &traffic.service));
+    }
     if let Some(traffic) = record.network() {
         let canary = traffic.canary_service();
-        let slices = format!(
-            "{} in ({},{canary})",
-            crate::model::slice::SERVICE_NAME,
-            traffic.service
-        );
+        let slices = format!("{} in ({},{canary})", slice::SERVICE_NAME, traffic.service);
         queries.push(Query::named(Kind::SERVICE, &canary));
         queries.push(Query::labelled(Kind::ENDPOINT_SLICE, slices));
         queries.extend(routers::needs(traffic));

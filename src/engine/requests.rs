@@ -1,6 +1,5 @@
 //! What a command or a key does to a record. A driver does the rest.
 
-use super::standing;
 use crate::{
     api::{Act, Cause, Outcome, Pace, Reason, Record, Request, Revision, Stage, Status},
     model::Object,
@@ -139,7 +138,7 @@ pub fn grant(
                 .filter(|it| it.revision == *revision && it.stage < Stage::Commit)
             {
                 Some(release) => {
-                    release.turn_round(
+                    release.begin_rollback(
                         Outcome::RolledBack,
                         Cause::new(Reason::RollbackRequested, &message),
                     );
@@ -183,6 +182,6 @@ pub fn grant(
         status.log(act.at, reason, &message);
         status.message = crate::api::clip(&message);
     }
-    record.status.phase = standing::phase(record, &record.status, workload.map(Object::revision));
+    record.status.phase = record.phase(workload.map(Object::revision));
     Ok(())
 }

@@ -3,273 +3,287 @@
 use chrono::TimeDelta;
 use serde_json::json;
 
-use super::{converge::Goal, flow::*, memory::Timer, pass::Pass};
+use super::{
+    flow::*,
+    memory::Timer,
+    pass::{Goal, Pass},
+    styles::ReleaseStyle,
+};
 use crate::{
-    api::{Gate, Pace, Passed, Pause, Reason, Release, Span, Split, Stage, Step, When},
+    api::{Gate, Pace, Passed, Pause, Reason, Release, Span, Split, Stage, Step, Stop, When},
     model::json,
     text::counted,
 };
 
-/// A digest of the first `count` steps.
+/// A digest of the first `count` steps. It is stored, so a new field of `Step` must be left out of
+/// the JSON while it has its default, or every release in flight would look edited.
 pub fn digest(steps: &[Step], count: usize) -> String {
     json::digest(&json!(steps[..count.min(steps.len())]))
+}
+
+/// Runs the checks that come before anything is changed.
+pub fn begin(pass: &mut Pass, release: &mut Release) -> Flow {
+    if !release.begun {
+        pass.require_checks(release, When::BeforeRelease)?;
+        release.begun = true;
+    }
+    GO_ON
+}
+
+/// One step: its pods and traffic, its checks, its gate, and on to the next.
+pub fn advance(pass: &mut Pass, style: &dyn ReleaseStyle, release: &mut Release) -> Flow {
+    let steps = pass.record.steps();
+    let step = match release
+        .step
+        .checked_sub(1)
+        .and_then(|index| steps.get(index))
+    {
+        Some(step) if release.pace < Pace::Full => step,
+        _ => {
+            release.stage = Stage::Finish;
+            release.gate = None;
+            release.resets = 0;
+            return SAVE;
+        }
+    };
+    let pods = pass.mover.batch_size(step);
+    let split = step.split(pods, pass.inventory().desired);
+    style.step(pass, release, &Goal { pods, split })?;
+    pass.require_checks(release, When::BeforeTraffic)?;
+    pass.start_measuring(release)?;
+    // Nobody is asked to approve a step before its checks have passed, and they must still pass
+    // when the approval comes.
+    if release.gate.is_none() {
+        pass.await_verdicts(release)?;
+    }
+    wait_at_gate(pass, release, step)?;
+    pass.await_verdicts(release)?;
+    pass_gate(pass, release, step)
+}
+
+/// After the last step: every new pod and all traffic, and then the commit point.
+pub fn finish(pass: &mut Pass, style: &dyn ReleaseStyle, release: &mut Release) -> Flow {
+    let checks = pass.require_checks(release, When::BeforeFinish);
+    if checks.is_break() {
+        keep_traffic_safe(pass, style, release)?;
+        return checks;
+    }
+    let everything = Goal {
+        pods: pass.inventory().full_size,
+        split: Split::ALL,
+    };
+    style.step(pass, release, &everything)?;
+    if let Some(network) = pass.network
+        && network.is_a_switch()
+    {
+        pass.await_new_endpoints(network)?;
+    }
+    pass.start_measuring(release)?;
+    // After steps only a failure counts here, as stable has no traffic left to be compared with.
+    // A plan with no steps has yet to pass its checks.
+    if release.step == 0 {
+        pass.require_checks(release, When::BeforeTraffic)?;
+        pass.await_verdicts(release)?;
+    }
+    let (keep, now) = (pass.record.spec.keep_stable, pass.now.tick);
+    let until = pass.memory.since(Timer::KeepStable, release.number, now) + keep.0;
+    if until > now && release.pace < Pace::Full {
+        let message = format!("the old pods stay for {keep}, so that a rollback is instant");
+        return wait(Reason::KeepingStable, message, Limit::Until(until));
+    }
+    if pass.inventory().stable.has_live() {
+        pass.require_checks(release, When::BeforeEviction)?;
+    }
+    release.stage = Stage::Commit;
+    pass.save(
+        Reason::Committed,
+        format!("committed to {}", release.revision),
+    )
+}
+
+/// Goes no further, but keeps mending what would otherwise fail requests.
+pub fn stand_still(
+    pass: &mut Pass,
+    style: &dyn ReleaseStyle,
+    release: &mut Release,
+    stop: Stop,
+) -> Flow {
+    restart_pauses(pass);
+    keep_traffic_safe(pass, style, release)?;
+    let record = pass.record;
+    let cause = match stop {
+        Stop::InvalidSpec => record.invalid_spec(),
+        Stop::Stalled(cause) => Some(cause.clone()),
+        Stop::Paused => None,
+    };
+    if let Some(cause) = cause {
+        return wait_because(cause, Limit::Person);
+    }
+    let who = match &record.status.requests.pause {
+        Some(pause) => pause.tell("paused"),
+        None => "spec.paused is set".to_owned(),
+    };
+    let message = format!("{who}; `kubectl rollouts continue {}` goes on", record.name);
+    wait(Reason::Paused, message, Limit::Person)
+}
+
+/// Makes the writes that keep the routes as the record has them. A wait among them is dropped, so
+/// that the caller can say why the release is not moving.
+fn keep_traffic_safe(pass: &mut Pass, style: &dyn ReleaseStyle, release: &mut Release) -> Flow {
+    let Some(network) = pass.network else {
+        return GO_ON;
+    };
+    let mut flow = style.mend_traffic(pass, network, release);
+    if flow.is_continue() {
+        let routed = release.routed.clone();
+        flow = pass.write_split(network, release, &routed);
+    }
+    match flow {
+        Flow::Break(Next::Wait(..)) => GO_ON,
+        flow => flow,
+    }
+}
+
+/// Time spent standing still counts toward no pause.
+fn restart_pauses(pass: &mut Pass) {
+    pass.memory.stop(Timer::Pause);
+    pass.memory.stop(Timer::Verdicts);
+    pass.memory.stop(Timer::KeepStable);
+}
+
+/// Notes a change of the workload's size. At zero the new pods go too, and the release waits.
+pub fn follow_scaling(pass: &mut Pass, style: &dyn ReleaseStyle, release: &mut Release) -> Flow {
+    let (before, replicas) = (release.replicas, pass.inventory().desired);
+    if before != replicas {
+        release.replicas = replicas;
+        let after = counted(replicas, "replica");
+        let message = format!("the workload went from {before} to {after}");
+        return pass.save(Reason::Scaled, message);
+    }
+    if replicas > 0 {
+        return GO_ON;
+    }
+    restart_pauses(pass);
+    style.step(pass, release, &Goal::NOTHING)?;
+    let message = "the release goes on when the workload is scaled up";
+    wait(Reason::ScaledToZero, message, Limit::Person)
+}
+
+/// Finds the release's place again after an edit to the current step or to one before it.
+pub fn follow_plan_edit(pass: &mut Pass, release: &mut Release) -> Flow {
+    if release.stage != Stage::Steps {
+        return GO_ON;
+    }
+    let (steps, inventory) = (&pass.record.steps(), pass.inventory());
+    let in_range =
+        (1..=steps.len()).contains(&release.step) || (steps.is_empty() && release.step == 0);
+    if in_range && release.plan == digest(steps, release.step) {
+        return GO_ON;
+    }
+    let passed = release.passed.last().map(|passed| &passed.plan);
+    let pods = inventory.canary.size.min(inventory.desired);
+    release.step = relocate(steps, passed, pods, inventory.desired);
+    release.plan = digest(steps, release.step);
+    release.gate = None;
+    release.resets = 0;
+    release.measured_step = 0;
+    let message = format!(
+        "the steps were edited; going on at step {} of {}",
+        release.step,
+        steps.len()
+    );
+    pass.save(Reason::PlanEdited, message)
 }
 
 /// Where a release stands in an edited plan, from 1: at the first step that has room for the pods
 /// that are out, or earlier if that would skip a step beyond what was passed.
 ///
-/// With 100 replicas, 10 pods out and nothing passed, `[5%, 50%]` gives step 1. Step 2 has the room,
-/// but nobody approved going there.
+/// With 100 replicas, 10 pods out and nothing passed, `[5%, 50%]` gives step 1. Step 2 has the
+/// room, but nobody approved going there.
 fn relocate(steps: &[Step], passed: Option<&Step>, pods: u32, replicas: u32) -> usize {
-    let within = |step: &Step| {
-        passed.is_some_and(|it| {
+    let is_covered = |step: &Step| {
+        passed.is_some_and(|passed| {
             let selects_more =
-                step.selects() && (&step.matches, step.mirror) != (&it.matches, it.mirror);
-            step.pods(replicas) <= it.pods(replicas)
-                && step.weight(replicas) <= it.weight(replicas)
+                step.selects() && (step.matches != passed.matches || step.mirror != passed.mirror);
+            step.pods(replicas) <= passed.pods(replicas)
+                && step.weight(replicas) <= passed.weight(replicas)
                 && !selects_more
         })
     };
     let found = steps
         .iter()
-        .position(|step| step.pods(replicas) >= pods || !within(step));
+        .position(|step| step.pods(replicas) >= pods || !is_covered(step));
     found.map_or(steps.len(), |index| index + 1)
 }
 
-impl Pass<'_> {
-    pub(super) fn advance(&mut self, release: &mut Release) -> Flow {
-        let (steps, inventory) = (self.record.steps(), self.inventory());
-        if let Some(invalid) = self.record.invalid_spec() {
-            self.stop_pauses();
-            self.keep_safe(release)?;
-            return Flow::Break(Next::Wait(invalid, Limit::Person));
-        }
-        if release.stage == Stage::Steps {
-            self.follow_plan_edit(release)?;
-        }
-        if release.replicas != inventory.desired {
-            let before = std::mem::replace(&mut release.replicas, inventory.desired);
-            return self.save(
-                Reason::Scaled,
-                format!(
-                    "the workload went from {before} to {}",
-                    counted(inventory.desired, "replica")
-                ),
-            );
-        }
-        if inventory.desired == 0 {
-            self.stop_pauses();
-            self.converge(
-                release,
-                &Goal {
-                    pods: 0,
-                    split: Split::NONE,
-                },
-            )?;
-            return wait(
-                Reason::ScaledToZero,
-                "the release goes on when the workload is scaled up",
-                Limit::Person,
-            );
-        }
-        if release.stall.is_some() || self.record.is_paused() {
-            return self.stand_still(release);
-        }
-        if !release.begun {
-            self.before(release, When::BeforeRelease)?;
-            release.begun = true;
-        }
-        if release.stage == Stage::Finish {
-            return self.finish(release);
-        }
-        let step = release
-            .step
-            .checked_sub(1)
-            .and_then(|index| steps.get(index));
-        let Some(step) = step.filter(|_| release.pace < Pace::Full) else {
-            release.stage = Stage::Finish;
-            release.gate = None;
-            release.resets = 0;
-            return SAVE;
-        };
-        let pods = self.mover.batch_size(step);
-        self.converge(
-            release,
-            &Goal {
-                pods,
-                split: step.split(pods, inventory.desired),
-            },
-        )?;
-        self.before(release, When::BeforeTraffic)?;
-        self.expose(release)?;
-        if release.gate.is_none() {
-            self.await_verdicts(release)?;
-        }
-        self.gate(release, step)?;
-        self.await_verdicts(release)?;
-        self.pass_gate(release, step)
+/// Goes on once the step's pause is approved or over.
+fn wait_at_gate(pass: &mut Pass, release: &mut Release, step: &Step) -> Flow {
+    if release.pace == Pace::NoPauses || step.pause == Pause::For(Span::default()) {
+        return GO_ON;
     }
-
-    fn follow_plan_edit(&mut self, release: &mut Release) -> Flow {
-        let (steps, inventory) = (&self.record.steps(), self.inventory());
-        let in_range = (release.step >= 1 && release.step <= steps.len())
-            || (steps.is_empty() && release.step == 0);
-        if in_range && release.plan == digest(steps, release.step) {
-            return GO_ON;
-        }
-        let passed = release.passed.last().map(|it| &it.plan);
-        release.step = relocate(
-            steps,
-            passed,
-            inventory.canary.size.min(inventory.desired),
-            inventory.desired,
-        );
-        release.plan = digest(steps, release.step);
-        release.gate = None;
-        (release.resets, release.measured_step) = (0, 0);
-        let message = format!(
-            "the steps were edited; going on at step {} of {}",
-            release.step,
-            steps.len()
-        );
-        self.save(Reason::PlanEdited, message)
-    }
-
-    /// Goes no further, but keeps mending what would otherwise fail requests.
-    fn stand_still(&mut self, release: &mut Release) -> Flow {
-        self.stop_pauses();
-        self.keep_safe(release)?;
-        let advice = format!("`kubectl rollouts continue {}` goes on", self.record.name);
-        match (&release.stall, &self.record.status.requests.pause) {
-            (Some(stall), _) => wait(stall.reason, &stall.message, Limit::Person),
-            (None, Some(act)) => wait(
-                Reason::Paused,
-                format!("{}; {advice}", act.tell("paused")),
-                Limit::Person,
-            ),
-            (None, None) => wait(
-                Reason::Paused,
-                format!("spec.paused is set; {advice}"),
-                Limit::Person,
-            ),
-        }
-    }
-
-    fn stop_pauses(&mut self) {
-        self.memory.stop(Timer::Pause);
-        self.memory.stop(Timer::Verdicts);
-        self.memory.stop(Timer::KeepStable);
-    }
-
-    fn gate(&mut self, release: &mut Release, step: &Step) -> Flow {
-        if release.pace == Pace::NoPauses || step.pause == Pause::For(Span::default()) {
-            return GO_ON;
-        }
-        let place = format!("step {} of {}", release.step, self.record.steps().len());
-        let (reason, message) = match step.pause {
-            Pause::Manual => (
-                Reason::WaitingForApproval,
-                format!("{place} is ready and waits for approval"),
-            ),
-            Pause::For(span) => (
-                Reason::TimedPause,
-                format!("{place} is ready and pauses for {span}"),
-            ),
-        };
-        let Some(gate) = &mut release.gate else {
-            self.status.visits = self.status.visits.saturating_add(1);
-            release.gate = Some(Gate {
-                visit: self.status.visits,
-                since: self.now.wall,
-                until: None,
-                approval: None,
-            });
-            return self.save(reason, message);
-        };
-        if gate.approval.is_some() {
-            return GO_ON;
-        }
-        let Pause::For(span) = step.pause else {
-            return wait(reason, message, Limit::Person);
-        };
-        let since = self.memory.since(Timer::Pause, gate.visit, self.now.tick);
-        if since == self.now.tick {
-            gate.until = TimeDelta::from_std(span.0)
-                .ok()
-                .and_then(|span| self.now.wall.checked_add_signed(span));
-        }
-        if since + span.0 > self.now.tick {
-            wait(reason, message, Limit::Until(since + span.0))
-        } else {
-            GO_ON
-        }
-    }
-
-    fn pass_gate(&mut self, release: &mut Release, step: &Step) -> Flow {
-        let steps = &self.record.steps();
-        let approval = release.gate.take().and_then(|gate| gate.approval);
-        let passed = release.step;
-        release.passed.retain(|it| it.step < passed);
-        release.passed.push(Passed {
-            step: passed,
-            plan: step.clone(),
-            approval,
+    let place = format!("step {} of {}", release.step, pass.record.steps().len());
+    let (reason, message) = match step.pause {
+        Pause::Manual => (
+            Reason::WaitingForApproval,
+            format!("{place} is ready and waits for approval"),
+        ),
+        Pause::For(span) => (
+            Reason::TimedPause,
+            format!("{place} is ready and pauses for {span}"),
+        ),
+    };
+    let Some(gate) = &mut release.gate else {
+        pass.status.visits = pass.status.visits.saturating_add(1);
+        release.gate = Some(Gate {
+            visit: pass.status.visits,
+            since: pass.now.wall,
+            until: None,
+            approval: None,
         });
-        release.resets = 0;
-        let next = match steps.get(passed) {
-            Some(next) => {
-                release.step += 1;
-                release.plan = digest(steps, release.step);
-                self.mover.batch_size(next)
-            }
-            None => {
-                release.stage = Stage::Finish;
-                release.replicas
-            }
-        };
-        self.save(
-            Reason::StepPassed,
-            format!("step {passed} passed; on to {}", counted(next, "new pod")),
-        )
+        return pass.save(reason, message);
+    };
+    if gate.approval.is_some() {
+        return GO_ON;
     }
+    let Pause::For(span) = step.pause else {
+        return wait(reason, message, Limit::Person);
+    };
+    let now = pass.now;
+    let since = pass.memory.since(Timer::Pause, gate.visit, now.tick);
+    if since == now.tick {
+        let span = TimeDelta::from_std(span.0).ok();
+        gate.until = span.and_then(|span| now.wall.checked_add_signed(span));
+    }
+    if since + span.0 > now.tick {
+        wait(reason, message, Limit::Until(since + span.0))
+    } else {
+        GO_ON
+    }
+}
 
-    fn finish(&mut self, release: &mut Release) -> Flow {
-        if let held @ Flow::Break(_) = self.before(release, When::BeforeFinish) {
-            self.keep_safe(release)?;
-            return held;
+fn pass_gate(pass: &mut Pass, release: &mut Release, step: &Step) -> Flow {
+    let steps = &pass.record.steps();
+    let number = release.step;
+    release.passed.retain(|passed| passed.step < number);
+    release.passed.push(Passed {
+        step: number,
+        plan: step.clone(),
+        approval: release.gate.take().and_then(|gate| gate.approval),
+    });
+    release.resets = 0;
+    let pods = match steps.get(number) {
+        Some(next) => {
+            release.step += 1;
+            release.plan = digest(steps, release.step);
+            pass.mover.batch_size(next)
         }
-        self.converge(
-            release,
-            &Goal {
-                pods: self.mover.full_size(),
-                split: Split::ALL,
-            },
-        )?;
-        self.await_switch()?;
-        self.expose(release)?;
-        // After steps, only a failure counts here: stable has no traffic left to be compared with.
-        if release.step == 0 {
-            self.before(release, When::BeforeTraffic)?;
-            self.await_verdicts(release)?;
+        None => {
+            release.stage = Stage::Finish;
+            release.replicas
         }
-        let keep = self.record.spec.keep_stable;
-        let until = self
-            .memory
-            .since(Timer::KeepStable, release.number, self.now.tick)
-            + keep.0;
-        if until > self.now.tick && release.pace < Pace::Full {
-            let message = format!("the old pods stay for {keep}, so that a rollback is instant");
-            return wait(Reason::KeepingStable, message, Limit::Until(until));
-        }
-        if self.inventory().stable.has_live() {
-            self.before(release, When::BeforeEviction)?;
-        }
-        release.stage = Stage::Commit;
-        self.save(
-            Reason::Committed,
-            format!("committed to {}", release.revision),
-        )
-    }
+    };
+    let message = format!("step {number} passed; on to {}", counted(pods, "new pod"));
+    pass.save(Reason::StepPassed, message)
 }
 
 #[cfg(test)]

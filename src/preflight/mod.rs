@@ -99,7 +99,8 @@ async fn list(cluster: &Cluster, namespace: &str, kind: Kind) -> Result<Vec<Obje
 fn would_replace_marked_pods(record: &Record, snapshot: &Snapshot, workload: &Object) -> bool {
     let mut record = record.clone();
     record.status.stable_revision = Some(workload.revision().clone());
-    let mover = movers::mover(&record, snapshot);
+    let observed = engine::observe(&record, snapshot);
+    let mover = observed.mover();
     mover.inventory().running.is_err()
         && mover
             .inventory()
@@ -185,7 +186,7 @@ pub async fn run(
         neighbours::check(cluster, &bound, &workload),
         list(cluster, namespace, quota::QUOTA),
     );
-    let snapshot = movers::resolve(&bound, snapshot?);
+    let snapshot = engine::resolve_revision(&bound, snapshot?);
     if let Some(object) = crate::doctor::lost_release(cluster, record, &workload).await? {
         let finding = Finding::new(format!("{object} shows a release whose record is gone"));
         refusals.push(
@@ -212,9 +213,10 @@ pub async fn run(
     // So the next three checks each run only if nothing has been refused yet.
     refusals.extend(conflicts);
     let running = {
-        let mover = movers::mover(&bound, &snapshot);
+        let observed = engine::observe(&bound, &snapshot);
+        let mover = observed.mover();
         let inventory = mover.inventory();
-        let network = Network::new(&bound, &snapshot, inventory);
+        let network = observed.network();
         let network = network.as_ref();
         if refusals.is_empty() {
             let obstacle = if in_flight {

@@ -8,7 +8,7 @@ use crate::{
     api::{Family, Record, Style},
     cluster::{Api, ApiError, Cluster, Fault, store::Backend},
     engine::{
-        movers,
+        config_needs, movers,
         routers::{self, Access},
     },
     model::{Kind, json::items},
@@ -252,7 +252,7 @@ async fn tracks_secrets(cluster: &Cluster, record: &Record) -> bool {
         .ok()
         .flatten();
     workload.is_some_and(|workload| {
-        movers::config_needs(record, workload.template())
+        config_needs(record, workload.template())
             .iter()
             .any(|it| it.kind == Kind::SECRET)
     })

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     api::{self, Record, Revision, Time},
-    engine::{Seen, movers},
+    engine::{self, Seen},
     model::{Pod, template},
     text::clean,
     view::View,
@@ -129,16 +129,16 @@ impl Page {
     }
 
     pub fn diff(seen: &Seen, [old, new]: [&Revision; 2]) -> Self {
-        let mover = movers::mover(&seen.record, &seen.snapshot);
+        let observed = seen.observe();
         let find = |revision: &Revision| {
             let live = seen.workload().filter(|it| it.revision() == revision);
             live.map(|it| template::plain(it.template()))
-                .or_else(|| mover.template(revision))
+                .or_else(|| observed.mover().template(revision))
         };
         let lines = match (find(old), find(new)) {
             // Config is named and never shown, as it may be a Secret.
             (Some(old), Some(new)) if old == new && seen.record.style() == api::Style::Primary => {
-                let config = movers::config_needs(&seen.record, &new);
+                let config = engine::config_needs(&seen.record, &new);
                 let names = config
                     .iter()
                     .map(|it| Line::from(format!("  {}", clean(&it.title()))));

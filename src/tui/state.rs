@@ -8,7 +8,7 @@ use super::{
     page::Page,
 };
 use crate::{
-    api::{Phase, Stage, Time},
+    api::{Phase, Time},
     driver::fleet::{Key, Rights},
     view::{
         PodView, View,
@@ -231,32 +231,28 @@ impl State {
             Rights::Lacking(what) => return Err(format!("read-only: {what}")),
             _ => {}
         }
-        let stopped = matches!(view.phase, Phase::Paused | Phase::Stalled);
-        let going = view.release.as_ref().filter(|it| it.ending.is_none());
-        let held = view.release.is_none() && matches!(view.phase, Phase::Pending | Phase::Paused);
-        // A rollback and a pause are safe whatever has happened meanwhile, so they are never held up.
+        let controls = view.controls;
         let why = match deed {
             Deed::Rollback if row.recalling || view.phase == Phase::RollingBack => {
                 "it is rolling back already"
             }
-            Deed::Rollback if going.is_none() && !held => {
+            Deed::Rollback if !controls.roll_back => {
                 "no release is in flight; `kubectl rollouts undo` releases an earlier revision"
             }
-            Deed::Pause if stopped => "",
-            Deed::Pause if !held && going.is_none_or(|it| it.stage >= Stage::Commit) => {
-                "there is nothing that a pause would stop"
-            }
+            Deed::Pause if controls.resume => "",
+            Deed::Pause if !controls.pause => "there is nothing that a pause would stop",
+            // These two are safe whatever has happened since the screen was drawn.
             Deed::Rollback | Deed::Pause => return Ok(()),
-            Deed::Continue if !stopped => "",
+            Deed::Continue if !controls.resume => "",
             _ if self.board.stale.is_some() || row.stale.is_some() => {
                 "not while the screen is STALE: the release may have moved on"
             }
             _ if !row.fully_read => "its pods and routes are still being read",
-            Deed::Approve | Deed::Promote if stopped => "the release is stopped; p continues it",
-            Deed::Approve if view.gate.is_none() || going.is_none() => "no gate is waiting",
-            Deed::Promote if !held && going.is_none_or(|it| it.stage > Stage::Steps) => {
-                "no step is left to skip"
+            Deed::Approve | Deed::Promote if controls.resume => {
+                "the release is stopped; p continues it"
             }
+            Deed::Approve if !controls.approve => "no gate is waiting",
+            Deed::Promote if !controls.promote => "no step is left to skip",
             Deed::TakeOver => match &view.driver {
                 Some(driver) if driver.is_me => "you are driving already",
                 None if row.ours && view.lost_driver.is_none() => "you are driving already",

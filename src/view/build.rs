@@ -1,13 +1,11 @@
 use super::*;
 use crate::{
-    api::{Driver, Family, Percent, Record, Release, Side},
+    api::{Driver, Percent, Record, Release, Side, State},
     cluster::lease,
     engine::{
         Seen,
         movers::{self, Inventory, Pods},
-        network::Network,
         routers::{Acceptance, Router, Share},
-        standing,
     },
     model::{Kind, Pod, marks, template},
     text::clean,
@@ -16,11 +14,10 @@ use crate::{
 impl View {
     /// `me` is this process, if it may drive.
     pub fn new(seen: &Seen, me: Option<&Driver>, now: Time) -> Self {
-        let Seen { record, snapshot } = seen;
+        let (record, observed) = (&seen.record, seen.observe());
         let (status, release) = (&record.status, record.status.release.as_ref());
-        let mover = movers::mover(record, snapshot);
-        let inventory = mover.inventory();
-        let network = Network::new(record, snapshot, inventory);
+        let (mover, inventory) = (observed.mover(), observed.inventory());
+        let network = observed.network();
         let (driver, lost_driver) = drivers(seen, me, now);
         let (phase, reason, message) = state(seen, inventory, driver.is_some());
         let due = matches!(
@@ -29,7 +26,7 @@ impl View {
         ) && reason != Reason::ScaledToZero;
         let unattended = driver.is_none() && (release.is_some() || due);
 
-        let batches = batches(record, &*mover, network.is_some());
+        let batches = batches(record, mover, network.is_some());
         let switch = network.as_ref().filter(|it| it.is_a_switch());
         let desired_weight = release.map_or(0, |it| {
             desired_weight(record.style(), it, &batches, switch.is_some())
@@ -117,7 +114,7 @@ impl View {
             routes,
             checks: checks::of(record, &pods),
             failure_log: log.into_iter().flatten().map(|it| clean(it)).collect(),
-            leaked_pods: leaked_pods(record, inventory, &batches) + mover.strays(),
+            leaked_pods: inventory.leaked,
             left_out_nodes: inventory.left_out.iter().map(|it| clean(it)).collect(),
             batches,
             pods,
@@ -138,6 +135,7 @@ impl View {
             driver,
             unattended,
             lost_driver,
+            controls: observed.state().controls(phase),
             events: status
                 .events
                 .iter()
@@ -210,7 +208,7 @@ fn state(seen: &Seen, inventory: &Inventory, driven: bool) -> (Phase, Reason, St
     {
         return (status.phase, Reason::Unreadable, why.clone());
     }
-    let phase = standing::phase(record, status, inventory.revision());
+    let phase = record.phase(inventory.revision());
     if let Some(invalid) = record.invalid_spec().filter(|_| phase == Phase::Stalled) {
         return (phase, invalid.reason, invalid.message);
     }
@@ -226,8 +224,11 @@ fn state(seen: &Seen, inventory: &Inventory, driven: bool) -> (Phase, Reason, St
         return (phase, stored.1, stored.2);
     }
     let workload = record.workload();
-    let (reason, message) = match (inventory.revision(), standing::rest(record, inventory)) {
-        (None, _) if inventory.replaced => (
+    let (reason, message) = match (
+        inventory.revision(),
+        State::of(record, inventory.revision()).reason_to_rest(record, inventory.desired),
+    ) {
+        (None, _) if inventory.recreated => (
             Reason::WorkloadReplaced,
             format!("{workload} was deleted and made again, and is not held yet"),
         ),
@@ -334,24 +335,6 @@ fn desired_weight(style: Style, release: &Release, batches: &[Batch], switched: 
 
 fn current(batches: &[Batch]) -> Option<&Batch> {
     batches.iter().find(|it| it.state == BatchState::Current)
-}
-
-/// A DaemonSet makes every pod from its live template, and so does any kind while its hold is lifted.
-fn leaked_pods(record: &Record, inventory: &Inventory, batches: &[Batch]) -> u32 {
-    if record.style() != Style::InPlace || record.workload().is(Family::Deployment) {
-        return 0;
-    }
-    match (&record.status.release, &record.status.stable_revision) {
-        (Some(release), _) if release.stage == Stage::Steps && release.ending.is_none() => {
-            current(batches).map_or(0, |batch| inventory.canary.size.saturating_sub(batch.pods))
-        }
-        // A list does not read the pods of Rollouts at rest.
-        (None, Some(stable)) => inventory
-            .workload
-            .filter(|it| it.revision() != stable && it.is_observed())
-            .map_or(0, |it| it.pod_counts().updated),
-        _ => 0,
-    }
 }
 
 fn routes(router: &dyn Router, seen: &Seen, desired_weight: u8) -> Vec<Route> {

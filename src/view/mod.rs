@@ -14,7 +14,7 @@ use serde::Serialize;
 pub use crate::engine::routers::Role;
 
 use crate::api::{
-    Act, Event, Outcome, PastRelease, Pause, Phase, Reason, Revision, Stage, Style, Time,
+    Act, Controls, Event, Outcome, PastRelease, Pause, Phase, Reason, Revision, Stage, Style, Time,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -68,6 +68,8 @@ pub struct View {
     pub lost_driver: Option<DriverView>,
     /// Oldest first.
     pub events: Vec<Event>,
+    #[serde(skip)]
+    pub controls: Controls,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]

@@ -6,7 +6,7 @@ use super::{Feeds, Member, Rights};
 use crate::{
     api::{Phase, Requests, Style},
     cluster::{lease, store},
-    engine::{Seen, movers, standing},
+    engine::{Seen, movers},
     model::{Kind, Object, Snapshot, marks},
 };
 
@@ -103,7 +103,7 @@ pub(super) fn is_vouched_for(seen: &Seen, driving: bool) -> bool {
 pub(super) fn is_due(seen: &Seen) -> bool {
     let (record, workload) = (&seen.record, seen.workload());
     let status = &record.status;
-    let phase = standing::phase(record, status, workload.map(Object::revision));
+    let phase = record.phase(workload.map(Object::revision));
     let rebinding = status.binding.as_ref().is_some_and(|bound| {
         workload.is_none_or(|it| it.uid() != bound.uid)
             || bound.style != record.spec.style()
@@ -111,10 +111,13 @@ pub(super) fn is_due(seen: &Seen) -> bool {
             || bound.workload_ref != record.spec.workload_ref
     });
     let is_out_of_date = || {
-        let mover = movers::mover(record, &seen.snapshot);
-        let inventory = mover.inventory();
+        let observed = seen.observe();
+        let inventory = observed.inventory();
         inventory.hold != movers::Hold::Ours
-            || standing::rest(record, inventory).is_some_and(|it| it.reason != status.reason)
+            || observed
+                .state()
+                .reason_to_rest(record, inventory.desired)
+                .is_some_and(|it| it.reason != status.reason)
     };
     phase != status.phase
         || status.observed_generation != record.generation()

@@ -82,7 +82,7 @@ impl Protocol {
             status.driver = None;
         }
         if !self.save(api, with_status(status)).await? {
-            self.memory.keep_news(memory_before);
+            self.memory.restore_events(memory_before);
         }
         Ok(Turn::Again)
     }

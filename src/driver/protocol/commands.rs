@@ -109,7 +109,7 @@ impl Protocol {
             if self.own_writes == OwnWrites::Unconfirmed {
                 record.status.epoch = record.status.epoch.wrapping_add(1);
             }
-            self.memory.clone().tell(&mut record.status);
+            self.memory.clone().flush_events(&mut record.status);
             has_left = self.save(api, record).await?;
         }
         self.memory = Memory::default();

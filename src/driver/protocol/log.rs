@@ -27,12 +27,12 @@ impl DecisionLog {
             Decision::Save { status, .. } => self.save(status),
             Decision::Write(writes) => writes.iter().for_each(|write| self.write(write, stored)),
             Decision::Forget => self.act("delete the record, as everything is given back"),
-            Decision::Wait { until, .. } => {
-                if self.is_new_wait(&stored.message) {
+            Decision::Wait { cause, until, .. } => {
+                if self.is_new_wait(&cause.message) {
                     debug!(
                         phase = %stored.phase,
-                        reason = %stored.reason,
-                        detail = stored.message,
+                        reason = %cause.reason,
+                        detail = cause.message,
                         wake_ms = until.map(|until| until.saturating_sub(now.tick).as_millis()),
                         "wait"
                     );

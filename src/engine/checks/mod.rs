@@ -76,7 +76,7 @@ impl Pass<'_> {
     }
 
     /// Goes on once the checks of this kind have passed for the occasion at hand.
-    pub(super) fn before(&mut self, release: &mut Release, when: When) -> Flow {
+    pub(super) fn require_checks(&mut self, release: &mut Release, when: When) -> Flow {
         let checks = self.checks_of(release, when, release.step);
         if checks.is_empty() {
             return GO_ON;
@@ -106,20 +106,8 @@ impl Pass<'_> {
         self.await_passes(release, &open, when)
     }
 
-    /// Lets the writes that take old pods away wait for their checks.
-    pub(super) fn evicting(&mut self, release: &mut Release, flow: Flow) -> Flow {
-        let has_old_pods = self.inventory().stable.has_live();
-        if matches!(flow, Flow::Break(Next::Write(_)))
-            && self.is(crate::api::Style::InPlace)
-            && has_old_pods
-        {
-            self.before(release, When::BeforeEviction)?;
-        }
-        flow
-    }
-
     /// Notes that a step has its traffic, which starts its measurements.
-    pub(super) fn expose(&mut self, release: &mut Release) -> Flow {
+    pub(super) fn start_measuring(&mut self, release: &mut Release) -> Flow {
         let step = release.step + usize::from(release.stage == Stage::Finish);
         let changed = self.has_checks(release, When::During)
             && std::mem::replace(&mut release.measured_step, step) != step;
@@ -127,14 +115,14 @@ impl Pass<'_> {
     }
 
     /// Keeps measuring the last step that got its traffic, whatever the release is waiting for.
-    pub(super) fn monitor(&mut self, release: &mut Release) -> Flow {
+    pub(super) fn run_checks(&mut self, release: &mut Release) -> Flow {
         let checks = self.checks_of(release, When::During, release.measured_step);
         if checks.is_empty() || release.measured_step == 0 || self.inventory().desired == 0 {
             return GO_ON;
         }
         let moved = self.memory.started(Timer::Shares);
         let since = self.memory.since(
-            Timer::Exposure,
+            Timer::Measuring,
             (release.number, release.measured_step, moved),
             self.now.tick,
         );

@@ -32,12 +32,13 @@ pub fn hold(deployment: &Object, record: &Record) -> Option<Write> {
     })
 }
 
-pub fn give_back(
+/// A Deployment that was paused before we held it stays paused.
+pub fn lift_hold(
     deployment: &Object,
     record: &Record,
     last_release: Option<String>,
 ) -> Option<Write> {
-    super::give_back(deployment, record, last_release, |new| {
+    super::lift_hold(deployment, record, last_release, |new| {
         if remove(new, &["metadata", "labels", marks::WAS_PAUSED]).is_none() {
             remove(new, &["spec", "paused"]);
         }
@@ -51,7 +52,8 @@ pub fn number(set: &Object) -> Option<u64> {
         .ok()
 }
 
-/// Makes `new`, a ReplicaSet of ours, one that the Deployment controls and takes for correctly sized.
+/// Puts `new`, a ReplicaSet of ours, under the Deployment's control. It gets the annotations by
+/// which the controller tells that a ReplicaSet is already sized for the current replicas.
 pub fn enlist(deployment: &Object, new: &mut Value, other_owners: &[Value]) {
     let mut owner = deployment.as_owner();
     set(&mut owner, &["controller"], true);
@@ -84,7 +86,8 @@ pub fn enlist(deployment: &Object, new: &mut Value, other_owners: &[Value]) {
     }
 }
 
-/// Whether its controller takes `set` for a finished rollout, and empties the others even while paused.
+/// Whether the controller sees a finished rollout in `set`. It then scales every other ReplicaSet
+/// to 0, even while the Deployment is paused.
 pub fn is_saturated(deployment: &Object, set: &Object) -> bool {
     let labels = |template| entries(template).filter(|(key, _)| *key != marks::POD_TEMPLATE_HASH);
     set.revision() == deployment.revision()
@@ -115,7 +118,8 @@ pub fn running(deployment: &Object, owned: &[&Object]) -> Result<Revision, Cause
         return Ok(set.revision().clone());
     }
     let advice = if is_paused(deployment) {
-        "is paused and does not run exactly one revision; run `kubectl rollout resume` on it, and it is held when it does"
+        "is paused and does not run exactly one revision; run `kubectl rollout resume` on it, \
+         and it is held when it does"
     } else {
         "is in the middle of a rollout of its own, and is held once that has ended or is undone"
     };
@@ -142,14 +146,14 @@ fn limit(deployment: &Object, field: &str, round_up: bool) -> u32 {
     }
 }
 
-/// The most pods that its controller lets it have.
+/// The most pods that the controller lets a Deployment have: replicas plus `maxSurge`.
 pub fn ceiling(deployment: &Object) -> u32 {
     deployment
         .replicas()
         .saturating_add(limit(deployment, "maxSurge", true))
 }
 
-/// The fewest pods that its strategy lets it be left with. 10 replicas at 25% give 8.
+/// The fewest available pods that its strategy allows. 10 replicas and `maxUnavailable: 25%` give 8.
 pub fn floor(deployment: &Object) -> u32 {
     let unavailable = match (
         limit(deployment, "maxSurge", true),

@@ -3,16 +3,17 @@
 use serde_json::Value;
 
 use crate::{
-    api::{Cause, Reason, Record, Revision},
-    engine::routers,
-    model::{Object, Pod, Snapshot},
+    api::{Cause, Reason, Record, Revision, Side},
+    model::{Object, Pod, Snapshot, marks},
 };
 
+/// Whether the workload's own controller is kept from rolling out a changed template.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Hold {
     #[default]
     Absent,
-    /// It is ours, but has to be written again, which is no news: we loosened it for a move that is over.
+    /// We lowered the partition or unpaused for one move, which is over. It has to be held again,
+    /// but nobody lifted the hold, so that is not logged.
     NeedsReapply,
     Ours,
 }
@@ -26,7 +27,7 @@ pub struct Pods<'a> {
     pub pods: Vec<Pod<'a>>,
     /// Ready for `minReadySeconds`.
     pub available: u32,
-    /// How many the controllers still count, whose watch of pods may be behind ours.
+    /// How many their controller still counts. Its view of pods may lag behind ours.
     pub counted: usize,
     /// Why pods cannot be created, such as a quota.
     pub refusal: Option<String>,
@@ -49,75 +50,92 @@ pub struct Inventory<'a> {
     pub workload: Option<&'a Object>,
     /// What runs the stable pods: the workload, or its primary.
     pub serving: Option<&'a Object>,
-    /// Another workload has taken its name.
-    pub replaced: bool,
-    pub desired: u32,
+    /// The workload was deleted, and another object has its name now.
+    pub recreated: bool,
     pub hold: Hold,
     /// The one revision that runs, or why there is none to hold the workload at.
     pub running: Result<Revision, Cause>,
+
+    /// How many pods the workload should have.
+    pub desired: u32,
+    /// How many new pods run just before the commit point.
+    pub full_size: u32,
     pub stable: Pods<'a>,
     pub canary: Pods<'a>,
-    /// The workload's pods of any other revision.
+    /// The workload's pods of any other revision. After the hand-over, those are the old pods.
     pub others: Vec<Pod<'a>>,
-    /// How many of those its controller still counts.
-    pub others_running: usize,
+    /// How many of those their controller still counts.
+    pub others_counted: usize,
+    /// Pods that have the new template although no step has asked for them.
+    pub leaked: u32,
     /// Nodes that are down. Their pods are not waited for, and are no part of `desired`.
     pub left_out: Vec<String>,
-    /// The workload's own controller has gone too far to be stopped safely.
+
+    /// The hold was lifted, and the workload's controller has gone too far to be stopped safely.
     pub bypassed: bool,
     /// The workload owns this release's pods.
     pub handed_over: bool,
+    /// Each new pod takes the place of an old one, so a batch of all pods leaves no stable side.
+    pub replaces_pods: bool,
+
+    /// The label by which a Service can select stable pods alone, if there is one now.
+    pub stable_label: Option<(&'static str, &'a str)>,
     /// Some stable pod carries the marker.
     pub marked: bool,
-    /// Each new pod takes the place of an old one, so a batch of all pods leaves no stable side.
-    pub replaces: bool,
-    /// New pods cannot be brought back to stable while the workload has this template.
-    pub cannot_revert_pods: bool,
-    /// ownerRefs for what we make. It is collected once neither the workload nor a route needs it.
+    /// The side that the user's Service should lead to during the steps.
+    pub main_side: Side,
+    /// The `Release::hash` of each earlier release that has left something behind.
+    pub used_hashes: Vec<&'a str>,
+    /// The ownerReferences for what we make. So it is collected only once the workload and every
+    /// route that may name it are gone.
     pub owners: Vec<Value>,
 }
 
 impl<'a> Inventory<'a> {
     /// The workload alone. A mover fills in the rest.
-    pub(super) fn of(record: &'a Record, snapshot: &'a Snapshot) -> Self {
+    pub fn of(
+        record: &'a Record,
+        snapshot: &'a Snapshot,
+        routes: impl Iterator<Item = &'a Object>,
+    ) -> Self {
         let named = snapshot
             .find(&super::workload_query(record))
-            .filter(|it| !it.is_terminating());
-        let workload = named.filter(|it| {
-            record
-                .status
-                .binding
-                .as_ref()
-                .is_none_or(|binding| binding.uid == it.uid())
-        });
-        let routes = record
-            .traffic()
-            .into_iter()
-            .flat_map(routers::listed)
-            .filter_map(|(kind, name)| snapshot.get(kind, name));
+            .filter(|object| !object.is_terminating());
+        let binding = record.status.binding.as_ref();
+        let workload = named.filter(|object| binding.is_none_or(|it| it.uid == object.uid()));
+        let desired = named.map_or(0, Object::size);
+        let release = record.status.release.as_ref();
         Self {
             workload,
             serving: workload,
-            replaced: named.is_some() && workload.is_none(),
-            desired: named.map_or(0, Object::size),
+            recreated: named.is_some() && workload.is_none(),
             hold: Hold::Absent,
             running: Err(Cause::new(Reason::WorkloadMissing, "")),
+            desired,
+            full_size: desired,
             stable: Pods::default(),
             canary: Pods::default(),
             others: Vec::new(),
-            others_running: 0,
+            others_counted: 0,
+            leaked: 0,
             left_out: Vec::new(),
             bypassed: false,
             handed_over: false,
+            replaces_pods: false,
+            stable_label: release.map(|release| (marks::STABLE, release.hash.as_str())),
             marked: false,
-            replaces: false,
-            cannot_revert_pods: false,
+            main_side: Side::Stable,
+            used_hashes: Vec::new(),
             owners: workload
                 .into_iter()
                 .chain(routes)
                 .map(Object::as_owner)
                 .collect(),
         }
+    }
+
+    pub fn only_canary_is_ready(&self) -> bool {
+        self.stable.ready() == 0 && self.canary.ready() > 0
     }
 
     /// The revision of the workload's live template.

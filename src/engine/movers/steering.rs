@@ -1,7 +1,8 @@
-//! InPlace for a Deployment: steering its two ReplicaSets while it is paused.
+//! The arithmetic of steering a paused Deployment's two ReplicaSets.
 //!
-//! Its controller keeps the two at a sum of `replicas + maxSurge`, by correcting the larger. So one
-//! write moves both, and none goes to the Deployment. Our ReplicaSet's template has a label that the
+//! The Deployment controller keeps their sum at `replicas + maxSurge`, by correcting the larger. So
+//! one write moves both, and none goes to the Deployment.
+//! Our ReplicaSet's template has a label that the
 //! Deployment's lacks, or the controller would end the release once the new one is full.
 
 use super::deployment::{ceiling, floor};
@@ -73,11 +74,19 @@ pub fn next(sum: u32, floor: u32, size: Pair, available: Pair, wanted: u32) -> O
     (furthest..size.new).find_map(to).or_else(over_the_tie)
 }
 
-/// With a sum of 3, the size that a tie makes unreachable is 1, and the way there leads through 0.
+/// Whether the way down to `wanted` new pods leads through none. With 2 replicas and `maxSurge: 1`
+/// the sum is 3, and from 1 old and 2 new no single write gives 1 new pod:
+///
+/// | We write | Old, new | The controller corrects | Ends at |
+/// |---|---|---|---|
+/// | new = 1 | 1, 1 | one short, on a tie: it grows the newer | 1, 2 |
+/// | old = 2 | 2, 2 | one over, on a tie: it shrinks the older | 1, 2 |
+/// | new = 0 | 1, 0 | only the old one is left, and it gets all replicas | 2, 0 |
 pub fn empties_before(sum: u32, floor: u32, size: Pair, wanted: u32) -> bool {
     wanted > 0 && next(sum, floor, size, size, wanted) == Some(Move::New(0))
 }
 
+/// As [`next`], but None until the controller has corrected the sum after our last write.
 pub fn step(deployment: &Object, size: Pair, available: Pair, wanted: u32) -> Option<Move> {
     let sum = ceiling(deployment);
     let balanced = size.new == 0 || size.old == 0 || size.old.saturating_add(size.new) == sum;

@@ -11,7 +11,7 @@ use super::{
     routers::{self, Reset, Router, RouterContext, istio::Subsets},
 };
 use crate::{
-    api::{Cause, Percent, Reason, Record, Side, Split, Step, Style, Traffic},
+    api::{Cause, Percent, Reason, Record, Release, Side, Split, Step, Traffic},
     model::{Kind, Object, Selector, Slice, Snapshot, Write, json::*, marks},
 };
 
@@ -199,12 +199,15 @@ impl<'a> Network<'a> {
         let (steps, desired) = (self.record.steps(), self.inventory.desired);
         let of_step = |(index, step): (usize, &Step)| {
             let pods = step.pods(desired);
-            let why =
-                match self.inventory.replaces && step.selects() && pods == desired && desired > 0 {
-                    true => "its batch replaces every pod, so the new ones would get every request"
-                        .to_owned(),
-                    false => self.objection(&step.split(pods, desired))?.message,
-                };
+            let why = match self.inventory.replaces_pods
+                && step.selects()
+                && pods == desired
+                && desired > 0
+            {
+                true => "its batch replaces every pod, so the new ones would get every request"
+                    .to_owned(),
+                false => self.objection(&step.split(pods, desired))?.message,
+            };
             Some(Cause::new(
                 Reason::RouteUnsuitable,
                 format!("step {}: {why}", index + 1),
@@ -285,55 +288,29 @@ impl<'a> Network<'a> {
             .is_none_or(|name| name == self.record.name)
     }
 
+    /// Whether requests reach the canary only by our doing.
     pub fn is_isolated(&self) -> bool {
         self.traffic.isolation_label.is_some()
             || self.selects().is_some_and(|side| {
-                side == Side::Stable || self.is_a_switch() || side == self.home()
+                side == Side::Stable || side == self.inventory.main_side || self.is_a_switch()
             })
     }
 
-    /// The side that the Service should lead to during the steps. Scaled far down, a Deployment that is
-    /// steered may have kept only new pods.
-    pub fn home(&self) -> Side {
-        let Inventory {
-            stable,
-            canary,
-            replaces,
-            ..
-        } = self.inventory;
-        let steered = self.record.style() == Style::InPlace && !replaces;
-        if steered && stable.ready() == 0 && canary.ready() > 0 {
-            Side::Canary
-        } else {
-            Side::Stable
-        }
-    }
-
+    /// The user's own selector, and our label for one side.
     fn selector(&self, service: &Object, side: Side) -> Map<String, Value> {
-        let mut selector = user_selector(service);
-        if (side, self.record.style()) == (Side::Stable, Style::Primary) {
-            selector.insert(marks::PRIMARY.to_owned(), Value::from(&*self.record.name));
-            return selector;
-        }
-        let key = if side == Side::Stable {
-            marks::STABLE
-        } else {
-            marks::RELEASE
+        let release = self.record.status.release.as_ref();
+        let ours = match side {
+            Side::Stable => self.inventory.stable_label,
+            Side::Canary => release.map(|release| (marks::RELEASE, release.hash.as_str())),
         };
-        selector.extend(
-            self.record
-                .status
-                .release
-                .as_ref()
-                .map(|it| (key.to_owned(), Value::from(&*it.hash))),
-        );
+        let mut selector = user_selector(service);
+        selector.extend(ours.map(|(key, value)| (key.to_owned(), Value::from(value))));
         selector
     }
 
+    /// Narrows the user's Service to one side.
     pub fn select(&self, side: Side) -> Option<Write> {
-        if self.record.status.release.is_none() && self.record.style() != Style::Primary {
-            return None;
-        }
+        self.inventory.stable_label?;
         let service = self
             .service
             .filter(|it| self.traffic.narrows_service() && self.may_change(it))?;
@@ -369,6 +346,16 @@ impl<'a> Network<'a> {
     /// With no router, the Service's selector is the one switch.
     pub fn is_a_switch(&self) -> bool {
         self.routers.is_empty()
+    }
+
+    /// Whether that switch has given the new pods all traffic.
+    pub fn has_switched(&self, release: &Release) -> bool {
+        self.is_a_switch() && release.routed == Split::ALL
+    }
+
+    /// Endpoints are still listed for a moment after their pods were scaled away.
+    pub fn canary_serves(&self) -> bool {
+        self.canary_endpoints > 0 && self.inventory.canary.size > 0
     }
 
     pub fn has_canary_service(&self) -> bool {

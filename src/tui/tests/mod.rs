@@ -14,7 +14,10 @@ use super::{
     state::{Place, State},
 };
 use crate::{
-    api::{Act, Event, Pause, Phase, Reason, Revision, Stage, Style, Time},
+    api::{
+        self, Act, Cause, Controls, Ending, Event, Gate, Pause, Phase, Reason, Record, Release,
+        Revision, Spec, Stage, Style, Time,
+    },
     driver::fleet::{Key, Rights},
     view::{board::Row, *},
 };
@@ -148,6 +151,7 @@ fn at_gate() -> View {
         }),
         unattended: false,
         lost_driver: None,
+        controls: Controls::default(),
         events: vec![
             event(660, Reason::Approved, "ci approved 7f4b21 at step 1"),
             event(320, Reason::StepPassed, "step 2 passed; on to 5 new pods"),
@@ -187,7 +191,31 @@ fn at_rest(name: &str) -> View {
     view
 }
 
-fn put(state: &mut State, view: View) {
+/// What a record that gives this view would allow.
+fn controls(view: &View) -> Controls {
+    let workload = serde_json::from_str(r#"{"kind": "Deployment", "name": "web"}"#).unwrap();
+    let mut record = Record::new("shop", "web", Spec::new(workload, Vec::new()));
+    record.status.stable_revision = view.stable_revision.clone();
+    record.status.release = view.release.as_ref().map(|release| Release {
+        stage: release.stage,
+        gate: view.gate.as_ref().map(|gate| Gate {
+            visit: gate.visit,
+            since: gate.since,
+            until: None,
+            approval: None,
+        }),
+        ending: release.ending.map(|outcome| Ending {
+            outcome,
+            cause: Cause::new(view.reason, &view.message),
+            template_restored: true,
+        }),
+        ..Release::default()
+    });
+    api::State::of(&record, view.revision.as_ref()).controls(view.phase)
+}
+
+fn put(state: &mut State, mut view: View) {
+    view.controls = controls(&view);
     let (key, ours) = (
         Key::new(&view.namespace, &view.name),
         view.driver.as_ref().is_some_and(|it| it.is_me),

@@ -8,9 +8,9 @@ use crate::{
 };
 
 impl<'a> Primary<'a> {
-    pub fn new(record: &'a Record, snapshot: &'a Snapshot) -> Self {
+    pub fn new(record: &'a Record, snapshot: &'a Snapshot, mut inventory: Inventory<'a>) -> Self {
         let release = record.status.release.as_ref();
-        let mut inventory = Inventory::of(record, snapshot);
+
         let workload = inventory.workload;
         let primary = snapshot
             .find(&primary_query(record))
@@ -53,6 +53,12 @@ impl<'a> Primary<'a> {
         };
         inventory.serving = primary.filter(|_| parked.is_some()).or(workload);
         inventory.desired = inventory.serving.map_or(inventory.desired, Object::size);
+        inventory.full_size = inventory.desired;
+        inventory.stable_label = Some((marks::PRIMARY, &record.name));
+        inventory.used_hashes = history
+            .iter()
+            .filter_map(|past| past.template_label(marks::RELEASE))
+            .collect();
         measure(
             &mut inventory.stable,
             primary,

@@ -1,18 +1,20 @@
-//! The Primary style: a copy of the workload serves, and the workload itself is woken as the canary.
+//! The mover of the Primary style. This file parks the workload and wakes it as the canary, and
+//! `serving.rs` looks after the primary.
 
 pub mod config;
 mod copy;
 mod inventory;
 mod parking;
+mod serving;
 
 pub use config::revision;
 use serde_json::Value;
 
 use super::{Inventory, Mover, deployment};
 use crate::{
-    api::{Cause, Reason, Record, Release, Revision, Stage},
+    api::{Cause, Reason, Record, Release, Revision},
     engine::flow::*,
-    model::{self, Kind, Metadata, Object, Query, Snapshot, Write, json::*, marks, template},
+    model::{Kind, Metadata, Object, Query, Snapshot, Write, json::*, marks},
 };
 
 pub struct Primary<'a> {
@@ -20,9 +22,9 @@ pub struct Primary<'a> {
     snapshot: &'a Snapshot,
     release: Option<&'a Release>,
     inventory: Inventory<'a>,
-    /// Only if it is ours.
+    /// None if an object of its name exists but is not ours.
     primary: Option<&'a Object>,
-    /// The ReplicaSets or ControllerRevisions of both.
+    /// The ReplicaSets or ControllerRevisions of the workload and of the primary.
     history: Vec<&'a Object>,
 }
 
@@ -41,7 +43,7 @@ pub fn primary_query(record: &Record) -> Query {
     )
 }
 
-/// The config is named by the templates, so it is asked for once `snapshot` has those.
+/// Templates name the config, so that is asked for only once `snapshot` has the workloads.
 pub fn needs(record: &Record, snapshot: &Snapshot, selector: &str) -> Vec<Query> {
     let ours = marks::made_by(&record.name);
     let mut queries = vec![
@@ -78,20 +80,8 @@ pub fn needs(record: &Record, snapshot: &Snapshot, selector: &str) -> Vec<Query>
 
 /// Whether every pod has its template and is available.
 fn has_rolled(workload: &Object) -> bool {
-    let (tally, size) = (workload.pod_counts(), workload.size());
-    workload.is_observed() && [tally.all, tally.updated, tally.available] == [size; 3]
-}
-
-fn await_roll(workload: &Object, purpose: &str) -> Flow {
-    if has_rolled(workload) {
-        GO_ON
-    } else {
-        wait(
-            Reason::PodsStarting,
-            format!("waiting for {workload} to be ready {purpose}"),
-            Limit::Deadline,
-        )
-    }
+    let pods = workload.pod_counts();
+    workload.is_observed() && [pods.all, pods.updated, pods.available] == [workload.size(); 3]
 }
 
 impl<'a> Primary<'a> {
@@ -101,60 +91,6 @@ impl<'a> Primary<'a> {
                 && it["spec"]["scaleTargetRef"]["name"] == of.name()
         };
         self.snapshot.all(Kind::AUTOSCALER).filter(targets)
-    }
-
-    fn retarget(&self, from: &Object, to: &Object) -> Flow {
-        write(self.autoscalers(from).filter_map(|it| {
-            Write::field(it, &["spec", "scaleTargetRef", "name"], Some(to.name()))
-        }))
-    }
-
-    fn copies(&self) -> impl Iterator<Item = &'a Object> {
-        [Kind::CONFIG_MAP, Kind::SECRET]
-            .into_iter()
-            .flat_map(|kind| self.snapshot.all(kind))
-            .filter(|it| it.label(marks::ROLLOUT) == Some(&self.record.name))
-    }
-
-    /// A copy that the workload's own template names becomes the user's.
-    fn discard(&self, copies: impl Iterator<Item = &'a Object>) -> Flow {
-        let used = self
-            .inventory
-            .workload
-            .map(|it| model::config::references(it.template()))
-            .unwrap_or_default();
-        write(copies.filter_map(|copy| {
-            match used.contains_key(&(copy.kind(), copy.name().to_owned())) {
-                true => Write::label(copy, marks::ROLLOUT, None),
-                false => Write::delete(copy),
-            }
-        }))
-    }
-
-    /// Gives the primary the workload's live template and config.
-    fn promote(&self, workload: &Object) -> Flow {
-        let wanted = config::tracked(self.record, self.snapshot, workload.template())
-            .into_iter()
-            .map(|it| config::copy(self.record, workload, it));
-        write(wanted.filter(|copy| {
-            !self
-                .copies()
-                .any(|it| it.kind() == copy.kind && it.name() == copy.name)
-        }))?;
-        let Some(primary) = self.primary else {
-            return write([Write::create(
-                workload.kind(),
-                &copy::name(workload.name()),
-                copy::inert(self.record, self.snapshot, workload),
-            )]);
-        };
-        let inert = primary.kind() == Kind::DAEMON_SET && parking::size(primary) == 0;
-        if copy::revision_of(primary) == Some(&workload.revision().0) && !inert {
-            return GO_ON;
-        }
-        write(Write::edit(primary, |new| {
-            copy::fill(self.record, self.snapshot, workload, new)
-        }))
     }
 
     /// The primary, or a past template of it, that has this revision.
@@ -206,7 +142,8 @@ impl Mover for Primary<'_> {
             (
                 Reason::WorkloadUnsupported,
                 format!(
-                    "{workload} has the strategy OnDelete, with which its primary would never be updated"
+                    "{workload} has the strategy OnDelete, with which its primary would never be \
+                     updated"
                 ),
             )
         } else if let Some(config) =
@@ -272,44 +209,10 @@ impl Mover for Primary<'_> {
         past
     }
 
-    fn is_taken(&self, hash: &str) -> bool {
-        self.history
-            .iter()
-            .any(|it| it.template_label(marks::RELEASE) == Some(hash))
-    }
-
-    fn establish(&self) -> Flow {
-        let Some(workload) = self
-            .inventory
-            .workload
-            .filter(|it| parking::noted_size(it).is_none())
-        else {
-            return GO_ON;
-        };
-        write(Write::label(
-            workload,
-            marks::HELD_BY,
-            Some(&self.record.name),
-        ))?;
-        self.promote(workload)?;
-        let Some(primary) = self.primary else {
-            return GO_ON;
-        };
-        if primary.kind() == Kind::DEPLOYMENT {
-            write(Write::scale(primary, workload.replicas()))?;
-        }
-        // A workload that is unready itself must not keep the fix out.
-        if workload.pod_counts().available == 0 && primary.is_observed() {
-            GO_ON
-        } else {
-            await_roll(primary, "before it takes over")
-        }
-    }
-
     fn hold(&self) -> Option<Write> {
         let workload = self.inventory.workload?;
         let (noted, size) = (parking::noted_size(workload), parking::size(workload));
-        // Whoever scales the parked workload means the pods that serve.
+        // Whoever scales the parked workload means to scale what serves, so the primary gets that size.
         let scaled = self.primary.filter(|it| {
             it.kind() == Kind::DEPLOYMENT
                 && noted != Some(size)
@@ -321,49 +224,15 @@ impl Mover for Primary<'_> {
             .or_else(|| parking::hold_at(self.record, workload, noted.unwrap_or(0)))
     }
 
-    fn give_back(&self, last_release: Option<String>) -> Option<Write> {
-        super::give_back(self.inventory.workload?, self.record, last_release, |new| {
+    fn lift_hold(&self, last_release: Option<String>) -> Option<Write> {
+        super::lift_hold(self.inventory.workload?, self.record, last_release, |new| {
             drop(remove(new, &["metadata", "labels", marks::PARKING]))
         })
     }
 
-    /// Outside a promotion the primary runs the stable revision, and the autoscaler is its own.
-    fn remove_intruders(&self) -> Flow {
-        let (Some(workload), Some(stable)) =
-            (self.inventory.workload, &self.record.status.stable_revision)
-        else {
-            return GO_ON;
-        };
-        let Some(primary) = self.primary else {
-            let (primary, name) = (primary_query(self.record).title(), &self.record.name);
-            let message = format!(
-                "{primary} was deleted, so nothing serves; `kubectl rollouts delete {name}` starts {workload} again, which then has to be scaled"
-            );
-            return stop_for(
-                self.release
-                    .is_none()
-                    .then(|| Cause::new(Reason::WorkloadMissing, message)),
-            );
-        };
-        self.retarget(workload, primary)?;
-        let promoting = self
-            .release
-            .is_some_and(|it| it.stage == Stage::Commit && it.ending.is_none());
-        let Some(earlier) = self
-            .served(stable)
-            .filter(|it| !promoting && it.uid() != primary.uid())
-        else {
-            return GO_ON;
-        };
-        let mut template = earlier.template().clone();
-        remove(&mut template, &["$patch"]);
-        remove(
-            &mut template,
-            &["metadata", "labels", marks::POD_TEMPLATE_HASH],
-        );
-        write(Write::edit(primary, |new| {
-            set(new, &["spec", "template"], template)
-        }))
+    /// The primary's template has had the label from the start.
+    fn mark_stable(&self) -> Flow {
+        GO_ON
     }
 
     fn unmark(&self) -> Flow {
@@ -381,6 +250,7 @@ impl Mover for Primary<'_> {
         if self.inventory.canary.size >= pods || *workload.revision() != release.revision {
             return GO_ON;
         }
+        // A Deployment makes a ReplicaSet only while it is not paused, so it is unpaused at 0 replicas.
         let has_set = self.has_canary_set(workload, release);
         write(Write::edit(workload, |new| {
             set(
@@ -392,102 +262,21 @@ impl Mover for Primary<'_> {
                 remove(new, &["spec", "paused"]);
             }
         }))?;
-        // Pods from before it was last parked would be kept, as it replaces none by itself.
+        // A held workload replaces no pod, so those of an earlier revision must be gone before it wakes.
         let cleared = self.inventory.canary.size > 0
             || self.inventory.others.iter().all(|pod| pod.is_terminating());
-        write(
-            parking::hold_at(self.record, workload, pods)
-                .filter(|_| has_set && cleared && workload.is_observed()),
-        )
+        if has_set && cleared && workload.is_observed() {
+            write(parking::hold_at(self.record, workload, pods))?;
+        }
+        GO_ON
     }
 
     fn shrink(&self, pods: u32) -> Flow {
-        let Some(workload) = self
-            .inventory
-            .workload
-            .filter(|_| self.inventory.canary.size > pods)
-        else {
-            return GO_ON;
-        };
-        write(parking::hold_at(self.record, workload, pods))
-    }
-
-    fn hand_over(&self) -> Flow {
-        let (Some(workload), Some(primary)) = (self.inventory.workload, self.primary) else {
-            return GO_ON;
-        };
-        self.promote(workload)?;
-        await_roll(primary, "while the canary serves")
-    }
-
-    fn sweep(&self) -> Flow {
-        if let Some(primary) = self.primary.filter(|it| {
-            self.release
-                .is_some_and(|release| release.stage >= Stage::Commit)
-                && it.pod_counts().updated < it.pod_counts().all
-        }) {
-            await_roll(primary, "with the stable revision")?;
+        match self.inventory.workload {
+            Some(workload) if self.inventory.canary.size > pods => {
+                write(parking::hold_at(self.record, workload, pods))
+            }
+            _ => GO_ON,
         }
-        let kept = [
-            self.record.status.stable_revision.as_ref(),
-            self.release.map(|it| &it.from),
-            self.release.map(|it| &it.revision),
-        ];
-        let spent = |copy: &&Object| {
-            kept[0].is_some()
-                && !kept
-                    .iter()
-                    .flatten()
-                    .any(|it| copy.label(marks::REVISION) == Some(&it.0))
-        };
-        self.discard(self.copies().filter(spent))
-    }
-
-    /// Config that has changed since stable was released stays at its copy, or giving back would release it.
-    fn stand_down(&self) -> Flow {
-        let Some(workload) = self.inventory.workload else {
-            return GO_ON;
-        };
-        if parking::noted_size(workload).is_some() {
-            let content = |kind, name: &str| self.snapshot.get(kind, name).map(config::content);
-            let stable = self.primary.map(|it| {
-                copy::original(workload, it, |kind, source, copy| {
-                    content(kind, source) != content(kind, copy)
-                })
-            });
-            write(Write::edit(workload, |new| {
-                template::put(
-                    workload,
-                    new,
-                    stable.as_ref().unwrap_or(workload.template()),
-                );
-                parking::free(
-                    self.record,
-                    workload,
-                    new,
-                    self.primary.map_or(1, Object::replicas),
-                );
-            }))?;
-        }
-        let Some(primary) = self.primary else {
-            return GO_ON;
-        };
-        if primary.pod_counts().available > 0 {
-            await_roll(workload, "before the primary goes")?;
-        }
-        self.retarget(primary, workload)
-    }
-
-    fn has_stood_down(&self) -> bool {
-        self.primary.is_none()
-            && self
-                .inventory
-                .workload
-                .is_some_and(|it| parking::noted_size(it).is_none())
-    }
-
-    fn clear(&self) -> Flow {
-        write(self.primary.and_then(Write::delete))?;
-        self.discard(self.copies())
     }
 }

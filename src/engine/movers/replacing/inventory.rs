@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use super::{Dialect, Replacing};
 use crate::{
-    api::{Cause, Reason, Record, Revision},
-    engine::movers::{self, Hold, Inventory, Pods},
+    api::{Cause, Reason, Record, Revision, Stage},
+    engine::movers::{self, Hold, Inventory, Mover, Pods},
     model::{Kind, Object, Pod, Snapshot, json::*, marks},
 };
 
@@ -43,9 +43,9 @@ fn side(pods: Vec<Pod>, warming: u32) -> Pods {
 }
 
 impl<'a> Replacing<'a> {
-    pub fn new(record: &'a Record, snapshot: &'a Snapshot) -> Self {
+    pub fn new(record: &'a Record, snapshot: &'a Snapshot, mut inventory: Inventory<'a>) -> Self {
         let (status, release) = (&record.status, record.status.release.as_ref());
-        let mut inventory = Inventory::of(record, snapshot);
+
         let workload = inventory.workload;
         let dialect = Dialect::of(record.workload(), workload);
         let owned =
@@ -98,15 +98,15 @@ impl<'a> Replacing<'a> {
                 .get(text(&it["status"]["currentRevision"]))
                 .copied(),
         });
-        let stable_revision = status.stable_revision.as_ref();
+
         inventory.desired = inventory.desired.saturating_sub(down.len() as u32);
         inventory.left_out = down.iter().map(|pod| pod.node().to_owned()).collect();
         inventory.marked = all
             .iter()
             .filter(live)
             .any(|pod| pod.label(marks::STABLE).is_some());
-        inventory.cannot_revert_pods = ![reborn, inventory.revision()].contains(&stable_revision);
-        inventory.replaces = true;
+        inventory.full_size = inventory.desired;
+        inventory.replaces_pods = true;
         inventory.handed_over = true;
         (inventory.stable, inventory.canary, inventory.others) =
             (side(stable, warming), side(canary, warming), others);
@@ -131,8 +131,41 @@ impl<'a> Replacing<'a> {
             mover.inventory.hold = mover.hold_of(workload);
             mover.inventory.running = mover.running(workload);
             mover.inventory.bypassed = mover.is_bypassed();
+            mover.inventory.leaked = mover.beyond_batch(workload) + mover.outside_nodes();
         }
         mover
+    }
+
+    /// A deleted pod would come back with another template than the stable one, so deleting the new
+    /// pods does not roll them back.
+    pub fn cannot_revert(&self) -> bool {
+        let stable = self.record.status.stable_revision.as_ref();
+        self.reborn != stable && self.inventory.revision() != stable
+    }
+
+    /// A DaemonSet makes every pod from its live template, and so does any kind while not held.
+    fn beyond_batch(&self, workload: &Object) -> u32 {
+        let status = &self.record.status;
+        match (status.advancing(), &status.stable_revision) {
+            (Some(release), _) if release.stage == Stage::Steps => {
+                let steps = self.record.steps();
+                let step = release.step.checked_sub(1).and_then(|it| steps.get(it));
+                step.map_or(0, |step| {
+                    self.inventory
+                        .canary
+                        .size
+                        .saturating_sub(self.batch_size(step))
+                })
+            }
+            (_, Some(stable))
+                if status.release.is_none()
+                    && workload.revision() != stable
+                    && workload.is_observed() =>
+            {
+                workload.pod_counts().updated
+            }
+            _ => 0,
+        }
     }
 
     pub(super) fn has(&self, pod: &Pod, revision: &Revision) -> bool {
@@ -192,7 +225,7 @@ impl<'a> Replacing<'a> {
             .as_ref()
             .is_some_and(|it| it.replacing_all_pods);
         let for_good = inventory.hold == Hold::Absent
-            || (inventory.cannot_revert_pods
+            || (self.cannot_revert()
                 && !self.dialect.leaks
                 && status.release.as_ref().is_none_or(|it| it.ending.is_none()));
         all_gone && !asked_for && for_good

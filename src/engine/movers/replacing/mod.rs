@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use super::{Inventory, Mover, label_pods};
 use crate::{
-    api::{Cause, Outcome, Reason, Record, Revision, Stage, Step},
+    api::{Cause, Outcome, Reason, Record, Revision, Step},
     engine::flow::*,
     model::{Kind, Metadata, Object, Pod, Query, Snapshot, Write, marks, template},
 };
@@ -50,6 +50,26 @@ pub fn needs(record: &Record, selector: &str) -> Vec<Query> {
 }
 
 impl Replacing<'_> {
+    /// New pods that are outside the current step's nodes, and came with no earlier step.
+    fn outside_nodes(&self) -> u32 {
+        let step = self.step().filter(|step| !step.node_selector.is_empty());
+        let Some((step, release)) = step.zip(self.record.status.release.as_ref()) else {
+            return 0;
+        };
+        let nodes = self.nodes(&step);
+        let earlier = |pod: &Pod| {
+            pod.label(marks::BATCH)
+                .and_then(|it| it.parse().ok())
+                .is_some_and(|batch: usize| batch < release.step)
+        };
+        self.inventory
+            .canary
+            .pods
+            .iter()
+            .filter(|pod| !pod.is_terminating() && !nodes.contains(pod.node()) && !earlier(pod))
+            .count() as u32
+    }
+
     fn hash(&self) -> Option<&str> {
         self.record.status.release.as_ref().map(|it| &*it.hash)
     }
@@ -149,25 +169,6 @@ impl Mover for Replacing<'_> {
             .min(self.inventory.desired)
     }
 
-    fn strays(&self) -> u32 {
-        let step = self.step().filter(|step| !step.node_selector.is_empty());
-        let Some((step, release)) = step.zip(self.record.status.release.as_ref()) else {
-            return 0;
-        };
-        let nodes = self.nodes(&step);
-        let earlier = |pod: &Pod| {
-            pod.label(marks::BATCH)
-                .and_then(|it| it.parse().ok())
-                .is_some_and(|batch: usize| batch < release.step)
-        };
-        self.inventory
-            .canary
-            .pods
-            .iter()
-            .filter(|pod| !pod.is_terminating() && !nodes.contains(pod.node()) && !earlier(pod))
-            .count() as u32
-    }
-
     fn hold(&self) -> Option<Write> {
         let workload = self.inventory.workload?;
         Write::edit(workload, |new| {
@@ -176,24 +177,14 @@ impl Mover for Replacing<'_> {
         })
     }
 
-    fn give_back(&self, last_release: Option<String>) -> Option<Write> {
+    fn lift_hold(&self, last_release: Option<String>) -> Option<Write> {
         let workload = self.inventory.workload?;
-        super::give_back(workload, self.record, last_release, |new| {
+        super::lift_hold(workload, self.record, last_release, |new| {
             self.dialect.open(workload, new)
         })
     }
 
-    fn remove_intruders(&self) -> Flow {
-        let retiring = self
-            .record
-            .status
-            .release
-            .as_ref()
-            .is_some_and(|it| it.stage == Stage::Retire);
-        if retiring { self.revert(0) } else { GO_ON }
-    }
-
-    fn mark(&self) -> Flow {
+    fn mark_stable(&self) -> Flow {
         let (inventory, Some(hash)) = (&self.inventory, self.hash()) else {
             return GO_ON;
         };

@@ -269,7 +269,7 @@ impl<'a> Replacing<'a> {
             self.revision_of.get(pod.uid()).is_some_and(foreign)
         });
         let surplus = line.len().saturating_sub(keep as usize);
-        if self.inventory.cannot_revert_pods {
+        if self.cannot_revert() {
             let rejected = rolling_back
                 && surplus > 0
                 && release.is_some_and(|it| it.revision == *workload.revision());

@@ -1,0 +1,201 @@
+//! Building blocks for stopping a release, turning it back, and moving it to the history.
+
+use super::{flow::*, movers::Hold, pass::Pass};
+use crate::{
+    api::{
+        Cause, Consequence, Ending, Outcome, Pace, PastRelease, Reason, Release, Request, Revision,
+    },
+    model::{Object, template},
+};
+
+impl Release {
+    /// Safe only while the old pods are still there to go back to.
+    pub(super) fn begin_rollback(&mut self, outcome: Outcome, cause: Cause) {
+        self.ending = Some(Ending {
+            outcome,
+            cause,
+            template_restored: false,
+        });
+        self.gate = None;
+        self.stall = None;
+    }
+}
+
+fn cause_of_request(rollback: &Request) -> Cause {
+    Cause::new(Reason::RollbackRequested, rollback.act.tell("rolled back"))
+}
+
+impl Pass<'_> {
+    pub fn begin_rollback(
+        &mut self,
+        release: &mut Release,
+        outcome: Outcome,
+        cause: Cause,
+    ) -> Flow {
+        release.begin_rollback(outcome, cause.clone());
+        self.save(cause.reason, cause.message)
+    }
+
+    pub fn roll_back_if_asked(&mut self, release: &mut Release) -> Flow {
+        let requested = &mut self.status.requests.rollback;
+        match requested.take_if(|request| request.revision == release.revision) {
+            Some(request) => {
+                self.begin_rollback(release, Outcome::RolledBack, cause_of_request(&request))
+            }
+            None => GO_ON,
+        }
+    }
+
+    /// `live` is the revision that the workload has now.
+    pub fn roll_back_if_reverted(
+        &mut self,
+        release: &mut Release,
+        workload: &Object,
+        live: &Revision,
+    ) -> Flow {
+        if *live != release.from {
+            return GO_ON;
+        }
+        let message = format!("{} put the stable template back", workload.last_writer());
+        let cause = Cause::new(Reason::TemplateReverted, message);
+        self.begin_rollback(release, Outcome::RolledBack, cause)
+    }
+
+    /// A third revision ends this release, and is then released from the stable one.
+    pub fn roll_back_if_superseded(&mut self, release: &mut Release, live: &Revision) -> Flow {
+        if *live == release.revision {
+            return GO_ON;
+        }
+        let message = format!("{live} takes over from {}", release.revision);
+        let cause = Cause::new(Reason::Superseded, message);
+        self.begin_rollback(release, Outcome::Superseded, cause)
+    }
+
+    /// Acts on a failure. A stalled release can still roll back, but keeps its first stall.
+    pub fn condemn(
+        &mut self,
+        release: &mut Release,
+        consequence: Consequence,
+        cause: Cause,
+    ) -> Flow {
+        match consequence {
+            Consequence::Rollback => self.begin_rollback(release, Outcome::RolledBack, cause),
+            Consequence::Pause if release.stall.is_none() => self.stall(release, cause),
+            _ => GO_ON,
+        }
+    }
+
+    /// Stops the release until a person continues it or rolls it back.
+    pub fn stall(&mut self, release: &mut Release, cause: Cause) -> Flow {
+        release.stall = Some(cause.clone());
+        self.save(cause.reason, cause.message)
+    }
+
+    /// Why the workload that we are bound to is not there.
+    pub fn cause_of_loss(&self) -> Cause {
+        let workload = self.record.workload();
+        if self.inventory().recreated {
+            let message = format!("{workload} was deleted and made again");
+            Cause::new(Reason::WorkloadReplaced, message)
+        } else {
+            Cause::new(Reason::WorkloadMissing, format!("{workload} was deleted"))
+        }
+    }
+
+    pub fn cause_of_bypass(&self, workload: &Object) -> Cause {
+        let lifter = workload.hold_lifter();
+        let message =
+            format!("Kubernetes rolled {workload} out by itself; the hold was lifted by {lifter}");
+        Cause::new(Reason::Bypassed, message)
+    }
+
+    /// It goes on without a write if the cluster no longer has that revision's template.
+    pub fn restore_template(&self, workload: &Object, revision: &Revision) -> Flow {
+        let message = format!("the template of {workload} is back at {revision}");
+        let earlier = self.mover.template(revision);
+        let restore = earlier.and_then(|earlier| template::replace(workload, &earlier));
+        write(restore.map(|write| write.with_event(Reason::TemplateRestored, message)))
+    }
+
+    /// A change that is still held was never approved, and must not ship when the hold goes.
+    pub fn discard_held_change(&self, workload: &Object) -> Flow {
+        let inventory = self.inventory();
+        let is_held = inventory.hold != Hold::Absent && !inventory.bypassed;
+        match &self.status.stable_revision {
+            Some(stable) if is_held && stable != workload.revision() => {
+                self.restore_template(workload, stable)
+            }
+            _ => GO_ON,
+        }
+    }
+
+    /// First half of a rollback that comes after the old pods have gone: the old template is put
+    /// back. If that cannot be done, the request is dropped and the release completes.
+    pub fn restore_template_late(&mut self, release: &Release, workload: &Object) -> Flow {
+        if *workload.revision() == release.revision {
+            self.restore_template(workload, &release.from)?;
+        }
+        if *workload.revision() == release.from {
+            return GO_ON;
+        }
+        self.status.requests.rollback = None;
+        let message = format!(
+            "cannot go back to {}: its template is gone, or a newer one has arrived",
+            release.from
+        );
+        self.save(Reason::RollbackTooLate, message)
+    }
+
+    /// Second half: this release ends, and one of the old revision is requested at full speed.
+    pub fn recall(&mut self, release: &Release, workload: &Object, rollback: Request) -> Flow {
+        let cause = cause_of_request(&rollback);
+        self.archive(release, Outcome::RolledBack, &cause);
+        self.status.requests.release = Some(Request {
+            revision: release.from.clone(),
+            generation: workload.generation(),
+            pace: Pace::Recall,
+            act: rollback.act,
+        });
+        let message = format!(
+            "{}; the old pods were gone, so {} is released again",
+            cause.message, release.from
+        );
+        self.end_release(cause.reason, &message)
+    }
+
+    /// Ends the pass after [`Self::archive`], with no release in flight any more.
+    pub fn end_release(&mut self, reason: Reason, message: &str) -> Flow {
+        self.log(reason, message);
+        Flow::Break(Next::EndRelease)
+    }
+
+    /// Adds the release to the history.
+    pub fn archive(&mut self, release: &Release, outcome: Outcome, cause: &Cause) {
+        let status = &mut self.status;
+        match outcome {
+            Outcome::RolledBack => status.reject(&release.revision),
+            Outcome::Completed => status.rejected.retain(|it| *it != release.revision),
+            _ => {}
+        }
+        let rollback = &mut status.requests.rollback;
+        rollback.take_if(|request| request.revision == release.revision);
+        let approvals = release.passed.iter().flat_map(|step| &step.approval);
+        let mut approvers: Vec<String> = approvals.map(|approval| approval.by.clone()).collect();
+        approvers.sort();
+        approvers.dedup();
+        status.archive(PastRelease {
+            number: release.number,
+            revision: release.revision.clone(),
+            from: release.from.clone(),
+            images: release.images.clone(),
+            started: release.started.clone(),
+            ended: self.now.wall,
+            step: release.step,
+            approvers,
+            outcome,
+            reason: cause.reason,
+            message: cause.message.clone(),
+            log: release.log.clone(),
+        });
+    }
+}

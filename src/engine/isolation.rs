@@ -1,0 +1,211 @@
+//! Building blocks that keep the two sides apart, so that only a weight sends requests to new pods.
+//!
+//! The user's Service would select old and new pods alike. So stable pods get a label, the
+//! *marker*, and the Service is *narrowed* to select on it. New pods get a Service of their own.
+//! With Istio's subsets, a DestinationRule is narrowed in the Service's place.
+
+use super::{flow::*, memory::Timer, network::Network, pass::Pass, routers::Reset};
+use crate::{
+    api::{Cause, Reason, Release, Side, Split, Stage},
+    model::{Kind, Write},
+};
+
+/// How often in one step another tool may undo our writes before the release stalls.
+const MOST_RESETS: u32 = 3;
+
+fn reason_for(reset: &Reset) -> Reason {
+    if reset.object.kind() == Kind::SERVICE {
+        Reason::ServiceReset
+    } else {
+        Reason::RouteReset
+    }
+}
+
+impl Pass<'_> {
+    /// Gives each side a Service of its own, before there is any new pod.
+    pub fn isolate(&self, network: &Network) -> Flow {
+        if !network.is_isolated() {
+            self.mover.mark_stable()?;
+            // If it were narrowed before the endpoints controller has seen the marker, the Service
+            // would be empty. The canary Service has no traffic yet, so it tries the selector first.
+            write(network.aim_canary_service(Side::Stable))?;
+            if !network.probe_succeeded() {
+                let message = "waiting for the stable pods' marker to take effect";
+                return wait(Reason::EndpointsPending, message, Limit::Deadline);
+            }
+            self.select(network, self.inventory().main_side)?;
+        }
+        write(network.aim_canary_service(Side::Canary))
+    }
+
+    /// Keeps new pods out of the user's Service. An isolation label does that with no write.
+    fn narrow(&self, network: &Network) -> Flow {
+        if network.traffic.isolation_label.is_some() {
+            return GO_ON;
+        }
+        self.mover.mark_stable()?;
+        self.select(network, self.inventory().main_side)
+    }
+
+    /// Leads the requests that no split claims to one side.
+    fn select(&self, network: &Network, side: Side) -> Flow {
+        let Some(subsets) = &network.subsets else {
+            return write(network.select(side));
+        };
+        write(subsets.define(Some(side)))?;
+        if subsets.has_loose_destination() && subsets.exist() {
+            self.settle(Timer::Subsets, "before routing to the subsets")?;
+        }
+        write(subsets.pin(true))
+    }
+
+    /// Undoes whatever fails requests, or sends the canary more than its share, right now.
+    pub fn mend_isolation(&mut self, network: &Network, release: &mut Release) -> Flow {
+        let inventory = self.inventory();
+        if network.selects().is_some() {
+            self.narrow(network)?;
+        }
+        if !network.canary_serves() {
+            write(network.render(&Split::NONE))?;
+            let had_traffic = !std::mem::take(&mut release.routed).is_none();
+            if had_traffic && inventory.desired > 0 {
+                return self.save(
+                    Reason::CanaryLost,
+                    "the canary has no ready endpoints; stable has all traffic until it does",
+                );
+            }
+        }
+        let is_undone =
+            inventory.canary.size > 0 && network.was_isolated() && !network.is_isolated();
+        let stall = release.stall.as_ref();
+        let has_given_up = stall.is_some_and(|cause| cause.reason == Reason::RouteContested);
+        if is_undone
+            && !has_given_up
+            && let Some(reset) = network.reset()
+        {
+            self.count_reset(release, &reset)?;
+            self.narrow(network)?;
+        }
+        GO_ON
+    }
+
+    /// A tool that keeps undoing our writes wins: fighting it would make traffic flap for ever.
+    pub fn count_reset(&mut self, release: &mut Release, reset: &Reset) -> Flow {
+        let (uid, deed) = (reset.object.uid(), &reset.deed);
+        // `last_reset` lists, as `uid/version`, the objects that the last counted sync has reset.
+        let entry = format!("{uid}/{}", reset.version);
+        let counted = release.last_reset.split_whitespace();
+        if counted.clone().any(|earlier| earlier == entry) {
+            return GO_ON;
+        }
+        // One sync resets several objects. Only the same object reset again is another sync.
+        if release.resets == 0 || release.last_reset.contains(uid) {
+            release.resets = release.resets.saturating_add(1);
+            release.last_reset = entry;
+        } else {
+            let entries: Vec<&str> = counted.take(20).chain([entry.as_str()]).collect();
+            release.last_reset = entries.join(" ");
+        }
+        if release.resets < MOST_RESETS {
+            return self.save(reason_for(reset), format!("{deed}; putting it back"));
+        }
+        release.routed = Split::NONE;
+        let message = format!(
+            "{deed} {MOST_RESETS} times in this step. Have it ignore the field, then run \
+             `kubectl rollouts continue {}`. {}",
+            self.record.name, reset.remedy
+        );
+        self.stall(release, Cause::new(Reason::RouteContested, message))
+    }
+
+    /// With no router, the Service's selector moves all traffic at once. This is the first write of
+    /// a rollback after that switch, while the old pods are still there.
+    pub fn switch_back(&self, network: &Network) -> Flow {
+        let release = self.record.status.release.as_ref();
+        let is_committed = release.is_some_and(|release| release.stage >= Stage::Commit);
+        let is_switched = network.selects() == Some(Side::Canary);
+        if is_switched && !is_committed && self.inventory().stable.ready() > 0 {
+            self.write_urgently(network.select(Side::Stable))?;
+        }
+        GO_ON
+    }
+
+    /// False if the workload is gone, or Kubernetes has replaced the stable pods.
+    pub fn has_stable_side(&self) -> bool {
+        self.inventory().workload.is_some() && self.status.stable_revision.is_some()
+    }
+
+    /// Keeps the Service narrowed during a rollback. Resets are not counted, as a rollback never
+    /// gives up, but the event names whoever undid our selector.
+    pub fn keep_narrowed(&self, network: &Network) -> Flow {
+        let selects = network.selects();
+        if selects == Some(Side::Canary) && self.inventory().stable.ready() == 0 {
+            return GO_ON;
+        }
+        let flow = self.narrow(network);
+        let (Flow::Break(Next::Write(writes)), None, Some(reset)) =
+            (&flow, selects, network.reset())
+        else {
+            return flow;
+        };
+        let message = format!(
+            "{}; putting it back until the new pods are gone",
+            reset.deed
+        );
+        let with_event = |write: Write| {
+            if write.kind == reset.object.kind() {
+                write.with_event(reason_for(&reset), &message)
+            } else {
+                write
+            }
+        };
+        write(writes.iter().cloned().map(with_event))
+    }
+
+    /// Past the commit point: the user's Service takes the new pods over from the canary Service.
+    pub fn move_service_to_new_pods(&self, network: &Network) -> Flow {
+        stop_for(network.missing_service())?;
+        self.select(network, Side::Canary)?;
+        self.await_new_endpoints(network)?;
+        let purpose = if network.is_a_switch() {
+            "before removing the old pods"
+        } else {
+            "before restoring the routes"
+        };
+        self.settle(Timer::Service, purpose)?;
+        self.restore_routes(network, "before removing the old pods")
+    }
+
+    /// Takes down what [`Self::isolate`] put up, in reverse.
+    pub fn end_isolation(&self) -> Flow {
+        if let Some(network) = self.network {
+            write(network.widen())?;
+            self.remove_canary_service(network)?;
+        }
+        self.remove_marker()
+    }
+
+    pub fn remove_canary_service(&self, network: &Network) -> Flow {
+        if let Some(subsets) = &network.subsets
+            && subsets.exist()
+        {
+            self.settle(Timer::Service, "before removing the subsets")?;
+            write(subsets.define(None))?;
+        }
+        write(network.delete_canary_service())
+    }
+
+    pub fn remove_marker(&self) -> Flow {
+        let inventory = self.inventory();
+        // The endpoints controller could see the pods lose the marker before the Service does.
+        if inventory.marked {
+            self.settle(Timer::Service, "before taking the marker off the pods")?;
+        }
+        // While a workload rolls out by itself, a change to its template would start it over.
+        let rolls_by_itself = inventory.workload.is_some() && self.status.stable_revision.is_none();
+        if rolls_by_itself && !self.record.is_leaving() {
+            return GO_ON;
+        }
+        self.mover.unmark()
+    }
+}

@@ -1,0 +1,212 @@
+//! What happens to the primary itself: it is made, rolled to a revision, and deleted.
+
+use super::{Primary, config, copy, has_rolled, parking, primary_query};
+use crate::{
+    api::{Reason, Stage},
+    engine::flow::*,
+    model::{self, Kind, Object, Write, json::*, marks, template},
+};
+
+fn await_roll(workload: &Object, purpose: &str) -> Flow {
+    if has_rolled(workload) {
+        return GO_ON;
+    }
+    let message = format!("waiting for {workload} to be ready {purpose}");
+    wait(Reason::PodsStarting, message, Limit::Deadline)
+}
+
+impl<'a> Primary<'a> {
+    pub fn is_parked(&self) -> bool {
+        self.inventory
+            .workload
+            .and_then(parking::noted_size)
+            .is_some()
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        self.primary.is_none()
+    }
+
+    /// Makes the primary, and goes on once it can take over from the workload.
+    pub fn create(&self) -> Flow {
+        let Some(workload) = self.inventory.workload else {
+            return GO_ON;
+        };
+        if self.is_parked() {
+            return GO_ON;
+        }
+        write(Write::label(
+            workload,
+            marks::HELD_BY,
+            Some(&self.record.name),
+        ))?;
+        self.copy_to_primary(workload)?;
+        let Some(primary) = self.primary else {
+            return GO_ON;
+        };
+        if primary.kind() == Kind::DEPLOYMENT {
+            write(Write::scale(primary, workload.replicas()))?;
+        }
+        // The copy of a broken workload never gets ready, and waiting for it would keep the fix out.
+        if workload.pod_counts().available == 0 && primary.is_observed() {
+            return GO_ON;
+        }
+        await_roll(primary, "before it takes over")
+    }
+
+    pub fn roll_to_new(&self) -> Flow {
+        let (Some(workload), Some(primary)) = (self.inventory.workload, self.primary) else {
+            return GO_ON;
+        };
+        self.copy_to_primary(workload)?;
+        await_roll(primary, "while the canary serves")
+    }
+
+    /// Gives the primary the workload's live template, and copies of its config.
+    fn copy_to_primary(&self, workload: &Object) -> Flow {
+        let exists = |wanted: &Write| {
+            let mut copies = self.config_copies();
+            copies.any(|copy| copy.kind() == wanted.kind && copy.name() == wanted.name)
+        };
+        let wanted = config::tracked(self.record, self.snapshot, workload.template())
+            .into_iter()
+            .map(|source| config::copy(self.record, workload, source));
+        write(wanted.filter(|copy| !exists(copy)))?;
+        let Some(primary) = self.primary else {
+            let inert = copy::inert(self.record, self.snapshot, workload);
+            let name = copy::name(workload.name());
+            return write([Write::create(workload.kind(), &name, inert)]);
+        };
+        let is_inert = primary.kind() == Kind::DAEMON_SET && parking::size(primary) == 0;
+        if copy::revision_of(primary) == Some(&workload.revision().0) && !is_inert {
+            return GO_ON;
+        }
+        write(Write::edit(primary, |new| {
+            copy::fill(self.record, self.snapshot, workload, new)
+        }))
+    }
+
+    /// Points autoscalers at the primary, and outside a commit keeps it at the stable revision.
+    pub fn restore_stable(&self) -> Flow {
+        let (Some(workload), Some(stable)) =
+            (self.inventory.workload, &self.record.status.stable_revision)
+        else {
+            return GO_ON;
+        };
+        let Some(primary) = self.primary else {
+            if self.release.is_some() {
+                return GO_ON;
+            }
+            let message = format!(
+                "{} was deleted, so nothing serves; `kubectl rollouts delete {}` starts {workload} \
+                 again, which then has to be scaled",
+                primary_query(self.record).title(),
+                self.record.name
+            );
+            return wait(Reason::WorkloadMissing, message, Limit::Deadline);
+        };
+        self.retarget_autoscalers(workload, primary)?;
+        let advancing = self.record.status.advancing();
+        let is_committing = advancing.is_some_and(|release| release.stage == Stage::Commit);
+        let earlier = match self.served(stable) {
+            Some(earlier) if !is_committing && earlier.uid() != primary.uid() => earlier,
+            _ => return GO_ON,
+        };
+        let mut template = earlier.template().clone();
+        remove(&mut template, &["$patch"]);
+        remove(
+            &mut template,
+            &["metadata", "labels", marks::POD_TEMPLATE_HASH],
+        );
+        write(Write::edit(primary, |new| {
+            set(new, &["spec", "template"], template)
+        }))
+    }
+
+    fn retarget_autoscalers(&self, from: &Object, to: &Object) -> Flow {
+        let target = ["spec", "scaleTargetRef", "name"];
+        let autoscalers = self.autoscalers(from);
+        write(autoscalers.filter_map(|it| Write::field(it, &target, Some(to.name()))))
+    }
+
+    /// Starts the workload on the stable revision, and goes on once it can take over.
+    ///
+    /// Where config has changed since stable was released, the template keeps naming our copy.
+    /// Naming the original would release that change.
+    pub fn unpark(&self) -> Flow {
+        let Some(workload) = self.inventory.workload else {
+            return GO_ON;
+        };
+        if self.is_parked() {
+            let content = |kind, name: &str| self.snapshot.get(kind, name).map(config::content);
+            let stable = self.primary.map(|primary| {
+                copy::original(workload, primary, |kind, source, copy| {
+                    content(kind, source) != content(kind, copy)
+                })
+            });
+            let size = self.primary.map_or(1, Object::replicas);
+            write(Write::edit(workload, |new| {
+                template::put(
+                    workload,
+                    new,
+                    stable.as_ref().unwrap_or(workload.template()),
+                );
+                parking::free(self.record, workload, new, size);
+            }))?;
+        }
+        let Some(primary) = self.primary else {
+            return GO_ON;
+        };
+        if primary.pod_counts().available > 0 {
+            await_roll(workload, "before the primary goes")?;
+        }
+        self.retarget_autoscalers(primary, workload)
+    }
+
+    /// Deletes the primary and its config.
+    pub fn delete(&self) -> Flow {
+        write(self.primary.and_then(Write::delete))?;
+        self.discard(self.config_copies())
+    }
+
+    /// Deletes the copies of revisions that are neither stable nor part of the release in flight.
+    pub fn delete_unused_config(&self) -> Flow {
+        // After a rollback past the commit point, the primary may still have pods that use them.
+        if let (Some(primary), Some(release)) = (self.primary, self.release)
+            && release.stage >= Stage::Commit
+            && primary.pod_counts().updated < primary.pod_counts().all
+        {
+            await_roll(primary, "with the stable revision")?;
+        }
+        let Some(stable) = &self.record.status.stable_revision else {
+            return GO_ON;
+        };
+        let mut used = vec![stable];
+        used.extend(self.release.iter().flat_map(|it| [&it.from, &it.revision]));
+        let is_used = |copy: &Object| {
+            used.iter()
+                .any(|it| copy.label(marks::REVISION) == Some(&it.0))
+        };
+        self.discard(self.config_copies().filter(|copy| !is_used(copy)))
+    }
+
+    fn config_copies(&self) -> impl Iterator<Item = &'a Object> {
+        [Kind::CONFIG_MAP, Kind::SECRET]
+            .into_iter()
+            .flat_map(|kind| self.snapshot.all(kind))
+            .filter(|object| object.label(marks::ROLLOUT) == Some(&self.record.name))
+    }
+
+    /// A copy that the workload's own template names is not deleted. It becomes the user's.
+    fn discard(&self, copies: impl Iterator<Item = &'a Object>) -> Flow {
+        let template = self.inventory.workload.map(Object::template);
+        let named = template.map(model::config::references).unwrap_or_default();
+        write(copies.filter_map(|copy| {
+            if named.contains_key(&(copy.kind(), copy.name().to_owned())) {
+                Write::label(copy, marks::ROLLOUT, None)
+            } else {
+                Write::delete(copy)
+            }
+        }))
+    }
+}

@@ -1,0 +1,336 @@
+//! A paused Deployment, and a ReplicaSet of ours beside its own.
+//!
+//! The Deployment knows nothing of ours until the hand-over makes it the Deployment's own.
+
+mod inventory;
+
+use serde_json::{Value, json};
+
+use super::{Inventory, Mover, deployment, label_pods};
+use crate::{
+    api::{Cause, Outcome, Reason, Record, Release, Revision},
+    engine::flow::*,
+    model::{Kind, Metadata, Object, Query, Selector, Write, json::*, marks, template},
+};
+
+pub struct ReplicaSets<'a> {
+    pub(super) record: &'a Record,
+    pub(super) release: Option<&'a Release>,
+    pub(super) inventory: Inventory<'a>,
+    /// The Deployment's own ReplicaSets.
+    owned: Vec<&'a Object>,
+    /// Those that we made and have not handed over.
+    ours: Vec<&'a Object>,
+    pub(super) stable: Option<&'a Object>,
+    pub(super) canary: Option<&'a Object>,
+}
+
+impl<'a> ReplicaSets<'a> {
+    pub fn needs(record: &Record, selector: &str) -> Vec<Query> {
+        vec![
+            Query::labelled(Kind::REPLICA_SET, selector),
+            Query::labelled(Kind::REPLICA_SET, marks::made_by(&record.name)),
+        ]
+    }
+
+    /// The Deployment's ReplicaSets other than the stable one.
+    fn others(&self) -> impl Iterator<Item = &'a Object> {
+        let stable = self.stable.map(Object::uid);
+        self.owned
+            .iter()
+            .copied()
+            .filter(move |set| Some(set.uid()) != stable)
+    }
+
+    /// Removes the pods of a native rollout that has just begun, and the old ones after a hand-over.
+    pub fn scale_down_others(&self) -> Flow {
+        if self.stable.is_none() {
+            return GO_ON;
+        }
+        write(self.others().filter_map(|set| Write::scale(set, 0)))
+    }
+
+    /// Makes our ReplicaSet if `pods` are wanted, and the live template is still the release's.
+    pub(super) fn create_canary(&self, pods: u32) -> Flow {
+        match (self.inventory.workload, self.release) {
+            (Some(workload), Some(release))
+                if pods > 0 && *workload.revision() == release.revision =>
+            {
+                write([self.new_canary(workload, release)])
+            }
+            _ => GO_ON,
+        }
+    }
+
+    /// It starts with no pods, and with labels that the Deployment does not select, or the
+    /// Deployment would adopt it at once.
+    fn new_canary(&self, workload: &Object, release: &Release) -> Write {
+        let mut template = template::plain(workload.template());
+        let mut selector = workload["spec"]["selector"].clone();
+        set(
+            &mut template,
+            &["metadata", "labels", marks::POD_TEMPLATE_HASH],
+            &*release.hash,
+        );
+        set(
+            &mut template,
+            &["metadata", "labels", marks::RELEASE],
+            &*release.hash,
+        );
+        set(
+            &mut selector,
+            &["matchLabels", marks::POD_TEMPLATE_HASH],
+            &*release.hash,
+        );
+        if let Some(label) = self.isolation_label() {
+            remove(&mut template, &["metadata", "labels", label]);
+            remove(&mut selector, &["matchLabels", label]);
+            if let Some(Value::Array(expressions)) = selector.get_mut("matchExpressions") {
+                expressions.retain(|it| it["key"] != label);
+            }
+        }
+        let set = json!({
+            "metadata": {
+                "labels": {(marks::ROLLOUT): self.record.name, (marks::REVISION): release.revision},
+                "ownerReferences": self.inventory.owners,
+            },
+            "spec": {
+                "replicas": 0,
+                "minReadySeconds": count(&workload["spec"]["minReadySeconds"]),
+                "selector": selector,
+                "template": template,
+            },
+        });
+        Write::create(
+            Kind::REPLICA_SET,
+            &format!("{}-{}", workload.name(), release.hash),
+            set,
+        )
+    }
+
+    fn isolation_label(&self) -> Option<&'a str> {
+        self.record.traffic()?.isolation_label.as_deref()
+    }
+
+    /// The isolation label with its value on stable pods, which the user's Service selects.
+    fn isolation(&self) -> Option<(&'a str, &'a str)> {
+        let label = self.isolation_label()?;
+        Some((label, self.stable?.template_label(label)?))
+    }
+
+    /// Prepares the new pods for being selected by the user's Service.
+    pub fn include_in_service(&self) -> Flow {
+        let (Some(workload), Some(release), Some(_)) =
+            (self.inventory.workload, self.release, self.canary)
+        else {
+            return GO_ON;
+        };
+        // The Service will select on this label, so the pods of a native rollout need it too. And
+        // the Deployment accepts our ReplicaSet as its new one only if their templates are equal.
+        write(Write::template_label(
+            workload,
+            marks::RELEASE,
+            Some(&release.hash),
+        ))?;
+        match self.isolation() {
+            Some((label, value)) => self.label_canary(label, Some(value)),
+            None => GO_ON,
+        }
+    }
+
+    /// Takes the isolation label off the new pods again, after a commit that was abandoned.
+    pub fn exclude_from_service(&self) -> Flow {
+        match self.isolation() {
+            Some((label, _)) => self.label_canary(label, None),
+            None => GO_ON,
+        }
+    }
+
+    fn label_canary(&self, key: &str, value: Option<&str>) -> Flow {
+        let Some(canary) = self.canary else {
+            return GO_ON;
+        };
+        write(Write::template_label(canary, key, value))?;
+        label_pods(&self.inventory.canary.pods, key, value)
+    }
+
+    /// An older ReplicaSet with the release's template would win over ours at the hand-over.
+    pub fn delete_idle_duplicates(&self) -> Flow {
+        let revision = self.release.map(|release| &release.revision);
+        let is_duplicate = |set: &&Object| Some(set.revision()) == revision && set.replicas() == 0;
+        write(
+            self.owned
+                .iter()
+                .copied()
+                .filter(is_duplicate)
+                .filter_map(Write::delete),
+        )
+    }
+
+    /// Takes the marker out of the Deployment's template, which then equals our ReplicaSet's.
+    pub fn unmark_workload(&self) -> Flow {
+        let workload = self.inventory.workload;
+        write(workload.and_then(|it| Write::template_label(it, marks::STABLE, None)))
+    }
+
+    /// The paused Deployment then sees a saturated new ReplicaSet, and scales the old one away.
+    pub fn hand_over(&self) -> Flow {
+        let (Some(workload), Some(canary)) = (self.inventory.workload, self.canary) else {
+            return GO_ON;
+        };
+        write(Write::edit(canary, |new| {
+            deployment::enlist(workload, new, &[])
+        }))
+    }
+
+    /// Our ReplicaSet of the revision that was rejected last. It is kept, with no pods, since
+    /// `retry` needs its template.
+    pub(super) fn last_rejected(&self) -> Option<&'a Object> {
+        self.inventory.workload?;
+        let is_rolled_back = |release: &&Release| {
+            release
+                .ending
+                .as_ref()
+                .is_some_and(|it| it.outcome == Outcome::RolledBack)
+        };
+        let rejected = match self.release.filter(is_rolled_back) {
+            Some(release) => &release.revision,
+            None => self.record.status.rejected.last()?,
+        };
+        let mut ours = self.ours.iter().copied();
+        ours.find(|set| set.label(marks::REVISION) == Some(&rejected.0))
+    }
+
+    pub fn delete_unused(&self) -> Flow {
+        let kept = self.last_rejected().map(Object::uid);
+        let unused = self
+            .ours
+            .iter()
+            .copied()
+            .filter(|set| Some(set.uid()) != kept);
+        write(unused.filter_map(Write::delete))
+    }
+
+    pub fn delete_ours(&self) -> Flow {
+        write(self.ours.iter().copied().filter_map(Write::delete))
+    }
+}
+
+impl Mover for ReplicaSets<'_> {
+    fn inventory(&self) -> &Inventory<'_> {
+        &self.inventory
+    }
+
+    fn obstacle(&self) -> Option<Cause> {
+        let workload = self.inventory.workload?;
+        if let Some(cause) = super::held_by_another(workload, self.record) {
+            return Some(cause);
+        }
+        let selector = Selector::of(&workload["spec"]["selector"]).without(self.isolation_label());
+        selector.matches(&json!({})).then(|| {
+            let message = format!(
+                "the selector of {workload} must require some label, other than the isolation label"
+            );
+            Cause::new(Reason::WorkloadUnsupported, message)
+        })
+    }
+
+    fn writable(&self) -> Vec<Metadata<'_>> {
+        let stamped = |set: &&&Object| set.replicas() > 0 || set.label(marks::EPOCH).is_some();
+        self.inventory
+            .workload
+            .iter()
+            .chain(self.owned.iter().filter(stamped))
+            .chain(&self.ours)
+            .map(|it| it.metadata())
+            .collect()
+    }
+
+    fn template(&self, revision: &Revision) -> Option<Value> {
+        if let Some(set) = self.owned.iter().find(|set| set.revision() == revision) {
+            return Some(template::plain(set.template()));
+        }
+        let set = self
+            .ours
+            .iter()
+            .find(|set| set.label(marks::REVISION) == Some(&revision.0))?;
+        let mut template = template::plain(set.template());
+        if let Some((label, value)) = self.isolation() {
+            crate::model::json::set(&mut template, &["metadata", "labels", label], value);
+        }
+        Some(template).filter(|it| template::revision(it) == *revision)
+    }
+
+    fn past_revisions(&self) -> Vec<Revision> {
+        let mut sets = self.owned.clone();
+        sets.sort_by_key(|set| deployment::number(set));
+        sets.iter()
+            .rev()
+            .map(|set| set.revision().clone())
+            .collect()
+    }
+
+    fn hold(&self) -> Option<Write> {
+        deployment::hold(self.inventory.workload?, self.record)
+    }
+
+    fn lift_hold(&self, last_release: Option<String>) -> Option<Write> {
+        deployment::lift_hold(self.inventory.workload?, self.record, last_release)
+    }
+
+    fn mark_stable(&self) -> Flow {
+        let Some((key, value)) = self.inventory.stable_label else {
+            return GO_ON;
+        };
+        // The Deployment's template gets the marker too. If the hold is lifted, the narrowed Service
+        // then selects the pods of the native rollout, and is not left empty.
+        let templates = self.inventory.workload.into_iter().chain(self.stable);
+        write(templates.filter_map(|it| Write::template_label(it, key, Some(value))))?;
+        label_pods(&self.inventory.stable.pods, key, Some(value))
+    }
+
+    fn unmark(&self) -> Flow {
+        let keys = [marks::STABLE, marks::RELEASE];
+        let labels = json!({(marks::STABLE): null, (marks::RELEASE): null});
+        let patch = json!({"spec": {"template": {"metadata": {"labels": labels}}}});
+        let is_marked = |it: &&Object| keys.iter().any(|key| it.template_label(key).is_some());
+        let templates = self.inventory.workload.iter().chain(&self.owned).copied();
+        write(
+            templates
+                .filter(is_marked)
+                .map(|it| Write::patch(it, patch.clone())),
+        )?;
+        // A ReplicaSet that Kubernetes made from a marked template has the marks as its own labels.
+        for key in keys {
+            write(
+                self.owned
+                    .iter()
+                    .filter_map(|set| Write::label(set, key, None)),
+            )?;
+        }
+        label_pods(&self.inventory.stable.pods, marks::STABLE, None)
+    }
+
+    fn grow(&self, pods: u32) -> Flow {
+        match self.canary {
+            Some(set) if set.replicas() < pods && !set.is_terminating() => {
+                write(Write::scale(set, pods))
+            }
+            Some(_) => GO_ON,
+            None => self.create_canary(pods),
+        }
+    }
+
+    fn shrink(&self, pods: u32) -> Flow {
+        if let Some(set) = self.canary.filter(|set| set.replicas() > pods) {
+            return write(Write::scale(set, pods));
+        }
+        if pods > 0 {
+            return GO_ON;
+        }
+        // Pods whose ReplicaSet was deleted without them.
+        let new_pods = self.inventory.canary.pods.iter();
+        let orphans = new_pods.filter(|pod| pod.controller().is_none());
+        write(orphans.filter_map(|pod| pod.delete()))
+    }
+}

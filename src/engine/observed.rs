@@ -1,0 +1,106 @@
+//! What a record and a snapshot amount to. The engine and every front end read them through this.
+
+use super::{
+    fence,
+    movers::{self, Hold, Inventory, Mover},
+    network::Network,
+    styles::{self, ReleaseStyle},
+};
+use crate::{
+    api::{Record, Side, State},
+    model::{Object, Snapshot},
+};
+
+/// A record and the objects around it, as they were read.
+#[derive(Clone, Debug)]
+pub struct Seen {
+    pub record: Record,
+    pub snapshot: Snapshot,
+}
+
+impl Seen {
+    pub fn new(record: Record, snapshot: Snapshot) -> Self {
+        Self {
+            snapshot: styles::resolve_revision(&record, snapshot),
+            record,
+        }
+    }
+
+    /// Whatever has the workload's name, even if the record is bound to an earlier object.
+    pub fn workload(&self) -> Option<&Object> {
+        self.snapshot.find(&movers::workload_query(&self.record))
+    }
+
+    pub fn state(&self) -> State<'_> {
+        State::of(&self.record, self.workload().map(Object::revision))
+    }
+
+    pub fn observe(&self) -> Observed<'_> {
+        observe(&self.record, &self.snapshot)
+    }
+}
+
+pub struct Observed<'a> {
+    record: &'a Record,
+    snapshot: &'a Snapshot,
+    style: Box<dyn ReleaseStyle + 'a>,
+}
+
+pub fn observe<'a>(record: &'a Record, snapshot: &'a Snapshot) -> Observed<'a> {
+    Observed {
+        record,
+        snapshot,
+        style: styles::of(record, snapshot),
+    }
+}
+
+impl Observed<'_> {
+    pub(super) fn style(&self) -> &dyn ReleaseStyle {
+        &*self.style
+    }
+
+    pub fn mover(&self) -> &dyn Mover {
+        self.style.mover()
+    }
+
+    pub fn inventory(&self) -> &Inventory<'_> {
+        self.mover().inventory()
+    }
+
+    pub fn state(&self) -> State<'_> {
+        State::of(self.record, self.inventory().revision())
+    }
+
+    /// None where traffic follows pod counts.
+    pub fn network(&self) -> Option<Network<'_>> {
+        Network::new(self.record, self.snapshot, self.inventory())
+    }
+
+    /// Whether the workload is held as the spec asks, or as the release in flight found it.
+    pub fn is_held(&self) -> bool {
+        let record = self.record;
+        let is_up_to_date = match self.state() {
+            State::NotHeld => false,
+            state if state.release().is_some() => record.status.stable_revision.is_some(),
+            _ => {
+                *record.workload() == record.spec.workload_ref
+                    && record.traffic() == record.spec.traffic.as_ref()
+            }
+        };
+        is_up_to_date && self.inventory().hold != Hold::Absent && !record.spec.disabled
+    }
+
+    /// Whether the new pods get no requests, and no late write can send them any.
+    pub fn is_withdrawn(&self) -> bool {
+        let Some(network) = self.network() else {
+            return self.inventory().canary.size == 0;
+        };
+        let subsets = network.subsets.as_ref();
+        let is_kept_out = network.main_endpoints.canary == 0
+            || subsets.is_some_and(|subsets| subsets.selects() == Some(Side::Stable));
+        self.snapshot.unreadable.is_empty()
+            && fence::are_routers_fenced(self.record, &network)
+            && !network.routers.iter().any(|router| router.feeds_canary())
+            && is_kept_out
+    }
+}

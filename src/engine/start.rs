@@ -1,0 +1,107 @@
+//! How a held change becomes a release: it is started, rejected unseen, or found to have got out.
+
+use super::{flow::*, pass::Pass, steps};
+use crate::{
+    api::{self, Act, Outcome, Pace, Reason, Release, Revision},
+    model::{Object, json::text, template},
+};
+
+/// Starts releasing the workload's live template, once nothing is known that would stop it.
+pub fn release(pass: &mut Pass, workload: &Object, stable: &Revision) -> Flow {
+    pass.require_observed(workload)?;
+    stop_for(pass.mover.obstacle())?;
+    if let Some(network) = pass.network {
+        stop_for(network.obstacle_to_start())?;
+        // A gateway that has stopped reporting would hold up a rollback's clean-up too.
+        pass.await_gateways(network)?;
+    }
+    if let Some(objection) = pass.memory.objection.clone() {
+        // A queued release gets its turn when another ends, which may be waiting for a person.
+        let limit = match objection.reason {
+            Reason::Queued => Limit::Person,
+            _ => Limit::Deadline,
+        };
+        return wait_because(objection, limit);
+    }
+    let release = new_release(pass, workload, stable);
+    let message = release.started.tell(&format!(
+        "started {} ({}) over {stable} ({})",
+        release.revision, release.images, release.from_images
+    ));
+    pass.status.release = Some(release);
+    pass.save(Reason::Started, message)
+}
+
+/// A rollback of a change that is only held is a release that rolls back from its first moment.
+pub fn reject_if_asked(pass: &mut Pass, workload: &Object, stable: &Revision) -> Flow {
+    let revision = workload.revision();
+    let request = pass.status.requests.rollback.as_ref();
+    if revision == stable || request.is_none_or(|request| request.revision != *revision) {
+        return GO_ON;
+    }
+    pass.status.release = Some(new_release(pass, workload, stable));
+    pass.with_release(Pass::roll_back_if_asked)
+}
+
+/// A change that Kubernetes rolled out while the hold was lifted goes straight into the history.
+pub fn record_bypass(pass: &mut Pass, workload: &Object, stable: &Revision) -> Flow {
+    if !pass.inventory().bypassed {
+        return GO_ON;
+    }
+    let release = new_release(pass, workload, stable);
+    let cause = pass.cause_of_bypass(workload);
+    pass.status.stable_revision = None;
+    pass.archive(&release, Outcome::Bypassed, &cause);
+    pass.save(cause.reason, cause.message)
+}
+
+/// A name for the pods of a new release that no earlier pods have: the revision, or `<revision>r3`.
+fn unused_hash(pass: &Pass, revision: &Revision) -> String {
+    let status = &pass.status;
+    let is_repeat = status.history.iter().any(|past| past.revision == *revision);
+    let plain = (!is_repeat).then(|| revision.to_string());
+    let numbered =
+        (0..u64::MAX).map(|n| format!("{revision}r{}", n.wrapping_add(status.releases_ended())));
+    let used = &pass.inventory().used_hashes;
+    let mut candidates = plain.into_iter().chain(numbered);
+    candidates
+        .find(|hash| !used.contains(&hash.as_str()))
+        .unwrap_or_default()
+}
+
+/// Uses up the request that asked for it. With none, the workload's last writer gets the credit.
+fn new_release(pass: &mut Pass, workload: &Object, stable: &Revision) -> Release {
+    let revision = workload.revision();
+    let requested = &mut pass.status.requests.release;
+    let (pace, started) = match requested.take_if(|request| request.revision == *revision) {
+        Some(request) => (request.pace, request.act),
+        None => {
+            let why = workload["metadata"]["annotations"].get("kubernetes.io/change-cause");
+            let started = Act {
+                by: workload.last_writer().to_owned(),
+                at: pass.now.wall,
+                why: why.map(|why| api::clip(text(why))),
+            };
+            (Pace::Staged, started)
+        }
+    };
+    let plan = pass.record.steps();
+    let stable_template = pass.mover.template(stable);
+    Release {
+        number: pass.status.releases_ended().saturating_add(1),
+        hash: unused_hash(pass, revision),
+        revision: revision.clone(),
+        from: stable.clone(),
+        images: template::images(workload.template()),
+        from_images: stable_template
+            .as_ref()
+            .map(template::images)
+            .unwrap_or_default(),
+        started,
+        pace,
+        step: plan.len().min(1),
+        plan: steps::digest(&plan, 1),
+        replicas: pass.inventory().desired,
+        ..Release::default()
+    }
+}

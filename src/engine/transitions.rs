@@ -1,0 +1,120 @@
+//! Everything that can happen to a Rollout, in order of urgency.
+
+use super::{flow::*, hold, pass::Pass, release, start, steps, styles::ReleaseStyle};
+use crate::api::{State, Stop};
+
+/// Each line either has nothing to do, or ends the pass. So a line runs only while all lines above
+/// it are content, and moving one changes what can keep what waiting.
+///
+/// The progress deadline is not listed: it limits whichever wait ends the pass (`decision.rs`).
+pub fn run(pass: &mut Pass, style: &dyn ReleaseStyle, state: State) -> Flow {
+    let (status, inventory) = (&pass.record.status, pass.inventory());
+
+    if state.release().is_none() {
+        // 1. May we act at all?
+        hold::require_claim(pass)?;
+        hold::require_readable_but_for_routers(pass)?;
+        pass.fence()?;
+
+        // 2. Is this the workload to hold?
+        let Some(binding) = &status.binding else {
+            return hold::bind(pass);
+        };
+        let Some(workload) = inventory.workload else {
+            return hold::unbind_lost(pass, style);
+        };
+        if hold::is_unwanted(pass, style) {
+            return hold::give_back(pass, style, workload);
+        }
+
+        // 3. Hold it at one revision, with nothing left of an earlier release.
+        hold::put_back(pass)?;
+        hold::enforce_stable(pass, style)?;
+        let Some(stable) = &status.stable_revision else {
+            return hold::take(pass, style, workload);
+        };
+        start::record_bypass(pass, workload, stable)?;
+        style.withdraw(pass)?;
+        hold::rebind_traffic(pass, binding)?;
+
+        // 4. Release a change, if there is one.
+        pass.require_readable()?;
+        release::drop_stale_requests(pass, None);
+        start::reject_if_asked(pass, workload, stable)?;
+        return match state.reason_to_rest(pass.record, inventory.desired) {
+            Some(cause) => wait_because(cause, Limit::Rest),
+            None => start::release(pass, workload, stable),
+        };
+    }
+
+    pass.with_release(|pass, release| {
+        pass.attach_log(release);
+
+        // 1. A rollback takes traffic away before anything that could fail or wait. Past the
+        //    commit point a late write of another driver may hand over, so there the fence is first.
+        if state.is_before_commit() {
+            pass.roll_back_if_asked(release)?;
+        }
+        if let (State::RollingBack(..), Some(network)) = (state, pass.network) {
+            style.pull_traffic(pass, network)?;
+        }
+
+        // 2. Keep Kubernetes and earlier drivers from acting behind our back.
+        pass.require_readable()?;
+        hold::put_back(pass)?;
+        pass.fence()?;
+
+        // 3. Catch up with what has happened to the workload.
+        if matches!(state, State::Committing(_)) && inventory.handed_over {
+            return release::record_hand_over(pass, release);
+        }
+        release::end_if_workload_lost(pass, release)?;
+        release::end_if_bypassed(pass, release)?;
+        hold::enforce_stable(pass, style)?;
+        release::drop_stale_requests(pass, Some(&release.revision));
+
+        // 4. A release whose outcome is settled only has to clean up.
+        let workload = match (state, inventory.workload) {
+            (State::RollingBack(..), _) | (_, None) => {
+                return release::roll_back(pass, style, release);
+            }
+            (State::Retiring(_), Some(workload)) => {
+                return release::complete(pass, style, release, workload);
+            }
+            (_, Some(workload)) => workload,
+        };
+
+        // 5. What people have asked for, by a command or by an edit.
+        pass.roll_back_if_asked(release)?;
+        if state.is_before_commit() {
+            release::cancel_if_unwanted(pass, release)?;
+        }
+        style.end_if_template_changed(pass, release, workload)?;
+        release::note_frozen_edit(pass, release)?;
+        release::change_pace_if_asked(pass, release)?;
+        if let State::Committing(_) = state {
+            return release::commit(pass, style, release, workload);
+        }
+
+        // 6. Checks run whatever the release waits for. The placeholder for an invalid spec does
+        //    not say what a failure is to do, so it cannot judge pods or follow the plan.
+        if let State::Stopped(_, stop @ Stop::InvalidSpec) = state {
+            pass.run_checks(release)?;
+            return steps::stand_still(pass, style, release, stop);
+        }
+        pass.watch_pods(release)?;
+        pass.run_checks(release)?;
+
+        // 7. Go forward.
+        steps::follow_plan_edit(pass, release)?;
+        steps::follow_scaling(pass, style, release)?;
+        if let State::Stopped(_, stop) = state {
+            return steps::stand_still(pass, style, release, stop);
+        }
+        steps::begin(pass, release)?;
+        match state {
+            State::Finishing(_) => steps::finish(pass, style, release),
+            _ => steps::advance(pass, style, release),
+        }
+    })
+}
