@@ -1,6 +1,7 @@
 //! The Rollout: what the user asks for (`spec`) and how far we have got (`status`).
 
 mod checks;
+mod kinds;
 mod matches;
 mod notifications;
 mod reasons;
@@ -16,6 +17,7 @@ mod workload;
 use std::{borrow::Cow, collections::BTreeMap};
 
 pub use checks::*;
+pub use kinds::*;
 pub use matches::*;
 pub use notifications::*;
 pub use reasons::*;

@@ -6,8 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Amount, Check, Family, HeaderModifier, Match, Notification, Pause, Percent, Primary, Span,
-    Split, Style, Traffic, WorkloadRef,
+    Amount, Check, HeaderModifier, Match, Notification, Pause, Percent, Primary, Span, Split,
+    Style, Traffic, WorkloadRef,
 };
 
 /// How new versions of one workload are released.
@@ -90,29 +90,13 @@ impl Spec {
     }
 
     pub fn style(&self) -> Style {
-        self.style
-            .unwrap_or(if self.workload_ref.is(Family::Deployment) {
-                Style::Canary
-            } else {
-                Style::InPlace
-            })
+        let of_kind = || self.workload_ref.definition()?.styles.first().copied();
+        self.style.or_else(of_kind).unwrap_or(Style::InPlace)
     }
 
     pub fn on_failure(&self) -> OnFailure {
-        // A new version may have changed the data, and only a person knows whether the old one can
-        // read it.
-        let stateful = [
-            Family::StatefulSet,
-            Family::AdvancedStatefulSet,
-            Family::Custom,
-        ]
-        .into_iter()
-        .any(|it| self.workload_ref.is(it));
-        self.on_failure.unwrap_or(if stateful {
-            OnFailure::Pause
-        } else {
-            OnFailure::Rollback
-        })
+        let of_kind = self.workload_ref.definition().map(|it| it.on_failure);
+        self.on_failure.or(of_kind).unwrap_or(OnFailure::Rollback)
     }
 }
 

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Family, HeaderModifier, Match, Method, Percent, Span, Spec, Style, validate::Mistakes,
+    HeaderModifier, Match, Method, Percent, Span, Spec, Style, WORKLOAD_KINDS, validate::Mistakes,
     variables,
 };
 
@@ -276,14 +276,15 @@ impl Traffic {
 
 impl Custom {
     /// Whether a custom router may patch this kind. Whoever can write a record could otherwise use
-    /// the driver's rights to run pods or grant rights, so Kubernetes' own kinds are refused except
-    /// for routes and Ingresses. So are OpenKruise's workloads and Rollouts.
+    /// the driver's rights to run pods or grant rights. So Kubernetes' own kinds are refused except
+    /// for routes and Ingresses, and so are Rollouts and the API group of any workload kind.
     fn is_allowed(&self) -> bool {
         let group = super::group_of(&self.api_version);
         let of_kubernetes = !group.contains('.') || group.ends_with(".k8s.io");
         let is_a_route = ["networking.k8s.io", "gateway.networking.k8s.io"].contains(&group)
             && (self.kind == "Ingress" || self.kind.ends_with("Route"));
-        (is_a_route || !of_kubernetes) && ![super::KRUISE_GROUP, super::GROUP].contains(&group)
+        let has_workloads = WORKLOAD_KINDS.iter().any(|it| it.group() == group);
+        (is_a_route || !of_kubernetes) && !has_workloads && group != super::GROUP
     }
 
     /// Whether the patch uses this variable.
@@ -390,7 +391,7 @@ impl Mistakes {
         };
         let field = "traffic.istio.destinationRule";
         self.name(field, name, 253);
-        if !spec.workload_ref.is(Family::Deployment)
+        if !spec.workload_ref.is_deployment()
             || !matches!(spec.style(), Style::Canary | Style::BlueGreen)
         {
             self.add(

@@ -3,7 +3,7 @@
 
 use std::fmt;
 
-use super::{Amount, Family, Percent, Span, Spec, Style, Traffic};
+use super::{Amount, Percent, Span, Spec, Style, Traffic};
 
 const MAX_STEPS: usize = 50;
 
@@ -78,7 +78,7 @@ impl Mistakes {
         let workload = &spec.workload_ref;
         let style = spec.style();
         let (version, kind) = (workload.api_version(), &workload.kind);
-        let Some(family) = workload.family().filter(|_| is_a_kind(version, kind)) else {
+        let (Some(definition), true) = (workload.definition(), is_a_kind(version, kind)) else {
             let advice =
                 "use a Deployment, StatefulSet or DaemonSet, or a custom kind with its apiVersion";
             return self.add(
@@ -86,7 +86,7 @@ impl Mistakes {
                 format!("cannot release {version} {kind:?}: {advice}"),
             );
         };
-        if !style.fits(family) {
+        if !definition.fits(style) {
             self.add(
                 "style",
                 format!("{style} does not fit a {kind}; InPlace does"),
@@ -131,7 +131,8 @@ impl Mistakes {
     }
 
     fn steps(&mut self, spec: &Spec) {
-        let (style, daemon) = (spec.style(), spec.workload_ref.is(Family::DaemonSet));
+        let style = spec.style();
+        let evicts = style == Style::InPlace && spec.workload_ref.is_updated_by_eviction();
         let Some(steps) = &spec.steps else {
             if style != Style::BlueGreen {
                 self.add("steps", "is missing; `steps: []` releases at once");
@@ -169,7 +170,6 @@ impl Mistakes {
             if full_size && !routed && step.weight > Some(Percent::ZERO) {
                 add(".weight", "needs a router in this style");
             }
-            let evicts = daemon && style == Style::InPlace;
             if !step.node_selector.is_empty() && !evicts {
                 add(
                     ".nodeSelector",

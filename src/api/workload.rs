@@ -1,11 +1,9 @@
-//! The workloads that can be released, and the styles that fit each.
+//! The reference to a workload, and the styles of releasing one.
 
 use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-pub const KRUISE_GROUP: &str = "apps.kruise.io";
 
 /// The workload to release, in the Rollout's namespace.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -16,18 +14,6 @@ pub struct WorkloadRef {
     pub api_version: Option<String>,
     pub kind: String,
     pub name: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Family {
-    Deployment,
-    StatefulSet,
-    DaemonSet,
-    CloneSet,
-    AdvancedStatefulSet,
-    AdvancedDaemonSet,
-    /// Any custom kind. It must have a StatefulSet's fields.
-    Custom,
 }
 
 impl WorkloadRef {
@@ -50,26 +36,6 @@ impl WorkloadRef {
 
     pub fn group(&self) -> &str {
         super::group_of(self.api_version())
-    }
-
-    /// None for Kubernetes' other kinds, which a record must not be able to point a driver at.
-    pub fn family(&self) -> Option<Family> {
-        let group = self.group();
-        Some(match (group, self.kind.as_str()) {
-            ("apps", _) if self.api_version() != "apps/v1" => return None,
-            ("apps", "Deployment") => Family::Deployment,
-            ("apps", "StatefulSet") => Family::StatefulSet,
-            ("apps", "DaemonSet") => Family::DaemonSet,
-            (KRUISE_GROUP, "CloneSet") => Family::CloneSet,
-            (KRUISE_GROUP, "StatefulSet") => Family::AdvancedStatefulSet,
-            (KRUISE_GROUP, "DaemonSet") => Family::AdvancedDaemonSet,
-            _ if group.contains('.') && !group.ends_with(".k8s.io") => Family::Custom,
-            _ => return None,
-        })
-    }
-
-    pub fn is(&self, family: Family) -> bool {
-        self.family() == Some(family)
     }
 
     /// Whether both name one object, in whichever version.
@@ -105,17 +71,15 @@ pub enum Style {
 }
 
 impl Style {
-    pub fn fits(self, family: Family) -> bool {
-        match self {
-            Self::Canary | Self::BlueGreen => family == Family::Deployment,
-            Self::Primary => matches!(family, Family::Deployment | Family::DaemonSet),
-            Self::InPlace => true,
-        }
-    }
-
     /// Whether all new pods start at once, whatever the steps say.
     pub fn is_full_size(self, workload: &WorkloadRef) -> bool {
-        self == Self::BlueGreen || (self == Self::Primary && workload.is(Family::DaemonSet))
+        match self {
+            Self::BlueGreen => true,
+            Self::Primary => workload
+                .definition()
+                .is_some_and(|it| it.one_pod_per_node && it.fits(self)),
+            Self::Canary | Self::InPlace => false,
+        }
     }
 }
 

@@ -26,7 +26,7 @@ use crate::{
     },
     manifest::Files,
     model::{
-        Change, Kind,
+        Change,
         json::{count, entries, put},
         marks::is_deploy_tool_key,
     },
@@ -245,7 +245,8 @@ fn preview(report: &Report, view: &View, checks: Vec<Trial>) -> Result<Preview, 
     let min_ready = inventory
         .workload
         .map_or(0, |it| count(&it["spec"]["minReadySeconds"]));
-    let by_partition = ![Kind::DEPLOYMENT, Kind::DAEMON_SET].contains(&Kind::of(record.workload()));
+    let by_partition =
+        !record.workload().is_deployment() && !record.workload().is_updated_by_eviction();
     // A partition is lowered a pod at a time, and a primary has to become ready after its canary.
     let waves = if by_partition {
         inventory.desired as usize

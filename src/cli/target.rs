@@ -4,7 +4,7 @@ use std::{fmt, str::FromStr};
 
 use super::{connection::Connection, failure::Failure};
 use crate::{
-    api::{KRUISE_GROUP, Record, WorkloadRef, check_name},
+    api::{Record, WORKLOAD_KINDS, WorkloadKind, WorkloadRef, check_name},
     cluster::{Api, Cluster, store},
     driver::{Driver, Session},
     engine::Seen,
@@ -24,42 +24,59 @@ impl FromStr for Target {
     fn from_str(text: &str) -> Result<Self, String> {
         let (kind, name) = text.split_once('/').unwrap_or(("rollout", text));
         check_name(name, 240)?;
-        let (short, qualifier) = kind.split_once('.').unwrap_or((kind, ""));
-        let kruise = |kind: &str, version: &str| WorkloadRef {
-            api_version: Some(format!("{KRUISE_GROUP}/{version}")),
-            ..WorkloadRef::new(kind, name)
-        };
-        // kubectl's full form: statefulset.v1beta1.apps.kruise.io
-        let versioned = qualifier.split_once('.').filter(|(version, _)| {
-            version.starts_with('v') && version[1..].starts_with(|it: char| it.is_ascii_digit())
+        let (resource, qualifier) = kind.split_once('.').unwrap_or((kind, ""));
+        let resource = resource.to_lowercase();
+        if resource == "rollout" || resource == "rollouts" {
+            return Ok(Self::Rollout(name.to_owned()));
+        }
+        let found = workload_kind(&resource, qualifier).ok_or_else(|| unknown_kind(kind))?;
+        let api_version = found.command_line_version.map(|default| {
+            format!(
+                "{}/{}",
+                found.group(),
+                version_in(qualifier).unwrap_or(default)
+            )
         });
-        let (version, of_kruise) = (versioned.map(|it| it.0), qualifier.ends_with(KRUISE_GROUP));
-        Ok(Self::Workload(
-            match (short.to_lowercase().as_str(), of_kruise) {
-                ("rollout" | "rollouts", _) => return Ok(Self::Rollout(name.to_owned())),
-                ("clone" | "cloneset" | "clonesets", _) => {
-                    kruise("CloneSet", version.unwrap_or("v1alpha1"))
-                }
-                ("asts", _) | ("sts" | "statefulset" | "statefulsets", true) => {
-                    kruise("StatefulSet", version.unwrap_or("v1beta1"))
-                }
-                ("ads", _) | ("ds" | "daemonset" | "daemonsets", true) => {
-                    kruise("DaemonSet", version.unwrap_or("v1alpha1"))
-                }
-                ("deploy" | "deployment" | "deployments", _) => WorkloadRef::deployment(name),
-                ("sts" | "statefulset" | "statefulsets", _) => {
-                    WorkloadRef::new("StatefulSet", name)
-                }
-                ("ds" | "daemonset" | "daemonsets", _) => WorkloadRef::new("DaemonSet", name),
-                _ => {
-                    return Err(format!(
-                        "{kind:?} is not a kind to name here: use deploy, sts, ds, cloneset, \
-                         asts or ads, or the name of a Rollout"
-                    ));
-                }
-            },
-        ))
+        Ok(Self::Workload(WorkloadRef {
+            api_version,
+            ..WorkloadRef::new(found.name, name)
+        }))
     }
+}
+
+/// The kind for `resource.qualifier`, as kubectl writes it. `sts` alone is Kubernetes' StatefulSet,
+/// and `sts.apps.kruise.io` is OpenKruise's.
+fn workload_kind(resource: &str, qualifier: &str) -> Option<&'static WorkloadKind> {
+    let first = WORKLOAD_KINDS.iter().find(|it| {
+        it.name.eq_ignore_ascii_case(resource)
+            || it.plural == resource
+            || it.short_names.contains(&resource)
+    })?;
+    let in_group = WORKLOAD_KINDS
+        .iter()
+        .find(|it| it.name == first.name && !it.is_built_in() && qualifier.ends_with(it.group()));
+    in_group.or(Some(first))
+}
+
+/// The version in a qualifier such as `v1beta1.apps.kruise.io`.
+fn version_in(qualifier: &str) -> Option<&str> {
+    let (version, _) = qualifier.split_once('.')?;
+    let number = version.strip_prefix('v')?;
+    number
+        .starts_with(|it: char| it.is_ascii_digit())
+        .then_some(version)
+}
+
+fn unknown_kind(kind: &str) -> String {
+    let mut names: Vec<&str> = WORKLOAD_KINDS
+        .iter()
+        .map(|it| *it.short_names.first().unwrap_or(&it.plural))
+        .collect();
+    let last = names.pop().unwrap_or_default();
+    format!(
+        "{kind:?} is not a kind to name here: use {} or {last}, or the name of a Rollout",
+        names.join(", ")
+    )
 }
 
 impl fmt::Display for Target {
@@ -159,4 +176,52 @@ pub fn session_for(driver: &Driver, record: Record) -> Session {
 /// The summary of its last release that a deleted Rollout left on its workload.
 pub fn last_release(workload: &Object) -> Option<serde_json::Value> {
     serde_json::from_str(workload.annotation(marks::LAST_RELEASE)?).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_workload_is_named_as_for_kubectl() {
+        for (written, api_version, kind) in [
+            ("deploy", "apps/v1", "Deployment"),
+            ("Deployments.v1.apps", "apps/v1", "Deployment"),
+            ("statefulset", "apps/v1", "StatefulSet"),
+            ("ds.apps", "apps/v1", "DaemonSet"),
+            ("clone", "apps.kruise.io/v1alpha1", "CloneSet"),
+            (
+                "clonesets.v1beta1.apps.kruise.io",
+                "apps.kruise.io/v1beta1",
+                "CloneSet",
+            ),
+            ("asts", "apps.kruise.io/v1beta1", "StatefulSet"),
+            (
+                "sts.apps.kruise.io",
+                "apps.kruise.io/v1beta1",
+                "StatefulSet",
+            ),
+            ("ads", "apps.kruise.io/v1alpha1", "DaemonSet"),
+            (
+                "daemonset.apps.kruise.io",
+                "apps.kruise.io/v1alpha1",
+                "DaemonSet",
+            ),
+        ] {
+            let found = format!("{written}/web")
+                .parse::<Target>()
+                .unwrap()
+                .workload();
+            assert_eq!(
+                (found.api_version(), &*found.kind),
+                (api_version, kind),
+                "{written}"
+            );
+        }
+        let error = "job/web".parse::<Target>().unwrap_err();
+        assert!(
+            error.contains("use deploy, sts, ds, cloneset, asts or ads,"),
+            "{error}"
+        );
+    }
 }

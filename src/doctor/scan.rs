@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    api::Record,
+    api::{Record, WORKLOAD_KINDS},
     cluster::{
         Api, ApiError, Cluster, Fault,
         store::{self, StoreError},
@@ -12,14 +12,23 @@ use crate::{
     model::{Kind, Object, Pod, Query, Snapshot, json::*, marks},
 };
 
-pub const WORKLOADS: [Kind; 6] = [
-    Kind::DEPLOYMENT,
-    Kind::STATEFUL_SET,
-    Kind::DAEMON_SET,
-    Kind::KRUISE[0],
-    Kind::KRUISE[1],
-    Kind::KRUISE[2],
-];
+fn workload_kinds() -> impl Iterator<Item = Kind> {
+    WORKLOAD_KINDS.iter().map(Kind::from)
+}
+
+/// The kinds of workload and of router that we know.
+fn known_kinds() -> impl Iterator<Item = Kind> {
+    workload_kinds().chain(routers::KINDS.map(|it| it.kind()))
+}
+
+/// Whether `doctor` goes on when the user may not read this kind.
+fn may_be_denied(kind: Kind) -> bool {
+    kind == Kind::LEASE
+        || routers::kind_of(kind).is_some()
+        || WORKLOAD_KINDS
+            .iter()
+            .any(|it| !it.is_built_in() && kind == it.into())
+}
 
 /// Everything that `doctor` has read of one namespace.
 pub struct Scan {
@@ -33,7 +42,7 @@ pub struct Scan {
 
 impl Scan {
     pub fn workloads(&self) -> impl Iterator<Item = &Object> {
-        WORKLOADS.into_iter().flat_map(|kind| self.live(kind))
+        workload_kinds().flat_map(|kind| self.live(kind))
     }
 
     pub fn routes(&self) -> impl Iterator<Item = &Object> {
@@ -93,12 +102,7 @@ fn custom_routers(scan: &Scan) -> Vec<Query> {
         )
     });
     queries
-        .filter(|it| {
-            !WORKLOADS
-                .iter()
-                .chain(&routers::KINDS.map(|router| router.kind()))
-                .any(|known| known.is(it.kind))
-        })
+        .filter(|it| !known_kinds().any(|known| known.is(it.kind)))
         .collect()
 }
 
@@ -108,10 +112,7 @@ pub async fn read(
     cluster: &Cluster,
     namespace: &str,
 ) -> Result<(Vec<Scan>, Vec<ApiError>), ApiError> {
-    let whole = WORKLOADS
-        .into_iter()
-        .chain(routers::KINDS.map(|it| it.kind()))
-        .chain([Kind::REPLICA_SET, Kind::SERVICE]);
+    let whole = known_kinds().chain([Kind::REPLICA_SET, Kind::SERVICE]);
     let mut queries: Vec<Query> = whole.map(|kind| Query::labelled(kind, "")).collect();
     queries.extend([
         Query::labelled(Kind::POD, marks::STABLE),
@@ -136,12 +137,9 @@ pub async fn read(
 
     let mut denied = Vec::new();
     for (query, reply) in queries.into_iter().zip(replies) {
-        let optional = query.kind == Kind::LEASE
-            || routers::kind_of(query.kind).is_some()
-            || Kind::KRUISE.contains(&query.kind);
         match reply {
             Ok(found) => objects.extend(found),
-            Err(error) if error.fault == Fault::Forbidden && optional => {
+            Err(error) if error.fault == Fault::Forbidden && may_be_denied(query.kind) => {
                 if cluster.serves(query.kind).await? {
                     denied.push((query, error));
                 }

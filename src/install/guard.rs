@@ -3,12 +3,47 @@
 //!
 //! It stops accidents only. Anyone who writes under our field manager's name gets through.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
 use super::{NAME, Placement, object};
-use crate::{api::KRUISE_GROUP, model::marks};
+use crate::{
+    api::{FieldPath, WORKLOAD_KINDS, WorkloadRef},
+    model::marks,
+};
 
 const VERSION: &str = "admissionregistration.k8s.io/v1";
+
+/// Every field of `updateStrategy` that holds some kind of workload, outermost first.
+fn hold_fields() -> Vec<FieldPath> {
+    let mut fields = Vec::new();
+    for kind in WORKLOAD_KINDS {
+        let Some(update_strategy) = kind.update_strategy else {
+            continue;
+        };
+        let workload = WorkloadRef {
+            api_version: Some(kind.api_version.to_owned()),
+            ..WorkloadRef::new(kind.name, "")
+        };
+        for (path, _) in update_strategy(&workload, &Value::Null).hold {
+            if !fields.contains(&path) {
+                fields.push(path);
+            }
+        }
+    }
+    fields.sort_by_key(|path| path.len());
+    fields
+}
+
+fn update_rule((group, resources): (&str, Vec<&str>)) -> Value {
+    json!({
+        "apiGroups": [group],
+        "apiVersions": ["*"],
+        "operations": ["UPDATE"],
+        "resources": resources,
+    })
+}
 
 /// The ValidatingAdmissionPolicy and its binding.
 pub fn guard(place: &Placement) -> [Value; 2] {
@@ -17,14 +52,15 @@ pub fn guard(place: &Placement) -> [Value; 2] {
     } else {
         format!("{NAME}-guard-{}", place.namespace)
     };
-    let rule = |group: &str, resources: &[&str]| {
-        json!({
-            "apiGroups": [group],
-            "apiVersions": ["*"],
-            "operations": ["UPDATE"],
-            "resources": resources,
-        })
-    };
+    let mut resources: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
+    for kind in WORKLOAD_KINDS {
+        resources.entry(kind.group()).or_default().push(kind.plural);
+    }
+    let rules: Vec<Value> = resources
+        .into_iter()
+        .chain([("", vec!["services"])])
+        .map(update_rule)
+        .collect();
     let holder = format!(
         "oldObject.metadata.?labels[?'{}'].orValue(\
          oldObject.metadata.?annotations[?'{}'].orValue(''))",
@@ -32,16 +68,15 @@ pub fn guard(place: &Placement) -> [Value; 2] {
         marks::NARROWED_BY
     );
     let keeps = |path: &str| format!("object.{path}.orValue('') == oldObject.{path}.orValue('')");
-    let strategy = [
-        "spec.?updateStrategy.?type",
-        "spec.?updateStrategy.?partition",
-        "spec.?updateStrategy.?rollingUpdate.?partition",
-    ];
+    let strategy: Vec<String> = hold_fields()
+        .iter()
+        .map(|path| keeps(&path.join(".?")))
+        .collect();
     let hold = format!(
         "(!oldObject.spec.?paused.orValue(false) || object.spec.?paused.orValue(false)) && \
          (!oldObject.metadata.?annotations[?'{}'].hasValue() || ({}))",
         marks::STRATEGY,
-        strategy.map(keeps).join(" && ")
+        strategy.join(" && ")
     );
     let marker = |labels: &str| {
         let kept = |key| {
@@ -103,11 +138,7 @@ pub fn guard(place: &Placement) -> [Value; 2] {
     let policy = json!({"spec": {
         // A guard that breaks must not stop every deploy in the cluster.
         "failurePolicy": "Ignore",
-        "matchConstraints": {"resourceRules": [
-            rule("apps", &["deployments", "statefulsets", "daemonsets"]),
-            rule(KRUISE_GROUP, &["clonesets", "statefulsets", "daemonsets"]),
-            rule("", &["services"]),
-        ]},
+        "matchConstraints": {"resourceRules": rules},
         "matchConditions": [
             {"name": "held", "expression": format!("{holder} != ''")},
             {"name": "by-others", "expression": by_others},

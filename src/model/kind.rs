@@ -6,7 +6,7 @@ use std::{
     sync::{Mutex, PoisonError},
 };
 
-use crate::api::{Family, WorkloadRef};
+use crate::api::{WorkloadKind, WorkloadRef};
 
 /// A kind of object, with what it takes to address it in the API.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -59,28 +59,15 @@ impl Kind {
     pub const SECRET: Self = Self::new("v1", "Secret", "secrets");
     pub const STATEFUL_SET: Self = Self::new("apps/v1", "StatefulSet", "statefulsets");
 
-    /// OpenKruise's workloads, in the version that all its releases serve.
-    pub const KRUISE: [Self; 3] = [
-        Self::new("apps.kruise.io/v1alpha1", "CloneSet", "clonesets"),
-        Self::new("apps.kruise.io/v1alpha1", "StatefulSet", "statefulsets"),
-        Self::new("apps.kruise.io/v1alpha1", "DaemonSet", "daemonsets"),
-    ];
-
+    /// The workload's kind, in the version that the reference gives.
     pub fn of(workload: &WorkloadRef) -> Self {
-        let plural = match workload.family() {
-            Some(Family::Deployment) => return Self::DEPLOYMENT,
-            Some(Family::StatefulSet) => return Self::STATEFUL_SET,
-            Some(Family::DaemonSet) => return Self::DAEMON_SET,
-            Some(Family::CloneSet) => "clonesets",
-            Some(Family::AdvancedStatefulSet) => "statefulsets",
-            Some(Family::AdvancedDaemonSet) => "daemonsets",
-            Some(Family::Custom) | None => "",
-        };
-        Self::new(
-            intern(workload.api_version()),
-            intern(&workload.kind),
-            plural,
-        )
+        match workload.definition() {
+            Some(kind) if kind.api_version == workload.api_version() => kind.into(),
+            other => Self {
+                plural: other.map_or("", |it| it.plural),
+                ..Self::custom(workload.api_version(), &workload.kind)
+            },
+        }
     }
 
     /// A kind that the user names. Its plural is not known yet.
@@ -160,6 +147,12 @@ impl Kind {
     /// `httproute/web`, as kubectl writes it.
     pub fn title(self, name: &str) -> String {
         format!("{}/{name}", self.name.to_lowercase())
+    }
+}
+
+impl From<&WorkloadKind> for Kind {
+    fn from(kind: &WorkloadKind) -> Self {
+        Self::new(kind.api_version, kind.name, kind.plural)
     }
 }
 

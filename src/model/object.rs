@@ -7,7 +7,7 @@ use std::{
 use serde_json::{Value, json};
 
 use super::{Kind, Metadata, json::*, marks, template};
-use crate::api::Revision;
+use crate::api::{Revision, WORKLOAD_KINDS};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct PodCounts {
@@ -123,9 +123,15 @@ impl Object {
         count(&self["spec"]["replicas"])
     }
 
+    fn has_one_pod_per_node(&self) -> bool {
+        WORKLOAD_KINDS
+            .iter()
+            .any(|it| it.one_pod_per_node && it.name == self.kind().name)
+    }
+
     /// How many pods a workload is meant to have.
     pub fn size(&self) -> u32 {
-        if self.kind().name == "DaemonSet" {
+        if self.has_one_pod_per_node() {
             count(&self["status"]["desiredNumberScheduled"])
         } else {
             self.replicas()
@@ -134,19 +140,20 @@ impl Object {
 
     /// A workload's pods, as its controller last counted them.
     pub fn pod_counts(&self) -> PodCounts {
-        let fields = match self.kind().name {
-            "DaemonSet" => [
+        let fields = if self.has_one_pod_per_node() {
+            [
                 "currentNumberScheduled",
                 "updatedNumberScheduled",
                 "numberReady",
                 "numberAvailable",
-            ],
-            _ => [
+            ]
+        } else {
+            [
                 "replicas",
                 "updatedReplicas",
                 "readyReplicas",
                 "availableReplicas",
-            ],
+            ]
         };
         let [all, updated, ready, available] = fields.map(|field| count(&self["status"][field]));
         PodCounts {

@@ -4,23 +4,27 @@
 use serde_json::Value;
 
 use crate::{
-    api::{Family, Spec, Style},
+    api::{Spec, Style},
     model::{Object, json::*, template::LAST_APPLIED},
 };
 
 pub const REPLICAS: &str = "spec.replicas";
 
-fn fields(spec: &Spec) -> &'static [&'static str] {
+fn fields(spec: &Spec) -> Vec<String> {
     let workload = &spec.workload_ref;
-    match workload.family() {
-        Some(Family::Deployment) if spec.style() == Style::Primary => &["spec.paused", REPLICAS],
-        Some(Family::Deployment) => &["spec.paused"],
-        Some(Family::DaemonSet) => &["spec.updateStrategy.type"],
-        Some(Family::CloneSet) if workload.api_version().ends_with("/v1alpha1") => {
-            &["spec.updateStrategy.partition"]
-        }
-        _ => &["spec.updateStrategy.rollingUpdate.partition"],
+    if !workload.is_deployment() {
+        let hold = workload.update_strategy(&Value::Null).hold;
+        return hold
+            .last()
+            .map(|(path, _)| path.join("."))
+            .into_iter()
+            .collect();
     }
+    let mut fields = vec!["spec.paused".to_owned()];
+    if spec.style() == Style::Primary {
+        fields.push(REPLICAS.to_owned());
+    }
+    fields
 }
 
 /// Whether `object` has the dotted `field`. `prefix` goes before each key: `f:` for
@@ -33,31 +37,28 @@ fn has(object: &Value, field: &str, prefix: &str) -> bool {
 }
 
 /// The fields of the hold that this manifest states.
-pub fn stated_in(spec: &Spec, manifest: &Value) -> Vec<&'static str> {
+pub fn stated_in(spec: &Spec, manifest: &Value) -> Vec<String> {
     fields(spec)
-        .iter()
-        .copied()
+        .into_iter()
         .filter(|field| has(manifest, field, ""))
         .collect()
 }
 
 /// The fields of the hold that someone applies to the live workload, each with its field manager.
-pub fn applied_to<'a>(spec: &Spec, workload: &'a Object) -> Vec<(&'static str, &'a str)> {
+pub fn applied_to<'a>(spec: &Spec, workload: &'a Object) -> Vec<(String, &'a str)> {
     let last_applied: Value = workload
         .annotation(LAST_APPLIED)
         .and_then(|it| serde_json::from_str(it).ok())
         .unwrap_or_default();
-    let applier = |field: &&'static str| {
+    let applier = |field: String| {
         let server_side = items(&workload["metadata"]["managedFields"])
             .iter()
-            .find(|it| it["operation"] == "Apply" && has(&it["fieldsV1"], field, "f:"))
+            .find(|it| it["operation"] == "Apply" && has(&it["fieldsV1"], &field, "f:"))
             .map(|it| text(&it["manager"]));
-        Some((
-            *field,
-            server_side.or(has(&last_applied, field, "").then_some("kubectl"))?,
-        ))
+        let client_side = has(&last_applied, &field, "").then_some("kubectl");
+        Some((field, server_side.or(client_side)?))
     };
-    fields(spec).iter().filter_map(applier).collect()
+    fields(spec).into_iter().filter_map(applier).collect()
 }
 
 #[cfg(test)]

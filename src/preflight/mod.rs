@@ -1,5 +1,6 @@
 //! The checks that run before a release's first write. Nothing here changes the cluster.
 
+mod authorization;
 mod checks;
 pub mod discover;
 pub mod hold;
@@ -10,7 +11,8 @@ mod routes;
 
 use serde_json::Value;
 
-pub use rights::{denial, missing_rights};
+pub use authorization::missing_rights;
+pub use rights::denial;
 
 use crate::{
     api::{Cause, Reason, Record, Revision, Style},

@@ -112,7 +112,7 @@ pub async fn check(
         let finding = Finding::new(format!(
             "the manifest of {workload} that {manager} applies states {field}"
         ));
-        warnings.push(finding.advise(match field {
+        warnings.push(finding.advise(match field.as_str() {
             hold::REPLICAS => {
                 "Remove the field: applying it starts pods of the parked workload, or fails with \
                  a conflict."

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::Finding;
 use crate::{
-    api::{Family, Record, Style},
+    api::{Record, Style},
     engine::movers::{Inventory, deployment},
     model::{Kind, Object, json::*},
 };
@@ -98,7 +98,7 @@ pub fn check(
             let used = &quota["status"]["used"][resource];
             let (cost, wanted, what) = match resource.as_str() {
                 "services" | "count/services" if record.network().is_some() => (1.0, 1, "Service"),
-                "count/replicasets.apps" if record.workload().is(Family::Deployment) => {
+                "count/replicasets.apps" if record.workload().is_deployment() => {
                     (1.0, 1, "ReplicaSet")
                 }
                 _ => (per_pod(template, resource), pods, "pods"),

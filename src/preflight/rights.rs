@@ -1,20 +1,13 @@
 //! The rights that a release needs, its rollback included, and the Role that grants them.
 
-use http::Method;
-use serde_json::{Value, json};
-
 use super::Finding;
 use crate::{
-    api::{Family, Record, Style},
-    cluster::{Api, ApiError, Cluster, Fault, store::Backend},
-    engine::{
-        config_needs, movers,
-        routers::{self, Access},
-    },
-    model::{Kind, json::items},
+    api::{KRUISE_GROUP, Record, Style, WORKLOAD_KINDS, WorkloadKind},
+    cluster::store::Backend,
+    engine::routers::{self, Access},
+    model::Kind,
 };
 
-const AUTHORIZATION: &str = "/apis/authorization.k8s.io/v1";
 const MANAGE: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
 const PATCH: &[&str] = &["get", "list", "watch", "patch"];
 const READ: &[&str] = &["get", "list", "watch"];
@@ -25,7 +18,7 @@ pub struct Right {
     pub kind: Kind,
     pub verbs: Vec<&'static str>,
     /// The object's name, if a rule that is limited by `resourceNames` is enough.
-    name: Option<String>,
+    pub(super) name: Option<String>,
 }
 
 fn right(kind: Kind, verbs: &[&'static str], name: Option<&str>) -> Right {
@@ -135,12 +128,16 @@ pub fn of_controller(extras: &[Extra], all_namespaces: bool) -> Vec<Right> {
 fn for_releases(extras: &[Extra]) -> Vec<Right> {
     let primary = extras.contains(&Extra::Primary);
     let mut rights = for_every_release();
-    rights.extend(
-        [Kind::DEPLOYMENT, Kind::DAEMON_SET]
-            .map(|it| right(it, if primary { MANAGE } else { PATCH }, None)),
-    );
+    let (kruise, usual): (Vec<_>, Vec<_>) = WORKLOAD_KINDS
+        .iter()
+        .partition(|it| it.group() == KRUISE_GROUP);
+    // The Primary style makes and deletes a copy of the workload.
+    let (copied, others): (Vec<&WorkloadKind>, Vec<_>) =
+        usual.into_iter().partition(|it| it.fits(Style::Primary));
+    let verbs = if primary { MANAGE } else { PATCH };
+    rights.extend(copied.into_iter().map(|it| right(it.into(), verbs, None)));
+    rights.extend(others.into_iter().map(|it| right(it.into(), PATCH, None)));
     rights.extend([
-        right(Kind::STATEFUL_SET, PATCH, None),
         right(Kind::REPLICA_SET, MANAGE, None),
         right(Kind::CONTROLLER_REVISION, READ, None),
         right(Kind::DISRUPTION_BUDGET, READ, None),
@@ -167,13 +164,13 @@ fn for_releases(extras: &[Extra]) -> Vec<Right> {
         ));
     }
     if extras.contains(&Extra::Kruise) {
-        rights.extend(Kind::KRUISE.map(|it| right(it, PATCH, None)));
+        rights.extend(kruise.into_iter().map(|it| right(it.into(), PATCH, None)));
     }
     rights
 }
 
 /// The rights that this Rollout cannot release or roll back without.
-fn needed(record: &Record, tracks_secrets: bool) -> Vec<Right> {
+pub(super) fn needed(record: &Record, tracks_secrets: bool) -> Vec<Right> {
     let workload = record.workload();
     let primary = record.style() == Style::Primary;
     let mut rights = [for_records(Backend::of(record)), for_every_release()].concat();
@@ -187,7 +184,7 @@ fn needed(record: &Record, tracks_secrets: bool) -> Vec<Right> {
     } else {
         right(kind, PATCH, Some(&workload.name))
     });
-    match (workload.is(Family::Deployment), primary) {
+    match (workload.is_deployment(), primary) {
         (true, false) => rights.push(right(Kind::REPLICA_SET, MANAGE, None)),
         (true, true) => rights.extend([
             right(Kind::REPLICA_SET, READ, None),
@@ -200,10 +197,9 @@ fn needed(record: &Record, tracks_secrets: bool) -> Vec<Right> {
                 right(EVICTION, &["create"], None),
             ]);
             // The API server checks disruption budgets on an eviction. For a partition we must.
-            rights.extend(
-                (!workload.is(Family::DaemonSet))
-                    .then(|| right(Kind::DISRUPTION_BUDGET, READ, None)),
-            );
+            if !workload.is_updated_by_eviction() {
+                rights.push(right(Kind::DISRUPTION_BUDGET, READ, None));
+            }
         }
     }
     if record
@@ -238,123 +234,6 @@ fn needed(record: &Record, tracks_secrets: bool) -> Vec<Right> {
         (None, None) => {}
     }
     rights
-}
-
-/// Whether the Primary style will have to copy a Secret that the pod template uses.
-async fn tracks_secrets(cluster: &Cluster, record: &Record) -> bool {
-    if record.style() != Style::Primary {
-        return false;
-    }
-    // Ignore an error here: the preflight reads the workload itself, and reports that.
-    let workload = cluster
-        .get(&record.namespace, &movers::workload_query(record))
-        .await
-        .ok()
-        .flatten();
-    workload.is_some_and(|workload| {
-        config_needs(record, workload.template())
-            .iter()
-            .any(|it| it.kind == Kind::SECRET)
-    })
-}
-
-/// Whether a rule from a SelfSubjectRulesReview allows this verb.
-fn grants(rule: &Value, right: &Right, verb: &str) -> bool {
-    let lists = |field: &str, wanted: &str| {
-        items(&rule[field])
-            .iter()
-            .any(|it| it == "*" || it == wanted)
-    };
-    let names = items(&rule["resourceNames"]);
-    let named = names.is_empty() || names.iter().any(|it| it.as_str() == right.name.as_deref());
-    lists("apiGroups", right.kind.group())
-        && lists("resources", right.kind.plural)
-        && lists("verbs", verb)
-        && named
-}
-
-/// The rights that the caller lacks for a release of this Rollout, or for its rollback.
-pub async fn missing_rights(cluster: &Cluster, record: &Record) -> Result<Vec<Right>, ApiError> {
-    let review = async |kind: &str, spec: Value| {
-        let body = json!({"apiVersion": "authorization.k8s.io/v1", "kind": kind, "spec": spec});
-        cluster
-            .call(
-                Method::POST,
-                &format!("{AUTHORIZATION}/{}s", kind.to_lowercase()),
-                Some(&body),
-                || "check your rights".to_owned(),
-            )
-            .await
-    };
-    let rules = review(
-        "SelfSubjectRulesReview",
-        json!({"namespace": record.namespace}),
-    )
-    .await?;
-    // The rules may be incomplete: an authorizer other than RBAC, such as a cloud's, can allow
-    // more. So ask separately about each verb that they do not list.
-    let allowed = async |right: &Right, verb: &str| {
-        // A Role may list Nodes, but grants nothing on them, so the namespace's rules do not count.
-        let namespace = right.kind.is_namespaced().then_some(&record.namespace);
-        if namespace.is_some()
-            && items(&rules["status"]["resourceRules"])
-                .iter()
-                .any(|rule| grants(rule, right, verb))
-        {
-            return Ok(true);
-        }
-        let (resource, subresource) = right
-            .kind
-            .plural
-            .split_once('/')
-            .unwrap_or((right.kind.plural, ""));
-        let attributes = json!({
-            "namespace": namespace,
-            "group": right.kind.group(),
-            "resource": resource,
-            "subresource": subresource,
-            "verb": verb,
-            "name": right.name,
-        });
-        Ok::<_, ApiError>(
-            review(
-                "SelfSubjectAccessReview",
-                json!({"resourceAttributes": attributes}),
-            )
-            .await?["status"]["allowed"]
-                == true,
-        )
-    };
-    let mut missing: Vec<Right> = Vec::new();
-    for right in needed(record, tracks_secrets(cluster, record).await) {
-        // Skip a kind that the cluster does not serve. The object is then reported as missing.
-        let right = match cluster.resolve(right.kind).await {
-            Err(error) if error.fault == Fault::NotFound => continue,
-            kind => Right {
-                kind: right.kind.with_plural(kind?.plural),
-                ..right
-            },
-        };
-        let answers =
-            futures::future::try_join_all(right.verbs.iter().map(|verb| allowed(&right, verb)))
-                .await?;
-        let verbs: Vec<&str> = right
-            .verbs
-            .iter()
-            .zip(answers)
-            .filter(|(_, allowed)| !allowed)
-            .map(|(verb, _)| *verb)
-            .collect();
-        let lacking = Right {
-            verbs,
-            name: None,
-            ..right
-        };
-        if !lacking.verbs.is_empty() && !missing.contains(&lacking) {
-            missing.push(lacking);
-        }
-    }
-    Ok(missing)
 }
 
 /// A Role as YAML, or a ClusterRole if the rights include Nodes.
@@ -427,6 +306,8 @@ pub(super) fn refusal(namespace: &str, missing: &[Right]) -> Option<Finding> {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]

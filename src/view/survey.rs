@@ -28,7 +28,7 @@ fn shown(record: &Record, snapshot: &Snapshot, templates: bool) -> Vec<Query> {
             templates || record.status.release.is_some()
         }
         // Only its pods tell which nodes are down.
-        (Kind::POD, _) if templates && record.workload().kind == "DaemonSet" => true,
+        (Kind::POD, _) if templates && record.workload().has_one_pod_per_node() => true,
         (Kind::POD | Kind::NODE, _) => record.status.release.is_some(),
         _ => false,
     };

@@ -20,7 +20,7 @@ pub use steered::Steered;
 
 use super::flow::*;
 use crate::{
-    api::{Binding, Cause, Reason, Record, Revision, Spec, Step},
+    api::{Binding, Cause, Reason, Record, Revision, Spec, Step, WorkloadRef},
     model::{Kind, Metadata, Object, Pod, Query, Selector, Write, json::*, marks},
 };
 
@@ -85,6 +85,20 @@ pub fn is_workload_of(workload: &Object, record: &Record) -> bool {
 
 pub fn is_held_by(workload: &Object, record: &Record) -> bool {
     workload.label(marks::HELD_BY) == Some(&record.name)
+}
+
+/// Whether the fields that hold a workload are set, by anyone: a Deployment is paused, and any other
+/// kind has an update strategy that updates nothing. False while we have lowered a partition.
+pub fn is_frozen(workload: &Object) -> bool {
+    let reference = WorkloadRef {
+        api_version: Some(workload.kind().api_version.to_owned()),
+        ..WorkloadRef::new(workload.kind().name, workload.name())
+    };
+    if reference.is_deployment() {
+        deployment::is_paused(workload)
+    } else {
+        reference.update_strategy(workload).is_holding(workload)
+    }
 }
 
 pub(super) fn held_by_another(workload: &Object, record: &Record) -> Option<Cause> {

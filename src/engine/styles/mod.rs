@@ -26,7 +26,7 @@ use super::{
     routers,
 };
 use crate::{
-    api::{Family, Record, Release, Request, Revision, Style},
+    api::{Record, Release, Request, Revision, Style},
     model::{Kind, Object, Query, Snapshot, template},
 };
 
@@ -91,7 +91,7 @@ enum Variant {
 fn variant(record: &Record) -> Variant {
     match record.style() {
         Style::Primary => Variant::Primary,
-        _ if !record.workload().is(Family::Deployment) => Variant::InPlacePods,
+        _ if !record.workload().is_deployment() => Variant::InPlacePods,
         Style::InPlace => Variant::InPlaceDeployment,
         Style::Canary | Style::BlueGreen => Variant::Canary,
     }

@@ -5,8 +5,8 @@ use super::{
     field::Field,
 };
 use crate::api::{
-    Amount, Family, IngressController, Istio, Match, OnFailure, Pair, Pause, Percent, Span, Step,
-    Style, Traffic, group_of,
+    Amount, IngressController, Istio, Match, OnFailure, Pair, Pause, Percent, Span, Step, Style,
+    Traffic, group_of,
 };
 use crate::manifest::problem::FileProblem;
 
@@ -43,7 +43,7 @@ pub fn translate<'a>(root: &Field<'a>) -> Result<Builder<'a>, FileProblem> {
     } else {
         is_blue_green || plan.get("enableExtraWorkloadForCanary").is_true()
     };
-    let side_by_side = wants_extra_pods && builder.spec.workload_ref.is(Family::Deployment);
+    let side_by_side = wants_extra_pods && builder.spec.workload_ref.is_deployment();
     builder.spec.style = Some(if side_by_side {
         Style::Canary
     } else {

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::{
     api::Record,
-    engine::movers::{self, deployment, replacing::dialect::Dialect},
+    engine::movers::{self, deployment},
     model::{Kind, Object, Write, json::*, marks},
 };
 
@@ -41,7 +41,10 @@ pub fn resize(kind: Kind, new: &mut Value, size: u32) {
 
 pub fn is_frozen(record: &Record, workload: &Object) -> bool {
     match workload.kind() {
-        Kind::DAEMON_SET => Dialect::of(record.workload(), None).is_closed(workload),
+        Kind::DAEMON_SET => record
+            .workload()
+            .update_strategy(&Value::Null)
+            .is_holding(workload),
         _ => deployment::is_paused(workload),
     }
 }
@@ -63,7 +66,10 @@ fn is_stated(workload: &Object) -> bool {
 pub fn hold_at(record: &Record, workload: &Object, size: u32) -> Option<Write> {
     Write::edit(workload, |new| {
         match workload.kind() {
-            Kind::DAEMON_SET => Dialect::of(record.workload(), None).close(workload, new),
+            Kind::DAEMON_SET => record
+                .workload()
+                .update_strategy(&Value::Null)
+                .set_hold(workload, new),
             _ => set(new, &["spec", "paused"], true),
         }
         let size = if workload.kind() == Kind::DAEMON_SET {
@@ -89,7 +95,10 @@ pub fn hold_at(record: &Record, workload: &Object, size: u32) -> Option<Write> {
 /// Lets it run by itself again, at this size.
 pub fn free(record: &Record, workload: &Object, new: &mut Value, size: u32) {
     match workload.kind() {
-        Kind::DAEMON_SET => Dialect::of(record.workload(), None).open(workload, new),
+        Kind::DAEMON_SET => record
+            .workload()
+            .update_strategy(&Value::Null)
+            .remove_hold(workload, new),
         _ => drop(remove(new, &["spec", "paused"])),
     }
     resize(

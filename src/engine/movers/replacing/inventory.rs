@@ -1,8 +1,10 @@
-//! Sorts a workload's pods by the ControllerRevision that each was made from.
+//! Sorts a workload's pods into stable, canary and others, by the ControllerRevision of each.
 
 use std::collections::HashMap;
 
-use super::{Dialect, Replacing};
+use serde_json::Value;
+
+use super::Replacing;
 use crate::{
     api::{Cause, Reason, Record, Revision, Stage},
     engine::movers::{self, Hold, Inventory, Mover, Pods},
@@ -11,8 +13,9 @@ use crate::{
 
 const REVISION_HASH: &str = "controller-revision-hash";
 
-/// Ready pods that have yet to last `minReadySeconds`. Only the controller has a clock for that.
-fn warming(workload: &Object, ready: u32, updated: usize) -> u32 {
+/// How many ready pods have yet to last `minReadySeconds`. We take that from the workload's status,
+/// because only its controller times it.
+fn not_yet_available(workload: &Object, ready: u32, updated: usize) -> u32 {
     let spec = &workload["spec"];
     if count(&spec["minReadySeconds"]).max(count(
         &spec["updateStrategy"]["rollingUpdate"]["minReadySeconds"],
@@ -21,7 +24,8 @@ fn warming(workload: &Object, ready: u32, updated: usize) -> u32 {
         return 0;
     }
     let status = workload.pod_counts();
-    // A status from before the last replacement would call the new pod available.
+    // A status from before the last replacement would count the new pod as available. Until the
+    // status matches the pods that we see, count none as available.
     let current =
         workload.is_observed() && status.updated as usize == updated && status.ready == ready;
     if current {
@@ -31,23 +35,26 @@ fn warming(workload: &Object, ready: u32, updated: usize) -> u32 {
     }
 }
 
-fn side(pods: Vec<Pod>, warming: u32) -> Pods {
+fn side(pods: Vec<Pod>, not_yet_available: u32) -> Pods {
     let size = pods.iter().filter(|pod| !pod.is_terminating()).count() as u32;
     let mut side = Pods {
         size,
         pods,
         ..Pods::default()
     };
-    side.available = side.ready().saturating_sub(warming);
+    side.available = side.ready().saturating_sub(not_yet_available);
     side
 }
 
 impl<'a> Replacing<'a> {
     pub fn new(record: &'a Record, snapshot: &'a Snapshot, mut inventory: Inventory<'a>) -> Self {
-        let (status, release) = (&record.status, record.status.release.as_ref());
+        let status = &record.status;
+        let release = status.release.as_ref();
 
         let workload = inventory.workload;
-        let dialect = Dialect::of(record.workload(), workload);
+        let strategy = record
+            .workload()
+            .update_strategy(workload.map_or(&Value::Null, |it| it));
         let owned =
             |object: &&Object| workload.is_some_and(|it| object.controller() == Some(it.uid()));
         let mut history: Vec<&Object> = snapshot
@@ -55,7 +62,8 @@ impl<'a> Replacing<'a> {
             .filter(owned)
             .collect();
         history.sort_by_key(|it| std::cmp::Reverse(it["revision"].as_i64()));
-        // A pod names its ControllerRevision in full, or by the hash at the end.
+        // A pod's label has either the full name of its ControllerRevision, or only the hash at its
+        // end.
         let names = |it: &&'a Object| {
             [it.name(), it.name().rsplit('-').next().unwrap_or_default()]
                 .map(|name| (name, it.revision()))
@@ -69,36 +77,37 @@ impl<'a> Replacing<'a> {
             .collect();
         let (down, pods): (Vec<Pod>, Vec<Pod>) = all
             .iter()
-            .partition(|pod| dialect.leaks && pod.is_on_a_lost_node());
+            .partition(|pod| record.workload().has_one_pod_per_node() && pod.is_on_a_lost_node());
         let revision_of = |pod: &Pod| revisions.get(pod.label(REVISION_HASH)?).copied();
-        let is = |revision: Option<&'a Revision>| {
+        let is_of = |revision: Option<&'a Revision>| {
             move |pod: &Pod| revision.is_some() && revision_of(pod) == revision
         };
         let (stable, rest): (Vec<Pod>, Vec<Pod>) = pods
             .iter()
             .copied()
-            .partition(is(status.stable_revision.as_ref()));
+            .partition(is_of(status.stable_revision.as_ref()));
         let (canary, others): (Vec<Pod>, Vec<Pod>) = rest
             .into_iter()
-            .partition(is(release.map(|it| &it.revision)));
+            .partition(is_of(release.map(|it| &it.revision)));
         let live = |pod: &&Pod| !pod.is_terminating();
         let ready = all.iter().filter(|pod| pod.is_ready()).count() as u32;
         let updated = all
             .iter()
             .filter(live)
             .copied()
-            .filter(is(inventory.revision()))
+            .filter(is_of(inventory.revision()))
             .count();
-        let warming = workload.map_or(0, |it| warming(it, ready, updated));
+        let not_yet_available = workload.map_or(0, |it| not_yet_available(it, ready, updated));
 
-        // What a lost pod comes back as while the workload is held.
-        let reborn = workload.and_then(|it| match dialect.leaks {
-            true => Some(it.revision()),
-            false => revisions
-                .get(text(&it["status"]["currentRevision"]))
-                .copied(),
-        });
-
+        let recreated_as = if strategy.recreates_from_live_template {
+            workload.map(Object::revision)
+        } else {
+            workload.and_then(|it| {
+                revisions
+                    .get(text(&it["status"]["currentRevision"]))
+                    .copied()
+            })
+        };
         inventory.desired = inventory.desired.saturating_sub(down.len() as u32);
         inventory.left_out = down.iter().map(|pod| pod.node().to_owned()).collect();
         inventory.marked = all
@@ -108,8 +117,9 @@ impl<'a> Replacing<'a> {
         inventory.full_size = inventory.desired;
         inventory.replaces_pods = true;
         inventory.handed_over = true;
-        (inventory.stable, inventory.canary, inventory.others) =
-            (side(stable, warming), side(canary, warming), others);
+        inventory.stable = side(stable, not_yet_available);
+        inventory.canary = side(canary, not_yet_available);
+        inventory.others = others;
 
         let revision_of = all
             .iter()
@@ -119,13 +129,13 @@ impl<'a> Replacing<'a> {
             record,
             snapshot,
             inventory,
-            dialect,
+            strategy,
             history,
-            all,
+            all_pods: all,
             pods,
             revision_of,
-            reborn,
-            warming,
+            recreated_as,
+            not_yet_available,
         };
         if let Some(workload) = workload {
             mover.inventory.hold = mover.hold_of(workload);
@@ -140,7 +150,7 @@ impl<'a> Replacing<'a> {
     /// pods does not roll them back.
     pub fn cannot_revert(&self) -> bool {
         let stable = self.record.status.stable_revision.as_ref();
-        self.reborn != stable && self.inventory.revision() != stable
+        self.recreated_as != stable && self.inventory.revision() != stable
     }
 
     /// A DaemonSet makes every pod from its live template, and so does any kind while not held.
@@ -168,7 +178,7 @@ impl<'a> Replacing<'a> {
         }
     }
 
-    pub(super) fn has(&self, pod: &Pod, revision: &Revision) -> bool {
+    pub(super) fn has_revision(&self, pod: &Pod, revision: &Revision) -> bool {
         self.revision_of.get(pod.uid()) == Some(&revision)
     }
 
@@ -176,17 +186,19 @@ impl<'a> Replacing<'a> {
         if !movers::is_held_by(workload, self.record) {
             return Hold::Absent;
         }
-        if self.dialect.is_closed(workload) {
+        if self.strategy.is_holding(workload) {
             return Hold::Ours;
         }
-        let Some((partition, revision)) = self.dialect.lowered(workload) else {
+        let Some((partition, revision)) = self.strategy.lowered_partition(workload) else {
             return Hold::Absent;
         };
-        let (status, template) = (&self.record.status, workload.revision());
+        let status = &self.record.status;
+        let template = workload.revision();
         let releasing = status.advancing().map(|it| &it.revision);
         let wanted = revision == template.0
             && [releasing, status.stable_revision.as_ref()].contains(&Some(template));
-        // Left low, it would let a third template straight in.
+        // Raise the partition as soon as its pod is replaced. If it stayed low, the next template
+        // that someone applies would reach pods without a release.
         if wanted && !self.has_replaced(workload, partition) {
             Hold::Ours
         } else {
@@ -194,6 +206,7 @@ impl<'a> Replacing<'a> {
         }
     }
 
+    /// The one revision that all pods run, or why the workload cannot be held yet.
     fn running(&self, workload: &Object) -> Result<Revision, Cause> {
         let revisions = || {
             self.pods
@@ -204,16 +217,22 @@ impl<'a> Replacing<'a> {
             .next()
             .unwrap_or(Some(workload.revision()))
             .filter(|first| revisions().all(|it| it == Some(first)));
-        // With another template, only a strategy that updates nothing keeps it at one revision.
-        let stays = self.dialect.is_closed(workload)
+        // If the live template differs from the pods, they stay as they are only under a strategy
+        // that updates nothing.
+        let never_updates = self.strategy.is_holding(workload)
             || workload["spec"]["updateStrategy"]["type"] == "OnDelete";
-        only.filter(|it| *it == workload.revision() || stays).cloned().ok_or_else(|| {
-            let message = format!("{workload} runs several revisions, or is in the middle of a rollout of its own; it is held once it runs one");
-            Cause::new(Reason::NativeRollout, message)
-        })
+        only.filter(|it| *it == workload.revision() || never_updates)
+            .cloned()
+            .ok_or_else(|| {
+                let message = format!(
+                    "{workload} runs several revisions, or is in the middle of a \
+                rollout of its own; it is held once it runs one"
+                );
+                Cause::new(Reason::NativeRollout, message)
+            })
     }
 
-    /// Every pod has gone to another revision, and not by our doing.
+    /// Whether every pod has left the stable revision without our asking, and for good.
     fn is_bypassed(&self) -> bool {
         let (inventory, status) = (&self.inventory, &self.record.status);
         let all_gone = status.stable_revision.is_some()
@@ -224,10 +243,10 @@ impl<'a> Replacing<'a> {
             .release
             .as_ref()
             .is_some_and(|it| it.replacing_all_pods);
-        let for_good = inventory.hold == Hold::Absent
+        let is_permanent = inventory.hold == Hold::Absent
             || (self.cannot_revert()
-                && !self.dialect.leaks
+                && !self.strategy.recreates_from_live_template
                 && status.release.as_ref().is_none_or(|it| it.ending.is_none()));
-        all_gone && !asked_for && for_good
+        all_gone && !asked_for && is_permanent
     }
 }

@@ -1,19 +1,20 @@
-//! InPlace for every kind but a Deployment: pods are replaced where they stand, by partition or by eviction.
+//! The mover for InPlace on every kind but a Deployment. The workload's own controller replaces the
+//! pods, and we let it replace one at a time, by lowering a partition or by evicting.
 //!
-//! A label in the template would be a new revision, so pods are marked one by one, and only by a live driver.
+//! We cannot put our marker in the pod template, because that would be a new revision. So each pod
+//! is labelled by itself, and a new pod is labelled only while a driver is running.
 
-pub mod dialect;
 mod inventory;
 mod order;
+mod strategy;
 
 use std::collections::HashMap;
 
-use dialect::Dialect;
 use serde_json::Value;
 
 use super::{Inventory, Mover, label_pods};
 use crate::{
-    api::{Cause, Outcome, Reason, Record, Revision, Step},
+    api::{Cause, Outcome, Reason, Record, Revision, Step, UpdateStrategy},
     engine::flow::*,
     model::{Kind, Metadata, Object, Pod, Query, Snapshot, Write, marks, template},
 };
@@ -22,21 +23,24 @@ pub struct Replacing<'a> {
     record: &'a Record,
     snapshot: &'a Snapshot,
     inventory: Inventory<'a>,
-    dialect: Dialect,
-    /// Its ControllerRevisions, newest first.
+    strategy: UpdateStrategy,
+    /// The workload's ControllerRevisions, newest first.
     history: Vec<&'a Object>,
-    all: Vec<Pod<'a>>,
-    /// Less those on nodes that are down.
+    /// The workload's pods that have not ended.
+    all_pods: Vec<Pod<'a>>,
+    /// The same, without the pods of a DaemonSet whose node is down.
     pods: Vec<Pod<'a>>,
+    /// Each pod's revision, by the pod's UID.
     revision_of: HashMap<&'a str, &'a Revision>,
-    /// What a lost pod comes back as.
-    reborn: Option<&'a Revision>,
-    warming: u32,
+    /// The revision that a deleted pod comes back with while the workload is held.
+    recreated_as: Option<&'a Revision>,
+    /// How many ready pods have yet to last `minReadySeconds`.
+    not_yet_available: u32,
 }
 
 pub fn needs(record: &Record, selector: &str) -> Vec<Query> {
     let mut queries = vec![Query::labelled(Kind::CONTROLLER_REVISION, selector)];
-    if Dialect::of(record.workload(), None).order != dialect::Order::Eviction {
+    if !record.workload().is_updated_by_eviction() {
         queries.push(Query::labelled(Kind::DISRUPTION_BUDGET, ""));
     }
     if record
@@ -52,7 +56,9 @@ pub fn needs(record: &Record, selector: &str) -> Vec<Query> {
 impl Replacing<'_> {
     /// New pods that are outside the current step's nodes, and came with no earlier step.
     fn outside_nodes(&self) -> u32 {
-        let step = self.step().filter(|step| !step.node_selector.is_empty());
+        let step = self
+            .current_step()
+            .filter(|step| !step.node_selector.is_empty());
         let Some((step, release)) = step.zip(self.record.status.release.as_ref()) else {
             return 0;
         };
@@ -83,23 +89,22 @@ impl Mover for Replacing<'_> {
     fn obstacle(&self) -> Option<Cause> {
         let workload = self.inventory.workload?;
         let has_fields = workload.template().is_object()
-            && (self.dialect.leaks || workload["spec"]["replicas"].is_number());
-        let governs = self
+            && (self.record.workload().has_one_pod_per_node()
+                || workload["spec"]["replicas"].is_number());
+        let governing = self
             .record
             .network()
             .filter(|it| workload["spec"]["serviceName"] == *it.service);
         let why = if !has_fields || !workload["spec"]["selector"].is_object() {
             "lacks a StatefulSet's fields: spec.replicas, spec.selector and spec.template"
                 .to_owned()
-        } else if let Some(traffic) = governs {
+        } else if let Some(traffic) = governing {
             format!(
                 "is governed by service/{}, which must never be narrowed; route to another Service",
                 traffic.service
             )
-        } else if self.record.workload().is(crate::api::Family::CloneSet)
-            && workload["spec"]["updateStrategy"]["type"] == "OnDelete"
-        {
-            "has the strategy OnDelete, which ignores a partition".to_owned()
+        } else if let Some(why) = self.strategy.unsupported {
+            why.to_owned()
         } else {
             return super::held_by_another(workload, self.record);
         };
@@ -109,10 +114,11 @@ impl Mover for Replacing<'_> {
         ))
     }
 
-    /// With the pods that an earlier driver might have been about to evict.
+    /// Includes the pods that an earlier driver may have been about to evict, so that the fence
+    /// makes a late eviction fail.
     fn writable(&self) -> Vec<Metadata<'_>> {
-        let next = self.next_in_line();
-        let pods = self.all.iter().filter(|pod| {
+        let next = self.next_pods();
+        let pods = self.all_pods.iter().filter(|pod| {
             !pod.is_terminating()
                 && (pod.label(marks::EPOCH).is_some() || next.contains(&pod.uid()))
         });
@@ -131,7 +137,8 @@ impl Mover for Replacing<'_> {
             .map(|it| template::plain(it.template()))
     }
 
-    /// The controller keeps every template that it was given, also those that never got past a gate.
+    /// The controller keeps a ControllerRevision for every template that it was given. Leave out
+    /// those whose releases never completed.
     fn past_revisions(&self) -> Vec<Revision> {
         let history = &self.record.status.history;
         let ran = |revision: &&Revision| {
@@ -172,7 +179,7 @@ impl Mover for Replacing<'_> {
     fn hold(&self) -> Option<Write> {
         let workload = self.inventory.workload?;
         Write::edit(workload, |new| {
-            self.dialect.close(workload, new);
+            self.strategy.set_hold(workload, new);
             super::note_hold(new, self.record);
         })
     }
@@ -180,7 +187,7 @@ impl Mover for Replacing<'_> {
     fn lift_hold(&self, last_release: Option<String>) -> Option<Write> {
         let workload = self.inventory.workload?;
         super::lift_hold(workload, self.record, last_release, |new| {
-            self.dialect.open(workload, new)
+            self.strategy.remove_hold(workload, new)
         })
     }
 
@@ -188,7 +195,8 @@ impl Mover for Replacing<'_> {
         let (inventory, Some(hash)) = (&self.inventory, self.hash()) else {
             return GO_ON;
         };
-        // With no stable pod ready, the Service must lead to those of an earlier release, or else to the new ones.
+        // The marker decides which pods the Service selects. If no stable pod is ready, also mark
+        // those of earlier releases, and if none of those is ready either, the new pods too.
         let sides = [
             &inventory.stable.pods,
             &inventory.others,
@@ -204,7 +212,7 @@ impl Mover for Replacing<'_> {
             marks::STABLE,
             Some(hash),
         )?;
-        // A pod that is updated without being made again keeps its labels.
+        // OpenKruise can update a pod without recreating it, and the pod then keeps its old labels.
         label_pods(
             inventory.canary.pods.iter().filter(|_| serving < 2),
             marks::STABLE,
@@ -220,7 +228,7 @@ impl Mover for Replacing<'_> {
     }
 
     fn unmark(&self) -> Flow {
-        label_pods(&self.all, marks::STABLE, None)
+        label_pods(&self.all_pods, marks::STABLE, None)
     }
 
     fn grow(&self, pods: u32) -> Flow {

@@ -1,21 +1,22 @@
-//! Which pod goes next, and when.
+//! Decides which pod is replaced next, and when.
 
 use std::collections::HashSet;
 
 use serde_json::json;
 
-use super::{Replacing, dialect::Order};
+use super::Replacing;
 use crate::{
-    api::{Outcome, Reason, Revision, Stage, Step},
+    api::{Outcome, Reason, Replacement, Revision, Stage, Step},
     engine::flow::*,
     model::{Kind, Object, Pod, Selector, json::*},
 };
 
-/// More pods than this at the head of the line are not fenced. One that goes late is only replaced.
-const MOST_FENCED: usize = 16;
+/// The fence covers at most this many pods from the front of the queue. A late eviction of any
+/// other pod only gets that pod replaced.
+const MAX_FENCED_PODS: usize = 16;
 
-/// A partition counts from `ordinals.start`.
-fn index(workload: &Object, pod: &Pod) -> u32 {
+/// The pod's ordinal as a partition counts it, which is from `ordinals.start`.
+fn partition_index(workload: &Object, pod: &Pod) -> u32 {
     let ordinal: u32 = pod
         .name()
         .rsplit('-')
@@ -26,14 +27,14 @@ fn index(workload: &Object, pod: &Pod) -> u32 {
 }
 
 impl<'a> Replacing<'a> {
-    fn live(&self) -> impl Iterator<Item = Pod<'a>> {
+    fn live_pods(&self) -> impl Iterator<Item = Pod<'a>> {
         self.pods
             .iter()
             .copied()
             .filter(|pod| !pod.is_terminating())
     }
 
-    pub(super) fn step(&self) -> Option<Step> {
+    pub(super) fn current_step(&self) -> Option<Step> {
         let release = self
             .record
             .status
@@ -46,22 +47,20 @@ impl<'a> Replacing<'a> {
             .cloned()
     }
 
-    /// The nodes that a step is confined to, of those that the workload runs on.
+    /// The nodes that match the step's `nodeSelector` and that the workload runs on.
     pub(super) fn nodes(&self, step: &Step) -> HashSet<&'a str> {
-        let (wanted, Some(workload)) = (
-            Selector::of_labels(&json!(step.node_selector)),
-            self.inventory.workload,
-        ) else {
+        let Some(workload) = self.inventory.workload else {
             return HashSet::new();
         };
+        let wanted = Selector::of_labels(&json!(step.node_selector));
         let occupied: HashSet<&str> = self.pods.iter().map(|pod| pod.node()).collect();
-        // Between a pod and its successor a node is empty, and must still count.
-        let refilling = occupied.len() < self.inventory.desired as usize;
+        // A node has no pod for a moment while its pod is replaced, and must still count.
+        let has_empty_nodes = occupied.len() < self.inventory.desired as usize;
         let eligible = Selector::of_labels(&workload.template()["spec"]["nodeSelector"]);
         let runs_on = |node: &&Object| {
             let down = self.inventory.left_out.iter().any(|it| it == node.name());
             occupied.contains(node.name())
-                || (refilling && !down && eligible.matches(&node["metadata"]["labels"]))
+                || (has_empty_nodes && !down && eligible.matches(&node["metadata"]["labels"]))
         };
         self.snapshot
             .all(Kind::NODE)
@@ -71,83 +70,97 @@ impl<'a> Replacing<'a> {
             .collect()
     }
 
-    /// Pods that serve nothing go first, then those of abandoned revisions. The rest keep a stable order.
-    fn line(&self, workload: &Object, leaving: impl Fn(&Pod) -> bool) -> Vec<Pod<'a>> {
-        let mut line: Vec<Pod> = self.live().filter(leaving).collect();
+    /// The pods for which `leaving` holds, in the order in which they go. By ordinal, the highest
+    /// goes first. Otherwise unready pods go first, then those of abandoned revisions, then the
+    /// rest by node.
+    fn queue(&self, workload: &Object, leaving: impl Fn(&Pod) -> bool) -> Vec<Pod<'a>> {
+        let mut queue: Vec<Pod> = self.live_pods().filter(leaving).collect();
         let abandoned = |pod: &Pod| self.inventory.others.iter().any(|it| it.uid() == pod.uid());
-        match self.dialect.order {
-            Order::Ordinal => line.sort_by_key(|pod| std::cmp::Reverse(index(workload, pod))),
-            _ => line.sort_by_cached_key(|pod| (pod.is_ready(), !abandoned(pod), pod.node())),
+        match self.strategy.replacement {
+            Replacement::PartitionByOrdinal => {
+                queue.sort_by_key(|pod| std::cmp::Reverse(partition_index(workload, pod)))
+            }
+            _ => queue.sort_by_cached_key(|pod| (pod.is_ready(), !abandoned(pod), pod.node())),
         }
-        line
+        queue
     }
 
-    pub(super) fn next_in_line(&self) -> Vec<&'a str> {
+    /// The UIDs of the pods that would go next, in either direction.
+    pub(super) fn next_pods(&self) -> Vec<&'a str> {
         let (Some(workload), Some(release)) =
             (self.inventory.workload, &self.record.status.release)
         else {
             return Vec::new();
         };
-        let ends = [true, false]
-            .map(|new| self.line(workload, |pod| self.has(pod, &release.revision) == new));
+        let ends = [true, false].map(|new| {
+            self.queue(workload, |pod| {
+                self.has_revision(pod, &release.revision) == new
+            })
+        });
         ends.iter()
-            .flat_map(|line| line.iter().take(self.limit(workload).min(MOST_FENCED)))
+            .flat_map(|queue| {
+                queue
+                    .iter()
+                    .take(self.max_unavailable(workload).min(MAX_FENCED_PODS))
+            })
             .map(|pod| pod.uid())
             .collect()
     }
 
     /// How many pods may be unavailable at once.
-    fn limit(&self, workload: &Object) -> usize {
+    fn max_unavailable(&self, workload: &Object) -> usize {
         let allowed = &workload["spec"]["updateStrategy"]["rollingUpdate"]["maxUnavailable"];
         let allowed = serde_json::from_value::<crate::api::Amount>(allowed.clone())
             .map_or(1, |it| it.of(self.inventory.desired));
-        if self.dialect.order == Order::Eviction {
+        if self.strategy.replacement == Replacement::Eviction {
             allowed.max(1) as usize
         } else {
             1
         }
     }
 
-    /// How many more ready pods may go now.
-    fn room(&self, workload: &Object, tolerated: u32) -> usize {
-        let available =
-            (self.live().filter(|pod| pod.is_ready()).count() as u32).saturating_sub(self.warming);
-        self.limit(workload).saturating_sub(
+    /// How many more ready pods may go now. `tolerated` unready pods count as available.
+    fn disruptions_allowed(&self, workload: &Object, tolerated: u32) -> usize {
+        let available = (self.live_pods().filter(|pod| pod.is_ready()).count() as u32)
+            .saturating_sub(self.not_yet_available);
+        self.max_unavailable(workload).saturating_sub(
             self.inventory
                 .desired
                 .saturating_sub(available.saturating_add(tolerated)) as usize,
         )
     }
 
-    fn missing(&self) -> usize {
-        (self.inventory.desired as usize).saturating_sub(self.live().count())
+    fn missing_pods(&self) -> usize {
+        (self.inventory.desired as usize).saturating_sub(self.live_pods().count())
     }
 
-    /// Whether the one pod that this partition lets through has been made again.
+    /// Whether the pod that this partition lets through has been replaced.
     pub(super) fn has_replaced(&self, workload: &Object, partition: u32) -> bool {
-        let mut updated = self.live().filter(|pod| self.has(pod, workload.revision()));
-        match self.dialect.order {
-            Order::Ordinal => {
+        let mut updated = self
+            .live_pods()
+            .filter(|pod| self.has_revision(pod, workload.revision()));
+        match self.strategy.replacement {
+            Replacement::PartitionByOrdinal => {
                 partition >= self.inventory.desired
-                    || updated.any(|pod| index(workload, &pod) == partition)
+                    || updated.any(|pod| partition_index(workload, &pod) == partition)
             }
             _ => updated.count() as u32 >= self.inventory.desired.saturating_sub(partition),
         }
     }
 
-    /// Brings the release to `wanted` pods.
+    /// Replaces pods until `wanted` have the release's revision.
     pub(super) fn replace(&self, wanted: u32) -> Flow {
         let (Some(workload), Some(release)) =
             (self.inventory.workload, &self.record.status.release)
         else {
             return GO_ON;
         };
-        let short = wanted.saturating_sub(self.inventory.canary.size) as usize;
-        if short == 0 || *workload.revision() != release.revision || !workload.is_observed() {
+        let lacking = wanted.saturating_sub(self.inventory.canary.size) as usize;
+        if lacking == 0 || *workload.revision() != release.revision || !workload.is_observed() {
             return GO_ON;
         }
         let nodes = self
-            .step()
+            .current_step()
             .filter(|step| !step.node_selector.is_empty())
             .map(|step| self.nodes(&step));
         if nodes.as_ref().is_some_and(HashSet::is_empty) {
@@ -157,8 +170,8 @@ impl<'a> Replacing<'a> {
                 Limit::Deadline,
             );
         }
-        let line = self.line(workload, |pod| {
-            !self.has(pod, &release.revision)
+        let queue = self.queue(workload, |pod| {
+            !self.has_revision(pod, &release.revision)
                 && nodes.as_ref().is_none_or(|it| it.contains(pod.node()))
         });
         let canary = &self.inventory.canary;
@@ -168,59 +181,64 @@ impl<'a> Replacing<'a> {
             .max_unready
             .of(wanted)
             .min(canary.size - canary.ready());
-        match self.dialect.order {
-            // Every pod that is missing will come back new.
-            Order::Eviction => self.evict(
-                &line,
-                short.saturating_sub(self.missing()),
-                self.room(workload, tolerated),
+        match self.strategy.replacement {
+            // A missing pod will come back with the new template, so it counts as replaced.
+            Replacement::Eviction => self.evict(
+                &queue,
+                lacking.saturating_sub(self.missing_pods()),
+                self.disruptions_allowed(workload, tolerated),
             ),
-            _ => self.lower(workload, &line, tolerated, |pod| pod.problem().is_some()),
+            _ => self.lower_partition(workload, &queue, tolerated, |pod| pod.problem().is_some()),
         }
     }
 
-    /// An unready pod is deleted: it protects nothing, and a disruption budget could keep it for ever.
-    fn evict(&self, line: &[Pod], most: usize, room: usize) -> Flow {
-        let (ready, unready): (Vec<&Pod>, Vec<&Pod>) = line.iter().partition(|pod| pod.is_ready());
+    /// Removes up to `max` pods, of which up to `room` are ready. An unready pod is deleted rather
+    /// than evicted: it serves nothing, and a disruption budget could refuse its eviction for ever.
+    fn evict(&self, queue: &[Pod], max: usize, room: usize) -> Flow {
+        let (ready, unready): (Vec<&Pod>, Vec<&Pod>) = queue.iter().partition(|pod| pod.is_ready());
         let evictions = ready.into_iter().take(room).map(|pod| pod.evict());
         write(
             unready
                 .into_iter()
                 .filter_map(|pod| pod.delete())
                 .chain(evictions)
-                .take(most),
+                .take(max),
         )
     }
 
-    /// Lets the controller bring one more pod to the live template.
-    fn lower(
+    /// Lowers the partition, so that the controller brings one more pod to the live template.
+    fn lower_partition(
         &self,
         workload: &Object,
-        line: &[Pod],
+        queue: &[Pod],
         tolerated: u32,
         is_broken: impl Fn(&Pod) -> bool,
     ) -> Flow {
-        let ordinal = self.dialect.order == Order::Ordinal;
-        if let Some((partition, _)) = self.dialect.lowered(workload) {
-            // The controller waits for an unready pod rather than replace it.
-            let stuck = line
-                .iter()
-                .find(|pod| ordinal && index(workload, pod) == partition && !pod.is_ready());
+        let ordinal = self.strategy.replacement == Replacement::PartitionByOrdinal;
+        if let Some((partition, _)) = self.strategy.lowered_partition(workload) {
+            // The partition is low already. If its pod is unready, the controller waits for it
+            // rather than replace it, so delete it.
+            let stuck = queue.iter().find(|pod| {
+                ordinal && partition_index(workload, pod) == partition && !pod.is_ready()
+            });
             return write(stuck.and_then(|pod| pod.delete()));
         }
-        // It also makes no pod while a lower one is unready, so a broken one goes first.
+        // With ordered pod management the controller makes no pod while a lower ordinal is unready.
+        // So the lowest broken pod goes first.
         let in_order = ordinal && workload["spec"]["podManagementPolicy"] != "Parallel";
-        let broken = line.iter().rev().find(|pod| in_order && is_broken(pod));
-        let Some(pod) = broken.or(line.first()) else {
+        let broken = queue.iter().rev().find(|pod| in_order && is_broken(pod));
+        let Some(pod) = broken.or(queue.first()) else {
             return GO_ON;
         };
-        let calm = self.pods.iter().all(|it| {
-            !it.is_terminating() && (it.is_ready() || !self.has(it, workload.revision()))
+        let others_settled = self.pods.iter().all(|it| {
+            !it.is_terminating() && (it.is_ready() || !self.has_revision(it, workload.revision()))
         });
-        if !(self.room(workload, tolerated) > 0 || (is_broken(pod) && calm)) {
+        if !(self.disruptions_allowed(workload, tolerated) > 0
+            || (is_broken(pod) && others_settled))
+        {
             return GO_ON;
         }
-        // The controller deletes pods without asking their disruption budget.
+        // The controller deletes pods without checking their disruption budget, so we check it.
         let protects = |budget: &&Object| {
             budget["spec"]["selector"].is_object()
                 && Selector::of(&budget["spec"]["selector"]).matches(pod.labels())
@@ -236,20 +254,19 @@ impl<'a> Replacing<'a> {
             );
         }
         let outdated = self
-            .live()
-            .filter(|it| !self.has(it, workload.revision()))
+            .live_pods()
+            .filter(|it| !self.has_revision(it, workload.revision()))
             .count() as u32;
-        write(self.dialect.lower(
-            workload,
-            if ordinal {
-                index(workload, pod)
-            } else {
-                outdated.saturating_sub(1)
-            },
-        ))
+        let partition = if ordinal {
+            partition_index(workload, pod)
+        } else {
+            outdated.saturating_sub(1)
+        };
+        write(self.strategy.lower_partition(workload, partition))
     }
 
-    /// Brings all but `keep` of the release's pods back to stable, and for 0 those of other revisions too.
+    /// Brings the release's pods back to stable, except for `keep` of them. If `keep` is 0, the
+    /// pods of any other revision go back too.
     pub(super) fn revert(&self, keep: u32) -> Flow {
         let status = &self.record.status;
         let (Some(workload), Some(stable)) = (self.inventory.workload, &status.stable_revision)
@@ -261,20 +278,21 @@ impl<'a> Replacing<'a> {
             .and_then(|it| it.ending.as_ref())
             .map(|it| it.outcome);
         let rolling_back = matches!(outcome, Some(Outcome::RolledBack | Outcome::Cancelled));
-        let foreign = |revision: &&Revision| {
+        let must_go = |revision: &&Revision| {
             *revision != stable
                 && (keep == 0 || release.is_some_and(|it| it.revision == **revision))
         };
-        let line = self.line(workload, |pod| {
-            self.revision_of.get(pod.uid()).is_some_and(foreign)
+        let queue = self.queue(workload, |pod| {
+            self.revision_of.get(pod.uid()).is_some_and(must_go)
         });
-        let surplus = line.len().saturating_sub(keep as usize);
+        let surplus = queue.len().saturating_sub(keep as usize);
         if self.cannot_revert() {
             let rejected = rolling_back
                 && surplus > 0
                 && release.is_some_and(|it| it.revision == *workload.revision());
             let message = format!(
-                "the rejected template was applied to {workload} again, and its pods can only go back with the stable one"
+                "the rejected template was applied to {workload} again, and its pods can only go \
+                 back with the stable one"
             );
             return if rejected {
                 wait(Reason::RevisionRejected, message, Limit::Deadline)
@@ -282,18 +300,22 @@ impl<'a> Replacing<'a> {
                 GO_ON
             };
         }
-        // A rejected pod that runs and never gets ready must not be waited for.
+        // In a rollback, treat every unready pod as broken. One that runs and never gets ready
+        // would otherwise be waited for.
         let is_broken =
             |pod: &Pod| pod.problem().is_some() || (rolling_back && keep == 0 && !pod.is_ready());
         if surplus > 0 && workload.is_observed() {
-            match self.reborn == Some(stable) {
-                true => self.evict(&line, surplus, self.room(workload, 0))?,
-                false => self.lower(workload, &line, 0, is_broken)?,
+            // If a deleted pod comes back as stable, evicting is enough. Otherwise the live
+            // template is the stable one, and the partition lets the controller apply it.
+            if self.recreated_as == Some(stable) {
+                self.evict(&queue, surplus, self.disruptions_allowed(workload, 0))?;
+            } else {
+                self.lower_partition(workload, &queue, 0, is_broken)?;
             }
         }
-        let starting = self.missing() > 0
+        let starting = self.missing_pods() > 0
             || self
-                .live()
+                .live_pods()
                 .any(|pod| !pod.is_ready() && pod.problem().is_none());
         if surplus > 0 || (rolling_back && keep == 0 && starting) {
             return wait(

@@ -15,7 +15,7 @@ use super::{
     input_index::InputIndex,
 };
 use crate::{
-    api::{Family, OnFailure, Pause, Span, Step, Style, Traffic, WorkloadRef},
+    api::{OnFailure, Pause, Span, Step, Style, Traffic, WorkloadRef},
     manifest::problem::FileProblem,
     model::json::{drop_nulls, set},
 };
@@ -48,7 +48,7 @@ pub fn translate<'a>(
     } else {
         WorkloadRef::deployment(&root.get("metadata").get("name").name()?)
     };
-    if !workload.is(Family::Deployment) {
+    if !workload.is_deployment() {
         return Err(reference
             .problem("only a Deployment can be converted; put the template in the Rollout"));
     }

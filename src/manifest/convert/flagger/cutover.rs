@@ -2,7 +2,7 @@
 //! then is it deleted, to make way for our primary, which has the same name.
 
 use super::{Canary, Provider};
-use crate::{api::Family, manifest::convert::builder::Builder, manifest::problem::FileProblem};
+use crate::{manifest::convert::builder::Builder, manifest::problem::FileProblem};
 
 const ROUTES: [&str; 5] = [
     "DestinationRule",
@@ -46,7 +46,7 @@ impl Canary<'_> {
                 "annotate {scaler} autoscaling.keda.sh/paused-replicas-"
             ));
         }
-        let wake = if builder.spec.workload_ref.is(Family::DaemonSet) {
+        let wake = if builder.spec.workload_ref.is_daemon_set() {
             let pod = r#"{"spec":{"nodeSelector":{"flagger.app/scale-to-zero":null}}}"#;
             let patch = format!(r#"'{{"spec":{{"template":{pod}}}}}'"#);
             format!("patch {workload} -p {patch}")

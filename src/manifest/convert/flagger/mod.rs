@@ -18,7 +18,7 @@ use super::{
     text::percent,
 };
 use crate::{
-    api::{Amount, Check, Family, Primary, SecretRef, Span, Style, check_name},
+    api::{Amount, Check, Primary, SecretRef, Span, Style, check_name},
     manifest::problem::FileProblem,
     model::json::text,
 };
@@ -61,7 +61,7 @@ pub fn translate<'a>(
     version(root, &["v1beta1"])?;
     let spec = root.get("spec");
     let target = workload_ref(&spec.get("targetRef"))?;
-    if !target.is(Family::Deployment) && !target.is(Family::DaemonSet) {
+    if !target.is_deployment() && !target.is_daemon_set() {
         return Err(spec
             .get("targetRef")
             .problem("only a Deployment or a DaemonSet of apps/v1 can be converted"));
@@ -165,7 +165,7 @@ impl<'a> Canary<'a> {
 
         let scaler = spec.get("autoscalerRef");
         scaler.ignore(&["apiVersion"]);
-        if self.is_scaled_by_keda() && builder.spec.workload_ref.is(Family::Deployment) {
+        if self.is_scaled_by_keda() && builder.spec.workload_ref.is_deployment() {
             scaler.lose(
                 "KEDA would wake a parked workload, so there is no primary, and config starts \
                  no release",
