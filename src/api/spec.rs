@@ -139,12 +139,12 @@ pub struct Step {
 
 impl Step {
     /// Whether the step has matches or a mirror.
-    pub fn selects(&self) -> bool {
+    pub fn matches_or_mirrors(&self) -> bool {
         !self.matches.is_empty() || self.mirror.is_some()
     }
 
     pub(super) fn amount(&self) -> Amount {
-        let unstated = if self.selects() {
+        let unstated = if self.matches_or_mirrors() {
             Amount::Count(1)
         } else {
             Amount::Share(Percent::ALL)
@@ -165,7 +165,7 @@ impl Step {
 
     /// What the routers send to a batch of `pods`.
     pub fn split(&self, pods: u32, replicas: u32) -> Split {
-        let unstated = if self.selects() {
+        let unstated = if self.matches_or_mirrors() {
             Percent::ZERO
         } else {
             Percent::share(pods.into(), replicas.into())

@@ -165,7 +165,7 @@ pub struct Release {
     /// earlier release or an existing object has used that.
     pub hash: String,
     /// Who asked for the release, or else who last wrote the workload.
-    pub started: Act,
+    pub started: Attribution,
     /// How much of the plan it skips.
     pub pace: Pace,
     /// How far it has got.
@@ -264,7 +264,7 @@ pub struct Gate {
     pub since: Time,
     /// When a timed pause ends, unless its driver changes. For display only.
     pub until: Option<Time>,
-    pub approval: Option<Act>,
+    pub approval: Option<Attribution>,
 }
 
 /// A step whose gate the release has passed.
@@ -274,25 +274,25 @@ pub struct Passed {
     pub step: usize,
     /// The step as it was then. After an edit to the plan, it tells which new steps may be skipped.
     pub plan: Step,
-    pub approval: Option<Act>,
+    pub approval: Option<Attribution>,
 }
 
 /// Who did something, when and why.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Act {
+pub struct Attribution {
     pub by: String,
     pub at: Time,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub why: Option<String>,
 }
 
-impl Act {
+impl Attribution {
     /// `alice rolled back: "errors"`
-    pub fn tell(&self, deed: &str) -> String {
+    pub fn describe(&self, action: &str) -> String {
         match &self.why {
-            Some(why) => format!("{} {deed}: \"{why}\"", self.by),
-            None => format!("{} {deed}", self.by),
+            Some(why) => format!("{} {action}: \"{why}\"", self.by),
+            None => format!("{} {action}", self.by),
         }
     }
 }
@@ -348,7 +348,7 @@ pub struct PastRelease {
     pub revision: Revision,
     pub from: Revision,
     pub images: String,
-    pub started: Act,
+    pub started: Attribution,
     pub ended: Time,
     /// The step it had reached.
     pub step: usize,
@@ -367,8 +367,8 @@ pub struct PastRelease {
 pub struct Requests {
     pub release: Option<Request>,
     pub rollback: Option<Request>,
-    pub pause: Option<Act>,
-    pub delete: Option<Act>,
+    pub pause: Option<Attribution>,
+    pub delete: Option<Attribution>,
 }
 
 /// A request to release a revision, or to roll it back.
@@ -380,7 +380,7 @@ pub struct Request {
     /// does not see the revision yet, and must not drop the request as out of date.
     pub generation: i64,
     pub pace: Pace,
-    pub act: Act,
+    pub act: Attribution,
 }
 
 /// The process that drives a record.

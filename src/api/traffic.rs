@@ -141,11 +141,11 @@ impl Split {
     }
 
     pub fn is_none(&self) -> bool {
-        self.weight == Percent::ZERO && !self.selects()
+        self.weight == Percent::ZERO && !self.matches_or_mirrors()
     }
 
     /// Whether the split has matches or a mirror.
-    pub fn selects(&self) -> bool {
+    pub fn matches_or_mirrors(&self) -> bool {
         !self.matches.is_empty() || self.mirror.is_some()
     }
 

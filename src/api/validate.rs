@@ -160,7 +160,7 @@ impl Mistakes {
                 ),
                 None if step.weight.is_none()
                     && step.node_selector.is_empty()
-                    && !step.selects()
+                    && !step.matches_or_mirrors()
                     && !full_size =>
                 {
                     add("", "needs replicas or a weight, such as `weight: 10%`")

@@ -68,7 +68,7 @@ impl Status {
 /// The PAUSE column of a step.
 pub fn pause(batch: &Batch) -> String {
     match (&batch.approval, batch.pause) {
-        (Some(approval), _) => approval.tell("approved"),
+        (Some(approval), _) => approval.describe("approved"),
         (None, Some(Pause::Manual)) => "approval".to_owned(),
         (None, pause) => or_dash(pause),
     }
@@ -113,7 +113,7 @@ fn describe(view: &View, now: Time, format: Option<Format>) -> String {
     if let Some(release) = &view.release {
         facts.push(row![
             "Started:",
-            release.started.tell(&format!(
+            release.started.describe(&format!(
                 "started it {} ago",
                 text::between(release.started.at, now)
             ))

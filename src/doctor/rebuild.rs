@@ -8,8 +8,8 @@ use super::{
 };
 use crate::{
     api::{
-        Act, Binding, Cause, Custom, Ending, Op, Operation, Outcome, Reason, Record, Release,
-        Revision, Span, Spec, Stage, Traffic, WorkloadRef,
+        Attribution, Binding, Cause, Custom, Ending, Op, Operation, Outcome, Reason, Record,
+        Release, Revision, Span, Spec, Stage, Traffic, WorkloadRef,
     },
     cluster::store,
     engine::{
@@ -26,7 +26,7 @@ const WHY: &str = "the record was lost, and doctor rebuilt it";
 pub struct Settings {
     /// Stands in for `traffic.settle`, which was lost with the record.
     pub settle: Span,
-    pub act: Act,
+    pub act: Attribution,
 }
 
 pub fn is_rebuilt(record: &Record) -> bool {
@@ -75,7 +75,7 @@ pub fn record(scan: &Scan, leftovers: &Leftovers, settings: &Settings) -> Result
         },
     };
     let mut record = Record::new(&scan.namespace, &leftovers.name, spec);
-    let act = Act {
+    let act = Attribution {
         why: Some(WHY.to_owned()),
         ..settings.act.clone()
     };
@@ -264,7 +264,7 @@ fn of_deployment(
     leftovers: &Leftovers,
     record: &Record,
     workload: &Object,
-    act: &Act,
+    act: &Attribution,
 ) -> (Option<Revision>, Option<Release>) {
     let owned = scan
         .live(Kind::REPLICA_SET)

@@ -20,7 +20,7 @@ pub use session::Session;
 pub use workers::Workers;
 
 use crate::{
-    api::{self, Act},
+    api::{self, Attribution},
     cluster::{Api, Cache, Cluster, lease::Leases},
 };
 
@@ -71,12 +71,12 @@ impl Driver {
     }
 
     /// Who, when and why, for something that the user does now.
-    pub fn act(&self, why: Option<&str>) -> Act {
+    pub fn act(&self, why: Option<&str>) -> Attribution {
         let why = why
             .map(str::trim)
             .filter(|why| !why.is_empty())
             .map(|why| why.chars().take(MAX_REASON_LENGTH).collect());
-        Act {
+        Attribution {
             by: self.user.to_string(),
             at: self.cluster.now().wall,
             why,

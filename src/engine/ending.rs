@@ -22,7 +22,10 @@ impl Release {
 }
 
 fn cause_of_request(rollback: &Request) -> Cause {
-    Cause::new(Reason::RollbackRequested, rollback.act.tell("rolled back"))
+    Cause::new(
+        Reason::RollbackRequested,
+        rollback.act.describe("rolled back"),
+    )
 }
 
 impl Pass<'_> {

@@ -53,10 +53,10 @@ impl Pass<'_> {
             return write(network.select(side));
         };
         write(subsets.define(Some(side)))?;
-        if subsets.has_loose_destination() && subsets.exist() {
+        if subsets.has_unpinned_destination() && subsets.exist() {
             self.settle(Timer::Subsets, "before routing to the subsets")?;
         }
-        write(subsets.pin(true))
+        write(subsets.pin())
     }
 
     /// Undoes whatever fails requests, or sends the canary more than its share, right now.
@@ -91,7 +91,7 @@ impl Pass<'_> {
 
     /// A tool that keeps undoing our writes wins: fighting it would make traffic flap for ever.
     pub fn count_reset(&mut self, release: &mut Release, reset: &Reset) -> Flow {
-        let (uid, deed) = (reset.object.uid(), &reset.deed);
+        let (uid, deed) = (reset.object.uid(), &reset.what_happened);
         // `last_reset` lists, as `uid/version`, the objects that the last counted sync has reset.
         let entry = format!("{uid}/{}", reset.version);
         let counted = release.last_reset.split_whitespace();
@@ -150,7 +150,7 @@ impl Pass<'_> {
         };
         let message = format!(
             "{}; putting it back until the new pods are gone",
-            reset.deed
+            reset.what_happened
         );
         let with_event = |write: Write| {
             if write.kind == reset.object.kind() {

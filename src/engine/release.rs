@@ -63,7 +63,7 @@ pub fn drop_stale_requests(pass: &mut Pass, in_flight: Option<&Revision>) {
 pub fn cancel_if_unwanted(pass: &mut Pass, release: &mut Release) -> Flow {
     let record = pass.record;
     let cause = match &record.status.requests.delete {
-        Some(delete) => Cause::new(Reason::Deleted, delete.tell("deleted the Rollout")),
+        Some(delete) => Cause::new(Reason::Deleted, delete.describe("deleted the Rollout")),
         None if record.spec.disabled => Cause::new(Reason::Disabled, "the Rollout was disabled"),
         None => return GO_ON,
     };
@@ -93,7 +93,7 @@ pub fn change_pace_if_asked(pass: &mut Pass, release: &mut Release) -> Flow {
     };
     release.pace = release.pace.max(request.pace);
     if request.pace == Pace::Full {
-        return pass.save(Reason::Approved, request.act.tell("promoted fully"));
+        return pass.save(Reason::Approved, request.act.describe("promoted fully"));
     }
     // A driver saw the change and started it before the command's own request arrived.
     release.started = request.act;

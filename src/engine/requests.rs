@@ -1,7 +1,7 @@
 //! What a command or a key does to a record. A driver does the rest.
 
 use crate::{
-    api::{Act, Cause, Outcome, Pace, Reason, Record, Request, Revision, Stage, Status},
+    api::{Attribution, Cause, Outcome, Pace, Reason, Record, Request, Revision, Stage, Status},
     model::Object,
 };
 
@@ -63,7 +63,7 @@ pub fn grant(
     record: &mut Record,
     workload: Option<&Object>,
     command: &Command,
-    act: &Act,
+    act: &Attribution,
 ) -> Result<(), Refusal> {
     let request = |revision: &Revision, pace| {
         let generation = workload.map_or(0, Object::generation);
@@ -103,7 +103,7 @@ pub fn grant(
             gate.approval = Some(act.clone());
             (
                 Reason::Approved,
-                act.tell(&format!("approved {revision} at step {}", release.step)),
+                act.describe(&format!("approved {revision} at step {}", release.step)),
             )
         }
         Command::Release { revision, pace } => {
@@ -130,7 +130,7 @@ pub fn grant(
             if current.as_ref() != Some(revision) {
                 return Err(Refusal::NotCurrent(revision.clone()));
             }
-            let message = act.tell("rolled back");
+            let message = act.describe("rolled back");
             // Turning it round here saves the driver a write before the one that moves traffic.
             match status
                 .release
@@ -153,7 +153,7 @@ pub fn grant(
         Command::Pause if paused => return Ok(()),
         Command::Pause => {
             status.requests.pause = Some(act.clone());
-            (Reason::Paused, act.tell("paused"))
+            (Reason::Paused, act.describe("paused"))
         }
         Command::Continue => {
             let stall = status.release.as_mut().and_then(|release| {
@@ -168,7 +168,7 @@ pub fn grant(
             }
             status.requests.pause = None;
             record.spec.paused = false;
-            (Reason::Continued, act.tell("continued"))
+            (Reason::Continued, act.describe("continued"))
         }
         Command::Delete => {
             status.requests.delete.get_or_insert_with(|| act.clone());

@@ -2,7 +2,7 @@
 
 use super::{flow::*, pass::Pass, steps};
 use crate::{
-    api::{self, Act, Outcome, Pace, Reason, Release, Revision},
+    api::{self, Attribution, Outcome, Pace, Reason, Release, Revision},
     model::{Object, json::text, template},
 };
 
@@ -24,7 +24,7 @@ pub fn release(pass: &mut Pass, workload: &Object, stable: &Revision) -> Flow {
         return wait_because(objection, limit);
     }
     let release = new_release(pass, workload, stable);
-    let message = release.started.tell(&format!(
+    let message = release.started.describe(&format!(
         "started {} ({}) over {stable} ({})",
         release.revision, release.images, release.from_images
     ));
@@ -77,7 +77,7 @@ fn new_release(pass: &mut Pass, workload: &Object, stable: &Revision) -> Release
         Some(request) => (request.pace, request.act),
         None => {
             let why = workload["metadata"]["annotations"].get("kubernetes.io/change-cause");
-            let started = Act {
+            let started = Attribution {
                 by: workload.last_writer().to_owned(),
                 at: pass.now.wall,
                 why: why.map(|why| api::clip(text(why))),

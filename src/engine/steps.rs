@@ -120,7 +120,7 @@ pub fn stand_still(
         return wait_because(cause, Limit::Person);
     }
     let who = match &record.status.requests.pause {
-        Some(pause) => pause.tell("paused"),
+        Some(pause) => pause.describe("paused"),
         None => "spec.paused is set".to_owned(),
     };
     let message = format!("{who}; `kubectl rollouts continue {}` goes on", record.name);
@@ -203,8 +203,8 @@ pub fn follow_plan_edit(pass: &mut Pass, release: &mut Release) -> Flow {
 fn relocate(steps: &[Step], passed: Option<&Step>, pods: u32, replicas: u32) -> usize {
     let is_covered = |step: &Step| {
         passed.is_some_and(|passed| {
-            let selects_more =
-                step.selects() && (step.matches != passed.matches || step.mirror != passed.mirror);
+            let selects_more = step.matches_or_mirrors()
+                && (step.matches != passed.matches || step.mirror != passed.mirror);
             step.pods(replicas) <= passed.pods(replicas)
                 && step.weight(replicas) <= passed.weight(replicas)
                 && !selects_more

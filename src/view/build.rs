@@ -148,8 +148,8 @@ impl View {
     }
 }
 
-fn clean_act(act: &Act) -> Act {
-    Act {
+fn clean_act(act: &Attribution) -> Attribution {
+    Attribution {
         by: clean(&act.by),
         at: act.at,
         why: act.why.as_deref().map(clean),

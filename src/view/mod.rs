@@ -14,7 +14,8 @@ use serde::Serialize;
 pub use crate::engine::routers::Role;
 
 use crate::api::{
-    Act, Controls, Event, Outcome, PastRelease, Pause, Phase, Reason, Revision, Stage, Style, Time,
+    Attribution, Controls, Event, Outcome, PastRelease, Pause, Phase, Reason, Revision, Stage,
+    Style, Time,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -136,7 +137,7 @@ pub struct Batch {
     pub selection: Option<String>,
     pub pause: Option<Pause>,
     pub state: BatchState,
-    pub approval: Option<Act>,
+    pub approval: Option<Attribution>,
 }
 
 impl Batch {
@@ -198,7 +199,7 @@ pub struct GateView {
 #[serde(rename_all = "camelCase")]
 pub struct ReleaseView {
     pub number: u64,
-    pub started: Act,
+    pub started: Attribution,
     pub stage: Stage,
     /// How it will end, once it is being taken back.
     pub ending: Option<Outcome>,

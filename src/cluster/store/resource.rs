@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Api, ApiError, FORMAT, conditions, identity, stored_status};
 use crate::{
-    api::{API_VERSION, Act, InvalidSpec, KIND, Record, Resource, Spec, WorkloadRef},
+    api::{API_VERSION, Attribution, InvalidSpec, KIND, Record, Resource, Spec, WorkloadRef},
     model::{Change, Kind, Object, Write, json::*, marks},
 };
 
@@ -86,7 +86,7 @@ pub fn decode(
         let at = text(&object["metadata"]["deletionTimestamp"])
             .parse()
             .unwrap_or_default();
-        record.status.requests.delete.get_or_insert(Act {
+        record.status.requests.delete.get_or_insert(Attribution {
             by: "someone".to_owned(),
             at,
             why: None,

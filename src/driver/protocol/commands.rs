@@ -2,7 +2,7 @@
 
 use super::{AskError, OwnWrites, Protocol, is_mine};
 use crate::{
-    api::Act,
+    api::Attribution,
     cluster::{Api, ApiError, Fault, lease::Leases, store::StoreError},
     engine::{
         self, Memory, Seen,
@@ -20,7 +20,7 @@ impl Protocol {
         api: &impl Api,
         leases: &Leases,
         command: &Command,
-        act: &Act,
+        act: &Attribution,
     ) -> Result<(), AskError> {
         self.log.command(command);
         // The first attempt saves a read by using the record that we know. If that is outdated,

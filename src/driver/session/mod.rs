@@ -17,7 +17,7 @@ use super::{
     workers::Slot,
 };
 use crate::{
-    api::Act,
+    api::Attribution,
     cluster::{
         Api, Backoff, Fault, Feed,
         store::{self, Backend, StoreError},
@@ -295,7 +295,7 @@ impl Session {
         Ok(())
     }
 
-    fn has_event_for(&self, act: &Act) -> bool {
+    fn has_event_for(&self, act: &Attribution) -> bool {
         self.seen().is_some_and(|seen| {
             let events = &seen.record.status.events;
             events.iter().any(|event| event.at == act.at)

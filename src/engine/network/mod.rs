@@ -200,7 +200,7 @@ impl<'a> Network<'a> {
         let of_step = |(index, step): (usize, &Step)| {
             let pods = step.pods(desired);
             let why = match self.inventory.replaces_pods
-                && step.selects()
+                && step.matches_or_mirrors()
                 && pods == desired
                 && desired > 0
             {
@@ -326,7 +326,7 @@ impl<'a> Network<'a> {
     pub fn widen(&self) -> Vec<Write> {
         self.subsets.as_ref().map_or_else(
             || self.restore_service().into_iter().collect(),
-            |it| it.pin(false),
+            |it| it.unpin(),
         )
     }
 

@@ -77,7 +77,7 @@ pub struct Reset<'a> {
     /// Differs from one reset to the next, so that each is counted once.
     pub version: String,
     /// What happened, such as "argocd reset httproute/web".
-    pub deed: String,
+    pub what_happened: String,
     /// How to stop it from happening again.
     pub remedy: String,
 }
@@ -102,7 +102,7 @@ impl<'a> Reset<'a> {
         Self {
             object,
             version,
-            deed: format!("{} reset {object}", object.last_writer()),
+            what_happened: format!("{} reset {object}", object.last_writer()),
             remedy,
         }
     }
@@ -188,7 +188,7 @@ fn with_weight_event(router: &dyn Router, write: Write, split: &Split) -> Write 
     let title = router.title();
     let message = if split.is_none() {
         format!("{title} is restored")
-    } else if split.selects() {
+    } else if split.matches_or_mirrors() {
         format!("{title}: the canary gets {}", split.describe())
     } else {
         format!(

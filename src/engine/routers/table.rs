@@ -248,7 +248,7 @@ impl<'a, F: Format> Route<'a, F> {
     /// The copies for the requests that the split matches or mirrors. They still have the backends
     /// of their origins.
     fn copies(&self, rules: &[Value], split: &Split) -> Result<Vec<(usize, Value)>, String> {
-        if !split.selects() {
+        if !split.matches_or_mirrors() {
             return Ok(Vec::new());
         }
         let ours: Vec<bool> = rules.iter().map(|it| self.share(it).is_some()).collect();

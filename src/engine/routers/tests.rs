@@ -85,8 +85,10 @@ impl Bench {
                 let subsets = istio::Subsets::new(context)?;
                 Some(if define {
                     subsets.define(side).into_iter().collect()
+                } else if pinned {
+                    subsets.pin()
                 } else {
-                    subsets.pin(pinned)
+                    subsets.unpin()
                 })
             });
             writes.into_iter().flatten().for_each(|it| self.store(it));
@@ -146,8 +148,12 @@ fn any_series_of_splits_reads_back_and_is_restored_exactly() {
         for _ in 0..3 {
             let split = bench.split(rng);
             bench.give(&split);
-            let (shares, selected) =
-                bench.see(|_, it| (it.shares(), split.selects() && it.carries_selection(&split)));
+            let (shares, selected) = bench.see(|_, it| {
+                (
+                    it.shares(),
+                    split.matches_or_mirrors() && it.carries_selection(&split),
+                )
+            });
             assert!(shares.iter().any(|it| it.role == Role::Weight));
             assert_eq!(
                 shares.iter().any(|it| it.role != Role::Weight),

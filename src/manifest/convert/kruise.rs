@@ -78,7 +78,8 @@ pub fn translate<'a>(root: &Field<'a>) -> Result<Builder<'a>, FileProblem> {
     }
     // Our BlueGreen starts all pods at once, so it fits only if every step has them all. Otherwise
     // Canary, with the same pods and weights, gives the same release.
-    let is_full = |it: &Step| it.replicas == ALL && (it.weight.is_some() || it.selects());
+    let is_full =
+        |it: &Step| it.replicas == ALL && (it.weight.is_some() || it.matches_or_mirrors());
     if is_blue_green && side_by_side && builder.steps.iter().all(is_full) {
         builder.spec.style = Some(Style::BlueGreen);
     }

@@ -15,8 +15,8 @@ use super::{
 };
 use crate::{
     api::{
-        self, Act, Cause, Controls, Ending, Event, Gate, Pause, Phase, Reason, Record, Release,
-        Revision, Spec, Stage, Style, Time,
+        self, Attribution, Cause, Controls, Ending, Event, Gate, Pause, Phase, Reason, Record,
+        Release, Revision, Spec, Stage, Style, Time,
     },
     driver::fleet::{Key, Rights},
     view::{board::Row, *},
@@ -31,8 +31,8 @@ fn ago(seconds: i64) -> Time {
         - TimeDelta::seconds(seconds)
 }
 
-fn act(by: &str, seconds: i64) -> Act {
-    Act {
+fn act(by: &str, seconds: i64) -> Attribution {
+    Attribution {
         by: by.into(),
         at: ago(seconds),
         why: None,

@@ -11,7 +11,7 @@ use std::{
 use futures::future::{self, Either};
 
 use crate::{
-    api::{self, Act, Time},
+    api::{self, Attribution, Time},
     clock::{ms, secs},
     cluster::{Api, ApiError, Fault as Refusal, lease::Leases, store},
     driver::protocol::{AskError, Protocol, Role, Turn},
@@ -176,7 +176,7 @@ impl Process {
     /// Asks until there is an answer, as a person would.
     pub async fn ask(&mut self, command: &Command) -> bool {
         loop {
-            let act = Act {
+            let act = Attribution {
                 by: self.link.name.clone(),
                 at: self.link.now().wall,
                 why: None,

@@ -226,7 +226,7 @@ impl<'a> Replacing<'a> {
             .ok_or_else(|| {
                 let message = format!(
                     "{workload} runs several revisions, or is in the middle of a \
-                rollout of its own; it is held once it runs one"
+                     rollout of its own; it is held once it runs one"
                 );
                 Cause::new(Reason::NativeRollout, message)
             })

@@ -91,7 +91,7 @@ impl RouterKind for Routes {
     fn warning(&self, route: &Object, splits: &[Split]) -> Option<(String, &'static str)> {
         let rules = items(&route["spec"]["rules"]);
         let has_named_rules = rules.iter().any(|rule| rule["name"].is_string());
-        if !has_named_rules || !splits.iter().any(Split::selects) {
+        if !has_named_rules || !splits.iter().any(Split::matches_or_mirrors) {
             return None;
         }
         let message = format!(

@@ -416,7 +416,7 @@ impl Router for Ingress<'_> {
         Some(Reset {
             object: self.original?,
             version: copy.resource_version().to_owned(),
-            deed: format!("something removed or reset {copy}"),
+            what_happened: format!("something removed or reset {copy}"),
             remedy: format!("It has the label {}", marks::ROLLOUT),
         })
     }

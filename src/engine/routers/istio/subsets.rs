@@ -200,7 +200,7 @@ impl<'a> Subsets<'a> {
 
     /// Whether some destination for the Service names none of our subsets, such as one that the
     /// user added during the release.
-    pub fn has_loose_destination(&self) -> bool {
+    pub fn has_unpinned_destination(&self) -> bool {
         self.routes()
             .flat_map(|it| service_destinations(self.context, it))
             .any(|it| parse(text(&it["subset"])).0.is_none())
@@ -279,11 +279,23 @@ impl<'a> Subsets<'a> {
         )
     }
 
-    /// The writes that pin every VirtualService, or that unpin them all.
-    pub fn pin(&self, pinned: bool) -> Vec<Write> {
+    /// The writes that pin every VirtualService. There are none until the subsets exist.
+    pub fn pin(&self) -> Vec<Write> {
+        if self.exist() {
+            self.set_pinned(true)
+        } else {
+            Vec::new()
+        }
+    }
+
+    pub fn unpin(&self) -> Vec<Write> {
+        self.set_pinned(false)
+    }
+
+    fn set_pinned(&self, pinned: bool) -> Vec<Write> {
         let due = self
             .routes()
-            .filter(|it| is_pinned(self.context, it) != pinned && (self.exist() || !pinned));
+            .filter(|it| is_pinned(self.context, it) != pinned);
         due.filter_map(|it| {
             super::route(self.context, it.name(), Some(pinned)).render(&Split::NONE)
         })
