@@ -9,7 +9,7 @@ pub use target::{Receiver, Target};
 
 use crate::{
     cluster::Cluster,
-    engine::checks::probe::{Answer, Probe, Question},
+    engine::probe::{Answer, Probe, Question},
 };
 
 /// Takes one measurement. It always returns within the probe's timeout, and a failure to measure is

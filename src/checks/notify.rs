@@ -12,7 +12,7 @@ use super::{
 use crate::{
     api::{Endpoint, Format, Notice, Notification, Record, Topic, variables},
     cluster::Cluster,
-    engine::checks::probe::plain,
+    engine::checks::variables::plain,
     text::clean,
 };
 

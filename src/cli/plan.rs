@@ -1,4 +1,6 @@
-//! What a release would do, and whether it can. Nothing here writes.
+//! `plan`: what a release would do, and whether it can start. Nothing here writes.
+
+use std::time::Duration;
 
 use serde::Serialize;
 use serde_json::Value;
@@ -13,15 +15,16 @@ use super::{
     target::Target,
 };
 use crate::{
-    api::{Check, Judgement, Pause, Span, Split, Style, When},
+    api::{Check, Judgement, Pause, Record, Span, Split, Style, When},
     checks,
     cluster::{Api, Cluster},
     engine::{
         Seen,
         checks::{
             judge,
-            probe::{self, Facts},
+            variables::{self, Variables},
         },
+        movers::Inventory,
         network::Network,
     },
     manifest::Files,
@@ -72,6 +75,7 @@ pub struct Plan {
     output: Option<Format>,
 }
 
+/// The plan for one Rollout. Its fields are those of `-o json`.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Preview {
@@ -80,6 +84,7 @@ struct Preview {
     workload: String,
     replicas: u32,
     style: Style,
+    /// A router splits the traffic.
     routed: bool,
     /// With no router, the Service is switched from the old pods to the new.
     switched: bool,
@@ -87,7 +92,7 @@ struct Preview {
     /// For each step, how its routes differ from the step before.
     route_diffs: Vec<String>,
     peak_extra_pods: u32,
-    /// Without the time that pods take to start, and people to approve.
+    /// It leaves out the time that pods take to start, and that people take to approve.
     least_duration: Span,
     approvals: usize,
     checks: Vec<Trial>,
@@ -102,17 +107,19 @@ struct Trial {
     name: String,
     when: When,
     limit: String,
-    /// None for a webhook or a Job, which may do anything and so is not tried.
+    /// None for a webhook or a Job. Those may have any effect, so they are not tried.
     result: Option<Judgement>,
     value: Option<f64>,
     message: String,
 }
 
+/// Measures each metric once, on the pods that run now.
 async fn try_checks(cluster: &Cluster, seen: &Seen, view: &View) -> Vec<Trial> {
-    let (record, observed) = (&seen.record, seen.observe());
-    let facts = Facts::new(record, None, observed.inventory());
+    let record = &seen.record;
+    let observed = seen.observe();
+    let values = Variables::new(record, None, observed.inventory());
     let trial = async |check: &Check| {
-        let answer = match probe::of(check, &facts, "") {
+        let answer = match variables::probe(check, &values, "") {
             Some(probe) if check.limits().is_some() => {
                 Some(checks::take(cluster, &record.namespace, &probe).await)
             }
@@ -160,10 +167,8 @@ impl Plan {
             }
             Some(name) => {
                 let workload = start::require_workload(&cluster, name).await?;
-                let (template, record) = (
-                    self.flags.template(&workload)?,
-                    self.flags.record(&cluster, name, &workload).await?,
-                );
+                let template = self.flags.template(&workload)?;
+                let record = self.flags.record(&cluster, name, &workload).await?;
                 reports.push(preflight::run(&cluster, &record, Some(&template)).await?);
             }
             None => {}
@@ -194,81 +199,22 @@ impl Plan {
 }
 
 fn preview(report: &Report, view: &View, checks: Vec<Trial>) -> Result<Preview, Failure> {
-    let (record, observed) = (&report.seen.record, report.seen.observe());
-    let (mover, inventory) = (observed.mover(), observed.inventory());
+    let record = &report.seen.record;
+    let observed = report.seen.observe();
+    let inventory = observed.inventory();
     let network = observed.network();
     let steps = record.steps();
-
-    let mut route_diffs = Vec::new();
-    let mut before = routes(network.as_ref(), &Split::NONE)?;
-    for split in steps
+    let style = record.style();
+    let switched = network.as_ref().is_some_and(Network::is_a_switch);
+    let splits = steps
         .iter()
-        .map(|step| step.split(mover.batch_size(step), inventory.desired))
-        .chain([Split::ALL])
-    {
-        let after = routes(network.as_ref(), &split)?;
-        let diff = |((_, old), (title, new)): (&(String, String), &(String, String))| {
-            similar::TextDiff::from_lines(old, new)
-                .unified_diff()
-                .context_radius(2)
-                .header(title, title)
-                .to_string()
-        };
-        route_diffs.push(before.iter().zip(&after).map(diff).collect());
-        before = after;
-    }
-
-    let timed = |step: &crate::api::Step| {
-        if let Pause::For(span) = step.pause {
-            Some(span.0)
-        } else {
-            None
-        }
+        .map(|step| step.split(observed.mover().batch_size(step), inventory.desired));
+    let route_diffs = route_diffs(network.as_ref(), splits)?;
+    // While a primary is updated, it surges beside the canary's pods.
+    let primary_surge = match inventory.serving {
+        Some(primary) if style == Style::Primary => quota::surge(primary),
+        _ => 0,
     };
-    let (style, switched) = (
-        record.style(),
-        network.as_ref().is_some_and(Network::is_a_switch),
-    );
-    // Once for the canary's first endpoints, once for the Service, and once for the restored routes.
-    let settles = if switched || style == Style::InPlace {
-        1
-    } else {
-        3
-    };
-    let settle = network
-        .as_ref()
-        .map(|it| it.traffic.settle.0)
-        .unwrap_or_default();
-    let settling = settle * settles;
-    let mut sizes: Vec<u32> = view.batches.iter().map(|it| it.pods).collect();
-    sizes.dedup();
-    let min_ready = inventory
-        .workload
-        .map_or(0, |it| count(&it["spec"]["minReadySeconds"]));
-    let by_partition =
-        !record.workload().is_deployment() && !record.workload().is_updated_by_eviction();
-    // A partition is lowered a pod at a time, and a primary has to become ready after its canary.
-    let waves = if by_partition {
-        inventory.desired as usize
-    } else {
-        sizes.len() + usize::from(style == Style::Primary)
-    };
-    let readying = Span::seconds(u64::from(min_ready) * waves as u64).0;
-    let measuring = |step: usize| {
-        let running = record
-            .spec
-            .checks
-            .iter()
-            .filter(|it| it.when == When::During && it.from_step <= step);
-        running
-            .map(|it| settle + it.window().0)
-            .max()
-            .unwrap_or_default()
-    };
-    let promoting = inventory
-        .serving
-        .filter(|_| style == Style::Primary)
-        .map_or(0, quota::surge);
     let messages = |findings: &[Finding]| findings.iter().map(|it| clean(&it.message)).collect();
     Ok(Preview {
         name: record.name.clone(),
@@ -280,16 +226,8 @@ fn preview(report: &Report, view: &View, checks: Vec<Trial>) -> Result<Preview, 
         switched,
         batches: view.batches.clone(),
         route_diffs,
-        peak_extra_pods: quota::extra_pods(record, inventory).saturating_add(promoting),
-        least_duration: Span(
-            steps.iter().filter_map(timed).sum::<std::time::Duration>()
-                + settling
-                + readying
-                + (1..=steps.len())
-                    .map(measuring)
-                    .sum::<std::time::Duration>()
-                + record.spec.keep_stable.0,
-        ),
+        peak_extra_pods: quota::extra_pods(record, inventory).saturating_add(primary_surge),
+        least_duration: least_duration(record, inventory, network.as_ref(), &view.batches),
         approvals: steps
             .iter()
             .filter(|step| step.pause == Pause::Manual)
@@ -300,17 +238,91 @@ fn preview(report: &Report, view: &View, checks: Vec<Trial>) -> Result<Preview, 
     })
 }
 
-/// What carries each router's split, as YAML, with this one.
+/// The sum of the waits that a release cannot avoid.
+fn least_duration(
+    record: &Record,
+    inventory: &Inventory,
+    network: Option<&Network>,
+    batches: &[Batch],
+) -> Span {
+    let steps = record.steps();
+    let style = record.style();
+    let pausing: Duration = steps
+        .iter()
+        .map(|step| match step.pause {
+            Pause::For(span) => span.0,
+            Pause::Manual => Duration::ZERO,
+        })
+        .sum();
+
+    let settle = network.map(|it| it.traffic.settle.0).unwrap_or_default();
+    let settling = if network.is_some_and(Network::is_a_switch) || style == Style::InPlace {
+        settle
+    } else {
+        // Traffic settles after the canary's first endpoints, after the Service changes, and after
+        // the routes are restored.
+        settle * 3
+    };
+
+    // Each wave of new pods waits `minReadySeconds`. A partition is lowered one pod at a time, and
+    // a primary becomes ready after its canary.
+    let mut sizes: Vec<u32> = batches.iter().map(|it| it.pods).collect();
+    sizes.dedup();
+    let by_partition =
+        !record.workload().is_deployment() && !record.workload().is_updated_by_eviction();
+    let waves = if by_partition {
+        inventory.desired as usize
+    } else {
+        sizes.len() + usize::from(style == Style::Primary)
+    };
+    let min_ready = inventory
+        .workload
+        .map_or(0, |it| count(&it["spec"]["minReadySeconds"]));
+    let readying = Span::seconds(u64::from(min_ready) * waves as u64).0;
+
+    let first_measurement = |step: usize| {
+        let checks = record.spec.checks.iter();
+        let running = checks.filter(|it| it.when == When::During && it.from_step <= step);
+        running
+            .map(|it| settle + it.window().0)
+            .max()
+            .unwrap_or_default()
+    };
+    let measuring: Duration = (1..=steps.len()).map(first_measurement).sum();
+    Span(pausing + settling + readying + measuring + record.spec.keep_stable.0)
+}
+
+/// How the routes change at each step's split, and then at the finish.
+fn route_diffs(
+    network: Option<&Network>,
+    splits: impl Iterator<Item = Split>,
+) -> Result<Vec<String>, Failure> {
+    let diff = |((_, old), (title, new)): (&(String, String), &(String, String))| {
+        similar::TextDiff::from_lines(old, new)
+            .unified_diff()
+            .context_radius(2)
+            .header(title, title)
+            .to_string()
+    };
+    let mut diffs = Vec::new();
+    let mut before = routes(network, &Split::NONE)?;
+    for split in splits.chain([Split::ALL]) {
+        let after = routes(network, &split)?;
+        diffs.push(before.iter().zip(&after).map(diff).collect());
+        before = after;
+    }
+    Ok(diffs)
+}
+
+/// For each router, the title and the YAML of the object that would carry `split`.
 fn routes(network: Option<&Network>, split: &Split) -> Result<Vec<(String, String)>, Failure> {
     let mut all = Vec::new();
     for router in network.iter().flat_map(|it| &it.routers) {
-        let (mut route, write) = (
-            router
-                .written()
-                .map(|it| Value::clone(it))
-                .unwrap_or_default(),
-            router.preview(split),
-        );
+        let mut route = router
+            .written()
+            .map(|it| Value::clone(it))
+            .unwrap_or_default();
+        let write = router.preview(split);
         match write.as_ref().map(|it| &it.change) {
             Some(Change::Patch(change) | Change::Create(change)) => {
                 json_patch::merge(&mut route, change)
@@ -353,13 +365,17 @@ fn describe(preview: &Preview) -> String {
         ]
     };
     let header = row!["STEP", "NEW PODS", "OLD PODS", "SHARE", "PAUSE"];
-    let by = match (preview.routed, preview.switched) {
-        (true, _) => "route weights",
-        (_, true) => "the Service, which is switched at the end",
-        _ => "pod counts, as there is no router",
+    let by = if preview.routed {
+        "route weights"
+    } else if preview.switched {
+        "the Service, which is switched at the end"
+    } else {
+        "pod counts, as there is no router"
     };
     let mut text = format!(
-        "Rollout {}/{} releases {}. Traffic follows {by}.\n\n{}\n\nPeak extra pods: {}\nLeast duration:  {}, plus pod starts and {}\n",
+        "Rollout {}/{} releases {}. Traffic follows {by}.\n\n{}\n\n\
+         Peak extra pods: {}\n\
+         Least duration:  {}, plus pod starts and {}\n",
         preview.namespace,
         preview.name,
         preview.workload,
@@ -374,17 +390,17 @@ fn describe(preview: &Preview) -> String {
         counted(preview.approvals, "approval"),
     );
     if !preview.checks.is_empty() {
-        let line = |it: &Trial| {
-            let detail = if it.result == Some(Judgement::Pass) && it.value.is_some() {
+        let line = |trial: &Trial| {
+            let detail = if trial.result == Some(Judgement::Pass) && trial.value.is_some() {
                 ""
             } else {
-                &it.message
+                &trial.message
             };
             row![
-                it.name,
-                format!("{:?}", it.when),
-                it.limit,
-                it.value.map_or("-".to_owned(), judge::number),
+                trial.name,
+                format!("{:?}", trial.when),
+                trial.limit,
+                trial.value.map_or("-".to_owned(), judge::number),
                 detail
             ]
         };

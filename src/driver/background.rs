@@ -17,7 +17,7 @@ use crate::{
         notify::{Message, Undelivered},
     },
     cluster::{Api, Backoff, Cluster},
-    engine::{checks::probe::Answer, notices},
+    engine::{notices, probe::Answer},
 };
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);

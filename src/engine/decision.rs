@@ -117,8 +117,8 @@ pub fn conclude(pass: Pass, flow: Flow, pending_events: Vec<(Time, Cause)>) -> D
     let (next, retry) = without_refused_writes(&pass, flow.break_value().unwrap_or(Next::Save));
     let housekeeping = match next {
         Next::Write(writes) => return Decision::Write(writes),
-        // Housekeeping could fail for ever, and must not keep a verdict from being stored.
-        Next::Save if has_new_verdict(&pass) => Vec::new(),
+        // Housekeeping could fail for ever, and must not keep a check's result from being stored.
+        Next::Save if has_new_result(&pass) => Vec::new(),
         _ => housekeeping(&pass),
     };
     if !housekeeping.is_empty() {
@@ -133,7 +133,7 @@ pub fn conclude(pass: Pass, flow: Flow, pending_events: Vec<(Time, Cause)>) -> D
     }
 }
 
-fn has_new_verdict(pass: &Pass) -> bool {
+fn has_new_result(pass: &Pass) -> bool {
     let (Some(new), Some(old)) = (&pass.status.release, &pass.record.status.release) else {
         return false;
     };
@@ -167,7 +167,7 @@ fn housekeeping(pass: &Pass) -> Vec<Write> {
     let of_network = pass.network.into_iter().flat_map(Network::borrowed);
     let borrowed = pass.mover.borrowed().into_iter().chain(of_network);
     borrowed
-        .filter_map(ownership::give_back)
+        .filter_map(ownership::return_fields)
         .chain(label_batch(pass))
         .chain(job::sweep(pass.record, pass.snapshot))
         .filter(|write| !pass.memory.is_refused(write, pass.now.tick))
@@ -210,7 +210,7 @@ fn save(mut pass: Pass) -> Decision {
 
 fn awaited(cause: &Cause) -> Awaited {
     match cause.reason {
-        Reason::CheckNoData | Reason::CheckError => Awaited::Verdict,
+        Reason::CheckNoData | Reason::CheckError => Awaited::Measurement,
         _ => Awaited::Cluster,
     }
 }
@@ -241,7 +241,7 @@ fn missed_deadline(pass: &Pass, cause: &Cause) -> (Cause, Consequence) {
     let allowed = spec.progress_deadline;
     match awaited(cause) {
         // Not knowing is no reason to roll back.
-        Awaited::Verdict => (
+        Awaited::Measurement => (
             Cause::new(cause.reason, format!("no verdict for {allowed}: {message}")),
             Consequence::Pause,
         ),
@@ -301,7 +301,7 @@ fn conclude_wait(mut pass: Pass, mut cause: Cause, limit: Limit, retry: Option<T
         retry,
         is_unstored.then_some(store_at),
         pass.memory.tracks.next_wake(tick),
-        pass.second_chance(),
+        pass.transient_faults_count_at(),
     ];
     Decision::Wait {
         cause,

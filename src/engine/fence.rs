@@ -1,7 +1,8 @@
-//! Keeps the late writes of an earlier driver out.
+//! The fence, which makes an earlier driver's late writes fail after a takeover.
 //!
-//! Its writes hold only for the resourceVersions that it read. Stamping every object it might
-//! write changes those, also where the new driver has nothing else to change.
+//! Each of that driver's writes is conditional on the resourceVersion that it read. The new driver
+//! stamps a label with its epoch on every object that the old one might write. That changes their
+//! resourceVersions, even where the new driver has nothing else to change.
 
 use super::{flow::*, network::Network, pass::Pass};
 use crate::{
@@ -9,7 +10,7 @@ use crate::{
     model::{Change, Metadata, Object, Write, json, marks},
 };
 
-/// Two Rollouts may share a route, so a stamp says whose it is.
+/// Two Rollouts may share a route, so a stamp begins with its record's UID.
 fn stamp_prefix(record: &Record) -> String {
     format!("{}-", record.uid.get(..8).unwrap_or("record"))
 }
@@ -31,6 +32,7 @@ pub fn are_routers_fenced(record: &Record, network: &Network) -> bool {
 }
 
 impl<'a> Pass<'a> {
+    /// Every object that a driver of this Rollout may write.
     fn writable(&self) -> Vec<Metadata<'a>> {
         if self.status.binding.is_none() {
             return Vec::new();
@@ -43,13 +45,15 @@ impl<'a> Pass<'a> {
             .collect()
     }
 
+    /// Stamps every object, routes first, and then records that the fence is complete.
     pub(super) fn fence(&mut self) -> Flow {
         if self.status.fenced == self.status.epoch {
             return GO_ON;
         }
-        // Once the workload is given back, nobody would take a stamp off again.
-        let network = self.network.filter(|_| self.status.binding.is_some());
-        // If a late write has just given the canary weight, taking that back must be our next write.
+        // Stamp nothing after the workload has been given back: nobody would remove the stamp.
+        let network = self.status.binding.as_ref().and(self.network);
+        // Routes come first. If a late write has just given the canary weight, taking that back
+        // must be our next write.
         write(
             network
                 .into_iter()
@@ -65,7 +69,7 @@ impl<'a> Pass<'a> {
         SAVE
     }
 
-    /// Lets a write that cannot wait for the fence be its object's part of it.
+    /// Adds the stamp to a patch that cannot wait for the fence, so that it fences its own object.
     pub(super) fn stamped(&self, mut write: Write) -> Write {
         if let Change::Patch(patch) = &mut write.change
             && self.status.fenced != self.status.epoch
@@ -79,6 +83,7 @@ impl<'a> Pass<'a> {
         write
     }
 
+    /// Removes this Rollout's stamps.
     pub(super) fn unstamp(&self) -> Flow {
         let prefix = stamp_prefix(self.record);
         let ours = |object: &Metadata| {

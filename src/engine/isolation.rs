@@ -29,7 +29,7 @@ impl Pass<'_> {
             // If it were narrowed before the endpoints controller has seen the marker, the Service
             // would be empty. The canary Service has no traffic yet, so it tries the selector first.
             write(network.aim_canary_service(Side::Stable))?;
-            if !network.probe_succeeded() {
+            if !network.canary_service_reaches_stable() {
                 let message = "waiting for the stable pods' marker to take effect";
                 return wait(Reason::EndpointsPending, message, Limit::Deadline);
             }
@@ -62,7 +62,7 @@ impl Pass<'_> {
     /// Undoes whatever fails requests, or sends the canary more than its share, right now.
     pub fn mend_isolation(&mut self, network: &Network, release: &mut Release) -> Flow {
         let inventory = self.inventory();
-        if network.selects().is_some() {
+        if network.selected_side().is_some() {
             self.narrow(network)?;
         }
         if !network.canary_serves() {
@@ -123,7 +123,7 @@ impl Pass<'_> {
     pub fn switch_back(&self, network: &Network) -> Flow {
         let release = self.record.status.release.as_ref();
         let is_committed = release.is_some_and(|release| release.stage >= Stage::Commit);
-        let is_switched = network.selects() == Some(Side::Canary);
+        let is_switched = network.selected_side() == Some(Side::Canary);
         if is_switched && !is_committed && self.inventory().stable.ready() > 0 {
             self.write_urgently(network.select(Side::Stable))?;
         }
@@ -138,7 +138,7 @@ impl Pass<'_> {
     /// Keeps the Service narrowed during a rollback. Resets are not counted, as a rollback never
     /// gives up, but the event names whoever undid our selector.
     pub fn keep_narrowed(&self, network: &Network) -> Flow {
-        let selects = network.selects();
+        let selects = network.selected_side();
         if selects == Some(Side::Canary) && self.inventory().stable.ready() == 0 {
             return GO_ON;
         }

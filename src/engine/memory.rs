@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use super::tracks::Tracks;
 use crate::{
     api::{Cause, Reason, Status, Time},
     model::{Now, Tick, Write},
@@ -35,9 +36,9 @@ pub enum Timer {
     /// Restarts when the measured step or its weights change. A metric's window starts after it.
     Measuring,
     /// Restarts when the release begins to wait for checks. Much older passes do not count.
-    Verdicts,
+    AwaitingChecks,
     /// Starts when a new pod has a fault that may pass. Pod health waits for it before failing.
-    Sickness,
+    PodFault,
 }
 
 const RETRY_REFUSED: Duration = Duration::from_secs(2);
@@ -47,7 +48,7 @@ pub struct Memory {
     /// A fingerprint of what each timer watches, and since when it has been that.
     timers: BTreeMap<Timer, (u64, Tick)>,
     progress: Progress,
-    pub tracks: super::checks::Tracks,
+    pub tracks: Tracks,
     /// Why the next release may not start, for what only the driver can find out.
     pub objection: Option<Cause>,
     /// Writes that the API server turned down, and when to try each again.
@@ -72,7 +73,7 @@ struct Progress {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Awaited {
     Cluster,
-    Verdict,
+    Measurement,
 }
 
 fn fingerprint(state: impl Hash) -> u64 {
@@ -196,10 +197,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn time_without_a_verdict_is_not_held_against_the_pods() {
+    fn time_without_a_measurement_is_not_held_against_the_pods() {
         let (mut memory, at) = (Memory::default(), Duration::from_secs);
         assert_eq!(
-            memory.run_deadline(Awaited::Verdict, at(600), at(0)),
+            memory.run_deadline(Awaited::Measurement, at(600), at(0)),
             at(600)
         );
         assert_eq!(
@@ -207,7 +208,7 @@ mod tests {
             at(1190)
         );
         assert_eq!(
-            memory.run_deadline(Awaited::Verdict, at(600), at(700)),
+            memory.run_deadline(Awaited::Measurement, at(600), at(700)),
             at(710)
         );
     }

@@ -1,4 +1,5 @@
-//! Turns the difference between two versions of a record into notices.
+//! Derives notices from the difference between two versions of a record. A notice stays in the
+//! status until each receiver has it, so it survives a takeover.
 
 use serde_json::json;
 
@@ -7,10 +8,10 @@ use crate::{
     model::json::digest,
 };
 
-/// Beyond this the oldest go, so that a dead receiver cannot make the record grow.
-const MOST_OWED: usize = 16;
+/// The oldest notices beyond this are dropped, so that a dead receiver cannot make the record grow.
+const MAX_NOTICES: usize = 16;
 
-/// Names a receiver, wherever it stands in the list.
+/// An id for a receiver that does not change when the list of notifications is reordered.
 pub fn receiver(notification: &Notification) -> String {
     digest(&json!([
         notification.url,
@@ -19,8 +20,10 @@ pub fn receiver(notification: &Notification) -> String {
     ]))
 }
 
-fn news<'a>(old: &Record, new: &'a Record) -> Vec<(Topic, &'a str)> {
-    let (before, status) = (&old.status, &new.status);
+/// What has happened between `old` and `new`, each with its message.
+fn changes<'a>(old: &Record, new: &'a Record) -> Vec<(Topic, &'a str)> {
+    let before = &old.status;
+    let status = &new.status;
     let last = before.last_event();
     let logged = status
         .events
@@ -45,9 +48,10 @@ fn news<'a>(old: &Record, new: &'a Record) -> Vec<(Topic, &'a str)> {
         .as_ref()
         .is_some_and(|it| it.ending.is_some());
     let ending = status.release.as_ref().and_then(|it| it.ending.as_ref());
-    let turned = ending
-        .filter(|_| !was_ending)
-        .map(|it| (Topic::RollingBack, &*it.cause.message));
+    let rolling_back = match ending {
+        Some(ending) if !was_ending => Some((Topic::RollingBack, &*ending.cause.message)),
+        _ => None,
+    };
     let ended = status
         .history
         .last()
@@ -63,10 +67,15 @@ fn news<'a>(old: &Record, new: &'a Record) -> Vec<(Topic, &'a str)> {
             };
             (topic, &*past.message)
         });
-    logged.chain(stalled).chain(turned).chain(ended).collect()
+    logged
+        .chain(stalled)
+        .chain(rolling_back)
+        .chain(ended)
+        .collect()
 }
 
-/// Adds what `new` has to tell, and drops what is `delivered` or has no receiver any more.
+/// Adds notices to `new` for what has happened since `old`. It drops those that are `delivered` (by
+/// number and receiver), and those whose receiver was removed from the spec.
 pub fn update(old: &Record, new: &mut Record, delivered: &[(u64, String)], at: Time) {
     if new.spec.notifications.is_empty() && new.status.notices.is_empty() {
         return;
@@ -80,8 +89,9 @@ pub fn update(old: &Record, new: &mut Record, delivered: &[(u64, String)], at: T
         .history
         .last()
         .map(|it| (&it.revision, &it.images, it.step)));
-    let (mut notices, mut number) = (status.notices.clone(), status.noticed);
-    for (topic, message) in news(old, new) {
+    let mut notices = status.notices.clone();
+    let mut number = status.noticed;
+    for (topic, message) in changes(old, new) {
         let mut owed: Vec<String> = new
             .spec
             .notifications
@@ -96,32 +106,33 @@ pub fn update(old: &Record, new: &mut Record, delivered: &[(u64, String)], at: T
             let (revision, images, step) = subject
                 .map(|it| (it.0.clone(), it.1.clone(), it.2))
                 .unwrap_or_default();
-            let (phase, message) = (status.phase, message.to_owned());
             notices.push(Notice {
                 number,
                 topic,
                 at,
-                phase,
+                phase: status.phase,
                 revision,
                 images,
                 step,
-                message,
+                message: message.to_owned(),
                 owed,
             });
         }
     }
     let receivers: Vec<String> = new.spec.notifications.iter().map(receiver).collect();
-    // The stand-in for a flawed spec may lack receivers that come back when it is mended.
+    // While the stored spec is invalid, `new.spec` is a placeholder that may lack the receivers.
+    // Keep their notices for when the spec is mended.
     let keeps_all = new.invalid_spec().is_some();
     for Notice { number, owed, .. } in &mut notices {
-        owed.retain(|it| {
-            (keeps_all || receivers.contains(it))
-                && !delivered
-                    .iter()
-                    .any(|done| (done.0, &done.1) == (*number, it))
+        owed.retain(|receiver| {
+            let is_delivered = delivered
+                .iter()
+                .any(|(n, to)| n == number && to == receiver);
+            (keeps_all || receivers.contains(receiver)) && !is_delivered
         });
     }
     notices.retain(|it| !it.owed.is_empty());
-    notices.drain(..notices.len().saturating_sub(MOST_OWED));
-    (new.status.notices, new.status.noticed) = (notices, number);
+    notices.drain(..notices.len().saturating_sub(MAX_NOTICES));
+    new.status.notices = notices;
+    new.status.noticed = number;
 }

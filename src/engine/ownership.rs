@@ -1,18 +1,19 @@
-//! Gives the fields that we changed back to whoever manages the object.
+//! Returns the ownership of fields that we changed to whoever manages the object.
 //!
-//! The API server makes us the owner of every field we change, for good. The user's next Helm
-//! upgrade or server-side apply would then fail with a conflict, even on an unchanged manifest.
+//! The API server makes us the owner of every field that we change, and we stay so. The user's next
+//! Helm upgrade or server-side apply would then fail with a conflict, even with an unchanged
+//! manifest.
 
 use serde_json::{Map, Value, json};
 
 use crate::model::{Object, Write, json::*, marks};
 
-/// Moves what is not ours to keep from our `managedFields` entry to the main manager's.
-pub fn give_back(object: &Object) -> Option<Write> {
+/// Moves the user's fields from our `managedFields` entry to that of the object's main manager.
+pub fn return_fields(object: &Object) -> Option<Write> {
     let all = items(&object["metadata"]["managedFields"]);
     let is_ours = |entry: &Value| entry["manager"] == marks::FIELD_MANAGER;
     let ours = all.iter().position(is_ours)?;
-    let (mut kept, borrowed) = split(&all[ours]["fieldsV1"], "", &holding(object));
+    let (mut kept, borrowed) = split(&all[ours]["fieldsV1"], "", &held_fields(object));
     if borrowed.is_empty() {
         return None;
     }
@@ -20,15 +21,16 @@ pub fn give_back(object: &Object) -> Option<Write> {
         .iter()
         .enumerate()
         .filter(|(_, it)| !is_ours(it) && it["subresource"].is_null());
-    let heir = others
-        .max_by_key(|(_, entry)| claim(entry))
+    let main_manager = others
+        .max_by_key(|(_, entry)| manager_rank(entry))
         .map(|(at, _)| at);
 
     let mut entries = all.to_vec();
-    match heir {
-        Some(heir) => merge(entries[heir].get_mut("fieldsV1")?, borrowed),
-        // We took its manager's only field, so that entry is gone. Fields that nobody owns cause no conflict, but an
-        // object with no entry at all is taken to be someone else's.
+    match main_manager {
+        Some(main_manager) => merge(entries[main_manager].get_mut("fieldsV1")?, borrowed),
+        // There is no other manager: we took its only field, which removed its entry. Drop the
+        // user's fields, since fields that nobody owns cause no conflict. But keep an entry of
+        // ours, as an object with no entry at all is taken to be someone else's.
         None => drop(
             kept.entry("f:metadata")
                 .or_insert_with(|| json!({"f:labels": {(format!("f:{}", marks::EPOCH)): {}}})),
@@ -42,9 +44,9 @@ pub fn give_back(object: &Object) -> Option<Write> {
     Write::field(object, &["metadata", "managedFields"], Some(entries))
 }
 
-/// The fields by which the object is held or parked. With a manager that does not state them, its
-/// next apply would reset them: `replicas` to 1.
-fn holding(object: &Object) -> Vec<&'static str> {
+/// The fields of the spec that hold or park the object, which must stay ours. If a manager owned
+/// one that its manifest does not set, its next apply would reset it, such as `replicas` to 1.
+fn held_fields(object: &Object) -> Vec<&'static str> {
     let parking = object.label(marks::PARKING);
     let fields = [
         ("paused", true),
@@ -65,8 +67,9 @@ fn holding(object: &Object) -> Vec<&'static str> {
         .collect()
 }
 
-/// Only an applier meets conflicts, so one that applies the whole spec comes before any other.
-fn claim(entry: &Value) -> (bool, usize) {
+/// The highest rank is the main manager's. Only a server-side apply can meet a conflict, so one
+/// that applies more than `replicas` comes first. After that, the more fields the higher.
+fn manager_rank(entry: &Value) -> (bool, usize) {
     let spec = &entry["fieldsV1"]["f:spec"];
     let partial = entries(spec).all(|(key, _)| key == "f:replicas");
     (entry["operation"] == "Apply" && !partial, leaves(spec))
@@ -76,7 +79,7 @@ fn leaves(fields: &Value) -> usize {
     entries(fields).map(|(_, inner)| leaves(inner).max(1)).sum()
 }
 
-/// Our fields as (ours to keep, borrowed).
+/// Splits a `fieldsV1` tree into the fields that we keep and those that we borrowed from the user.
 fn split(
     fields: &Value,
     parent: &str,
@@ -114,7 +117,8 @@ fn merge(into: &mut Value, fields: Map<String, Value>) {
     for (key, inner) in fields {
         match (into.get_mut(&key), inner) {
             (Some(existing), Value::Object(mut inner)) => {
-                // A leaf is owned itself. Once it has children, only "." says so.
+                // In `fieldsV1` a key with no children is owned itself. Once it has children, it
+                // needs "." to say so.
                 if entries(existing).next().is_none() && !inner.is_empty() {
                     inner.insert(".".to_owned(), Map::new().into());
                 }
@@ -132,19 +136,23 @@ mod tests {
 
     #[test]
     fn the_applier_gets_the_image_back_and_we_keep_the_hold() {
-        let container = |fields| json!({"f:template": {"f:spec": {"f:containers": {"k:{\"name\":\"web\"}": fields}}}});
+        let container = |fields| {
+            let containers = json!({"k:{\"name\":\"web\"}": fields});
+            json!({"f:template": {"f:spec": {"f:containers": containers}}})
+        };
         let mut ours = container(json!({"f:image": {}}));
         ours["f:paused"] = json!({});
+        let helms = container(json!({"f:name": {}}));
         let entries = json!([
             {"manager": "hpa", "operation": "Apply", "fieldsV1": {"f:spec": {"f:replicas": {}}}},
-            {"manager": "helm", "operation": "Apply", "fieldsV1": {"f:spec": container(json!({"f:name": {}}))}},
+            {"manager": "helm", "operation": "Apply", "fieldsV1": {"f:spec": helms}},
             {"manager": "rollouts", "operation": "Update", "fieldsV1": {"f:spec": ours}},
         ]);
         let object = Object::new(
             Kind::DEPLOYMENT,
             json!({"metadata": {"managedFields": entries}}),
         );
-        let Change::Patch(patch) = give_back(&object).unwrap().change else {
+        let Change::Patch(patch) = return_fields(&object).unwrap().change else {
             panic!("not a patch")
         };
         let after = &patch["metadata"]["managedFields"];
@@ -153,6 +161,6 @@ mod tests {
             container(json!({"f:name": {}, "f:image": {}}))
         );
         assert_eq!(after[2]["fieldsV1"], json!({"f:spec": {"f:paused": {}}}));
-        assert_eq!(give_back(&Object::new(Kind::DEPLOYMENT, patch)), None);
+        assert_eq!(return_fields(&Object::new(Kind::DEPLOYMENT, patch)), None);
     }
 }

@@ -1,4 +1,5 @@
-//! What a command or a key does to a record. A driver does the rest.
+//! What a command or a key in the dashboard does to a record. It only records the request, and a
+//! driver acts on it.
 
 use crate::{
     api::{Attribution, Cause, Outcome, Pace, Reason, Record, Request, Revision, Stage, Status},
@@ -12,7 +13,7 @@ pub enum Command {
         revision: Revision,
         visit: u64,
     },
-    /// Starts this revision, also if it was rejected, or changes its pace.
+    /// Starts this revision, even if it was rejected before, or changes its pace.
     Release {
         revision: Revision,
         pace: Pace,
@@ -25,6 +26,7 @@ pub enum Command {
     Delete,
 }
 
+/// Why a command was not granted.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {
     #[error("the release has moved on from that gate, so nothing was approved")]
@@ -37,7 +39,8 @@ pub enum Refusal {
     InvalidSpec(String),
 }
 
-/// The revision that a command means: the one in flight, or else the change that awaits release.
+/// The revision that a command applies to: the one in flight, or else the change that awaits
+/// release.
 pub fn subject<'a>(record: &'a Record, workload: Option<&'a Object>) -> Option<&'a Revision> {
     let status = &record.status;
     let in_flight = status.advancing().map(|it| &it.revision);
@@ -49,16 +52,16 @@ pub fn subject<'a>(record: &'a Record, workload: Option<&'a Object>) -> Option<&
     in_flight.or(workload.map(Object::revision).filter(pending))
 }
 
-/// Whether the old revision is on its way back after a late rollback. A second rollback must not undo that.
+/// Whether the old revision is being released again, after a rollback past the commit point. A
+/// second rollback must not undo that.
 pub fn is_recalling(status: &Status) -> bool {
-    let pace = status.release.as_ref().map(|it| it.pace).or(status
-        .requests
-        .release
-        .as_ref()
-        .map(|it| it.pace));
-    pace == Some(Pace::Recall)
+    let in_flight = status.release.as_ref().map(|it| it.pace);
+    let requested = status.requests.release.as_ref().map(|it| it.pace);
+    in_flight.or(requested) == Some(Pace::Recall)
 }
 
+/// Applies `command` to the record, for the caller to store. `act` says who gave it, and when. A
+/// command that has taken effect already succeeds, and changes nothing.
 pub fn grant(
     record: &mut Record,
     workload: Option<&Object>,
@@ -75,7 +78,8 @@ pub fn grant(
         })
     };
     let current = subject(record, workload).cloned();
-    let (paused, name) = (record.is_paused(), record.name.clone());
+    let paused = record.is_paused();
+    let name = record.name.clone();
     if let (Some(invalid), Command::Approve { .. } | Command::Release { .. } | Command::Continue) =
         (record.invalid_spec(), command)
     {
@@ -131,7 +135,8 @@ pub fn grant(
                 return Err(Refusal::NotCurrent(revision.clone()));
             }
             let message = act.describe("rolled back");
-            // Turning it round here saves the driver a write before the one that moves traffic.
+            // Begin the rollback here. That saves the driver a write before the one that moves
+            // traffic.
             match status
                 .release
                 .as_mut()
@@ -160,7 +165,8 @@ pub fn grant(
                 release.resets = 0;
                 let stall = release.stall.take()?;
                 release.checks.iter_mut().for_each(|it| it.failures = 0);
-                (release.forgiven, release.log) = (Some(act.at), Vec::new());
+                release.forgiven = Some(act.at);
+                release.log.clear();
                 Some(stall)
             });
             if !paused && stall.is_none() {
@@ -175,7 +181,7 @@ pub fn grant(
             (Reason::Deleted, String::new())
         }
     };
-    // Where the message is empty, the driver logs the request when it acts on it.
+    // An empty message means that the driver logs the request when it acts on it.
     let status = &mut record.status;
     status.reason = reason;
     if !message.is_empty() {

@@ -54,10 +54,10 @@ pub fn advance(pass: &mut Pass, style: &dyn ReleaseStyle, release: &mut Release)
     // Nobody is asked to approve a step before its checks have passed, and they must still pass
     // when the approval comes.
     if release.gate.is_none() {
-        pass.await_verdicts(release)?;
+        pass.await_checks(release)?;
     }
     wait_at_gate(pass, release, step)?;
-    pass.await_verdicts(release)?;
+    pass.await_checks(release)?;
     pass_gate(pass, release, step)
 }
 
@@ -83,7 +83,7 @@ pub fn finish(pass: &mut Pass, style: &dyn ReleaseStyle, release: &mut Release) 
     // A plan with no steps has yet to pass its checks.
     if release.step == 0 {
         pass.require_checks(release, When::BeforeTraffic)?;
-        pass.await_verdicts(release)?;
+        pass.await_checks(release)?;
     }
     let (keep, now) = (pass.record.spec.keep_stable, pass.now.tick);
     let until = pass.memory.since(Timer::KeepStable, release.number, now) + keep.0;
@@ -147,7 +147,7 @@ fn keep_traffic_safe(pass: &mut Pass, style: &dyn ReleaseStyle, release: &mut Re
 /// Time spent standing still counts toward no pause.
 fn restart_pauses(pass: &mut Pass) {
     pass.memory.stop(Timer::Pause);
-    pass.memory.stop(Timer::Verdicts);
+    pass.memory.stop(Timer::AwaitingChecks);
     pass.memory.stop(Timer::KeepStable);
 }
 

@@ -6,7 +6,8 @@ use serde_json::Value;
 
 use super::Kind;
 
-/// Each place that names one: the path to the reference, its kind, and the field with the name.
+/// Where a pod's spec can name one: the path to the reference, its kind, and the field with the
+/// name.
 const IN_POD: [(&str, Kind, &str); 4] = [
     ("volumes/configMap", Kind::CONFIG_MAP, "name"),
     ("volumes/secret", Kind::SECRET, "secretName"),
@@ -24,15 +25,17 @@ const IN_CONTAINER: [(&str, Kind); 4] = [
     ("envFrom/secretRef", Kind::SECRET),
 ];
 
+/// Visits what is at `path`, whose parts are separated by `/`. At a list, it goes into every item.
 fn walk(value: &mut Value, path: &str, visit: &mut dyn FnMut(&mut Value)) {
     let (key, rest) = path.split_once('/').unwrap_or((path, ""));
     match value {
         Value::Array(list) => list.iter_mut().for_each(|item| walk(item, path, visit)),
         _ if path.is_empty() => visit(value),
-        _ => value
-            .get_mut(key)
-            .into_iter()
-            .for_each(|inner| walk(inner, rest, visit)),
+        _ => {
+            if let Some(inner) = value.get_mut(key) {
+                walk(inner, rest, visit);
+            }
+        }
     }
 }
 
@@ -61,13 +64,13 @@ pub fn visit(template: &mut Value, mut visit: impl FnMut(Kind, &mut String, bool
     }
 }
 
-/// Each object once, with whether pods can start without it.
+/// Each object that is referred to, and whether pods can start without it.
 pub fn references(template: &Value) -> BTreeMap<(Kind, String), bool> {
     let mut found = BTreeMap::new();
     visit(&mut template.clone(), |kind, name, optional| {
         *found.entry((kind, name.clone())).or_insert(true) &= optional
     });
-    // Kubernetes keeps this one up to date in every namespace.
+    // Kubernetes maintains this one in every namespace, so it is not the user's config.
     found.remove(&(Kind::CONFIG_MAP, "kube-root-ca.crt".to_owned()));
     found
 }
@@ -82,10 +85,23 @@ mod tests {
     fn every_kind_of_reference_is_found() {
         let template = json!({"spec": {
             "volumes": [
-                {"configMap": {"name": "a", "optional": true}}, {"secret": {"secretName": "b"}},
-                {"projected": {"sources": [{"configMap": {"name": "c"}}, {"secret": {"name": "d", "optional": true}}]}}],
-            "containers": [{"env": [{"value": "x"}, {"valueFrom": {"configMapKeyRef": {"name": "a"}}}, {"valueFrom": {"secretKeyRef": {"name": "e"}}}]}],
-            "initContainers": [{"envFrom": [{"configMapRef": {"name": "f"}}, {"secretRef": {"name": "g"}}]}]}});
+                {"configMap": {"name": "a", "optional": true}},
+                {"secret": {"secretName": "b"}},
+                {"projected": {"sources": [
+                    {"configMap": {"name": "c"}},
+                    {"secret": {"name": "d", "optional": true}},
+                ]}},
+            ],
+            "containers": [{"env": [
+                {"value": "x"},
+                {"valueFrom": {"configMapKeyRef": {"name": "a"}}},
+                {"valueFrom": {"secretKeyRef": {"name": "e"}}},
+            ]}],
+            "initContainers": [{"envFrom": [
+                {"configMapRef": {"name": "f"}},
+                {"secretRef": {"name": "g"}},
+            ]}],
+        }});
         let found: Vec<String> = references(&template)
             .iter()
             .map(|((kind, name), optional)| {

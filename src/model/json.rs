@@ -1,4 +1,6 @@
 //! Reading and changing JSON of any shape without panics. (`value[key] = …` panics on a scalar.)
+//!
+//! A value that is absent, or of another type, reads as empty or zero.
 
 use serde_json::{Map, Value};
 use sha2::{Digest, Sha256};
@@ -75,7 +77,7 @@ pub fn drop_nulls(value: &mut Value) {
     }
 }
 
-/// Whether `live` has all that was `written`. It may have gained fields, as it does by defaults.
+/// Whether `live` has everything that was `written`. It may have more fields, such as defaults.
 pub fn has_all(live: &Value, written: &Value) -> bool {
     match (live, written) {
         (_, Value::Object(fields)) => fields.iter().all(|(key, it)| has_all(&live[key], it)),
@@ -109,7 +111,8 @@ pub fn merge_patch(old: &Value, new: &Value) -> Value {
     Value::Object(removed.chain(changed).collect())
 }
 
-/// Eight hex digits. Stored revisions depend on this, and on maps being written in key order.
+/// A hash of eight hex digits. Revisions in clusters are such hashes, so neither this function nor
+/// the order in which a map's keys are written may change.
 pub fn digest(value: &Value) -> String {
     Sha256::digest(value.to_string())
         .iter()

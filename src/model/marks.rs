@@ -1,41 +1,45 @@
-//! Every label and annotation that we leave in a cluster. Releases in flight depend on these names.
+//! Every label and annotation that we leave in a cluster. Releases in flight depend on these names,
+//! so never change one.
 
 pub use crate::api::FINALIZER;
 
-/// Not `kubectl-…`: Flux takes over the fields of managers so named.
+/// It must not begin with `kubectl`: Flux takes over the fields of such managers.
 pub const FIELD_MANAGER: &str = "rollouts";
 
 pub const PREFIX: &str = "kubectl-rollouts.io/";
 
 /// Label on the ConfigMap that holds a record.
 pub const RECORD: &str = "kubectl-rollouts.io/record";
-/// What that ConfigMap's name adds to the Rollout's.
+/// That ConfigMap's name is the Rollout's name and this suffix.
 pub const RECORD_SUFFIX: &str = ".rollout";
 /// Annotation on a Rollout resource that `start` made, and that removes itself.
 pub const ONE_OFF: &str = "kubectl-rollouts.io/one-off";
 /// Label on a driver's Lease.
 pub const DRIVER: &str = "kubectl-rollouts.io/driver";
-/// Label on objects that we made; the Rollout's name.
+/// Label on objects that we made. Its value is the Rollout's name.
 pub const ROLLOUT: &str = "kubectl-rollouts.io/rollout";
 /// Label on a canary ReplicaSet, and on a primary's pods and copies of config.
 pub const REVISION: &str = "kubectl-rollouts.io/revision";
-/// Label that a takeover stamps on objects, only to change their resourceVersion.
+/// Label that a takeover sets on objects to change their resourceVersion, so that a late write by
+/// the previous driver fails.
 pub const EPOCH: &str = "kubectl-rollouts.io/epoch";
 
-// The hold is noted in labels, since a Deployment's annotations are copied to its ReplicaSets for good.
-/// Label on a held workload; the Rollout's name.
+// The hold is noted in labels, because Kubernetes copies a Deployment's annotations to its
+// ReplicaSets and never removes them there.
+/// Label on a held workload. Its value is the Rollout's name.
 pub const HELD_BY: &str = "kubectl-rollouts.io/held-by";
 /// Label on a workload that its owner had paused before we held it.
 pub const WAS_PAUSED: &str = "kubectl-rollouts.io/was-paused";
 /// Annotation that stays on a workload after its Rollout is gone.
 pub const LAST_RELEASE: &str = "kubectl-rollouts.io/last-release";
 
-/// The marker: a label on stable pods, by which the Service keeps canary pods out. Its value is the
-/// release's, so that a controller that still sees the last release's marker is not taken to see this one.
+/// The marker: a label on stable pods, by which the Service keeps canary pods out. Its value
+/// differs with each release. Otherwise a controller that still sees the last release's marker
+/// would seem to have seen this one's.
 pub const STABLE: &str = "kubectl-rollouts.io/stable";
 /// Label on new pods, by which the Service selects them from the commit point on.
 pub const RELEASE: &str = "kubectl-rollouts.io/release";
-/// Annotation on a Service whose selector we changed; the Rollout's name.
+/// Annotation on a Service whose selector we changed. Its value is the Rollout's name.
 pub const NARROWED_BY: &str = "kubectl-rollouts.io/narrowed-by";
 /// Annotation on a route: what we changed, by Service.
 pub const ORIGINAL: &str = "kubectl-rollouts.io/original";
@@ -45,16 +49,18 @@ pub const POD_TEMPLATE_HASH: &str = "pod-template-hash";
 /// Label on new pods: the step whose batch they came in, or `end`.
 pub const BATCH: &str = "kubectl-rollouts.io/batch";
 
-/// Annotation on a workload that is held by its update strategy: the user's values of the fields we set.
+/// Annotation on a workload that is held through its update strategy: the user's values of the
+/// fields that we changed.
 pub const STRATEGY: &str = "kubectl-rollouts.io/strategy";
 /// Annotation beside a partition that we lowered: `<partition>/<revision>`.
 pub const LOWERED: &str = "kubectl-rollouts.io/lowered";
 
-/// Label on a primary's pods, by which the Service selects them; the Rollout's name.
+/// Label on a primary's pods, by which the Service selects them. Its value is the Rollout's name.
 pub const PRIMARY: &str = "kubectl-rollouts.io/primary";
 /// Label on a workload that has a primary: the size that we gave it.
 pub const SIZE: &str = "kubectl-rollouts.io/size";
-/// Label on such a workload: [`SHARED`] if its manifest states the field that parks it, else `own`.
+/// Label on a workload that has a primary, and so is parked (runs no pods) between releases. It is
+/// [`SHARED`] if the user's manifest also sets the field that parks it, and else `own`.
 pub const PARKING: &str = "kubectl-rollouts.io/parking";
 pub const SHARED: &str = "shared";
 /// Node selector that no node matches, which parks a DaemonSet.
@@ -69,7 +75,8 @@ pub fn made_by(rollout: &str) -> String {
     format!("{ROLLOUT}={rollout}")
 }
 
-/// Labels and annotations by which a tool would take a copy of ours for its own, and prune it.
+/// Whether a label or annotation is a tool's bookkeeping, ours included. Leave those off a copy, or
+/// a deploy tool would take the copy for its own and prune it.
 pub fn is_deploy_tool_key(key: &str) -> bool {
     let parts = [
         PREFIX,

@@ -1,4 +1,4 @@
-//! The part of an object that survives any trimming.
+//! The metadata that every object has, even a trimmed pod.
 
 use std::fmt;
 
@@ -45,7 +45,7 @@ impl<'a> Metadata<'a> {
         self.0.label(key)
     }
 
-    /// Sets a label, or removes it for `None`. There is no write if it is so already.
+    /// Sets a label, or removes it for `None`. There is no write if nothing would change.
     pub fn relabel(self, key: &str, value: Option<&str>) -> Option<Write> {
         Write::label(self.0, key, value)
     }

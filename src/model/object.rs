@@ -1,3 +1,5 @@
+//! A Kubernetes object of any kind, as raw JSON with accessors for the common fields.
+
 use std::{
     fmt,
     ops::Deref,
@@ -9,6 +11,7 @@ use serde_json::{Value, json};
 use super::{Kind, Metadata, json::*, marks, template};
 use crate::api::{Revision, WORKLOAD_KINDS};
 
+/// The counts in a workload's status.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct PodCounts {
     pub all: u32,
@@ -21,6 +24,7 @@ pub struct PodCounts {
 #[derive(Clone, Debug)]
 pub struct Object(Arc<Inner>);
 
+/// A reference to an [`Object`] that does not keep it in memory.
 pub struct WeakObject(Weak<Inner>);
 
 impl WeakObject {
@@ -33,6 +37,7 @@ impl WeakObject {
 struct Inner {
     kind: Kind,
     value: Value,
+    /// Computed on first use, since hashing a template on every pass would be slow.
     revision: OnceLock<Revision>,
 }
 
@@ -112,7 +117,8 @@ impl Object {
         owners.iter().any(|it| it["uid"] == owner.uid())
     }
 
-    /// An ownerRef to it. Without `blockOwnerDeletion`, which the `edit` role may not set.
+    /// An owner reference to this object. It omits `blockOwnerDeletion`, which the `edit` role may
+    /// not set.
     pub fn as_owner(&self) -> Value {
         let kind = self.kind();
         let served = self["apiVersion"].as_str().unwrap_or(kind.api_version);
@@ -164,6 +170,7 @@ impl Object {
         }
     }
 
+    /// The pod template of a workload, a ReplicaSet or a ControllerRevision.
     pub fn template(&self) -> &Value {
         let holder = if self.kind() == Kind::CONTROLLER_REVISION {
             &self["data"]
@@ -173,7 +180,8 @@ impl Object {
         &holder["spec"]["template"]
     }
 
-    /// The same object, with a revision that counts more than its template.
+    /// The same object with `revision` in place of its template's hash, for a revision that also
+    /// covers config.
     pub fn with_revision(&self, revision: Revision) -> Self {
         Self(Arc::new(Inner {
             kind: self.kind(),
@@ -193,24 +201,24 @@ impl Object {
             .get_or_init(|| template::revision(self.template()))
     }
 
-    /// Who set the field of the spec that holds a workload. The API server keeps no trace of a write that only removes one.
+    /// Who lifted our hold, for a message: the field manager that last set the holding field. A
+    /// write that only removes the field leaves no trace in `managedFields`.
     pub fn hold_lifter(&self) -> String {
         let field = if self.kind() == Kind::DEPLOYMENT {
             "paused"
         } else {
             "updateStrategy"
         };
-        let (key, entries) = (
-            format!("f:{field}"),
-            items(&self["metadata"]["managedFields"]),
-        );
+        let key = format!("f:{field}");
+        let entries = items(&self["metadata"]["managedFields"]);
         let owners = entries.iter().filter(|it| {
             it["manager"] != marks::FIELD_MANAGER && !it["fieldsV1"]["f:spec"][&key].is_null()
         });
         match owners.max_by_key(|entry| text(&entry["time"])) {
             Some(entry) => text(&entry["manager"]).to_owned(),
             None => format!(
-                "a writer that left no trace, as `kubectl rollout resume` does (the last known is {})",
+                "a writer that left no trace, as `kubectl rollout resume` does (the last known \
+                 is {})",
                 self.last_writer()
             ),
         }

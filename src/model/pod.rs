@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::{Metadata, Object, Write, json::*};
 
+/// A trimmed pod.
 #[derive(Clone, Copy, Debug)]
 pub struct Pod<'a>(Metadata<'a>);
 
@@ -114,7 +115,8 @@ impl<'a> Pod<'a> {
         text(&self.object()["status"]["phase"])
     }
 
-    /// Evicted pods linger in this state, and nobody waits for them.
+    /// An evicted pod stays in such a phase until it is collected, so nothing may wait for it to
+    /// go.
     pub fn has_ended(self) -> bool {
         matches!(self.phase(), "Failed" | "Succeeded")
     }

@@ -1,3 +1,5 @@
+//! What to read from the cluster ([`Query`]), and what was read ([`Snapshot`]).
+
 use super::{Kind, Object, Pod, Slice};
 
 /// Something to read or to watch, within a namespace.
@@ -29,7 +31,7 @@ impl Query {
         }
     }
 
-    /// `httproute/web`, or `pods`.
+    /// Such as `httproute/web`, or `pods`.
     pub fn title(&self) -> String {
         match &self.scope {
             Scope::Name(name) => self.kind.title(name),
@@ -38,11 +40,12 @@ impl Query {
     }
 }
 
-/// The objects around one Rollout, at about one time.
+/// The objects that one Rollout needs. Each query is read separately, so they are not all from the
+/// same instant.
 #[derive(Clone, Debug, Default)]
 pub struct Snapshot {
     objects: Vec<Object>,
-    /// What could not be read, and why. Nothing follows from the absence of these.
+    /// The queries that failed, and why. Their objects may exist although they are absent here.
     pub unreadable: Vec<(Query, String)>,
 }
 
@@ -57,7 +60,7 @@ impl Snapshot {
                 .then_with(|| a.name().cmp(b.name()));
             by_name.then_with(|| a.kind().cmp(&b.kind()))
         });
-        // An object whose labels changed between two reads can answer both.
+        // If an object's labels change between two queries, both can return it.
         objects.dedup_by(|a, b| a.kind() == b.kind() && a.name() == b.name());
         Self {
             objects,
@@ -65,7 +68,7 @@ impl Snapshot {
         }
     }
 
-    /// The same, with these objects added or brought up to date.
+    /// This snapshot with these objects added, replacing any of the same kind and name.
     pub fn with(self, newer: impl IntoIterator<Item = Object>) -> Self {
         Self {
             unreadable: self.unreadable,

@@ -1,3 +1,5 @@
+//! Label selectors: matching labels, and the form that the API takes.
+
 use serde_json::Value;
 
 use super::json::*;
@@ -9,7 +11,7 @@ pub struct Selector(Vec<Requirement>);
 #[derive(Clone, Debug, PartialEq)]
 struct Requirement {
     key: String,
-    /// Empty for a test of presence alone.
+    /// The label must have one of these. If there are none, it must only exist.
     values: Vec<String>,
     negated: bool,
 }
@@ -27,21 +29,21 @@ impl Selector {
 
     /// From `matchLabels` and `matchExpressions`, as a workload has them.
     pub fn of(selector: &Value) -> Self {
+        let requirement = |expression: &Value| Requirement {
+            key: text(&expression["key"]).to_owned(),
+            values: items(&expression["values"])
+                .iter()
+                .map(|it| text(it).to_owned())
+                .collect(),
+            negated: matches!(text(&expression["operator"]), "NotIn" | "DoesNotExist"),
+        };
         let mut all = Self::of_labels(&selector["matchLabels"]);
         all.0
-            .extend(items(&selector["matchExpressions"]).iter().map(|it| {
-                Requirement {
-                    key: text(&it["key"]).to_owned(),
-                    values: items(&it["values"])
-                        .iter()
-                        .map(|value| text(value).to_owned())
-                        .collect(),
-                    negated: matches!(text(&it["operator"]), "NotIn" | "DoesNotExist"),
-                }
-            }));
+            .extend(items(&selector["matchExpressions"]).iter().map(requirement));
         all
     }
 
+    /// Drops the requirements on the label `key`.
     pub fn without(mut self, key: Option<&str>) -> Self {
         self.0.retain(|it| Some(it.key.as_str()) != key);
         self
@@ -51,6 +53,7 @@ impl Selector {
         self.0.is_empty()
     }
 
+    /// An empty selector matches everything.
     pub fn matches(&self, labels: &Value) -> bool {
         self.0.iter().all(|it| {
             let found = labels[&it.key].as_str();
@@ -60,23 +63,26 @@ impl Selector {
         })
     }
 
-    /// As a Service does, which selects nothing with an empty selector.
+    /// Like [`Self::matches`], but an empty selector selects nothing, as on a Service.
     pub fn selects(&self, labels: &Value) -> bool {
         !self.is_empty() && self.matches(labels)
     }
 
     /// The form that the API's `labelSelector` takes.
     pub fn to_query(&self) -> String {
-        let term = |Requirement {
-                        key,
-                        values,
-                        negated,
-                    }: &Requirement| match (values.as_slice(), negated) {
-            ([], false) => key.clone(),
-            ([], true) => format!("!{key}"),
-            ([value], false) => format!("{key}={value}"),
-            (_, false) => format!("{key} in ({})", values.join(",")),
-            (_, true) => format!("{key} notin ({})", values.join(",")),
+        let term = |requirement: &Requirement| {
+            let Requirement {
+                key,
+                values,
+                negated,
+            } = requirement;
+            match (values.as_slice(), negated) {
+                ([], false) => key.clone(),
+                ([], true) => format!("!{key}"),
+                ([value], false) => format!("{key}={value}"),
+                (_, false) => format!("{key} in ({})", values.join(",")),
+                (_, true) => format!("{key} notin ({})", values.join(",")),
+            }
         };
         self.0.iter().map(term).collect::<Vec<_>>().join(",")
     }

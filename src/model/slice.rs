@@ -1,5 +1,5 @@
 //! An EndpointSlice lists up to a hundred pods and changes with each of them, so it is trimmed on
-//! arrival to which of them are ready.
+//! arrival to the UIDs of its ready pods.
 
 use serde_json::{Value, json};
 
@@ -7,8 +7,10 @@ use super::{Object, json::*};
 
 /// The label that names a slice's Service.
 pub const SERVICE_NAME: &str = "kubernetes.io/service-name";
+/// The field of a trimmed slice that has those UIDs.
 pub const READY_PODS: &str = "readyPods";
 
+/// A trimmed EndpointSlice.
 #[derive(Clone, Copy, Debug)]
 pub struct Slice<'a>(pub(super) &'a Object);
 

@@ -1,4 +1,4 @@
-//! Pod templates: their revision, and putting an earlier one back.
+//! Pod templates: computing their revision, and putting an earlier one back into a workload.
 
 use serde_json::{Map, Value};
 
@@ -22,9 +22,10 @@ pub fn plain(template: &Value) -> Value {
     {
         remove(&mut template, &["spec", "nodeSelector"]);
     }
-    // A ControllerRevision keeps its template as a patch.
+    // A ControllerRevision stores its template as a patch, with this directive in it.
     remove(&mut template, &["$patch"]);
-    // API servers before 1.34 write this null, and an upgrade must not look like a new revision.
+    // API servers before 1.34 write `creationTimestamp: null` here. Upgrading the cluster must not
+    // look like a new revision.
     remove(&mut template, &["metadata", "creationTimestamp"]);
     template
 }
@@ -56,18 +57,21 @@ pub fn images(template: &Value) -> String {
 
 /// Gives the workload another template. Our labels stay, as a Service may select on them.
 pub fn replace(workload: &Object, template: &Value) -> Option<Write> {
+    if plain(template) == plain(workload.template()) {
+        return None;
+    }
     Write::edit(workload, |new| put(workload, new, template))
-        .filter(|_| plain(template) != plain(workload.template()))
 }
 
-/// The same, as part of a larger change, `new`.
+/// Like [`replace`], but sets the template in `new`, a copy of the workload that has other changes
+/// too.
 pub fn put(workload: &Object, new: &mut Value, template: &Value) {
     let mut template = plain(template);
     let applied = workload
         .annotation(LAST_APPLIED)
         .and_then(|json| serde_json::from_str(json).ok());
-    // Client-side apply removes only what this annotation lists. Left as it is, the next apply
-    // would mix the two templates.
+    // Update the last-applied annotation too. Client-side apply removes only the fields listed
+    // there, so the next apply would otherwise mix the two templates.
     let applied = applied.map(|mut applied: Value| {
         let owned = applied_part(&template, workload.template(), &applied["spec"]["template"]);
         set(&mut applied, &["spec", "template"], owned);
@@ -91,7 +95,8 @@ pub fn put(workload: &Object, new: &mut Value, template: &Value) {
     }
 }
 
-/// `wanted`, less the fields that are live but were never applied: defaults, and other writers'.
+/// What the user would have applied to get `wanted`. It leaves out fields that are `live` but were
+/// not `applied`: defaults, and those of other writers.
 fn applied_part(wanted: &Value, live: &Value, applied: &Value) -> Value {
     match wanted {
         Value::Object(fields) if applied.is_object() => fields
@@ -103,12 +108,12 @@ fn applied_part(wanted: &Value, live: &Value, applied: &Value) -> Value {
         Value::Array(list) => list
             .iter()
             .filter_map(|item| {
-                let twin = |list| {
+                let same_name = |list| {
                     items(list)
                         .iter()
                         .find(|it| it["name"].is_string() && it["name"] == item["name"])
                 };
-                match (twin(live), twin(applied)) {
+                match (same_name(live), same_name(applied)) {
                     (Some(live), Some(applied)) => Some(applied_part(item, live, applied)),
                     (Some(_), None) => None,
                     (None, _) => Some(item.clone()),
@@ -136,9 +141,13 @@ mod tests {
     #[test]
     fn last_applied_gets_back_what_the_manifest_dropped_but_no_defaults() {
         let wanted = json!({"dnsPolicy": "ClusterFirst", "containers": [
-            {"name": "web", "image": "v1", "args": ["-x"], "imagePullPolicy": "Always"}, {"name": "injected"}]});
+            {"name": "web", "image": "v1", "args": ["-x"], "imagePullPolicy": "Always"},
+            {"name": "injected"},
+        ]});
         let live = json!({"dnsPolicy": "ClusterFirst", "containers": [
-            {"name": "web", "image": "v2", "imagePullPolicy": "Always"}, {"name": "injected"}]});
+            {"name": "web", "image": "v2", "imagePullPolicy": "Always"},
+            {"name": "injected"},
+        ]});
         let applied = json!({"containers": [{"name": "web", "image": "v2"}]});
         assert_eq!(
             applied_part(&wanted, &live, &applied),

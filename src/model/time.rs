@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use crate::api::Time;
 
-/// Time since some instant in this process's past. It never jumps.
+/// Monotonic time, counted from some instant in this process's past.
 pub type Tick = Duration;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Now {
-    /// For people. No decision rests on it.
+    /// For timestamps. Timers and deadlines use `tick`, which cannot jump.
     pub wall: Time,
     pub tick: Tick,
 }

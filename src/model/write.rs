@@ -1,10 +1,12 @@
+//! A change to one object, as a value. The engine decides on writes, and the driver sends them.
+
 use serde_json::Value;
 
 use super::{Kind, Object, json::*};
 use crate::api::{Cause, Reason};
 
-/// One request that changes one object. Patches and deletes hold only for the version they were
-/// decided on.
+/// One request that changes one object. A patch or a delete carries the UID and resourceVersion
+/// that it was decided on, and fails if the object has changed since.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Write {
     pub kind: Kind,
@@ -19,7 +21,7 @@ pub enum Change {
     Create(Value),
     /// A merge patch that carries the UID and resourceVersion.
     Patch(Value),
-    /// The whole object, with its UID and resourceVersion. Only its status is taken.
+    /// The whole object, with its UID and resourceVersion. The API server takes only its status.
     Status(Value),
     Delete {
         uid: String,
@@ -55,14 +57,14 @@ impl Write {
         Self::of(object, Change::Patch(patch))
     }
 
-    /// The patch that has the effect of `change`, if it has any.
+    /// The patch that has the effect of `change`. None if that changes nothing.
     pub fn edit(object: &Object, change: impl FnOnce(&mut Value)) -> Option<Self> {
         let mut new = Value::clone(object);
         change(&mut new);
         (new != **object).then(|| Self::patch(object, merge_patch(object, &new)))
     }
 
-    /// Sets one field, or removes it for `None`.
+    /// Sets one field, or removes it for `None`. There is no write if nothing would change.
     pub fn field(object: &Object, path: &[&str], new: Option<impl Into<Value>>) -> Option<Self> {
         let new = new.map_or(Value::Null, Into::into);
         (*at(object, path) != new).then(|| {
@@ -90,19 +92,14 @@ impl Write {
 
     /// None if it is being deleted already.
     pub fn delete(object: &Object) -> Option<Self> {
-        let (uid, resource_version) = (
-            object.uid().to_owned(),
-            object.resource_version().to_owned(),
-        );
-        (!object.is_terminating()).then(|| {
-            Self::of(
-                object,
-                Change::Delete {
-                    uid,
-                    resource_version,
-                },
-            )
-        })
+        if object.is_terminating() {
+            return None;
+        }
+        let change = Change::Delete {
+            uid: object.uid().to_owned(),
+            resource_version: object.resource_version().to_owned(),
+        };
+        Some(Self::of(object, change))
     }
 
     pub(super) fn evict(pod: &Object) -> Self {
@@ -124,6 +121,7 @@ impl Write {
         }
     }
 
+    /// Adds an event to log once the write has landed.
     pub fn with_event(self, reason: Reason, message: impl AsRef<str>) -> Self {
         Self {
             event: Some(Cause::new(reason, message)),

@@ -8,7 +8,7 @@ use crate::{
     api::{Check, Consequence, Record, Source},
     checks::{Receiver, Target, notify},
     cluster::Cluster,
-    engine::checks::{job, probe::Facts},
+    engine::checks::{job, variables::Variables},
     model::Snapshot,
 };
 
@@ -16,17 +16,17 @@ use crate::{
 async fn problem(
     cluster: &Cluster,
     snapshot: &Snapshot,
-    facts: &Facts<'_>,
+    values: &Variables<'_>,
     check: &Check,
 ) -> Option<String> {
-    let namespace = &facts.record.namespace;
+    let namespace = &values.record.namespace;
     let source = check.source()?;
     let receiver = match source {
         Source::Prometheus(_) => Receiver::Prometheus,
         Source::Webhook(_) => Receiver::Other,
         Source::Job(spec) => return job::template(snapshot, spec).err(),
     };
-    Target::resolve(cluster, namespace, &facts.endpoint(source)?, receiver)
+    Target::resolve(cluster, namespace, &values.endpoint(source)?, receiver)
         .await
         .err()
 }
@@ -36,7 +36,7 @@ pub async fn check(
     cluster: &Cluster,
     record: &Record,
     snapshot: &Snapshot,
-    facts: &Facts<'_>,
+    values: &Variables<'_>,
 ) -> (Vec<Finding>, Vec<Finding>) {
     let spec = &record.spec;
     let of_notification = async |it| {
@@ -49,7 +49,7 @@ pub async fn check(
         join_all(
             spec.checks
                 .iter()
-                .map(|it| problem(cluster, snapshot, facts, it))
+                .map(|it| problem(cluster, snapshot, values, it))
         ),
         join_all(spec.notifications.iter().map(of_notification)),
     );

@@ -17,7 +17,7 @@ pub use rights::denial;
 use crate::{
     api::{Cause, Reason, Record, Revision, Style},
     cluster::{Api, ApiError, Cluster, Fault},
-    engine::{self, Seen, checks::probe::Facts, movers, network::Network},
+    engine::{self, Seen, checks::variables::Variables, movers, network::Network},
     model::{Kind, Object, Query, Snapshot, marks},
 };
 
@@ -251,8 +251,8 @@ pub async fn run(
             warnings.extend(warned);
         }
         if refusals.is_empty() {
-            let facts = Facts::new(&bound, None, inventory);
-            let (refused, warned) = checks::check(cluster, &bound, &snapshot, &facts).await;
+            let variables = Variables::new(&bound, None, inventory);
+            let (refused, warned) = checks::check(cluster, &bound, &snapshot, &variables).await;
             refusals.extend(refused);
             warnings.extend(warned);
         }

@@ -39,7 +39,7 @@ impl View {
             .flat_map(|it| routes(&**it, seen, desired_weight))
             .collect();
         let retiring = release.is_some_and(|it| it.stage == Stage::Retire);
-        let switched = switch.map(|it| match it.selects() {
+        let switched = switch.map(|it| match it.selected_side() {
             Some(Side::Canary) => 100,
             None if retiring => desired_weight,
             _ => 0,

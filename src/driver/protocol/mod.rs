@@ -24,7 +24,7 @@ use crate::{
     },
     engine::{
         self, Memory, Seen,
-        checks::probe::{Answer, Probe},
+        probe::{Answer, Probe},
         requests::Refusal,
     },
     model::{Now, Query, Snapshot, Tick, Write},

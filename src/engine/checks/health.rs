@@ -1,87 +1,109 @@
-//! The check that needs no configuration: new pods that will not get well by waiting.
+//! Pod health, the check that needs no configuration. It fails a release whose new pods crash or
+//! cannot start.
 
 use std::time::Duration;
 
-use serde_json::Value;
-
-use super::probe::{Answer, Probe, Question};
 use crate::{
     api::{Cause, POD_HEALTH, Pace, Reason, Release, Span, Time},
-    engine::{flow::*, memory::Timer, pass::Pass},
-    model::{Container, Pod, json::*},
+    engine::{
+        flow::*,
+        memory::Timer,
+        pass::Pass,
+        probe::{Answer, Probe, Question},
+    },
+    model::{Container, Pod, Tick, json::*},
 };
 
-/// The kubelet tries again after ten seconds, which gets past a registry's hiccup or a Secret that comes late.
-const SECOND_CHANCE: Duration = Duration::from_secs(12);
+/// How long a transient fault is tolerated. The kubelet retries after ten seconds, which gets past
+/// a brief registry outage or a Secret that is created late.
+const TRANSIENT_GRACE: Duration = Duration::from_secs(12);
 const LOG_LINES: usize = 8;
 const LOG_WIDTH: usize = 160;
 
-pub struct Sickness<'a> {
+/// What is wrong with a container of a new pod.
+struct Fault<'a> {
     pod: Pod<'a>,
     container: Container<'a>,
     reason: &'a str,
     detail: String,
-    /// It may pass by itself.
-    passing: bool,
+    /// It may go away by itself, so it counts only after [`TRANSIENT_GRACE`].
+    transient: bool,
 }
 
-/// What ended before `forgiven` has been seen by a person.
-pub fn sickness(pod: Pod<'_>, forgiven: Option<Time>) -> Option<Sickness<'_>> {
-    let is_new = |end: &Value| {
-        forgiven.is_none() || text(&end["finishedAt"]).parse::<Time>().ok() > forgiven
-    };
+/// What [`Timer::PodFault`] watches.
+#[derive(Hash)]
+struct FaultTimerKey {
+    release: u64,
+    forgiven: Option<Time>,
+}
+
+/// The first fault among the pod's containers. A crash before `forgiven` does not count: a person
+/// saw it and continued the release.
+fn fault(pod: Pod<'_>, forgiven: Option<Time>) -> Option<Fault<'_>> {
+    if pod.is_terminating() {
+        return None;
+    }
     pod.containers()
-        .filter(|_| !pod.is_terminating())
-        .find_map(|container| {
-            let (waiting, now, restarts) =
-                (container.waiting, container.terminated, container.restarts);
-            let end = if now.is_null() {
-                container.last_terminated
-            } else {
-                now
-            };
-            let (reason, message) = (text(&waiting["reason"]), text(&waiting["message"]));
-            let crashes = restarts >= 2
-                && is_new(end)
-                && (reason == "CrashLoopBackOff"
-                    || now["exitCode"].as_i64().is_some_and(|it| it != 0));
-            let (reason, detail, passing) = match reason {
-                _ if end["reason"] == "OOMKilled" && is_new(end) => {
-                    ("OOMKilled", "it ran out of memory".to_owned(), false)
-                }
-                _ if crashes => (
-                    "CrashLoopBackOff",
-                    format!("exit code {} after {restarts} restarts", end["exitCode"]),
-                    false,
-                ),
-                "InvalidImageName" | "ErrImageNeverPull" => (reason, message.to_owned(), false),
-                "ErrImagePull" | "ImagePullBackOff" => (
-                    reason,
-                    message.to_owned(),
-                    !["not found", "manifest unknown"]
-                        .iter()
-                        .any(|it| message.contains(it)),
-                ),
-                "CreateContainerConfigError" | "CreateContainerError" => {
-                    (reason, message.to_owned(), true)
-                }
-                _ => return None,
-            };
-            Some(Sickness {
-                pod,
-                container,
-                reason,
-                detail,
-                passing,
-            })
-        })
+        .find_map(|container| container_fault(pod, container, forgiven))
 }
 
-impl Sickness<'_> {
-    /// None if the container has never run.
+fn container_fault<'a>(
+    pod: Pod<'a>,
+    container: Container<'a>,
+    forgiven: Option<Time>,
+) -> Option<Fault<'a>> {
+    let Container {
+        waiting,
+        terminated,
+        restarts,
+        ..
+    } = container;
+    let last_exit = if terminated.is_null() {
+        container.last_terminated
+    } else {
+        terminated
+    };
+    let is_new =
+        forgiven.is_none() || text(&last_exit["finishedAt"]).parse::<Time>().ok() > forgiven;
+    let reason = text(&waiting["reason"]);
+    let message = text(&waiting["message"]);
+    let is_down =
+        reason == "CrashLoopBackOff" || terminated["exitCode"].as_i64().is_some_and(|it| it != 0);
+    let (reason, detail, transient) = match reason {
+        _ if is_new && last_exit["reason"] == "OOMKilled" => {
+            ("OOMKilled", "it ran out of memory".to_owned(), false)
+        }
+        _ if is_new && is_down && restarts >= 2 => (
+            "CrashLoopBackOff",
+            format!(
+                "exit code {} after {restarts} restarts",
+                last_exit["exitCode"]
+            ),
+            false,
+        ),
+        "InvalidImageName" | "ErrImageNeverPull" => (reason, message.to_owned(), false),
+        "ErrImagePull" | "ImagePullBackOff" => {
+            let is_missing = message.contains("not found") || message.contains("manifest unknown");
+            (reason, message.to_owned(), !is_missing)
+        }
+        "CreateContainerConfigError" | "CreateContainerError" => (reason, message.to_owned(), true),
+        _ => return None,
+    };
+    Some(Fault {
+        pod,
+        container,
+        reason,
+        detail,
+        transient,
+    })
+}
+
+impl Fault<'_> {
+    /// The probe for the log of the run that failed. None if no run has ended.
     fn log(&self) -> Option<Probe> {
         let ended = !self.container.terminated.is_null();
-        let (pod, container) = (self.pod.name().to_owned(), self.container.name.to_owned());
+        let pod = self.pod.name().to_owned();
+        let container = self.container.name.to_owned();
         let id = format!("{POD_HEALTH}/{pod}/{}", self.container.restarts);
         (ended || !self.container.last_terminated.is_null()).then(|| Probe {
             id,
@@ -96,20 +118,22 @@ impl Sickness<'_> {
 }
 
 impl Pass<'_> {
-    /// When a sickness that might have passed will count.
-    pub fn second_chance(&self) -> Option<crate::model::Tick> {
+    /// When transient faults will start to count, if that is still ahead.
+    pub fn transient_faults_count_at(&self) -> Option<Tick> {
         self.memory
-            .started(Timer::Sickness)
-            .map(|it| it + SECOND_CHANCE)
+            .started(Timer::PodFault)
+            .map(|it| it + TRANSIENT_GRACE)
             .filter(|it| *it > self.now.tick)
     }
 
+    /// Applies `onFailure` if more new pods have a fault than `maxUnready` tolerates. It never
+    /// tolerates all of them.
     pub fn watch_pods(&mut self, release: &mut Release) -> Flow {
         let canary = &self.inventory().canary;
-        let mut sick: Vec<Sickness> = canary
+        let mut faults: Vec<Fault> = canary
             .pods
             .iter()
-            .filter_map(|pod| sickness(*pod, release.forgiven))
+            .filter_map(|pod| fault(*pod, release.forgiven))
             .collect();
         let tolerated = self
             .record
@@ -117,26 +141,29 @@ impl Pass<'_> {
             .max_unready
             .of(canary.size)
             .min(canary.size.saturating_sub(1)) as usize;
-        // A recall has nothing better to go back to.
-        if sick.len() <= tolerated || release.pace == Pace::Recall {
-            self.memory.stop(Timer::Sickness);
+        // A recall releases the previous revision again, so there is nothing better to go back to.
+        if faults.len() <= tolerated || release.pace == Pace::Recall {
+            self.memory.stop(Timer::PodFault);
             return GO_ON;
         }
-        let since = self.memory.since(
-            Timer::Sickness,
-            (release.number, release.forgiven),
-            self.now.tick,
-        );
-        sick.retain(|it| !it.passing || since + SECOND_CHANCE <= self.now.tick);
-        let Some(first) = sick.first().filter(|_| sick.len() > tolerated) else {
+        let key = FaultTimerKey {
+            release: release.number,
+            forgiven: release.forgiven,
+        };
+        let since = self.memory.since(Timer::PodFault, key, self.now.tick);
+        faults.retain(|it| !it.transient || since + TRANSIENT_GRACE <= self.now.tick);
+        if faults.len() <= tolerated {
+            return GO_ON;
+        }
+        let Some(first) = faults.first() else {
             return GO_ON;
         };
-        let others = if sick.len() > 1 {
-            format!(", and {} more", sick.len() - 1)
+        let others = if faults.len() > 1 {
+            format!(", and {} more", faults.len() - 1)
         } else {
             String::new()
         };
-        let Sickness {
+        let Fault {
             pod,
             container,
             reason,
@@ -152,24 +179,24 @@ impl Pass<'_> {
             self.record.spec.on_failure().into(),
             Cause::new(Reason::PodsFailing, message),
         );
-        // The release does not wait for it: the log joins the record when it comes.
-        if let Some(probe) = first.log().filter(|_| flow.is_break()) {
+        // The rollback does not wait for the log. `attach_log` adds it to the record when it comes.
+        if flow.is_break()
+            && let Some(probe) = first.log()
+        {
             self.memory.tracks.ask_for_log(probe);
         }
         flow
     }
 
+    /// Copies the end of the failing pod's log into the release, once the driver has fetched it.
     pub fn attach_log(&self, release: &mut Release) {
         let cause = release
             .ending
             .as_ref()
             .map(|it| &it.cause)
             .or(release.stall.as_ref());
-        if let Some(Answer::Log(log)) = self
-            .memory
-            .tracks
-            .log()
-            .filter(|_| cause.is_some_and(|it| it.reason == Reason::PodsFailing))
+        if cause.is_some_and(|it| it.reason == Reason::PodsFailing)
+            && let Some(Answer::Log(log)) = self.memory.tracks.log()
         {
             let lines: Vec<&str> = log.lines().filter(|it| !it.trim().is_empty()).collect();
             let tail = &lines[lines.len().saturating_sub(LOG_LINES)..];
@@ -189,9 +216,12 @@ mod tests {
     use crate::model::{Kind, Object};
 
     #[test]
-    fn one_restart_or_a_slow_start_is_no_sickness() {
+    fn one_restart_or_a_slow_start_is_no_fault() {
         let waiting = |reason, message| json!({"waiting": {"reason": reason, "message": message}});
-        let ended = |reason| json!({"terminated": {"reason": reason, "exitCode": 1, "finishedAt": "2026-01-01T10:00:00Z"}});
+        let ended = |reason| {
+            let at = "2026-01-01T10:00:00Z";
+            json!({"terminated": {"reason": reason, "exitCode": 1, "finishedAt": at}})
+        };
         let (running, looping) = (json!({"running": {}}), waiting("CrashLoopBackOff", ""));
         for (state, last, restarts, expected, once_forgiven) in [
             (waiting("ContainerCreating", ""), json!({}), 0, None, false),
@@ -245,12 +275,12 @@ mod tests {
             for list in ["containerStatuses", "initContainerStatuses"] {
                 let pod = Object::new(Kind::POD, json!({"status": {(list): [container]}}));
                 assert_eq!(
-                    sickness(Pod::new(&pod), None).map(|it| (it.reason, it.passing)),
+                    fault(Pod::new(&pod), None).map(|it| (it.reason, it.transient)),
                     expected,
                     "{container}"
                 );
                 assert_eq!(
-                    sickness(Pod::new(&pod), "2026-01-01T11:00:00Z".parse().ok()).is_some(),
+                    fault(Pod::new(&pod), "2026-01-01T11:00:00Z".parse().ok()).is_some(),
                     once_forgiven,
                     "{container}"
                 );

@@ -1,15 +1,18 @@
-//! A check that is a Job. Its name follows from the record, so the next driver finds it and starts no second one.
+//! Checks that run as a Job. The Job's name is derived from the record, so after a takeover the
+//! next driver finds it and does not start a second one.
 
 use serde_json::{Value, json};
 
-use super::probe::{Answer, Facts};
+use super::variables::Variables;
 use crate::{
     api::{CheckState, Job, Record, Release},
+    engine::probe::Answer,
     model::{Kind, Object, Query, Snapshot, Write, json::*, marks},
 };
 
-/// How long a failed Job stays for its log to be read, unless its template says.
-const KEPT_SECONDS: u32 = 3600;
+/// How long a failed Job stays, so that its log can be read, unless its template sets that.
+const DEFAULT_TTL_SECONDS: u32 = 3600;
+/// The environment variables that a Job's containers get, and the check variable of each.
 const ENVIRONMENT: [(&str, &str); 7] = [
     ("ROLLOUT_NAME", "name"),
     ("ROLLOUT_NAMESPACE", "namespace"),
@@ -20,18 +23,20 @@ const ENVIRONMENT: [(&str, &str); 7] = [
     ("ROLLOUT_CANARY_SERVICE", "canaryService"),
 ];
 
+/// What to watch: each check's CronJob, and the Jobs that we made.
 pub fn needs(record: &Record) -> Vec<Query> {
     let templates = record.spec.checks.iter().filter_map(|it| it.job.as_ref());
     let mut queries: Vec<Query> = templates
         .map(|it| Query::named(Kind::CRON_JOB, &it.cron_job))
         .collect();
-    queries.extend(
-        (!queries.is_empty()).then(|| Query::labelled(Kind::JOB, marks::made_by(&record.name))),
-    );
+    if !queries.is_empty() {
+        queries.push(Query::labelled(Kind::JOB, marks::made_by(&record.name)));
+    }
     queries
 }
 
-/// Of the check's next measurement. It goes into a label, so it has 63 characters at most.
+/// The name of the Job for the check's next measurement. Kubernetes copies it into a label, so it
+/// has at most 63 characters.
 pub fn name(record: &Record, release: &Release, state: &CheckState) -> String {
     let stem: String = format!("{}-{}", record.name, state.name)
         .replace('.', "-")
@@ -58,15 +63,15 @@ pub fn find<'a>(
     snapshot.get(Kind::JOB, &name(record, release, state))
 }
 
-/// None while it runs.
+/// None while the Job runs.
 pub fn outcome(job: &Object) -> Option<Answer> {
-    let is = |names: [&str; 2]| {
+    let condition = |names: [&str; 2]| {
         items(&job["status"]["conditions"])
             .iter()
             .find(|it| names.contains(&text(&it["type"])) && it["status"] == "True")
     };
-    let Some(failure) = is(["Failed", "FailureTarget"]) else {
-        return is(["Complete", "SuccessCriteriaMet"])
+    let Some(failure) = condition(["Failed", "FailureTarget"]) else {
+        return condition(["Complete", "SuccessCriteriaMet"])
             .map(|_| Answer::Passed(format!("{job} succeeded")));
     };
     Some(match text(&failure["reason"]) {
@@ -78,7 +83,7 @@ pub fn outcome(job: &Object) -> Option<Answer> {
     })
 }
 
-/// The CronJob that may serve as a template. Suspending it is its owner's consent.
+/// The CronJob to use as a template. It must be suspended, which is how its owner consents.
 pub fn template<'a>(snapshot: &'a Snapshot, spec: &Job) -> Result<&'a Object, String> {
     match snapshot.get(Kind::CRON_JOB, &spec.cron_job) {
         None => Err(format!("cronjob/{} does not exist", spec.cron_job)),
@@ -89,26 +94,37 @@ pub fn template<'a>(snapshot: &'a Snapshot, spec: &Job) -> Result<&'a Object, St
     }
 }
 
-pub fn create(snapshot: &Snapshot, spec: &Job, name: &str, facts: &Facts) -> Result<Write, String> {
+/// The write that creates the Job from its CronJob's template, or why there can be none.
+pub fn create(
+    snapshot: &Snapshot,
+    spec: &Job,
+    name: &str,
+    values: &Variables,
+) -> Result<Write, String> {
     let cron = template(snapshot, spec)?;
     let template = &cron["spec"]["jobTemplate"];
-    let metadata = json!({"labels": template["metadata"]["labels"], "annotations": template["metadata"]["annotations"], "ownerReferences": [cron.as_owner()]});
+    let metadata = json!({
+        "labels": template["metadata"]["labels"],
+        "annotations": template["metadata"]["annotations"],
+        "ownerReferences": [cron.as_owner()],
+    });
     let mut job = json!({"metadata": metadata, "spec": template["spec"]});
     set(
         &mut job,
         &["metadata", "labels", marks::ROLLOUT],
-        &*facts.record.name,
+        &*values.record.name,
     );
     let deadline = job["spec"]["activeDeadlineSeconds"]
         .as_u64()
         .unwrap_or(u64::MAX)
         .min(spec.timeout.0.as_secs());
     set(&mut job, &["spec", "activeDeadlineSeconds"], deadline);
-    // A Job that is collected before it is seen would run again.
-    let kept = job["spec"]["ttlSecondsAfterFinished"]
+    // Keep a finished Job for at least a minute. If it were deleted before we saw it, it would run
+    // again.
+    let ttl = job["spec"]["ttlSecondsAfterFinished"]
         .as_u64()
-        .map_or(KEPT_SECONDS.into(), |it| it.max(60));
-    set(&mut job, &["spec", "ttlSecondsAfterFinished"], kept);
+        .map_or(DEFAULT_TTL_SECONDS.into(), |it| it.max(60));
+    set(&mut job, &["spec", "ttlSecondsAfterFinished"], ttl);
     let containers = job
         .pointer_mut("/spec/template/spec/containers")
         .and_then(Value::as_array_mut);
@@ -117,9 +133,9 @@ pub fn create(snapshot: &Snapshot, spec: &Job, name: &str, facts: &Facts) -> Res
         let ours = ENVIRONMENT
             .iter()
             .filter(|(name, _)| !theirs.iter().any(|it| it["name"] == *name));
-        // First, so that the user's can refer to them.
+        // Ours come first, so that the user's variables can refer to them.
         let all: Vec<Value> = ours
-            .map(|(name, fact)| json!({"name": name, "value": facts.get(fact)}))
+            .map(|(name, variable)| json!({"name": name, "value": values.get(variable)}))
             .chain(theirs.iter().cloned())
             .collect();
         set(container, &["env"], all);
@@ -127,20 +143,21 @@ pub fn create(snapshot: &Snapshot, spec: &Job, name: &str, facts: &Facts) -> Res
     Ok(Write::create(Kind::JOB, name, job))
 }
 
-/// Deletes the Jobs that nobody waits for any more. One that failed stays, as its log says why.
+/// Deletes the Jobs that no check waits for any more. A failed one stays, as its log says why it
+/// failed.
 pub fn sweep(record: &Record, snapshot: &Snapshot) -> Vec<Write> {
     let release = record.status.release.as_ref().filter(|it| it.is_judged());
     let awaited: Vec<String> = release
         .iter()
         .flat_map(|release| release.checks.iter().map(|it| name(record, release, it)))
         .collect();
-    let spent = |job: &&Object| {
+    let is_unneeded = |job: &&Object| {
         !awaited.iter().any(|it| it == job.name())
             && !matches!(outcome(job), Some(Answer::Failed(_)))
     };
     snapshot
         .all(Kind::JOB)
-        .filter(spent)
+        .filter(is_unneeded)
         .filter_map(Write::delete)
         .collect()
 }

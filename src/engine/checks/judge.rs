@@ -1,7 +1,9 @@
 //! Judges a check's answer as Pass, Fail, NoData or Error.
 
-use super::probe::Answer;
-use crate::api::{Check, Judgement, Limits, Measurement, OnNoData, Ratio, Time};
+use crate::{
+    api::{Check, Judgement, Limits, Measurement, OnNoData, Ratio, Time},
+    engine::probe::Answer,
+};
 
 /// Formats a value to four significant digits, or as a whole number from 1000 up. Only very small
 /// and very large values get an exponent.

@@ -1,73 +1,76 @@
-//! When to measure, and what follows from the answers. The driver takes the measurements, off its loop.
+//! When checks are measured, and when they hold a release back. The engine only asks: the driver
+//! takes each measurement in the background, and hands in the answer.
 //!
-//! Only this driver's own passes let a release go on, so a takeover measures anew. What a one-off check
-//! has passed is in the record, and stays passed.
+//! A gate needs a recent pass that this driver measured, so after a takeover checks are measured
+//! again. A check that runs once, such as `BeforeTraffic`, stays passed: that is in the record.
 
-pub mod health;
+mod health;
 pub mod job;
 pub mod judge;
-pub mod probe;
-mod track;
+mod measure;
+pub mod variables;
 
-pub use track::Tracks;
+use std::cmp::Reverse;
+
+use measure::{failing, no_data, unmeasurable};
 
 use super::{flow::*, memory::Timer, pass::Pass};
 use crate::{
-    api::{Cause, Check, Consequence, Judgement, Pace, Reason, Release, Split, Stage, When},
+    api::{Check, Consequence, Judgement, Pace, Reason, Release, Split, Stage, When},
     model::{Tick, json::digest},
 };
 
-/// What is left of a check once stable has no traffic to be compared with.
+/// What [`Timer::Measuring`] watches.
+#[derive(Hash)]
+struct MeasuringKey {
+    release: u64,
+    step: usize,
+    weights_changed_at: Option<Tick>,
+}
+
+/// What [`Timer::AwaitingChecks`] watches.
+#[derive(Hash)]
+struct AwaitingKey<'a> {
+    release: u64,
+    gate_visit: Option<u64>,
+    when: u8,
+    occasions: Vec<&'a str>,
+}
+
+/// Why a check holds the release back. Of several checks, the status names the highest.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Severity {
+    NotMeasuredYet,
+    Failing,
+    Inconclusive,
+}
+
+/// A check once stable has no traffic to compare with. None if it had no other limit.
 fn without_stable(check: &Check) -> Option<Check> {
-    let mut check = check.clone();
-    let is_empty = check.prometheus.as_mut().is_some_and(|it| {
-        it.vs_stable = None;
-        it.min.is_none() && it.max.is_none()
-    });
-    (!is_empty).then_some(check)
-}
-
-// These are both logged and waited for. The words must be the same, so that nobody is told twice.
-
-fn no_data(check: &str, why: &str) -> Cause {
-    Cause::new(
-        Reason::CheckNoData,
-        format!("check {check} has no data: {why}"),
-    )
-}
-
-fn unmeasurable(check: &str, why: &str) -> Cause {
-    Cause::new(
-        Reason::CheckError,
-        format!("check {check} cannot be measured: {why}"),
-    )
-}
-
-fn failing(check: &str, why: &str) -> Cause {
-    Cause::new(
-        Reason::CheckFailing,
-        format!("waiting for check {check} to pass: {why}"),
-    )
+    match check.limits() {
+        Some(limits) if limits.min.is_none() && limits.max.is_none() => None,
+        _ => Some(check.without_vs_stable()),
+    }
 }
 
 impl Pass<'_> {
+    /// The checks that run at `when` in `step`.
     fn checks_of(&self, release: &Release, when: When, step: usize) -> Vec<Check> {
+        if release.pace >= Pace::Full {
+            return Vec::new();
+        }
         let applies = |it: &&Check| {
             it.when == when && (it.from_step <= step.max(1) || when == When::BeforeRelease)
         };
-        let checks = self
-            .record
-            .spec
-            .checks
-            .iter()
-            .filter(applies)
-            .filter(|_| release.pace < Pace::Full);
+        let checks = self.record.spec.checks.iter().filter(applies);
         let stable_is_idle = (self.network.is_some() && release.routed == Split::ALL)
             || !self.inventory().stable.has_live();
-        // With no step passed, nothing has been compared yet, and the check must not just vanish.
-        match when == When::During && stable_is_idle && !release.passed.is_empty() {
-            true => checks.filter_map(without_stable).collect(),
-            false => checks.cloned().collect(),
+        // If stable is idle before any step has passed, nothing has been compared yet. Then keep
+        // `vsStable`, or the release would get through without that check.
+        if when == When::During && stable_is_idle && !release.passed.is_empty() {
+            checks.filter_map(without_stable).collect()
+        } else {
+            checks.cloned().collect()
         }
     }
 
@@ -75,7 +78,8 @@ impl Pass<'_> {
         !self.checks_of(release, when, release.step).is_empty()
     }
 
-    /// Goes on once the checks of this kind have passed for the occasion at hand.
+    /// Runs the checks of `when`, and goes on once each has passed for the current occasion: the
+    /// step, the old pods about to be evicted, or the whole release.
     pub(super) fn require_checks(&mut self, release: &mut Release, when: When) -> Flow {
         let checks = self.checks_of(release, when, release.step);
         if checks.is_empty() {
@@ -94,24 +98,27 @@ impl Pass<'_> {
             }
             _ => String::new(),
         };
-        // A pass that allowed an eviction an hour ago says nothing about now.
-        let lasts = when != When::BeforeEviction;
-        let mut open = Vec::new();
+        // A pass that allowed an eviction an hour ago says nothing about now, so measure again.
+        let pass_expires = when == When::BeforeEviction;
+        let mut pending = Vec::new();
         for check in checks {
-            if !self.open(release, &check, &occasion)?.passed || !lasts {
-                self.measure(release, &check, 0, self.now.tick)?;
-                open.push(check);
+            if !self.begin_occasion(release, &check, &occasion)?.passed || pass_expires {
+                self.measure(release, &check, None, self.now.tick)?;
+                pending.push(check);
             }
         }
-        self.await_passes(release, &open, when)
+        self.await_passes(release, &pending, when)
     }
 
-    /// Notes that a step has its traffic, which starts its measurements.
+    /// Records that the step has its traffic, which starts its `During` checks. The finish counts
+    /// as one more step.
     pub(super) fn start_measuring(&mut self, release: &mut Release) -> Flow {
         let step = release.step + usize::from(release.stage == Stage::Finish);
-        let changed = self.has_checks(release, When::During)
-            && std::mem::replace(&mut release.measured_step, step) != step;
-        if changed { SAVE } else { GO_ON }
+        if !self.has_checks(release, When::During) || release.measured_step == step {
+            return GO_ON;
+        }
+        release.measured_step = step;
+        SAVE
     }
 
     /// Keeps measuring the last step that got its traffic, whatever the release is waiting for.
@@ -120,31 +127,32 @@ impl Pass<'_> {
         if checks.is_empty() || release.measured_step == 0 || self.inventory().desired == 0 {
             return GO_ON;
         }
-        let moved = self.memory.started(Timer::Shares);
-        let since = self.memory.since(
-            Timer::Measuring,
-            (release.number, release.measured_step, moved),
-            self.now.tick,
-        );
+        let key = MeasuringKey {
+            release: release.number,
+            step: release.measured_step,
+            weights_changed_at: self.memory.started(Timer::Shares),
+        };
+        let since = self.memory.since(Timer::Measuring, key, self.now.tick);
         let settled = since
             + self
                 .network
                 .map(|it| it.traffic.settle.0)
                 .unwrap_or_default();
-        // A Job that cannot be made must not keep the other checks from being measured.
-        let mut making = GO_ON;
+        // Create a Job only after the loop. If it cannot be created, the other checks must still be
+        // measured.
+        let mut create_job = GO_ON;
         for check in &checks {
-            self.open(release, check, &release.measured_step.to_string())?;
-            match self.measure(release, check, since.as_nanos(), settled + check.window().0) {
-                flow @ Flow::Break(Next::Write(_)) => making = flow,
+            self.begin_occasion(release, check, &release.measured_step.to_string())?;
+            match self.measure(release, check, Some(since), settled + check.window().0) {
+                flow @ Flow::Break(Next::Write(_)) => create_job = flow,
                 flow => flow?,
             }
         }
-        making
+        create_job
     }
 
-    /// Goes on once each running check has a fresh pass.
-    pub(super) fn await_verdicts(&mut self, release: &Release) -> Flow {
+    /// Goes on once each `During` check has a recent pass.
+    pub(super) fn await_checks(&mut self, release: &Release) -> Flow {
         let checks = self.checks_of(release, When::During, release.measured_step);
         self.await_passes(release, &checks, When::During)
     }
@@ -153,25 +161,31 @@ impl Pass<'_> {
         if checks.is_empty() {
             return GO_ON;
         }
-        // Counted from when the wait began, or slow checks might never all be fresh at once.
-        let occasions: Vec<_> = release.checks.iter().map(|it| &it.occasion).collect();
-        let question = (
-            release.number,
-            release.gate.as_ref().map(|it| it.visit),
-            when as u8,
-            occasions,
-        );
-        let asked = self.memory.since(Timer::Verdicts, question, self.now.tick);
-        let mut waits: Vec<(u8, Flow)> = checks
+        // A pass counts if it was recent when this wait began. If it had to be recent now, slow
+        // checks might never all have one at once.
+        let key = AwaitingKey {
+            release: release.number,
+            gate_visit: release.gate.as_ref().map(|it| it.visit),
+            when: when as u8,
+            occasions: release.checks.iter().map(|it| &*it.occasion).collect(),
+        };
+        let since = self.memory.since(Timer::AwaitingChecks, key, self.now.tick);
+        checks
             .iter()
-            .filter_map(|it| self.objection_of(release, it, asked))
-            .collect();
-        waits.sort_by_key(|(urgency, _)| std::cmp::Reverse(*urgency));
-        waits.into_iter().next().map_or(GO_ON, |(_, flow)| flow)
+            .filter_map(|check| self.wait_for_check(release, check, since))
+            .min_by_key(|(severity, _)| Reverse(*severity))
+            .map_or(GO_ON, |(_, flow)| flow)
     }
 
-    /// The tracks' own clocks end these waits, so only one with no verdict needs the deadline.
-    fn objection_of(&self, release: &Release, check: &Check, asked: Tick) -> Option<(u8, Flow)> {
+    /// The wait that this check imposes, if any. Only an inconclusive check needs the deadline: a
+    /// measurement has its own timeout, and failures end at the threshold unless the check is set
+    /// to wait.
+    fn wait_for_check(
+        &self,
+        release: &Release,
+        check: &Check,
+        waiting_since: Tick,
+    ) -> Option<(Severity, Flow)> {
         let name = &check.name;
         let state = release.checks.iter().find(|it| it.name == *name);
         let message = state
@@ -180,28 +194,32 @@ impl Pass<'_> {
         let warns = check.consequence(&self.record.spec) == Consequence::Warn;
         Some(match self.memory.tracks.last(name) {
             Some(_) if warns => return None,
-            Some((Judgement::Pass, at)) if at + check.interval.0 >= asked => return None,
-            Some((Judgement::NoData, _)) => (2, stop_for(Some(no_data(name, message)))),
-            Some((Judgement::Error, _)) => (2, stop_for(Some(unmeasurable(name, message)))),
+            Some((Judgement::Pass, at)) if at + check.interval.0 >= waiting_since => return None,
+            Some((Judgement::NoData, _)) => (
+                Severity::Inconclusive,
+                wait_because(no_data(name, message), Limit::Deadline),
+            ),
+            Some((Judgement::Error, _)) => (
+                Severity::Inconclusive,
+                wait_because(unmeasurable(name, message), Limit::Deadline),
+            ),
             Some((Judgement::Fail, _)) => (
-                1,
-                Flow::Break(Next::Wait(failing(name, message), Limit::Person)),
+                Severity::Failing,
+                wait_because(failing(name, message), Limit::Person),
             ),
-            _ if check.when == When::During && check.prometheus.is_some() => {
-                let message = format!(
-                    "waiting for check {name} to measure {} of settled traffic",
-                    check.window()
-                );
-                (0, wait(Reason::Measuring, message, Limit::Person))
+            Some((Judgement::Pass, _)) | None => {
+                let message = match check.limits() {
+                    Some(limits) if check.when == When::During => format!(
+                        "waiting for check {name} to measure {} of settled traffic",
+                        limits.window
+                    ),
+                    _ => format!("waiting for check {name}"),
+                };
+                (
+                    Severity::NotMeasuredYet,
+                    wait(Reason::Measuring, message, Limit::Person),
+                )
             }
-            _ => (
-                0,
-                wait(
-                    Reason::Measuring,
-                    format!("waiting for check {name}"),
-                    Limit::Person,
-                ),
-            ),
         })
     }
 }

@@ -1,4 +1,7 @@
 //! The user's Service, our canary Service, their endpoints, and the routers in front of them.
+//!
+//! To *narrow* the user's Service is to add one of our labels to its selector, so that it leads to
+//! only one side: the stable pods or the new ones.
 
 mod services;
 
@@ -15,18 +18,20 @@ use crate::{
     model::{Kind, Object, Selector, Slice, Snapshot, Write, json::*, marks},
 };
 
+/// The network as one snapshot shows it, and the writes that would change it.
 pub struct Network<'a> {
     record: &'a Record,
     inventory: &'a Inventory<'a>,
     pub traffic: &'a Traffic,
     pub service: Option<&'a Object>,
-    /// Only if it is ours.
+    /// Set only if we made it.
     canary_service: Option<&'a Object>,
-    /// Someone else's Service under the canary Service's name.
-    squatter: Option<&'a Object>,
+    /// Someone else's Service that has the canary Service's name.
+    name_conflict: Option<&'a Object>,
     pub routers: Vec<Box<dyn Router + 'a>>,
-    /// Set where these keep the canary out, in place of the Service's selector.
+    /// Set if Istio's subsets keep the canary out, in place of the Service's selector.
     pub subsets: Option<Subsets<'a>>,
+    /// The ready endpoints of the user's Service.
     pub main_endpoints: Endpoints,
     /// Ready endpoints of the canary Service that are canary pods.
     pub canary_endpoints: u32,
@@ -35,7 +40,7 @@ pub struct Network<'a> {
     behind_canary: HashSet<&'a str>,
 }
 
-/// Ready endpoints, by whose pods they are.
+/// Counts of ready endpoints, by whose pods they are.
 #[derive(Clone, Copy, Debug, Hash)]
 pub struct Endpoints {
     pub canary: u32,
@@ -63,11 +68,10 @@ impl<'a> Network<'a> {
         let traffic = record.network()?;
         let service = snapshot.get(Kind::SERVICE, &traffic.service);
         let named = snapshot.get(Kind::SERVICE, &traffic.canary_service());
-        let canary_service = named.filter(|it| it.label(marks::ROLLOUT) == Some(&record.name));
-        let (behind_main, behind_canary) = (
-            ready_endpoints(snapshot, service),
-            ready_endpoints(snapshot, canary_service),
-        );
+        let is_ours = |service: &&Object| service.label(marks::ROLLOUT) == Some(&record.name);
+        let canary_service = named.filter(is_ours);
+        let behind_main = ready_endpoints(snapshot, service);
+        let behind_canary = ready_endpoints(snapshot, canary_service);
         let size = |count: usize| u32::try_from(count).unwrap_or(u32::MAX);
         let canary_pods = || inventory.canary.pods.iter();
         let canaries = |behind: &HashSet<&str>| {
@@ -94,7 +98,7 @@ impl<'a> Network<'a> {
             traffic,
             service,
             canary_service,
-            squatter: named.filter(|_| canary_service.is_none()),
+            name_conflict: named.filter(|it| !is_ours(it)),
             routers: routers::routers(context),
             subsets: Subsets::new(context),
             main_endpoints: Endpoints {
@@ -107,9 +111,18 @@ impl<'a> Network<'a> {
         })
     }
 
+    /// The user's Service, unless something other than its selector keeps the canary out.
+    fn narrowable_service(&self) -> Option<&'a Object> {
+        if self.traffic.narrows_service() {
+            self.service
+        } else {
+            None
+        }
+    }
+
     /// The user's objects that we may change.
     pub fn borrowed(&self) -> impl Iterator<Item = &Object> {
-        let service = self.service.filter(|_| self.traffic.narrows_service());
+        let service = self.narrowable_service();
         let rule = self.subsets.as_ref().and_then(|it| it.rule);
         self.routers
             .iter()
@@ -118,6 +131,7 @@ impl<'a> Network<'a> {
             .chain(service)
     }
 
+    /// The user's objects that we may change, and those that we made.
     pub fn writable(&self) -> impl Iterator<Item = &Object> {
         let made = self
             .routers
@@ -127,6 +141,7 @@ impl<'a> Network<'a> {
         self.borrowed().chain(made).chain(self.canary_service)
     }
 
+    /// What the routes' timer watches. The three methods below serve the other network timers.
     pub fn routes_state(&self) -> impl Hash {
         self.routers
             .iter()
@@ -134,7 +149,8 @@ impl<'a> Network<'a> {
             .collect::<Vec<_>>()
     }
 
-    /// Our own part of the routes, which another Rollout's step or an edit of another rule leaves as it is.
+    /// Only our own shares of the routes. Another Rollout's step, or an edit of another rule, does
+    /// not change them.
     pub fn shares_state(&self) -> impl Hash {
         let shares = self.routers.iter().flat_map(|it| it.shares());
         shares
@@ -171,18 +187,20 @@ impl<'a> Network<'a> {
     /// Why traffic cannot be split.
     pub fn obstacle(&self) -> Option<Cause> {
         let Some(service) = self.service else {
-            return self
-                .missing_service()
-                .filter(|_| self.create_service().is_none());
+            return if self.create_service().is_some() {
+                None
+            } else {
+                self.missing_service()
+            };
         };
-        if let Some(squatter) = self.squatter {
+        if let Some(name_conflict) = self.name_conflict {
             let message = format!(
-                "{squatter} exists and is not ours; set traffic.canaryService to a free name"
+                "{name_conflict} exists and is not ours; set traffic.canaryService to a free name"
             );
             return Some(Cause::new(Reason::NameTaken, message));
         }
         let unsuitable = self
-            .unsuitable(service)
+            .service_problem(service)
             .map(|it| Cause::new(Reason::ServiceUnsuitable, format!("{service} {it}")));
         unsuitable
             .or_else(|| self.routers.iter().find_map(|router| router.obstacle()))
@@ -194,19 +212,19 @@ impl<'a> Network<'a> {
         routers::objection(&self.routers, split).map(|why| Cause::new(Reason::RouteUnsuitable, why))
     }
 
-    /// The same for any step of the plan, so that a release is refused and not left half-way.
+    /// Why the routers cannot give some step of the plan. It is asked before a release starts, so
+    /// that the release is refused and does not stop half-way.
     pub fn objection_to_plan(&self) -> Option<Cause> {
-        let (steps, desired) = (self.record.steps(), self.inventory.desired);
+        let steps = self.record.steps();
+        let desired = self.inventory.desired;
         let of_step = |(index, step): (usize, &Step)| {
             let pods = step.pods(desired);
-            let why = match self.inventory.replaces_pods
-                && step.matches_or_mirrors()
-                && pods == desired
-                && desired > 0
-            {
-                true => "its batch replaces every pod, so the new ones would get every request"
-                    .to_owned(),
-                false => self.objection(&step.split(pods, desired))?.message,
+            let leaves_no_stable_pod =
+                self.inventory.replaces_pods && pods == desired && desired > 0;
+            let why = if leaves_no_stable_pod && step.matches_or_mirrors() {
+                "its batch replaces every pod, so the new ones would get every request".to_owned()
+            } else {
+                self.objection(&step.split(pods, desired))?.message
             };
             Some(Cause::new(
                 Reason::RouteUnsuitable,
@@ -217,30 +235,39 @@ impl<'a> Network<'a> {
             .or_else(|| steps.iter().enumerate().find_map(of_step))
     }
 
-    /// The same, with what only shows while the Service and the routes are as the user left them.
+    /// Why a release cannot start: any obstacle, or any objection to the plan.
     pub fn obstacle_to_start(&self) -> Option<Cause> {
-        self.obstacle().or_else(|| {
-            let ours: HashSet<&str> = self.inventory.all_pods().map(|pod| pod.uid()).collect();
-            if self.traffic.isolation_label.is_none() && !self.behind_main.is_subset(&ours) {
-                let message = format!(
-                    "service/{} also leads to pods that are not of {}, and isolating the canary would cut them off; \
-                     use traffic.isolationLabel, or a Service of the workload's own",
-                    self.traffic.service,
-                    self.record.workload()
-                );
-                return Some(Cause::new(Reason::ServiceUnsuitable, message));
-            }
-            let router = self.routers.iter().find(|router| router.feeds_canary())?;
-            let message = format!(
-                "{} already sends traffic to service/{}; give that backend weight 0, or remove it",
-                router.title(),
-                self.traffic.canary_service()
-            );
-            Some(Cause::new(Reason::RouteUnsuitable, message))
-        }).or_else(|| self.objection_to_plan())
+        self.obstacle()
+            .or_else(|| self.obstacle_at_rest())
+            .or_else(|| self.objection_to_plan())
     }
 
-    fn unsuitable(&self, service: &Object) -> Option<String> {
+    /// The obstacles that can be seen only while the Service and the routes are as the user left
+    /// them.
+    fn obstacle_at_rest(&self) -> Option<Cause> {
+        let ours: HashSet<&str> = self.inventory.all_pods().map(|pod| pod.uid()).collect();
+        if self.traffic.isolation_label.is_none() && !self.behind_main.is_subset(&ours) {
+            let message = format!(
+                "service/{} also leads to pods that are not of {}, and isolating the canary \
+                 would cut them off; use traffic.isolationLabel, or a Service of the workload's \
+                 own",
+                self.traffic.service,
+                self.record.workload()
+            );
+            return Some(Cause::new(Reason::ServiceUnsuitable, message));
+        }
+        let router = self.routers.iter().find(|router| router.feeds_canary())?;
+        let message = format!(
+            "{} already sends traffic to service/{}; give that backend weight 0, or remove it",
+            router.title(),
+            self.traffic.canary_service()
+        );
+        Some(Cause::new(Reason::RouteUnsuitable, message))
+    }
+
+    /// What is wrong with the user's Service. The text completes a sentence that starts with its
+    /// name.
+    fn service_problem(&self, service: &Object) -> Option<String> {
         let selector = Value::from(user_selector(service));
         let label = self.traffic.isolation_label.as_ref();
         if let Some(other) = service
@@ -251,7 +278,11 @@ impl<'a> Network<'a> {
         } else if Selector::of_labels(&selector).is_empty() {
             Some("has no selector".to_owned())
         } else if self.traffic.narrows_service() && service["spec"]["clusterIP"] == "None" {
-            Some("is headless, and narrowing it would hide pods from their peers; route to a Service with a cluster IP".to_owned())
+            Some(
+                "is headless, and narrowing it would hide pods from their peers; route to a \
+                 Service with a cluster IP"
+                    .to_owned(),
+            )
         } else if let Some(label) = label.filter(|label| selector[label].is_null()) {
             Some(format!("does not select on the isolation label {label:?}"))
         } else {
@@ -262,18 +293,22 @@ impl<'a> Network<'a> {
     }
 
     /// The side that we have narrowed the Service to.
-    pub fn selects(&self) -> Option<Side> {
+    pub fn selected_side(&self) -> Option<Side> {
         if let Some(subsets) = &self.subsets {
             return subsets.selects();
         }
         let service = self.service.filter(|it| self.may_change(it))?;
         let has = |key: &str| !service["spec"]["selector"][key].is_null();
-        (has(marks::STABLE) || has(marks::PRIMARY))
-            .then_some(Side::Stable)
-            .or(has(marks::RELEASE).then_some(Side::Canary))
+        if has(marks::STABLE) || has(marks::PRIMARY) {
+            Some(Side::Stable)
+        } else if has(marks::RELEASE) {
+            Some(Side::Canary)
+        } else {
+            None
+        }
     }
 
-    /// Who has undone that, if nothing is narrowed any more.
+    /// Which object to blame, and who wrote it, once the caller has found our narrowing undone.
     pub fn reset(&self) -> Option<Reset<'a>> {
         let undone = match &self.subsets {
             Some(subsets) => subsets.undone(),
@@ -282,21 +317,22 @@ impl<'a> Network<'a> {
         undone.map(|(object, pointers)| Reset::of(object, pointers))
     }
 
+    /// False while another Rollout's release has narrowed the Service.
     fn may_change(&self, service: &Object) -> bool {
         service
             .annotation(marks::NARROWED_BY)
             .is_none_or(|name| name == self.record.name)
     }
 
-    /// Whether requests reach the canary only by our doing.
+    /// Whether the canary gets only the requests that we send to it.
     pub fn is_isolated(&self) -> bool {
         self.traffic.isolation_label.is_some()
-            || self.selects().is_some_and(|side| {
+            || self.selected_side().is_some_and(|side| {
                 side == Side::Stable || side == self.inventory.main_side || self.is_a_switch()
             })
     }
 
-    /// The user's own selector, and our label for one side.
+    /// The user's selector plus our label for `side`.
     fn selector(&self, service: &Object, side: Side) -> Map<String, Value> {
         let release = self.record.status.release.as_ref();
         let ours = match side {
@@ -311,28 +347,30 @@ impl<'a> Network<'a> {
     /// Narrows the user's Service to one side.
     pub fn select(&self, side: Side) -> Option<Write> {
         self.inventory.stable_label?;
-        let service = self
-            .service
-            .filter(|it| self.traffic.narrows_service() && self.may_change(it))?;
+        let service = self.narrowable_service().filter(|it| self.may_change(it))?;
         let selector = Value::from(self.selector(service, side));
         let current = &service["spec"]["selector"];
-        (*current != selector && !user_selector(service).is_empty()).then(|| {
-            let annotations = json!({(marks::NARROWED_BY): self.record.name});
-            Write::patch(service, json!({"metadata": {"annotations": annotations}, "spec": {"selector": merge_patch(current, &selector)}}))
-        })
+        if *current == selector || user_selector(service).is_empty() {
+            return None;
+        }
+        let patch = json!({
+            "metadata": {"annotations": {(marks::NARROWED_BY): self.record.name}},
+            "spec": {"selector": merge_patch(current, &selector)},
+        });
+        Some(Write::patch(service, patch))
     }
 
-    /// Lets requests reach all of the workload's pods again.
+    /// Undoes the narrowing, so that requests reach all of the workload's pods again.
     pub fn widen(&self) -> Vec<Write> {
-        self.subsets.as_ref().map_or_else(
-            || self.restore_service().into_iter().collect(),
-            |it| it.unpin(),
-        )
+        match &self.subsets {
+            Some(subsets) => subsets.unpin(),
+            None => self.restore_service().into_iter().collect(),
+        }
     }
 
     fn restore_service(&self) -> Option<Write> {
         let service = self.service.filter(|it| self.may_change(it))?;
-        if self.selects().is_none() && service.annotation(marks::NARROWED_BY).is_none() {
+        if self.selected_side().is_none() && service.annotation(marks::NARROWED_BY).is_none() {
             return None;
         }
         Write::edit(service, |service| {
@@ -343,7 +381,7 @@ impl<'a> Network<'a> {
         })
     }
 
-    /// With no router, the Service's selector is the one switch.
+    /// Whether there is no router, so that the Service's selector switches all traffic at once.
     pub fn is_a_switch(&self) -> bool {
         self.routers.is_empty()
     }
@@ -353,7 +391,8 @@ impl<'a> Network<'a> {
         self.is_a_switch() && release.routed == Split::ALL
     }
 
-    /// Endpoints are still listed for a moment after their pods were scaled away.
+    /// Whether the canary Service leads to a ready new pod. The size counts too, as endpoints stay
+    /// listed for a moment after their pods were scaled away.
     pub fn canary_serves(&self) -> bool {
         self.canary_endpoints > 0 && self.inventory.canary.size > 0
     }
@@ -362,7 +401,8 @@ impl<'a> Network<'a> {
         self.canary_service.is_some()
     }
 
-    /// The canary Service is aimed at the new pods only after the user's has been narrowed.
+    /// Whether the user's Service has been narrowed at some time in this release. The canary
+    /// Service shows that: it is aimed at the new pods only afterwards.
     pub fn was_isolated(&self) -> bool {
         self.canary_service
             .is_some_and(|it| !it["spec"]["selector"][marks::RELEASE].is_null())
@@ -377,6 +417,7 @@ impl<'a> Network<'a> {
             .unwrap_or_default()
     }
 
+    /// Whether the user's Service leads to every ready stable pod.
     pub fn leads_to_stable(&self) -> bool {
         self.inventory
             .stable
@@ -385,23 +426,23 @@ impl<'a> Network<'a> {
             .all(|pod| !pod.is_ready() || self.behind_main.contains(pod.uid()))
     }
 
-    /// Whether the canary Service, aimed at stable, has found every pod that serves now.
-    pub fn probe_succeeded(&self) -> bool {
+    /// Whether the canary Service, while aimed at stable, leads to every marked pod that serves
+    /// now. That shows that the user's Service can be narrowed without losing one.
+    pub fn canary_service_reaches_stable(&self) -> bool {
         let marker = self.record.status.release.as_ref().map(|it| &*it.hash);
-        let serving = self.inventory.all_pods().filter(|pod| {
+        let mut serving = self.inventory.all_pods().filter(|pod| {
             pod.label(marks::STABLE) == marker
                 && pod.is_ready()
                 && self.behind_main.contains(pod.uid())
         });
-        serving
-            .into_iter()
-            .all(|pod| self.behind_canary.contains(pod.uid()))
+        serving.all(|pod| self.behind_canary.contains(pod.uid()))
     }
 
     pub fn delete_canary_service(&self) -> Option<Write> {
         Write::delete(self.canary_service?)
     }
 
+    /// The writes that give every router this split.
     pub fn render(&self, split: &Split) -> Vec<Write> {
         self.routers
             .iter()
@@ -410,6 +451,7 @@ impl<'a> Network<'a> {
     }
 }
 
+/// The Service's selector without our labels.
 fn user_selector(service: &Object) -> Map<String, Value> {
     let theirs =
         entries(&service["spec"]["selector"]).filter(|(key, _)| !key.starts_with(marks::PREFIX));

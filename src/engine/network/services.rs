@@ -1,4 +1,4 @@
-//! The Services that we make.
+//! The Services that we create: the canary Service, and the main one if the user has none.
 
 use serde_json::{Value, json};
 
@@ -9,8 +9,9 @@ use crate::model::{
     marks::{self, is_deploy_tool_key},
 };
 
-/// Annotations that tell a proxy or a monitor how to talk to the pods. Others, such as DNS names and
-/// load balancer settings, would clash on a second Service.
+/// Prefixes of the annotations that the canary Service gets from the user's. They tell a proxy or a
+/// monitor how to talk to the pods. Others, such as DNS names and load balancer settings, would
+/// clash on a second Service.
 const COPIED_ANNOTATIONS: [&str; 7] = [
     "alb.ingress.kubernetes.io/",
     "cloud.google.com/app-protocols",
@@ -22,7 +23,8 @@ const COPIED_ANNOTATIONS: [&str; 7] = [
 ];
 
 impl Network<'_> {
-    /// Makes the canary Service, or keeps it in step with the user's.
+    /// Creates or updates the canary Service, so that it leads to `side` and has the ports of the
+    /// user's.
     pub fn aim_canary_service(&self, side: Side) -> Option<Write> {
         let service = self.service?;
         let mut selector = self.selector(service, side);
@@ -31,10 +33,10 @@ impl Network<'_> {
         for port in &mut ports {
             remove(port, &["nodePort"]);
         }
-        let known = |it: &Value| {
+        let known = |found: &Value| {
             ports.iter().any(|port| {
-                [&port["port"], &port["targetPort"]].contains(&&it["port"])
-                    || [&port["name"], &port["targetPort"]].contains(&&it["name"])
+                [&port["port"], &port["targetPort"]].contains(&&found["port"])
+                    || [&port["name"], &port["targetPort"]].contains(&&found["name"])
             })
         };
         let discovered: Vec<Value> = self
@@ -63,9 +65,10 @@ impl Network<'_> {
                 .map(|(key, value)| (key, value.clone()))
                 .collect()
         };
+        let is_copied = |key: &str| COPIED_ANNOTATIONS.iter().any(|it| key.starts_with(it));
         let mut canary = json!({"spec": spec, "metadata": {
             "labels": copy("labels", &|key| !is_deploy_tool_key(key)),
-            "annotations": copy("annotations", &|key| COPIED_ANNOTATIONS.iter().any(|it| key.starts_with(it))),
+            "annotations": copy("annotations", &is_copied),
             "ownerReferences": self.inventory.owners,
         }});
         set(
@@ -92,22 +95,22 @@ impl Network<'_> {
         ))
     }
 
-    /// As Service ports, with `portDiscovery`.
+    /// The containers' ports as Service ports. Empty unless `portDiscovery` is set.
     fn container_ports(&self) -> Vec<Value> {
-        let workload = self.inventory.workload.filter(|_| {
-            self.record
-                .spec
-                .primary
-                .as_ref()
-                .is_some_and(|it| it.port_discovery)
-        });
-        let containers = workload.map_or(&[][..], |it| items(&it.template()["spec"]["containers"]));
+        let discovers = self
+            .record
+            .spec
+            .primary
+            .as_ref()
+            .is_some_and(|it| it.port_discovery);
+        let containers = match self.inventory.workload {
+            Some(workload) if discovers => items(&workload.template()["spec"]["containers"]),
+            _ => &[],
+        };
         let mut ports: Vec<Value> = Vec::new();
         for port in containers.iter().flat_map(|it| items(&it["ports"])) {
-            let (number, protocol) = (
-                &port["containerPort"],
-                port["protocol"].as_str().unwrap_or("TCP"),
-            );
+            let number = &port["containerPort"];
+            let protocol = port["protocol"].as_str().unwrap_or("TCP");
             let name = port["name"].as_str().map_or_else(
                 || format!("{}-{number}", protocol.to_lowercase()),
                 str::to_owned,
@@ -115,21 +118,29 @@ impl Network<'_> {
             if !ports.iter().any(|it| {
                 it["name"] == name || (it["port"] == *number && it["protocol"] == protocol)
             }) {
-                ports.push(json!({"name": name, "port": number, "targetPort": number, "protocol": protocol}));
+                ports.push(json!({
+                    "name": name,
+                    "port": number,
+                    "targetPort": number,
+                    "protocol": protocol,
+                }));
             }
         }
         ports
     }
 
-    /// The main Service, where there is none and `portDiscovery` knows its ports. From then on it is the user's.
+    /// Creates the main Service if there is none and `portDiscovery` finds ports. From then on it
+    /// is the user's.
     pub fn create_service(&self) -> Option<Write> {
-        let (workload, ports) = (
-            self.inventory.workload.filter(|_| self.service.is_none())?,
-            self.container_ports(),
-        );
-        let selector =
-            Some(&workload["spec"]["selector"]["matchLabels"]).filter(|it| it.is_object());
-        let spec = json!({"selector": selector.unwrap_or(&workload.template()["metadata"]["labels"]), "ports": ports});
+        if self.service.is_some() {
+            return None;
+        }
+        let workload = self.inventory.workload?;
+        let ports = self.container_ports();
+        let selector = Some(&workload["spec"]["selector"]["matchLabels"])
+            .filter(|it| it.is_object())
+            .unwrap_or(&workload.template()["metadata"]["labels"]);
+        let spec = json!({"selector": selector, "ports": ports});
         let service = json!({"metadata": {"ownerReferences": [workload.as_owner()]}, "spec": spec});
         (!ports.is_empty()).then(|| Write::create(Kind::SERVICE, &self.traffic.service, service))
     }

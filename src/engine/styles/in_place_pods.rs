@@ -112,7 +112,7 @@ impl ReleaseStyle for InPlacePods<'_> {
                 pass.inventory().canary.size > 0 && !replaced_all && !self.pods.cannot_revert();
             if !pass.has_stable_side() {
                 write(network.widen())?;
-            } else if network.selects().is_some() || can_keep_out {
+            } else if network.selected_side().is_some() || can_keep_out {
                 pass.keep_narrowed(network)?;
             }
             in_place::regrow_stable(pass, network, &self.weight_to_keep(pass, network))?;
@@ -150,7 +150,7 @@ impl InPlacePods<'_> {
     /// No stable pod is to stay, so the Service leads to all pods again before the last are replaced.
     fn replace_all(&self, pass: &mut Pass, release: &mut Release, goal: &Goal) -> Flow {
         if let Some(network) = pass.network
-            && (network.has_canary_service() || network.selects().is_some())
+            && (network.has_canary_service() || network.selected_side().is_some())
         {
             write(network.widen())?;
             pass.settle(Timer::Service, "before restoring the routes")?;

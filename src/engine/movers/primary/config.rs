@@ -1,4 +1,5 @@
-//! Tracked ConfigMaps and Secrets: their part in a revision, and the primary's copies of them.
+//! Tracked ConfigMaps and Secrets. Their content is part of a revision, and the primary runs on
+//! copies of them.
 //!
 //! A Secret's values go into a digest and into its copy, and nowhere else.
 
@@ -9,7 +10,7 @@ use crate::{
     model::{Kind, Object, Query, Snapshot, Write, config, json::*, marks, template},
 };
 
-/// What the template refers to and the spec does not opt out, with whether it is optional.
+/// What the template refers to, except for `ignoreConfig`. Each is (kind, name, is optional).
 fn listed(record: &Record, template: &Value) -> Vec<(Kind, String, bool)> {
     let ignored = record
         .spec
@@ -31,8 +32,9 @@ pub fn needs(record: &Record, template: &Value) -> Vec<Query> {
         .collect()
 }
 
+/// The objects that count towards the template's revision.
 pub fn tracked<'a>(record: &Record, snapshot: &'a Snapshot, template: &Value) -> Vec<&'a Object> {
-    // A copy of a token would never be filled in or renewed.
+    // A copy of a service account's token would never be filled in or renewed.
     let wanted = |it: &&Object| {
         it.annotation(marks::TRACK) != Some("false")
             && it["type"] != "kubernetes.io/service-account-token"
@@ -44,7 +46,7 @@ pub fn tracked<'a>(record: &Record, snapshot: &'a Snapshot, template: &Value) ->
         .collect()
 }
 
-/// A required object that does not exist.
+/// The title of the first object that the pods require and that does not exist.
 pub fn missing(record: &Record, snapshot: &Snapshot, template: &Value) -> Option<String> {
     let absent = listed(record, template)
         .into_iter()
@@ -56,11 +58,10 @@ pub fn content(object: &Object) -> [&Value; 2] {
     [&object["data"], &object["binaryData"]]
 }
 
+/// The template's revision, combined with the content of its tracked config if it has any.
 pub fn revision(record: &Record, snapshot: &Snapshot, template: &Value) -> Revision {
-    let (tracked, plain) = (
-        tracked(record, snapshot, template),
-        template::revision(template),
-    );
+    let tracked = tracked(record, snapshot, template);
+    let plain = template::revision(template);
     if tracked.is_empty() {
         return plain;
     }
@@ -73,14 +74,19 @@ pub fn revision(record: &Record, snapshot: &Snapshot, template: &Value) -> Revis
     ])))
 }
 
+/// What a copy's name adds to that of its source.
 pub fn suffix(workload: &Object, revision: &Revision) -> String {
     format!("-{}-{revision}", workload.name())
 }
 
-/// Immutable, so that a pod that restarts gets what it ran well on.
+/// Creates the copy of `source`. It is immutable, so that a primary's pod that restarts gets the
+/// config that it ran with before.
 pub fn copy(record: &Record, workload: &Object, source: &Object) -> Write {
     let labels = json!({(marks::ROLLOUT): record.name, (marks::REVISION): workload.revision()});
-    let mut copy = json!({"metadata": {"labels": labels, "ownerReferences": [workload.as_owner()]}, "immutable": true});
+    let mut copy = json!({
+        "metadata": {"labels": labels, "ownerReferences": [workload.as_owner()]},
+        "immutable": true,
+    });
     for field in ["type", "data", "binaryData"] {
         put(&mut copy, &[field], source.get(field).cloned());
     }

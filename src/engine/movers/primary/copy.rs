@@ -1,4 +1,4 @@
-//! The primary's manifest, made from the workload's, and the way back.
+//! Makes the primary's manifest from the workload's, and recovers the user's template from it.
 
 use serde_json::{Value, json};
 
@@ -13,6 +13,7 @@ use crate::{
     },
 };
 
+/// The fields of the workload's spec that the primary gets as they are.
 const COPIED: [&str; 5] = [
     "strategy",
     "updateStrategy",
@@ -25,17 +26,16 @@ pub fn name(workload: &str) -> String {
     format!("{workload}-primary")
 }
 
-/// The revision that a template of the primary's was made from.
+/// The revision that the template of a primary, or of an entry in its history, was made from.
 pub fn revision_of(holder: &Object) -> Option<&str> {
     holder.template_label(marks::REVISION)
 }
 
-/// Writes the workload's template, config and settings into the primary, `new`.
+/// Writes the workload's template and settings into the primary's manifest `new`. References to
+/// tracked config are pointed at the copies.
 pub fn fill(record: &Record, snapshot: &Snapshot, workload: &Object, new: &mut Value) {
-    let (mut template, suffix) = (
-        template::plain(workload.template()),
-        config::suffix(workload, workload.revision()),
-    );
+    let mut template = template::plain(workload.template());
+    let suffix = config::suffix(workload, workload.revision());
     let tracked = config::tracked(record, snapshot, workload.template());
     model::config::visit(&mut template, |kind, name, _| {
         if tracked
@@ -45,7 +45,8 @@ pub fn fill(record: &Record, snapshot: &Snapshot, workload: &Object, new: &mut V
             name.push_str(&suffix);
         }
     });
-    // Its pods keep all the user's labels, so that policies still cover them and any selector works.
+    // The primary's pods keep all the user's labels, so that policies still cover them and any
+    // selector works.
     set(
         &mut template,
         &["metadata", "labels", marks::PRIMARY],
@@ -76,9 +77,13 @@ pub fn fill(record: &Record, snapshot: &Snapshot, workload: &Object, new: &mut V
     }
 }
 
-/// A primary with no pods. It goes when the workload does, and outlives the record.
+/// The manifest of a new primary, with no pods. The workload owns it, so it is deleted with the
+/// workload and not with the record.
 pub fn inert(record: &Record, snapshot: &Snapshot, workload: &Object) -> Value {
-    let metadata = json!({"labels": {(marks::ROLLOUT): record.name}, "ownerReferences": [workload.as_owner()]});
+    let metadata = json!({
+        "labels": {(marks::ROLLOUT): record.name},
+        "ownerReferences": [workload.as_owner()],
+    });
     let mut primary =
         json!({"metadata": metadata, "spec": {"selector": workload["spec"]["selector"]}});
     set(
@@ -91,7 +96,8 @@ pub fn inert(record: &Record, snapshot: &Snapshot, workload: &Object) -> Value {
     primary
 }
 
-/// The user's template behind one of the primary's. `keep` picks references that stay with their copy.
+/// The user's template that the one in `holder` was made from. A reference to a copy of config goes
+/// back to its source, unless `keep(kind, source, copy)` is true.
 pub fn original(
     workload: &Object,
     holder: &Object,

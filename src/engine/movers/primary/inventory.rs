@@ -1,4 +1,5 @@
-//! Tells the primary's pods from the canary's, and whether the workload is still parked.
+//! Reads the Primary style's objects: which pods are the primary's and which the canary's, and
+//! whether the workload is still parked.
 
 use super::{Primary, copy, has_rolled, history_kind, parking, primary_query};
 use crate::{
@@ -22,10 +23,10 @@ impl<'a> Primary<'a> {
                 .any(|it| object.controller() == Some(it.uid()))
         };
         let history: Vec<&Object> = snapshot.all(history_kind(record)).filter(owned).collect();
-        let parked = workload.and_then(parking::noted_size);
+        let noted_size = workload.and_then(parking::noted_size);
 
         for pod in snapshot.pods().filter(|pod| !pod.has_ended()) {
-            let the_workloads = workload
+            let is_ours = workload
                 .iter()
                 .chain(&primary)
                 .any(|it| pod.controller() == Some(it.uid()))
@@ -34,24 +35,27 @@ impl<'a> Primary<'a> {
                     .any(|set| pod.controller() == Some(set.uid()));
             if pod.label(marks::PRIMARY) == Some(&record.name) {
                 inventory.stable.pods.push(pod);
-            } else if the_workloads
-                && parked.is_some()
+            } else if is_ours
+                && noted_size.is_some()
                 && release.is_some_and(|it| pod.label(marks::RELEASE) == Some(&it.hash))
             {
                 inventory.canary.pods.push(pod);
-            } else if the_workloads {
+            } else if is_ours {
                 inventory.others.push(pod);
             }
         }
-        let measure = |side: &mut Pods, owner: Option<&Object>, size| {
-            (side.size, side.available) = (
-                size,
-                owner
-                    .map_or(0, |it| it.pod_counts().available)
-                    .min(side.ready()),
-            );
+        let set_counts = |side: &mut Pods, owner: Option<&Object>, size| {
+            side.size = size;
+            side.available = owner
+                .map_or(0, |it| it.pod_counts().available)
+                .min(side.ready());
         };
-        inventory.serving = primary.filter(|_| parked.is_some()).or(workload);
+        // Until we have parked the workload, it serves by itself.
+        inventory.serving = if noted_size.is_some() {
+            primary.or(workload)
+        } else {
+            workload
+        };
         inventory.desired = inventory.serving.map_or(inventory.desired, Object::size);
         inventory.full_size = inventory.desired;
         inventory.stable_label = Some((marks::PRIMARY, &record.name));
@@ -59,22 +63,20 @@ impl<'a> Primary<'a> {
             .iter()
             .filter_map(|past| past.template_label(marks::RELEASE))
             .collect();
-        measure(
+        set_counts(
             &mut inventory.stable,
             primary,
             primary.map_or(0, Object::size),
         );
-        let awake = workload.map_or(0, |it| {
-            if it.kind() == Kind::DAEMON_SET {
-                parked.unwrap_or(0).min(1) * inventory.desired
-            } else {
-                parked.unwrap_or(0)
-            }
-        });
-        measure(&mut inventory.canary, workload, awake);
-        inventory.canary.counted = workload
-            .filter(|_| release.is_some())
-            .map_or(0, |it| it.pod_counts().all as usize);
+        let mut canary_size = noted_size.unwrap_or(0);
+        if workload.is_some_and(|it| it.kind() == Kind::DAEMON_SET) {
+            canary_size = canary_size.min(1) * inventory.desired;
+        }
+        set_counts(&mut inventory.canary, workload, canary_size);
+        inventory.canary.counted = match workload {
+            Some(workload) if release.is_some() => workload.pod_counts().all as usize,
+            _ => 0,
+        };
         inventory.handed_over = release.zip(primary).is_some_and(|(release, it)| {
             copy::revision_of(it) == Some(&release.revision.0) && has_rolled(it)
         });
@@ -94,7 +96,8 @@ impl<'a> Primary<'a> {
         mover
     }
 
-    /// Whether the Deployment has a ReplicaSet for this release. It makes one only while not paused.
+    /// Whether the Deployment has a ReplicaSet for this release. It creates one only while it is
+    /// not paused. A DaemonSet needs none.
     pub(super) fn has_canary_set(&self, workload: &Object, release: &Release) -> bool {
         workload.kind() == Kind::DAEMON_SET
             || self
@@ -104,11 +107,14 @@ impl<'a> Primary<'a> {
     }
 
     fn hold_of(&self, workload: &Object) -> Hold {
-        let Some(size) =
-            parking::noted_size(workload).filter(|_| movers::is_held_by(workload, self.record))
-        else {
+        if !movers::is_held_by(workload, self.record) {
+            return Hold::Absent;
+        }
+        let Some(size) = parking::noted_size(workload) else {
             return Hold::Absent;
         };
+        // We unfreeze the workload at size 0 to have it create the release's ReplicaSet. That is no
+        // lifted hold, but it must be frozen again afterwards.
         let waking = self
             .release
             .filter(|it| size == 0 && workload.template_label(marks::RELEASE) == Some(&it.hash));
@@ -126,21 +132,22 @@ impl<'a> Primary<'a> {
         }
     }
 
+    /// The revision that serves: the primary's once the workload is parked, and else the workload's
+    /// own.
     fn running(&self, workload: &Object) -> Result<Revision, Cause> {
-        if let Some(revision) = self
-            .primary
-            .filter(|_| parking::noted_size(workload).is_some())
-            .and_then(copy::revision_of)
+        if parking::noted_size(workload).is_some()
+            && let Some(revision) = self.primary.and_then(copy::revision_of)
         {
             return Ok(Revision(revision.to_owned()));
         }
-        let tally = workload.pod_counts();
+        let counts = workload.pod_counts();
+        if counts.updated == counts.all && !deployment::is_paused(workload) {
+            return Ok(workload.revision().clone());
+        }
         let message = format!(
-            "{workload} is paused or in the middle of a rollout of its own, and is copied once it runs its template"
+            "{workload} is paused or in the middle of a rollout of its own, and is copied once \
+             it runs its template"
         );
-        let settled = tally.updated == tally.all && !deployment::is_paused(workload);
-        settled
-            .then(|| workload.revision().clone())
-            .ok_or_else(|| Cause::new(Reason::NativeRollout, message))
+        Err(Cause::new(Reason::NativeRollout, message))
     }
 }

@@ -1,6 +1,8 @@
-//! How the user's workload is kept without pods between releases, and at the canary's size during one.
+//! Parking keeps the user's workload without pods between releases. During one, it runs at the
+//! canary's size.
 //!
-//! It is also paused, or OnDelete, so that a third template reaches no canary pod by itself.
+//! The workload is also *frozen* (paused, or OnDelete), so that a template that the user applies
+//! during a release reaches no canary pod.
 
 use serde_json::Value;
 
@@ -12,11 +14,13 @@ use crate::{
 
 const PARKED: &[&str] = &["spec", "template", "spec", "nodeSelector", marks::PARKED];
 
-/// The size that we last gave it. A DaemonSet has only 0 and 1, for all its nodes.
+/// The size that we last gave the workload. None if it is not parked. A DaemonSet's size is 0, or 1
+/// for all its nodes.
 pub fn noted_size(workload: &Object) -> Option<u32> {
     workload.label(marks::SIZE)?.parse().ok()
 }
 
+/// The size that the workload's spec has now, in the terms of [`noted_size`].
 pub fn size(workload: &Object) -> u32 {
     match workload.kind() {
         Kind::DAEMON_SET => workload.template()["spec"]["nodeSelector"][marks::PARKED]
@@ -26,6 +30,8 @@ pub fn size(workload: &Object) -> u32 {
     }
 }
 
+/// Sets the size in the manifest `new`. A DaemonSet is emptied by a node selector that no node
+/// matches.
 pub fn resize(kind: Kind, new: &mut Value, size: u32) {
     if kind != Kind::DAEMON_SET {
         return set(new, &["spec", "replicas"], size);
@@ -49,8 +55,9 @@ pub fn is_frozen(record: &Record, workload: &Object) -> bool {
     }
 }
 
-/// Whether a server-side applier states the field that parks it, and would conflict with us over it.
-fn is_stated(workload: &Object) -> bool {
+/// Whether a server-side apply also sets the field that parks the workload, and so would conflict
+/// with us over it.
+fn is_field_shared(workload: &Object) -> bool {
     let path = if workload.kind() == Kind::DAEMON_SET {
         "/fieldsV1/f:spec/f:template/f:spec/f:nodeSelector"
     } else {
@@ -63,6 +70,7 @@ fn is_stated(workload: &Object) -> bool {
             .any(stated)
 }
 
+/// Freezes the workload at `size`, and notes that in its labels.
 pub fn hold_at(record: &Record, workload: &Object, size: u32) -> Option<Write> {
     Write::edit(workload, |new| {
         match workload.kind() {
@@ -82,7 +90,7 @@ pub fn hold_at(record: &Record, workload: &Object, size: u32) -> Option<Write> {
         set(
             new,
             &["metadata", "labels", marks::PARKING],
-            if is_stated(workload) {
+            if is_field_shared(workload) {
                 marks::SHARED
             } else {
                 "own"
@@ -92,7 +100,7 @@ pub fn hold_at(record: &Record, workload: &Object, size: u32) -> Option<Write> {
     })
 }
 
-/// Lets it run by itself again, at this size.
+/// Unparks and unfreezes the workload's manifest `new`, to run by itself at `size`.
 pub fn free(record: &Record, workload: &Object, new: &mut Value, size: u32) {
     match workload.kind() {
         Kind::DAEMON_SET => record

@@ -8,7 +8,7 @@ use super::Promises;
 use crate::{
     api::Record,
     clock::secs,
-    engine::checks::probe::{Answer, Probe, Question},
+    engine::probe::{Answer, Probe, Question},
     run::Run,
     schedule::{Metrics, SETTLE},
 };

@@ -1,4 +1,5 @@
-//! What the driver is asked to find out, with every variable filled in.
+//! The values of a check's variables, such as `$(pods)`, and the probe that results from filling
+//! them in.
 
 use serde_json::{Value, json};
 
@@ -7,55 +8,22 @@ use crate::{
         Check, Endpoint, Limits, Percent, Record, Release, Revision, Source, Span, Webhook, When,
         variables,
     },
-    engine::{movers::Inventory, pass::Pass},
+    engine::{
+        movers::Inventory,
+        probe::{Probe, Question},
+    },
     model::Pod,
 };
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Probe {
-    pub id: String,
-    pub timeout: Span,
-    pub question: Question,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Question {
-    /// For the measured side, then for stable if it is compared. None for a side that has no pod.
-    Prometheus {
-        endpoint: Endpoint,
-        queries: Vec<Option<String>>,
-    },
-    Webhook {
-        endpoint: Endpoint,
-        payload: Value,
-    },
-    Log {
-        pod: String,
-        container: String,
-        previous: bool,
-    },
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Answer {
-    /// One for each query. None where it gave nothing, or NaN.
-    Values(Vec<Option<f64>>),
-    Passed(String),
-    Failed(String),
-    Error(String),
-    Log(String),
-    /// Too old to say anything about now.
-    Outdated,
-}
-
+/// The canary or stable.
 #[derive(Clone, Default)]
 struct Side {
     revision: String,
     pods: Vec<String>,
 }
 
-/// The values of the variables.
-pub struct Facts<'a> {
+/// The values of the variables at one moment of a release.
+pub struct Variables<'a> {
     pub record: &'a Record,
     step: usize,
     weight: Percent,
@@ -63,8 +31,8 @@ pub struct Facts<'a> {
     stable: Side,
 }
 
-/// A record is untrusted. Held to what a name can have, a value needs no escape in a query, a
-/// header or a shell.
+/// Keeps only the characters that a name can have. A record is untrusted, and what is left needs no
+/// escaping in a query, a header or a shell.
 pub fn plain(text: &str) -> String {
     text.chars()
         .filter(|it| it.is_ascii_alphanumeric() || "-._".contains(*it))
@@ -85,8 +53,8 @@ impl Side {
     }
 }
 
-impl<'a> Facts<'a> {
-    /// With no release, the measured side is stable.
+impl<'a> Variables<'a> {
+    /// With no release, both sides are the pods that run now.
     pub fn new(record: &'a Record, release: Option<&Release>, inventory: &Inventory) -> Self {
         let Some(release) = release else {
             let pods: Vec<Pod> = inventory
@@ -112,10 +80,8 @@ impl<'a> Facts<'a> {
                 stable,
             };
         };
-        let (new, old) = (
-            u64::from(inventory.canary.ready()),
-            u64::from(inventory.stable.ready()),
-        );
+        let new = u64::from(inventory.canary.ready());
+        let old = u64::from(inventory.stable.ready());
         Self {
             record,
             step: release.step,
@@ -130,7 +96,8 @@ impl<'a> Facts<'a> {
     }
 
     fn value(&self, name: &str, side: &Side, window: Span) -> Option<String> {
-        let (record, traffic) = (self.record, self.record.traffic());
+        let record = self.record;
+        let traffic = record.traffic();
         Some(match name {
             "name" => record.name.clone(),
             "namespace" => record.namespace.clone(),
@@ -141,12 +108,14 @@ impl<'a> Facts<'a> {
             "service" => traffic.map(|it| it.service.clone()).unwrap_or_default(),
             "canaryService" => traffic.map(|it| it.canary_service()).unwrap_or_default(),
             "window" => window.to_string(),
-            // A backslash would mean something else in each of PromQL's three kinds of string.
+            // Escape dots as `[.]`. A backslash means something else in each of PromQL's three
+            // kinds of string.
             "pods" => format!("({})", side.pods.join("|").replace('.', "[.]")),
             _ => return None,
         })
     }
 
+    /// The value of a variable for the canary.
     pub fn get(&self, name: &str) -> String {
         self.value(name, &self.canary, Span::default())
             .unwrap_or_default()
@@ -225,16 +194,16 @@ impl<'a> Facts<'a> {
 
 /// The probe that measures `check`. `serial` tells it from the check's other probes. None for a
 /// Job, which the engine creates and watches by itself.
-pub fn of(check: &Check, facts: &Facts, serial: &str) -> Option<Probe> {
+pub fn probe(check: &Check, values: &Variables, serial: &str) -> Option<Probe> {
     let source = check.source()?;
     let question = match source {
         Source::Prometheus(prometheus) => Question::Prometheus {
-            endpoint: facts.endpoint(source)?,
-            queries: facts.queries(&prometheus.query, check.when, source.limits()?),
+            endpoint: values.endpoint(source)?,
+            queries: values.queries(&prometheus.query, check.when, source.limits()?),
         },
         Source::Webhook(webhook) => Question::Webhook {
-            endpoint: facts.endpoint(source)?,
-            payload: facts.payload(check, webhook),
+            endpoint: values.endpoint(source)?,
+            payload: values.payload(check, webhook),
         },
         Source::Job(_) => return None,
     };
@@ -243,10 +212,4 @@ pub fn of(check: &Check, facts: &Facts, serial: &str) -> Option<Probe> {
         timeout: source.timeout(),
         question,
     })
-}
-
-impl<'a> Pass<'a> {
-    pub(super) fn facts(&self, release: &Release) -> Facts<'a> {
-        Facts::new(self.record, Some(release), self.inventory())
-    }
 }

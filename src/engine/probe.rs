@@ -1,0 +1,47 @@
+//! What the engine asks the driver to find out, and the answers. The engine does no I/O itself.
+
+use serde_json::Value;
+
+use crate::api::{Endpoint, Span};
+
+/// One request for the driver to make, with every variable filled in.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Probe {
+    /// The driver hands the answer in under this id.
+    pub id: String,
+    pub timeout: Span,
+    pub question: Question,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Question {
+    Prometheus {
+        endpoint: Endpoint,
+        /// For the measured side, and then for stable if it is compared. None for a side that has
+        /// no pod to select.
+        queries: Vec<Option<String>>,
+    },
+    Webhook {
+        endpoint: Endpoint,
+        payload: Value,
+    },
+    /// The log of a failing container.
+    Log {
+        pod: String,
+        container: String,
+        previous: bool,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Answer {
+    /// A metric's value for each query. None where it gave nothing, or NaN.
+    Values(Vec<Option<f64>>),
+    Passed(String),
+    Failed(String),
+    /// The check could not be measured, which says nothing about the release.
+    Error(String),
+    Log(String),
+    /// The engine puts this in place of an answer that is too old to count.
+    Outdated,
+}
