@@ -20,8 +20,8 @@ Examples:
   kubectl rollouts controller -n shop
   kubectl rollouts controller -A --listen :8080 --allow-url http://prometheus.monitoring.svc:9090
 
-It needs the CRD; `install` prints that, and all that it takes to run this in the cluster. Several may \
-run at once. Checks and notifications call only URLs under an --allow-url.")]
+It needs the CRD; `install` prints that, and all that it takes to run this in the cluster. \
+Several may run at once. Checks and notifications call only URLs under an --allow-url.")]
 pub struct Controller {
     /// Drive Rollouts in all namespaces
     #[arg(short = 'A', long)]

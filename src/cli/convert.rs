@@ -16,8 +16,8 @@ Examples:
   kubectl rollouts convert -f canary.yaml -f metrics.yaml -f deployment.yaml
   kubectl rollouts convert --lossy -R -f deploy/
 
-Include the templates, the workload, its Services and its routes. The output begins with the order of \
-the cut-over. What cannot be carried over is listed, and exits 2.")]
+Include the templates, the workload, its Services and its routes. The output begins with the \
+order of the cut-over. What cannot be carried over is listed, and exits 2.")]
 pub struct Convert {
     #[command(flatten)]
     files: Files,

@@ -18,7 +18,8 @@ use crate::{
     text::counted,
 };
 
-/// `--fix` examines and repairs in rounds: one repair can uncover another, and a write can conflict.
+/// `--fix` examines and repairs in rounds: one repair can uncover another, and a write can
+/// conflict.
 const MAX_ROUNDS: usize = 6;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -34,11 +35,12 @@ Examples:
   kubectl rollouts doctor --fix                Traffic goes back to stable, then the leftovers go
   kubectl rollouts doctor --fix --settle 30s   Behind a gateway that is slow to follow a route
 
-Without --fix it writes nothing. With it, a change that is still held does not ship: the workload gets \
-its stable template back. Rollouts that have a record are only reported, but for those at rest in a \
-ConfigMap: where the CRD is installed, they become Rollout resources.
+Without --fix it writes nothing. With it, a change that is still held does not ship: the \
+workload gets its stable template back. Rollouts that have a record are only reported, but for \
+those at rest in a ConfigMap: where the CRD is installed, they become Rollout resources.
 
-Exit codes: 0 clean, 6 something was found or is left, 1 something could not be read, 4 timed out.")]
+Exit codes: 0 clean, 6 something was found or is left, 1 something could not be read, \
+4 timed out.")]
 pub struct Doctor {
     /// Take the leftovers down, in an order that fails no request
     #[arg(long)]
@@ -117,8 +119,8 @@ impl Doctor {
             .map_or_else(|| exit_status(report), Err)
     }
 
-    /// Drives a rebuilt record until it is gone. If it gets stuck, that failure is returned as `Ok`,
-    /// so that the other Rollouts are still repaired.
+    /// Drives a rebuilt record until it is gone. If it gets stuck, that failure is returned as
+    /// `Ok`, so that the other Rollouts are still repaired.
     async fn tear_down(
         &self,
         driver: &Driver,

@@ -263,7 +263,8 @@ impl Follower {
         }
     }
 
-    /// Warns of an error that may be transient. Fails on any other, or if errors have lasted too long.
+    /// Warns of an error that may be transient. Fails on any other, or if errors have lasted too
+    /// long.
     fn tolerate(&mut self, error: StoreError, since: Instant) -> Result<(), Failure> {
         let limit = match &error {
             StoreError::Api(error) if error.fault == Fault::Unauthorized => LOGIN_TIMEOUT,
@@ -347,14 +348,18 @@ impl Follower {
 
     fn next_steps(&self) -> Vec<String> {
         let driver = &self.session.driver;
-        let seen = self.session.seen().filter(|_| !self.session.is_gone());
-        seen.map(|seen| {
-            next_steps(&View::new(
-                seen,
-                Some(driver.me()),
-                driver.cluster.now().wall,
-            ))
-        })
-        .unwrap_or_default()
+        if self.session.is_gone() {
+            return Vec::new();
+        }
+        self.session
+            .seen()
+            .map(|seen| {
+                next_steps(&View::new(
+                    seen,
+                    Some(driver.me()),
+                    driver.cluster.now().wall,
+                ))
+            })
+            .unwrap_or_default()
     }
 }

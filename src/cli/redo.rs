@@ -117,7 +117,8 @@ fn template_of(seen: &Seen, revision: &Revision) -> Result<Value, Failure> {
 #[command(after_help = "\
 Examples:
   kubectl rollouts undo web
-  kubectl rollouts undo web --to-revision 5d9c7b1e   A revision from `kubectl rollouts history web`")]
+  kubectl rollouts undo web --to-revision 5d9c7b1e   A revision from \
+`kubectl rollouts history web`")]
 pub struct Undo {
     /// The Rollout, or its workload as deploy/web
     name: Target,

@@ -1,7 +1,7 @@
 //! Signals that ask us to stop. None of them rolls anything back.
 
-/// Resolves on SIGINT, SIGTERM or SIGHUP. It listens from the call on, so a signal that comes before
-/// the first poll is not lost.
+/// Resolves on SIGINT, SIGTERM or SIGHUP. It listens from the call on, so a signal that comes
+/// before the first poll is not lost.
 #[cfg(unix)]
 pub fn stop() -> impl Future<Output = ()> {
     use futures::{FutureExt, future};

@@ -1,4 +1,5 @@
-//! The lines that `-v 6` adds: each request, with its outcome and its time. Never a header or a body.
+//! The lines that `-v 6` adds: each request, with its outcome and its time. Never a header or a
+//! body.
 
 use std::time::Instant;
 

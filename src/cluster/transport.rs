@@ -28,8 +28,8 @@ use kube::client::{Body, ConfigExt};
 use tower::{BoxError, ServiceBuilder, ServiceExt, service_fn, util::BoxCloneSyncService};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-/// The API server allows 100 streams on a connection. A further request, perhaps a rollback's, would
-/// have to wait for a watch to end.
+/// The API server allows 100 streams on a connection. A further request, perhaps a rollback's,
+/// would have to wait for a watch to end.
 const MAX_STREAMS: usize = 80;
 /// A connection that has been silent for this long is pinged, as all requests hang on a dead one.
 const PING_INTERVAL: Duration = Duration::from_secs(5);

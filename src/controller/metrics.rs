@@ -1,5 +1,5 @@
-//! Prometheus metrics. Gauges are built from the fleet at each scrape, so those of a deleted Rollout
-//! go with it.
+//! Prometheus metrics. Gauges are built from the fleet at each scrape, so those of a deleted
+//! Rollout go with it.
 
 use prometheus_client::{
     encoding::text::encode,
@@ -19,7 +19,8 @@ type Labels = Vec<(&'static str, String)>;
 pub struct Outcomes(Family<Labels, Counter>);
 
 impl Default for Outcomes {
-    /// Every counter starts at zero. If one first appeared at 1, `increase()` would miss that release.
+    /// Every counter starts at zero. If one first appeared at 1, `increase()` would miss that
+    /// release.
     fn default() -> Self {
         use Outcome::*;
         let outcomes = Self(Family::default());

@@ -100,7 +100,12 @@ fn decisions_come_with_their_reason_and_a_wait_is_told_once() {
     assert_logged(&before, &["DEBUG save the status", "reason=Started"]);
     assert_logged(&before, &["DEBUG create replicaset/web-", "reason="]);
     assert_logged(&before, &["DEBUG patch replicaset/", ".spec.replicas=1"]);
-    assert_logged(&before, &["TRACE request", "/pods?", "watch=true"]);
+    await_logged(
+        || driver.stderr(),
+        &["TRACE request", "/pods?", "watch=true"],
+    );
+    let follower = ns.spawn("wait web -v 4");
+    await_logged(|| follower.stderr(), &["DEBUG follow another driver"]);
 
     // Each renewal of the Lease is a turn that decides on the same wait.
     let renewals = |log: &str| lines(log, &["method=PATCH", "/leases/"]).len();
@@ -117,17 +122,16 @@ fn decisions_come_with_their_reason_and_a_wait_is_told_once() {
     assert_logged(&log, &["DEBUG record a command", "Rollback"]);
     assert_logged(&log, &["DEBUG", "[2Jb"]);
     assert_hides(&log, &["TRACE", "\u{1b}", "\u{202e}"]);
-    let log = driver.finish().exits(3).stderr;
-    assert_logged(&log, &["DEBUG follow another driver"]);
+    driver.finish().exits(3);
 }
 
 fn no_secret_of_a_release_shows_at_the_highest_level() {
     let (ns, mock) = (namespace(), Mock::start());
     let secret = |name: &str, data: Value| {
         let metadata = json!({"name": name, "labels": {"kubectl-rollouts.io/use": "true"}});
-        ns.apply(
-            &json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data}),
-        );
+        ns.apply(&json!({
+            "apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data,
+        }));
     };
     let with_userinfo = |path: &str| mock.url(path).replace("//", "//hush-user:hush=pass@");
     let in_cluster = format!("http://absent.{}.svc/hush-path?hush-query", ns.name());
@@ -153,7 +157,7 @@ fn no_secret_of_a_release_shows_at_the_highest_level() {
             "name": name, "onFailure": "Warn", "interval": "1s", "webhook": webhook,
         })
     };
-    let query = json!({"url": mock.url(""), "query": "vector(1)", "max": 2});
+    let query = json!({"url": mock.url(""), "query": "vector(1)", "window": "1s", "max": 2});
     let mut spec = one_gate();
     spec["style"] = json!("Primary");
     spec["checks"] = json!([

@@ -118,8 +118,8 @@ impl Cluster {
         })
     }
 
-    /// Sends one request, and returns the body of the reply. `attempt` completes "cannot ..." in the
-    /// error.
+    /// Sends one request, and returns the body of the reply. `attempt` completes "cannot ..." in
+    /// the error.
     async fn send(
         &self,
         method: Method,

@@ -56,7 +56,7 @@ impl Protocol {
             self.log.claim(&record.status, &leases.me, self.role);
             let mut status = match decision {
                 Decision::Save { status, .. } if unclaimed => {
-                    self.log.save(&status);
+                    self.log.save(&record.status, &status);
                     *status
                 }
                 _ => record.status.clone(),

@@ -1,13 +1,13 @@
 //! The lines that `-v 4` adds: each decision that is carried out, with its reason.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tracing::{Level, debug, enabled, field::display};
 
 use super::Role;
 use crate::{
     api::{Driver, Status},
     engine::{Decision, requests::Command},
-    model::{Change, Now, Write},
+    model::{Change, Now, Write, json::merge_patch},
 };
 
 #[derive(Default)]
@@ -24,7 +24,7 @@ impl DecisionLog {
             return;
         }
         match decision {
-            Decision::Save { status, .. } => self.save(status),
+            Decision::Save { status, .. } => self.save(stored, status),
             Decision::Write(writes) => writes.iter().for_each(|write| self.write(write, stored)),
             Decision::Forget => self.act("delete the record, as everything is given back"),
             Decision::Wait { cause, until, .. } => {
@@ -41,13 +41,14 @@ impl DecisionLog {
         }
     }
 
-    pub fn save(&mut self, status: &Status) {
-        self.last_wait = None;
+    /// A save does not end a wait: during one, each measurement is saved.
+    pub fn save(&self, stored: &Status, status: &Status) {
         debug!(
             phase = %status.phase,
             step = status.release.as_ref().map(|release| release.step),
             reason = %status.reason,
             detail = status.message,
+            changes = changed_fields("", &merge_patch(&json!(stored), &json!(status))).join(","),
             "save the status"
         );
     }
@@ -66,7 +67,7 @@ impl DecisionLog {
             Some(event) => (event.reason, &event.message),
             None => (stored.reason, &stored.message),
         };
-        debug!(changes, %reason, detail, "{verb} {}", write.title());
+        debug!(%reason, detail, changes, "{verb} {}", write.title());
     }
 
     /// Why `me` is about to put its name on a record that has this status.
@@ -103,8 +104,8 @@ impl DecisionLog {
     }
 }
 
-/// The path of each field that a merge patch sets, such as `.spec.replicas=3`. Strings and lists are
-/// left out, as they may hold a Secret's data or a container's environment.
+/// The path of each field that a merge patch sets, such as `.spec.replicas=3`. Strings and lists
+/// are left out, as they may hold a Secret's data or a container's environment.
 fn changed_fields(path: &str, patch: &Value) -> Vec<String> {
     match patch {
         // These are the write's preconditions.
@@ -120,8 +121,6 @@ fn changed_fields(path: &str, patch: &Value) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]

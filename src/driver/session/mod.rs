@@ -111,7 +111,8 @@ impl Session {
         self.last_turn = Ok(Turn::Again);
     }
 
-    /// Why [`Self::seen`] may be out of date. A forbidden watch does not count: polling replaces it.
+    /// Why [`Self::seen`] may be out of date. A forbidden watch does not count: polling replaces
+    /// it.
     pub fn error(&self) -> Option<String> {
         if let Err(error) = &self.last_turn {
             return Some(error.to_string());
