@@ -14,6 +14,7 @@ macro_rules! tests {
 mod canary;
 mod checks;
 mod commands;
+mod compat;
 mod connection;
 mod controller;
 mod convert;
@@ -60,6 +61,10 @@ thread_local! {
 fn main() -> ExitCode {
     ::sandbox::intercept();
     sandbox::intercept_owner();
+    if let Some(binary) = compat::capture::requested() {
+        compat::capture::run(&binary);
+        return ExitCode::SUCCESS;
+    }
 
     let mut arguments = Arguments::from_args();
     let from_environment = std::env::var("RUST_TEST_THREADS")
@@ -77,6 +82,9 @@ fn main() -> ExitCode {
         checks::pods::trials(),
         checks::untrusted::trials(),
         commands::trials(),
+        compat::carry_on::trials(),
+        compat::interface::trials(),
+        compat::schema::trials(),
         connection::trials(),
         controller::trials(),
         resource::trials(),
