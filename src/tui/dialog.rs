@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use super::{
     input::Effect,
-    keys::{Deed, Mode},
+    keys::{Mode, Operation},
 };
 use crate::{
     api::{Pace, Revision},
@@ -16,7 +16,7 @@ use crate::{
 /// What a dialog asks to confirm, and the state of the release that the user saw. If that state
 /// changes, the dialog is closed and nothing is done.
 pub struct Subject {
-    pub deed: Deed,
+    pub operation: Operation,
     pub key: Key,
     pub revision: Revision,
     pub step: usize,
@@ -28,17 +28,17 @@ pub struct Subject {
 
 impl Subject {
     /// None if there is no revision to act on. Only taking over needs none.
-    pub fn new(key: Key, view: &View, deed: Deed) -> Option<Self> {
+    pub fn new(key: Key, view: &View, operation: Operation) -> Option<Self> {
         let revision = view
             .revision
             .clone()
-            .or((deed == Deed::TakeOver).then(Revision::default))?;
+            .or((operation == Operation::TakeOver).then(Revision::default))?;
         let visit = match &view.gate {
-            Some(gate) if deed == Deed::Approve => Some(gate.visit),
+            Some(gate) if operation == Operation::Approve => Some(gate.visit),
             _ => None,
         };
         Some(Self {
-            deed,
+            operation,
             key,
             revision,
             step: view.step,
@@ -49,7 +49,7 @@ impl Subject {
 
     /// Whether `view` still shows the same revision, step and visit.
     pub fn is_current(&self, view: &View) -> bool {
-        Self::new(self.key.clone(), view, self.deed).is_some_and(|now| {
+        Self::new(self.key.clone(), view, self.operation).is_some_and(|now| {
             (&now.revision, now.step, now.visit) == (&self.revision, self.step, self.visit)
         })
     }
@@ -57,27 +57,27 @@ impl Subject {
     /// What confirming does. `why` is the user's reason.
     pub fn effect(self, why: Option<String>) -> Effect {
         let Self { key, revision, .. } = self;
-        let command = match self.deed {
+        let command = match self.operation {
             // Visits count from 1, so the default approves nothing.
-            Deed::Approve => Command::Approve {
+            Operation::Approve => Command::Approve {
                 revision,
                 visit: self.visit.unwrap_or_default(),
             },
-            Deed::Promote => Command::Release {
+            Operation::Promote => Command::Release {
                 revision,
                 pace: Pace::Full,
             },
-            Deed::Rollback => Command::Rollback { revision },
-            Deed::Pause => Command::Pause,
-            Deed::Continue => Command::Continue,
-            Deed::TakeOver => return Effect::TakeOver(key),
+            Operation::Rollback => Command::Rollback { revision },
+            Operation::Pause => Command::Pause,
+            Operation::Continue => Command::Continue,
+            Operation::TakeOver => return Effect::TakeOver(key),
         };
         Effect::Ask { key, command, why }
     }
 }
 
 pub enum Question {
-    Deed(Subject),
+    Operation(Subject),
     /// Whether to quit while we drive a release.
     Leave,
 }
@@ -108,16 +108,18 @@ impl Dialog {
     pub fn mode(&self) -> Mode {
         match &self.question {
             Question::Leave => Mode::Leave,
-            Question::Deed(it) if it.deed == Deed::Promote && self.name != it.key.name => {
+            Question::Operation(it)
+                if it.operation == Operation::Promote && self.name != it.key.name =>
+            {
                 Mode::Naming
             }
-            Question::Deed(_) if self.typing_reason => Mode::Typing,
-            Question::Deed(_) => Mode::Confirm,
+            Question::Operation(_) if self.typing_reason => Mode::Typing,
+            Question::Operation(_) => Mode::Confirm,
         }
     }
 
     pub fn takes_reason(&self) -> bool {
-        matches!(&self.question, Question::Deed(it) if it.deed != Deed::TakeOver)
+        matches!(&self.question, Question::Operation(it) if it.operation != Operation::TakeOver)
     }
 
     /// The text that typing goes to.

@@ -4,7 +4,7 @@ use crossterm::event::{KeyCode, KeyEvent};
 
 use super::{
     dialog::{Dialog, Question, Subject},
-    keys::{self, Action, Deed, Mode, Motion},
+    keys::{self, Action, Mode, Motion, Operation},
     page::Page,
     state::{Pane, State},
 };
@@ -93,27 +93,27 @@ impl State {
 
     fn perform(&mut self, action: Action) -> Option<Effect> {
         match action {
-            Action::Do(deed) => {
-                let subject = Subject::new(self.selected.clone()?, self.view()?, deed)?;
-                if deed == Deed::Pause {
+            Action::Do(operation) => {
+                let subject = Subject::new(self.selected.clone()?, self.view()?, operation)?;
+                if operation == Operation::Pause {
                     return Some(subject.effect(None));
                 }
-                self.dialog = Some(Dialog::new(Question::Deed(subject)));
+                self.dialog = Some(Dialog::new(Question::Operation(subject)));
             }
             Action::RollBackAndLeave => {
                 let (key, view) = self.driven().pop()?;
                 let then_leave = view.release.as_ref().map(|it| it.number);
                 let subject = Subject {
                     then_leave,
-                    ..Subject::new(key.clone(), view, Deed::Rollback)?
+                    ..Subject::new(key.clone(), view, Operation::Rollback)?
                 };
-                self.dialog = Some(Dialog::new(Question::Deed(subject)));
+                self.dialog = Some(Dialog::new(Question::Operation(subject)));
             }
             Action::Confirm => {
                 // Some terminals deliver pasted text as key presses. A pasted `y` arrives before
                 // the dialog is drawn, so it confirms nothing.
                 let dialog = self.dialog.take_if(|dialog| dialog.drawn.get())?;
-                let Question::Deed(subject) = dialog.question else {
+                let Question::Operation(subject) = dialog.question else {
                     return None;
                 };
                 self.leaving_after = subject

@@ -23,7 +23,7 @@ pub enum Mode {
 
 /// An action that changes a release, or who drives it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Deed {
+pub enum Operation {
     Approve,
     Promote,
     Rollback,
@@ -45,7 +45,7 @@ pub enum Motion {
 /// What a key is bound to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
-    Do(Deed),
+    Do(Operation),
     Move(Motion),
     NextPane,
     PreviousPane,
@@ -121,11 +121,11 @@ const fn bind(
 /// If two rows share a key, the first whose action works now gets it.
 #[rustfmt::skip]
 pub const TABLE: &[Binding] = &[
-    bind(&[Char('a')], MAIN, Action::Do(Deed::Approve), "approve", "Approve this gate, and no other"),
-    bind(&[Char('r')], MAIN, Action::Do(Deed::Rollback), "roll back", "Roll back the release in flight"),
-    bind(&[Char('t')], MAIN, Action::Do(Deed::TakeOver), "take over", "Take over and drive"),
-    bind(&[Char('p')], MAIN, Action::Do(Deed::Pause), "pause", "Pause, without asking"),
-    bind(&[Char('p')], MAIN, Action::Do(Deed::Continue), "continue", "Continue after a pause or a stall"),
+    bind(&[Char('a')], MAIN, Action::Do(Operation::Approve), "approve", "Approve this gate, and no other"),
+    bind(&[Char('r')], MAIN, Action::Do(Operation::Rollback), "roll back", "Roll back the release in flight"),
+    bind(&[Char('t')], MAIN, Action::Do(Operation::TakeOver), "take over", "Take over and drive"),
+    bind(&[Char('p')], MAIN, Action::Do(Operation::Pause), "pause", "Pause, without asking"),
+    bind(&[Char('p')], MAIN, Action::Do(Operation::Continue), "continue", "Continue after a pause or a stall"),
     bind(&[Enter], MAIN, Action::Open, "open", "Open the Rollout, the pod's logs or the events"),
     bind(&[Esc], MAIN, Action::Back, "back", "Go back, cancel, or clear the filter"),
     bind(&[Char('/')], &[Mode::List], Action::Filter, "filter", "Filter the list by name, phase or image"),
@@ -135,7 +135,7 @@ pub const TABLE: &[Binding] = &[
     bind(&[Char('y')], MAIN, Action::Yaml, "yaml", "Show the Rollout as YAML"),
     bind(&[Tab], MAIN, Action::NextPane, "pane", "Go to the next pane"),
     bind(&[BackTab], MAIN, Action::PreviousPane, "", "Go to the pane before"),
-    bind(&[Char('A')], MAIN, Action::Do(Deed::Promote), "promote fully", "Promote fully, past every gate"),
+    bind(&[Char('A')], MAIN, Action::Do(Operation::Promote), "promote fully", "Promote fully, past every gate"),
     bind(&[Char('c')], &[Mode::Logs], Action::NextContainer, "container", "In logs: the next container"),
     bind(&[Char('b')], &[Mode::Logs], Action::PreviousRun, "before restart", "In logs: the run before the restart"),
     bind(&[Up, Char('k')], SCROLLING, Action::Move(Motion::Up), "", "Move up"),

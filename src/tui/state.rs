@@ -4,7 +4,7 @@ use chrono::TimeDelta;
 
 use super::{
     dialog::{Dialog, Question},
-    keys::{Action, Deed, Mode},
+    keys::{Action, Mode, Operation},
     page::Page,
 };
 use crate::{
@@ -188,9 +188,9 @@ impl State {
         let whole = self.row().is_some_and(|row| row.fully_read);
         let log = self.page.as_ref().and_then(|page| page.log.as_ref());
         let (works, why) = match action {
-            Action::Do(deed) => return self.allows(self.selected.as_ref(), deed),
+            Action::Do(operation) => return self.allows(self.selected.as_ref(), operation),
             Action::RollBackAndLeave => match self.driven()[..] {
-                [(key, _)] => return self.allows(Some(key), Deed::Rollback),
+                [(key, _)] => return self.allows(Some(key), Operation::Rollback),
                 _ => (false, ""),
             },
             Action::Diff => (
@@ -218,7 +218,7 @@ impl State {
         if works { Ok(()) } else { Err(why.to_owned()) }
     }
 
-    pub fn allows(&self, key: Option<&Key>, deed: Deed) -> Result<(), String> {
+    pub fn allows(&self, key: Option<&Key>, operation: Operation) -> Result<(), String> {
         let row = key
             .and_then(|key| self.board.rows.get(key))
             .filter(|row| !row.gone)
@@ -232,28 +232,28 @@ impl State {
             _ => {}
         }
         let controls = view.controls;
-        let why = match deed {
-            Deed::Rollback if row.recalling || view.phase == Phase::RollingBack => {
+        let why = match operation {
+            Operation::Rollback if row.recalling || view.phase == Phase::RollingBack => {
                 "it is rolling back already"
             }
-            Deed::Rollback if !controls.roll_back => {
+            Operation::Rollback if !controls.roll_back => {
                 "no release is in flight; `kubectl rollouts undo` releases an earlier revision"
             }
-            Deed::Pause if controls.resume => "",
-            Deed::Pause if !controls.pause => "there is nothing that a pause would stop",
+            Operation::Pause if controls.resume => "",
+            Operation::Pause if !controls.pause => "there is nothing that a pause would stop",
             // These two are safe whatever has happened since the screen was drawn.
-            Deed::Rollback | Deed::Pause => return Ok(()),
-            Deed::Continue if !controls.resume => "",
+            Operation::Rollback | Operation::Pause => return Ok(()),
+            Operation::Continue if !controls.resume => "",
             _ if self.board.stale.is_some() || row.stale.is_some() => {
                 "not while the screen is STALE: the release may have moved on"
             }
             _ if !row.fully_read => "its pods and routes are still being read",
-            Deed::Approve | Deed::Promote if controls.resume => {
+            Operation::Approve | Operation::Promote if controls.resume => {
                 "the release is stopped; p continues it"
             }
-            Deed::Approve if !controls.approve => "no gate is waiting",
-            Deed::Promote if !controls.promote => "no step is left to skip",
-            Deed::TakeOver => match &view.driver {
+            Operation::Approve if !controls.approve => "no gate is waiting",
+            Operation::Promote if !controls.promote => "no step is left to skip",
+            Operation::TakeOver => match &view.driver {
                 Some(driver) if driver.is_me => "you are driving already",
                 None if row.ours && view.lost_driver.is_none() => "you are driving already",
                 None if !view.unattended
@@ -289,14 +289,14 @@ impl State {
         self.note_pod();
 
         let outdated = match self.dialog.as_ref().map(|it| &it.question) {
-            Some(Question::Deed(subject)) => {
+            Some(Question::Operation(subject)) => {
                 let view = self
                     .board
                     .rows
                     .get(&subject.key)
                     .and_then(|row| row.view.as_ref().ok());
                 match view.is_some_and(|view| subject.is_current(view)) {
-                    true => self.allows(Some(&subject.key), subject.deed).err(),
+                    true => self.allows(Some(&subject.key), subject.operation).err(),
                     false => Some(String::new()),
                 }
             }

@@ -17,7 +17,7 @@ use crate::{
     text::{clean, counted},
     tui::{
         dialog::{Dialog, Question, Subject},
-        keys::{Deed, Mode},
+        keys::{Mode, Operation},
         state::State,
         style::{ACCENT, BAD, WAIT},
         text::{self, fit},
@@ -36,17 +36,17 @@ pub fn draw(state: &State, dialog: &Dialog, screen: Rect, buffer: &mut Buffer) {
             WAIT,
             leaving(state),
         ),
-        Question::Deed(subject) => {
+        Question::Operation(subject) => {
             let Some(Ok(view)) = state.board.rows.get(&subject.key).map(|row| &row.view) else {
                 return;
             };
-            let (title, verb, colour) = match subject.deed {
-                Deed::Approve => ("Approve", "approve", ACCENT),
-                Deed::Promote => ("Fully promote", "promote", WAIT),
-                Deed::Rollback => ("Roll back", "roll back", BAD),
-                Deed::Pause => ("Pause", "pause", ACCENT),
-                Deed::Continue => ("Continue", "continue", ACCENT),
-                Deed::TakeOver => ("Take over", "take over", ACCENT),
+            let (title, verb, colour) = match subject.operation {
+                Operation::Approve => ("Approve", "approve", ACCENT),
+                Operation::Promote => ("Fully promote", "promote", WAIT),
+                Operation::Rollback => ("Roll back", "roll back", BAD),
+                Operation::Pause => ("Pause", "pause", ACCENT),
+                Operation::Continue => ("Continue", "continue", ACCENT),
+                Operation::TakeOver => ("Take over", "take over", ACCENT),
             };
             let title = clean(&format!(
                 "{title} {} on {}?",
@@ -72,8 +72,8 @@ pub fn draw(state: &State, dialog: &Dialog, screen: Rect, buffer: &mut Buffer) {
             if active { "▏" } else { "" }.into(),
         ])
     };
-    if let Question::Deed(Subject {
-        deed: Deed::Promote,
+    if let Question::Operation(Subject {
+        operation: Operation::Promote,
         key,
         ..
     }) = &dialog.question
@@ -158,8 +158,8 @@ fn consequences(subject: &Subject, view: &View) -> Vec<Line<'static>> {
         api::Style::InPlace => "every remaining pod will be replaced",
         api::Style::Primary => "the primary will get this revision",
     };
-    match subject.deed {
-        Deed::Approve => {
+    match subject.operation {
+        Operation::Approve => {
             if let Some((now, next)) = current_and_next(view) {
                 let traffic = if view.desired_weight.is_some() {
                     "Weight"
@@ -177,7 +177,7 @@ fn consequences(subject: &Subject, view: &View) -> Vec<Line<'static>> {
             }
             lines.extend(checks(view));
         }
-        Deed::Promote => {
+        Operation::Promote => {
             let pods = counted(view.replicas.desired, "new pod");
             lines.push(
                 format!("It goes to {pods} and 100% of traffic as soon as they are ready.").into(),
@@ -189,7 +189,7 @@ fn consequences(subject: &Subject, view: &View) -> Vec<Line<'static>> {
             );
             lines.extend(checks(view));
         }
-        Deed::Rollback => {
+        Operation::Rollback => {
             let old = &view.stable_images;
             lines.push(match stage {
                 None => format!("It has not started. The template goes back to {old}.").into(),
@@ -212,11 +212,11 @@ fn consequences(subject: &Subject, view: &View) -> Vec<Line<'static>> {
                 lines.push("The dashboard quits when that is done.".into());
             }
         }
-        Deed::Pause | Deed::Continue => {
+        Operation::Pause | Operation::Continue => {
             lines.push(view.bare_message().to_owned().dim().into());
             lines.push("The release goes on from where it stands. No gate is approved.".into());
         }
-        Deed::TakeOver => {
+        Operation::TakeOver => {
             if let Some(driver) = &view.driver {
                 lines.push(format!("{} is driving, and will follow.", driver.name).into());
             }
