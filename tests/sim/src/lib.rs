@@ -3,6 +3,7 @@
 use kubectl_rollouts::internals::{api, cluster, driver, engine, model};
 
 mod clock;
+mod example;
 pub mod facts;
 mod people;
 mod process;
@@ -11,4 +12,5 @@ mod run;
 pub mod schedule;
 mod world;
 
+pub use example::Example;
 pub use run::{Outcome, run};
