@@ -21,6 +21,8 @@ mod doctor;
 mod driver;
 mod engine;
 mod install;
+#[cfg(test)]
+mod layers;
 mod manifest;
 mod model;
 mod preflight;
