@@ -12,7 +12,7 @@ use crate::{
     api::{Outcome, PastRelease, Pause, Time},
     cluster::Api,
     text,
-    view::{self, Batch, BatchState, View, survey},
+    view::{self, Batch, BatchState, View, direct_read},
 };
 
 fn or_dash(value: Option<impl ToString>) -> String {
@@ -53,7 +53,7 @@ pub struct Status {
 impl Status {
     pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
         let cluster = connection.open().await?;
-        let seen = survey::one(&cluster, self.name.record(&cluster).await?).await?;
+        let seen = direct_read::one(&cluster, self.name.record(&cluster).await?).await?;
         let now = cluster.now().wall;
         let view = View::new(&seen, None, now);
         output::print(&match self.output {
@@ -243,7 +243,7 @@ impl List {
         } else {
             &cluster.namespace
         };
-        let found = survey::all(&cluster, namespace, self.selector.as_deref()).await?;
+        let found = direct_read::all(&cluster, namespace, self.selector.as_deref()).await?;
         let now = cluster.now().wall;
         let views: Vec<View> = found
             .iter()

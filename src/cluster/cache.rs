@@ -16,7 +16,7 @@ use kube::{
 use tokio::{sync::watch, task::AbortHandle};
 use tracing::trace;
 
-use super::{ApiError, Backoff, Cluster, Fault, client, projection, raw_object::RawObject};
+use super::{ApiError, Backoff, Cluster, Fault, client, raw_object::RawObject};
 use crate::model::{Kind, Object, Query, Scope};
 
 /// How long one watch request lasts. A connection that dies silently is noticed within about that.
@@ -36,8 +36,6 @@ type ObjectKey = (String, String);
 struct Subject {
     namespace: String,
     query: Query,
-    /// Each object is cut down to its outline.
-    in_outline: bool,
 }
 
 pub enum Changes {
@@ -50,23 +48,47 @@ pub enum Changes {
 /// Shares one watch among all who ask for the same thing. It ends with its last [`Feed`].
 pub struct Cache {
     cluster: Cluster,
-    watches: RefCell<HashMap<Subject, Weak<Watch>>>,
+    watches: RefCell<HashMap<Subject, Weak<Watch<Object>>>>,
 }
 
-struct Watch {
-    state: watch::Receiver<State>,
+struct Watch<T> {
+    state: watch::Receiver<State<T>>,
     task: AbortHandle,
 }
 
-impl Drop for Watch {
+impl<T: 'static> Watch<T> {
+    fn start(cluster: &Cluster, subject: Subject, keep: fn(Object) -> T) -> Rc<Self> {
+        let (sender, state) = watch::channel(State {
+            objects: BTreeMap::new(),
+            current: false,
+            error: None,
+            serial: 0,
+            recent: VecDeque::new(),
+        });
+        let task = tokio::task::spawn_local(run(cluster.clone(), subject, keep, sender));
+        Rc::new(Self {
+            state,
+            task: task.abort_handle(),
+        })
+    }
+
+    fn feed(self: Rc<Self>) -> Feed<T> {
+        Feed {
+            state: self.state.clone(),
+            last_serial: None,
+            _watch: self,
+        }
+    }
+}
+
+impl<T> Drop for Watch<T> {
     fn drop(&mut self) {
         self.task.abort();
     }
 }
 
-#[derive(Default)]
-struct State {
-    objects: BTreeMap<ObjectKey, Object>,
+struct State<T> {
+    objects: BTreeMap<ObjectKey, T>,
     /// The list has arrived, and the watch has not failed since.
     current: bool,
     error: Option<ApiError>,
@@ -76,8 +98,8 @@ struct State {
     recent: VecDeque<ObjectKey>,
 }
 
-impl State {
-    fn put(&mut self, key: ObjectKey, object: Option<Object>) {
+impl<T> State<T> {
+    fn put(&mut self, key: ObjectKey, object: Option<T>) {
         match object {
             Some(object) => self.objects.insert(key.clone(), object),
             None => self.objects.remove(&key),
@@ -88,7 +110,7 @@ impl State {
     }
 
     /// Replaces everything. With no `objects`, the watch is broken.
-    fn reset(&mut self, objects: Option<BTreeMap<ObjectKey, Object>>, error: Option<ApiError>) {
+    fn reset(&mut self, objects: Option<BTreeMap<ObjectKey, T>>, error: Option<ApiError>) {
         *self = Self {
             current: objects.is_some(),
             objects: objects.unwrap_or_default(),
@@ -100,16 +122,16 @@ impl State {
 }
 
 /// One reader of a shared watch.
-pub struct Feed {
-    state: watch::Receiver<State>,
+pub struct Feed<T = Object> {
+    state: watch::Receiver<State<T>>,
     /// The serial at the last [`Self::changes`].
     last_serial: Option<usize>,
-    _watch: Rc<Watch>,
+    _watch: Rc<Watch<T>>,
 }
 
-impl Feed {
+impl<T: Clone> Feed<T> {
     /// None until the first list has arrived, and while the watch is broken.
-    pub fn objects(&self) -> Option<Vec<Object>> {
+    pub fn objects(&self) -> Option<Vec<T>> {
         let state = self.state.borrow();
         state
             .current
@@ -120,7 +142,7 @@ impl Feed {
         self.state.borrow().current
     }
 
-    pub fn get(&self, namespace: &str, name: &str) -> Option<Object> {
+    pub fn get(&self, namespace: &str, name: &str) -> Option<T> {
         self.state
             .borrow()
             .objects
@@ -174,52 +196,47 @@ impl Cache {
 
     /// An empty namespace means all of them.
     pub fn feed(&self, namespace: &str, query: &Query) -> Feed {
-        self.open(Subject {
+        let subject = Subject {
             namespace: namespace.to_owned(),
             query: query.clone(),
-            in_outline: false,
-        })
+        };
+        let mut watches = self.watches.borrow_mut();
+        if let Some(watch) = watches.get(&subject).and_then(Weak::upgrade) {
+            return watch.feed();
+        }
+        let watch = Watch::start(&self.cluster, subject.clone(), |object| object);
+        watches.retain(|_, watch| watch.strong_count() > 0);
+        watches.insert(subject, Rc::downgrade(&watch));
+        watch.feed()
     }
 
-    /// Every workload of a kind, each cut down to what a row of a list shows.
-    pub fn outlines(&self, namespace: &str, kind: Kind) -> Feed {
-        self.open(Subject {
+    /// Every object of a kind, of which only what `keep` returns is held. This watch is not shared.
+    pub fn feed_of<T: 'static>(
+        &self,
+        namespace: &str,
+        kind: Kind,
+        keep: fn(Object) -> T,
+    ) -> Feed<T> {
+        let subject = Subject {
             namespace: namespace.to_owned(),
             query: Query::labelled(kind, ""),
-            in_outline: true,
-        })
-    }
-
-    fn open(&self, subject: Subject) -> Feed {
-        let mut watches = self.watches.borrow_mut();
-        let watch = watches
-            .get(&subject)
-            .and_then(Weak::upgrade)
-            .unwrap_or_else(|| {
-                let (sender, state) = watch::channel(State::default());
-                let task =
-                    tokio::task::spawn_local(run(self.cluster.clone(), subject.clone(), sender))
-                        .abort_handle();
-                let watch = Rc::new(Watch { state, task });
-                watches.retain(|_, it| it.strong_count() > 0);
-                watches.insert(subject, Rc::downgrade(&watch));
-                watch
-            });
-        Feed {
-            state: watch.state.clone(),
-            last_serial: None,
-            _watch: watch,
-        }
+        };
+        Watch::start(&self.cluster, subject, keep).feed()
     }
 }
 
 /// Keeps a watch going, for as long as a feed needs it.
-async fn run(cluster: Cluster, subject: Subject, state: watch::Sender<State>) {
+async fn run<T>(
+    cluster: Cluster,
+    subject: Subject,
+    keep: fn(Object) -> T,
+    state: watch::Sender<State<T>>,
+) {
     let mut backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
     loop {
         // kube's watcher could resume by itself, but would not say when it has recovered. A new
         // one costs a list, and the end of that list says so.
-        let error = list_and_watch(&cluster, &subject, &state).await;
+        let error = list_and_watch(&cluster, &subject, keep, &state).await;
         if state.borrow().current {
             backoff.reset();
         }
@@ -250,16 +267,13 @@ async fn run(cluster: Cluster, subject: Subject, state: watch::Sender<State>) {
 }
 
 /// Lists, then applies the watch's events to `state` until it fails.
-async fn list_and_watch(
+async fn list_and_watch<T>(
     cluster: &Cluster,
     subject: &Subject,
-    state: &watch::Sender<State>,
+    keep: fn(Object) -> T,
+    state: &watch::Sender<State<T>>,
 ) -> Option<ApiError> {
-    let Subject {
-        namespace,
-        query,
-        in_outline,
-    } = subject;
+    let Subject { namespace, query } = subject;
     let kind = query.kind;
     let served = match cluster
         .fall_back_to_older_version(kind)
@@ -294,14 +308,9 @@ async fn list_and_watch(
         Scope::Labels(selector) => config.labels(selector),
     };
     let entry = |RawObject { json, .. }| {
-        let object = if *in_outline {
-            serde_json::from_str(&json).map(|it| projection::outline(kind, it))
-        } else {
-            cluster.pool.parse(kind, json.as_bytes())
-        };
-        object
-            .ok()
-            .map(|it| ((it.namespace().to_owned(), it.name().to_owned()), it))
+        let object = cluster.pool.parse(kind, json.as_bytes()).ok()?;
+        let key = (object.namespace().to_owned(), object.name().to_owned());
+        Some((key, keep(object)))
     };
     let mut events = std::pin::pin!(watcher::watcher(api, config));
     let mut listed = BTreeMap::new();

@@ -70,11 +70,11 @@ pub fn render(fleet: &Fleet, outcomes: &Outcomes) -> String {
     );
     let (mut in_flight, mut queued, mut damaged) = (0, 0, 0);
     for (key, member) in &fleet.members {
-        let (Some(seen), None) = (member.seen(), &member.decode_error) else {
+        let (Some(record), None) = (member.record(), &member.decode_error) else {
             damaged += 1;
             continue;
         };
-        let status = &seen.record.status;
+        let status = &record.status;
         let labels = vec![
             ("namespace", key.namespace.clone()),
             ("name", key.name.clone()),

@@ -104,7 +104,7 @@ impl Controller {
             error!(namespace = key.namespace, rollout = key.name, "{error}");
         }
         reported.error = error;
-        let Some(Record { uid, status, .. }) = member.seen().map(|seen| &seen.record) else {
+        let Some(Record { uid, status, .. }) = member.record() else {
             return;
         };
         // The history of a record that we see for the first time is not news.

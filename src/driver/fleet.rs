@@ -16,7 +16,7 @@ use futures::{
     FutureExt,
     future::{self, LocalBoxFuture},
 };
-use listing::{is_due, is_vouched_for, list};
+use listing::{Listed, is_vouched_for, list};
 use tokio::task::JoinSet;
 
 use super::{
@@ -28,7 +28,7 @@ use super::{
 use crate::{
     api::{Record, Style},
     cluster::{ApiError, Cluster},
-    engine::{Seen, requests::Command},
+    engine::{Outline, Seen, is_due, requests::Command},
     model::Snapshot,
     preflight,
 };
@@ -86,8 +86,8 @@ pub enum Rights {
 /// One Rollout of a fleet.
 #[derive(Default)]
 pub struct Member {
-    /// What the shared watches have: the record, its workload, its primary and its driver's Lease.
-    listed: Option<Rc<Seen>>,
+    /// What the shared watches have.
+    pub listed: Option<Listed>,
     /// The resourceVersions behind `listed`.
     versions: [String; 4],
     /// Whether `listed` shows work to do. It is cached, since working it out for a thousand members
@@ -106,27 +106,44 @@ pub struct Member {
 }
 
 impl Member {
-    /// What its session has seen, or else what the shared watches have.
+    /// What its session has read. A new session has only the record that it was started with.
     pub fn seen(&self) -> Option<&Rc<Seen>> {
-        self.seen_by_session().or(self.listed.as_ref())
+        let seen = self.seen_by_session()?;
+        let is_behind = seen.workload().is_none() && self.listed_workload().is_some();
+        if is_behind { None } else { Some(seen) }
     }
 
     fn seen_by_session(&self) -> Option<&Rc<Seen>> {
         self.session.as_ref()?.seen.as_ref()
     }
 
+    fn listed_workload(&self) -> Option<&Outline> {
+        self.listed.as_ref()?.workload.as_ref()
+    }
+
+    /// Its session's record, or else that of the shared watches.
+    pub fn record(&self) -> Option<&Record> {
+        self.records().next()
+    }
+
     /// The record from both sources. Either may be ahead, and a session must not be closed just
     /// because it has yet to see new work.
     fn records(&self) -> impl Iterator<Item = &Record> {
-        let sources = [self.seen_by_session(), self.listed.as_ref()];
-        sources.into_iter().flatten().map(|seen| &seen.record)
+        let by_session = self.seen_by_session().map(|seen| &seen.record);
+        by_session
+            .into_iter()
+            .chain(self.listed.as_ref().map(|listed| &listed.record))
     }
 
     /// Whether this process is to drive it, unless the user's rights turn out to be lacking.
     pub fn is_ours(&self, drives: Drives) -> bool {
         let is_held = || {
-            self.seen()
-                .is_some_and(|seen| is_vouched_for(seen, self.driving))
+            let workload = match self.seen() {
+                Some(seen) => seen.workload().map(Outline::of),
+                None => self.listed_workload().cloned(),
+            };
+            let record = self.record();
+            record.is_some_and(|record| is_vouched_for(record, workload.as_ref(), self.driving))
         };
         !matches!(self.rights, Rights::Lacking(_))
             && match drives {
@@ -144,7 +161,9 @@ impl Member {
     /// Whether a driver may find something to do, although no release is in flight.
     fn has_work(&self, drives: Drives) -> bool {
         self.is_due
-            || self.seen_by_session().is_some_and(|seen| is_due(seen))
+            || self
+                .seen()
+                .is_some_and(|seen| is_due(&seen.record, seen.observe().outline().as_ref()))
             || (drives == Drives::All && self.records().any(Record::is_unguarded))
     }
 
@@ -168,8 +187,11 @@ impl Member {
     fn open_session(&mut self, driver: &Driver, key: &Key) -> &Handle {
         self.handle.get_or_insert_with(|| {
             let mut session = Session::for_fleet(driver, &key.namespace, &key.name);
-            if let Some(seen) = &self.listed {
-                session.prime(Seen::clone(seen));
+            if let Some(listed) = &self.listed {
+                session.prime(Seen {
+                    record: listed.record.clone(),
+                    snapshot: listed.others.clone(),
+                });
             }
             Handle::spawn(session)
         })
@@ -212,10 +234,11 @@ impl Fleet {
     pub fn one(driver: Driver, record: Record, drives: Drives) -> Self {
         let key = Key::new(&record.namespace, &record.name);
         let member = Member {
-            listed: Some(Rc::new(Seen {
+            listed: Some(Listed {
                 record,
-                snapshot: Snapshot::default(),
-            })),
+                workload: None,
+                others: Snapshot::default(),
+            }),
             chosen: true,
             ..Member::default()
         };
@@ -308,8 +331,7 @@ impl Fleet {
     /// Returns when a refresh is due. It is safe to cancel.
     pub async fn due(&mut self) {
         let mut changes: Vec<LocalBoxFuture<()>> = vec![future::pending().boxed_local()];
-        let feeds = self.feeds.iter_mut().flat_map(Feeds::all);
-        changes.extend(feeds.map(|feed| feed.changed().boxed_local()));
+        changes.extend(self.feeds.iter_mut().flat_map(Feeds::changes));
         for handle in self.members.values().flat_map(|member| &member.handle) {
             // Wait on a clone, so that the state still counts as new to `refresh`.
             let mut state = handle.state.clone();
@@ -346,8 +368,8 @@ impl Fleet {
             let selected = self.selected.as_ref() == Some(key);
             let urgent = selected || member.is_in_flight();
             let watches_config = member
-                .seen()
-                .is_some_and(|seen| seen.record.style() == Style::Primary);
+                .record()
+                .is_some_and(|record| record.style() == Style::Primary);
             let needs_session = member.decode_error.is_none()
                 && (urgent || watches_config || (ours && member.has_work(self.drives)));
             // A session that drives can only stop by leaving. If need be, a new one observes.
@@ -367,15 +389,14 @@ impl Fleet {
                 // If the controller lacks a right, the preflight says so in the Rollout's status.
                 member.rights = Rights::Enough;
             }
-            if let Some(seen) = member.seen()
-                && member.rights == Rights::Unknown
+            if let Some(record) = member.record() && member.rights == Rights::Unknown
                 && self.drives != Drives::Nothing
                 && (ours || selected)
                 // The check takes dozens of requests. Let the session fill the screen first.
                 && member.session.is_some()
             {
                 let key = key.clone();
-                let check = check_rights(self.driver.cluster.clone(), seen.record.clone());
+                let check = check_rights(self.driver.cluster.clone(), record.clone());
                 self.rights_checks
                     .spawn_local(check.map(|rights| (key, rights)));
                 member.rights = Rights::Checking;

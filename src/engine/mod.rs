@@ -25,6 +25,7 @@ pub mod movers;
 pub mod network;
 pub mod notices;
 mod observed;
+mod outline;
 mod ownership;
 mod pass;
 pub mod probe;
@@ -42,6 +43,7 @@ mod waits;
 pub use decision::Decision;
 pub use memory::Memory;
 pub use observed::{Seen, observe};
+pub use outline::{Outline, is_due};
 pub use styles::{config_needs, resolve_revision, revision};
 
 use crate::{

@@ -4,6 +4,7 @@ use super::{
     fence,
     movers::{self, Hold, Inventory, Mover},
     network::Network,
+    outline::Outline,
     styles::{self, ReleaseStyle},
 };
 use crate::{
@@ -69,6 +70,18 @@ impl Observed<'_> {
 
     pub fn state(&self) -> State<'_> {
         State::of(self.record, self.inventory().revision())
+    }
+
+    /// The outline of whatever has the workload's name, corrected by what only the mover knows.
+    pub fn outline(&self) -> Option<Outline> {
+        let mut outline = Outline::of(self.snapshot.find(&movers::workload_query(self.record))?);
+        let inventory = self.inventory();
+        outline.size = inventory.desired;
+        outline.hold = inventory.hold;
+        if let Some(serving) = inventory.serving {
+            outline.pods = serving.pod_counts();
+        }
+        Some(outline)
     }
 
     /// None where traffic follows pod counts.

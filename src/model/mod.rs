@@ -18,7 +18,7 @@ mod write;
 
 pub use kind::Kind;
 pub use metadata::Metadata;
-pub use object::{Object, WeakObject};
+pub use object::{Object, PodCounts, WeakObject};
 pub use pod::{Container, Pod};
 pub use query::{Query, Scope, Snapshot};
 pub use selector::Selector;

@@ -179,12 +179,8 @@ impl Dashboard<'_> {
 
     /// None if what the effect is about has gone meanwhile.
     fn perform(&mut self, effect: Effect) -> Option<()> {
-        let seen = || {
-            self.fleet
-                .members
-                .get(self.state.selected.as_ref()?)?
-                .seen()
-        };
+        let member = || self.fleet.members.get(self.state.selected.as_ref()?);
+        let seen = || member()?.seen();
         match effect {
             Effect::Ask { key, command, why } => {
                 let done = match &command {
@@ -214,7 +210,7 @@ impl Dashboard<'_> {
             Effect::Diff => {
                 self.state.page = Some(Page::diff(seen()?, state::compared(self.state.view()?)?))
             }
-            Effect::Yaml => self.state.page = Some(Page::yaml(&seen()?.record)),
+            Effect::Yaml => self.state.page = Some(Page::yaml(member()?.record()?)),
             Effect::Logs => self.state.page = Some(Page::logs(seen()?, &self.state.pod()?.name)),
             Effect::Quit => {}
         }

@@ -50,7 +50,7 @@ impl Board {
     pub fn follow(&mut self, fleet: &mut Fleet) -> Vec<Key> {
         let now = fleet.driver.cluster.now().wall;
         let mut keys = fleet.refresh();
-        self.stale = since(
+        self.stale = stale_since(
             self.stale.as_ref(),
             fleet.error().map(|it| it.to_string()),
             now,
@@ -73,7 +73,8 @@ impl Board {
         keys
     }
 
-    /// Whether a row can change with no news. A driver that dies sends none: its Lease only grows old.
+    /// Whether a row can change with no watch event. A driver that dies causes none: its Lease
+    /// only grows old.
     pub fn ages(&self) -> bool {
         self.rows.values().any(has_other_driver)
     }
@@ -85,41 +86,49 @@ fn has_other_driver(row: &Row) -> bool {
         .is_ok_and(|view| view.driver.as_ref().is_some_and(|it| !it.is_me))
 }
 
-fn since(
+/// A row that was stale before keeps the time at which that began.
+fn stale_since(
     before: Option<&(Time, String)>,
-    trouble: Option<String>,
+    error: Option<String>,
     now: Time,
 ) -> Option<(Time, String)> {
-    trouble.map(|why| (before.map_or(now, |(since, _)| *since), clean(&why)))
+    error.map(|why| (before.map_or(now, |(since, _)| *since), clean(&why)))
 }
 
 fn row(fleet: &Fleet, member: &Member, before: Option<&Row>, now: Time) -> Row {
-    let report = member.session.as_ref();
-    let stale = since(
-        before.and_then(|it| it.stale.as_ref()),
-        report.and_then(|it| it.error.clone()),
+    let session = member.session.as_ref();
+    let stale = stale_since(
+        before.and_then(|row| row.stale.as_ref()),
+        session.and_then(|session| session.error.clone()),
         now,
     );
-    let (gone, ours) = (
-        report.is_some_and(|it| it.gone),
-        member.is_ours(fleet.drives),
-    );
-    let seen = member.seen().filter(|_| member.decode_error.is_none());
-    let view = seen.map(|seen| {
-        let view = View::new(seen, Some(fleet.driver.me()), now);
-        // We are about to claim it, and an alarm for that moment would be false.
-        if gone || (ours && stale.is_none()) {
-            view.attended()
-        } else {
-            view
-        }
-    });
+    let gone = session.is_some_and(|session| session.gone);
+    let ours = member.is_ours(fleet.drives);
+    let me = Some(fleet.driver.me());
+    let mut view = match (member.seen(), &member.listed) {
+        _ if member.decode_error.is_some() => None,
+        (Some(seen), _) => Some(View::new(seen, me, now)),
+        (None, Some(it)) => Some(View::summary(
+            &it.record,
+            it.workload.as_ref(),
+            &it.others,
+            me,
+            now,
+        )),
+        (None, None) => None,
+    };
+    // We are about to claim it, and an alarm for that moment would be false.
+    if gone || (ours && stale.is_none()) {
+        view = view.map(View::attended);
+    }
     Row {
         view: view.ok_or_else(|| clean(member.decode_error.as_deref().unwrap_or_default())),
-        fully_read: report.is_some(),
+        fully_read: member.seen().is_some(),
         gone,
         ours,
-        recalling: seen.is_some_and(|it| requests::is_recalling(&it.record.status)),
+        recalling: member
+            .record()
+            .is_some_and(|record| requests::is_recalling(&record.status)),
         rights: match &member.rights {
             Rights::Lacking(what) => Rights::Lacking(clean(what)),
             other => other.clone(),

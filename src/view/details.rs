@@ -1,280 +1,110 @@
+//! The whole view of a Rollout: its summary, and what its pods and routes add to that.
+
 use super::*;
 use crate::{
-    api::{Driver, Percent, Record, Release, Side, State},
-    cluster::lease,
+    api::{Driver, Percent, Record, Release, Side, State, Step},
     engine::{
         Seen,
-        movers::{self, Inventory, Pods},
+        movers::{Mover, Pods},
+        network::Network,
         routers::{Acceptance, Router, Share},
     },
-    model::{Kind, Pod, marks, template},
-    text::clean,
+    model::{Pod, marks, template},
 };
 
 impl View {
     /// `me` is this process, if it may drive.
     pub fn new(seen: &Seen, me: Option<&Driver>, now: Time) -> Self {
         let (record, observed) = (&seen.record, seen.observe());
-        let (status, release) = (&record.status, record.status.release.as_ref());
         let (mover, inventory) = (observed.mover(), observed.inventory());
         let network = observed.network();
-        let (driver, lost_driver) = drivers(seen, me, now);
-        let (phase, reason, message) = state(seen, inventory, driver.is_some());
-        let due = matches!(
-            phase,
-            Phase::Pending | Phase::Terminating | Phase::Disabling
-        ) && reason != Reason::ScaledToZero;
-        let unattended = driver.is_none() && (release.is_some() || due);
+        let mut view = Self::summary(record, observed.outline().as_ref(), &seen.snapshot, me, now);
+        view.batches = batches(record, mover, network.is_some());
+        view.leaked_pods = inventory.leaked;
+        view.left_out_nodes = inventory.left_out.iter().map(|node| clean(node)).collect();
+        if let Some(network) = &network {
+            view.add_traffic(seen, network);
+        }
+        let (new, old) = match observed.state().release() {
+            // After the hand-over, the mover counts the new pods as stable.
+            Some(release) if release.stage == Stage::Retire => {
+                (&inventory.stable, count(&inventory.others, 0))
+            }
+            _ => (
+                &inventory.canary,
+                count(&inventory.stable.pods, inventory.desired),
+            ),
+        };
+        view.pods = pods(new, &view.batches, observed.state().release());
+        view.checks = checks::of(record, &view.pods);
+        match observed.state() {
+            // At rest pods are not read, and the summary's counts stand.
+            State::Stable { .. } => {}
+            State::NotHeld | State::Rejected(_) | State::ChangeHeld(_) => {
+                let stable = record.status.stable_revision.as_ref();
+                if let Some(stable) = stable.and_then(|revision| mover.template(revision)) {
+                    view.stable_images = clean(&template::images(&stable));
+                }
+            }
+            _ => {
+                view.replicas = count(&new.pods, inventory.desired);
+                view.stable_replicas = old;
+                let ready = u64::from(view.replicas.ready);
+                view.pod_share = Percent::share(ready, ready + u64::from(old.ready)).get();
+            }
+        }
+        view
+    }
 
-        let batches = batches(record, mover, network.is_some());
-        let switch = network.as_ref().filter(|it| it.is_a_switch());
-        let desired_weight = release.map_or(0, |it| {
-            desired_weight(record.style(), it, &batches, switch.is_some())
+    fn add_traffic(&mut self, seen: &Seen, network: &Network) {
+        let release = seen.record.status.release.as_ref();
+        let desired = release.map_or(0, |release| {
+            desired_weight(self.style, release, &self.batches, network.is_a_switch())
         });
-        // A batch of all pods leaves no stable side to split from.
-        let weighted = network.is_some() && !release.is_some_and(|it| it.replacing_all_pods);
-        let routes: Vec<Route> = network
-            .iter()
-            .flat_map(|it| &it.routers)
-            .flat_map(|it| routes(&**it, seen, desired_weight))
+        let routers = network.routers.iter();
+        self.routes = routers
+            .flat_map(|router| routes(&**router, seen, desired))
             .collect();
-        let retiring = release.is_some_and(|it| it.stage == Stage::Retire);
-        let switched = switch.map(|it| match it.selected_side() {
-            Some(Side::Canary) => 100,
-            None if retiring => desired_weight,
-            _ => 0,
-        });
-        let new_pods = if retiring {
-            &inventory.stable
+        // A batch of all pods leaves no stable side to split from.
+        if release.is_some_and(|release| release.replacing_all_pods) {
+            return;
+        }
+        let is_retiring = release.is_some_and(|release| release.stage == Stage::Retire);
+        self.desired_weight = Some(desired);
+        self.weight = if network.is_a_switch() {
+            Some(match network.selected_side() {
+                Some(Side::Canary) => 100,
+                None if is_retiring => desired,
+                _ => 0,
+            })
         } else {
-            &inventory.canary
-        };
-        let (replicas, stable_replicas) = replicas(record, inventory, new_pods);
-        let pods = pods(new_pods, &batches, release);
-        let images = inventory
-            .workload
-            .map(|it| template::images(it.template()))
-            .unwrap_or_default();
-        let stable_images = match &status.stable_revision {
-            stable if stable.as_ref() == inventory.revision() => images.clone(),
-            stable => stable
-                .as_ref()
-                .and_then(|it| mover.template(it))
-                .map(|it| template::images(&it))
-                .unwrap_or_default(),
-        };
-        let gate = release
-            .and_then(|it| it.gate.as_ref())
-            .filter(|gate| gate.approval.is_none());
-        let rejected = status.history.last().filter(|_| phase == Phase::RolledBack);
-        let log = release.map(|it| &it.log).or(rejected.map(|it| &it.log));
-        let revision = |it: &Revision| Revision(clean(&it.0));
-        Self {
-            name: record.name.clone(),
-            namespace: record.namespace.clone(),
-            workload: record.workload().to_string(),
-            style: record.style(),
-            phase,
-            reason,
-            message: clean(&if unattended {
-                format!("{NOBODY}{message}")
-            } else {
-                message
-            }),
-            revision: release
-                .map(|it| &it.revision)
-                .or(inventory.revision())
-                .map(revision),
-            images: clean(release.map_or(&images, |it| &it.images)),
-            stable_revision: release
-                .map(|it| &it.from)
-                .or(status.stable_revision.as_ref())
-                .map(revision),
-            stable_images: clean(release.map_or(&stable_images, |it| &it.from_images)),
-            step: release.map_or(0, |it| it.step),
-            steps: record.steps().len(),
-            weight: routes
+            let weighted = self
+                .routes
                 .iter()
-                .filter(|it| it.role == Role::Weight)
-                .filter_map(|route| route.weight)
-                .max()
-                .or(switched)
-                .filter(|_| weighted),
-            desired_weight: weighted.then_some(desired_weight),
-            pod_share: match release {
-                Some(_) => Percent::share(
-                    replicas.ready.into(),
-                    u64::from(replicas.ready) + u64::from(stable_replicas.ready),
-                )
-                .get(),
-                None => 0,
-            },
-            replicas,
-            stable_replicas,
-            routes,
-            checks: checks::of(record, &pods),
-            failure_log: log.into_iter().flatten().map(|it| clean(it)).collect(),
-            leaked_pods: inventory.leaked,
-            left_out_nodes: inventory.left_out.iter().map(|it| clean(it)).collect(),
-            batches,
-            pods,
-            gate: gate.map(|it| GateView {
-                visit: it.visit,
-                since: it.since,
-                until: it
-                    .until
-                    .filter(|_| driver.is_some() && phase == Phase::Progressing),
-            }),
-            release: release.map(|it| ReleaseView {
-                number: it.number,
-                started: clean_act(&it.started),
-                stage: it.stage,
-                ending: it.ending.as_ref().map(|it| it.outcome),
-            }),
-            last_release: status.history.last().map(clean_past),
-            driver,
-            unattended,
-            lost_driver,
-            controls: observed.state().controls(phase),
-            events: status
-                .events
-                .iter()
-                .map(|it| Event {
-                    message: clean(&it.message),
-                    ..it.clone()
-                })
-                .collect(),
-        }
+                .filter(|route| route.role == Role::Weight);
+            weighted.filter_map(|route| route.weight).max()
+        };
     }
 }
 
-fn clean_act(act: &Attribution) -> Attribution {
-    Attribution {
-        by: clean(&act.by),
-        at: act.at,
-        why: act.why.as_deref().map(clean),
-    }
-}
-
-pub fn clean_past(past: &PastRelease) -> PastRelease {
-    PastRelease {
-        revision: Revision(clean(&past.revision.0)),
-        from: Revision(clean(&past.from.0)),
-        images: clean(&past.images),
-        started: clean_act(&past.started),
-        approvers: past.approvers.iter().map(|it| clean(it)).collect(),
-        message: clean(&past.message),
-        log: past.log.iter().map(|it| clean(it)).collect(),
-        ..past.clone()
-    }
-}
-
-/// The live driver, and the dead one.
-fn drivers(
-    seen: &Seen,
-    me: Option<&Driver>,
-    now: Time,
-) -> (Option<DriverView>, Option<DriverView>) {
-    let Some(named) = &seen.record.status.driver else {
-        return (None, None);
+fn count(pods: &[Pod], desired: u32) -> Replicas {
+    let those = |is_counted: fn(&&Pod) -> bool| {
+        u32::try_from(pods.iter().filter(is_counted).count()).unwrap_or(u32::MAX)
     };
-    let lease = seen.snapshot.find(&lease::query(named));
-    let is_me = me == Some(named);
-    let view = DriverView {
-        name: clean(&named.name),
-        last_seen: lease.and_then(lease::renewed),
-        is_me,
-    };
-    // The `view` role cannot read Leases, and must take the record's word.
-    let alive = is_me
-        || !seen.snapshot.could_read(Kind::LEASE)
-        || lease.is_some_and(|it| !lease::is_older(it, lease::DURATION, now));
-    if alive {
-        (Some(view), None)
-    } else {
-        (None, Some(view))
+    Replicas {
+        desired,
+        updated: those(|pod| !pod.is_terminating()),
+        ready: those(|pod| pod.is_ready()),
     }
 }
 
-/// The record says how things stood when it was last driven. At rest, the workload may have moved on.
-fn state(seen: &Seen, inventory: &Inventory, driven: bool) -> (Phase, Reason, String) {
-    let Seen { record, snapshot } = seen;
-    let status = &record.status;
-    let stored = (status.phase, status.reason, status.message.clone());
-    if let Some((_, why)) = snapshot
-        .unreadable
-        .iter()
-        .find(|(query, _)| *query == movers::workload_query(record))
-    {
-        return (status.phase, Reason::Unreadable, why.clone());
-    }
-    let phase = record.phase(inventory.revision());
-    if let Some(invalid) = record.invalid_spec().filter(|_| phase == Phase::Stalled) {
-        return (phase, invalid.reason, invalid.message);
-    }
-    if driven && (phase == status.phase || status.phase == Phase::Stalled) {
-        return stored;
-    }
-    if status.release.is_some()
-        || matches!(
-            phase,
-            Phase::Terminating | Phase::Disabling | Phase::Disabled
-        )
-    {
-        return (phase, stored.1, stored.2);
-    }
-    let workload = record.workload();
-    let (reason, message) = match (
-        inventory.revision(),
-        State::of(record, inventory.revision()).reason_to_rest(record, inventory.desired),
-    ) {
-        (None, _) if inventory.recreated => (
-            Reason::WorkloadReplaced,
-            format!("{workload} was deleted and made again, and is not held yet"),
-        ),
-        (None, _) => (
-            Reason::WorkloadMissing,
-            format!("{workload} does not exist"),
-        ),
-        _ if phase == Phase::Initial
-            && [
-                Reason::NativeRollout,
-                Reason::AlreadyManaged,
-                Reason::Bypassed,
-            ]
-            .contains(&stored.1) =>
-        {
-            (stored.1, stored.2)
-        }
-        _ if phase == Phase::Initial => (
-            Reason::WorkloadStale,
-            format!(
-                "{workload} is not held yet; `kubectl rollouts wait {}` holds it",
-                record.name
-            ),
-        ),
-        _ if inventory.hold == movers::Hold::Absent => (
-            Reason::HoldLifted,
-            format!(
-                "{workload} is no longer held; `kubectl rollouts wait {}` holds it again",
-                record.name
-            ),
-        ),
-        (_, Some(cause)) => (cause.reason, cause.message),
-        (Some(revision), None) => (
-            Reason::ChangeHeld,
-            format!("{revision} is held and waits for its release"),
-        ),
-    };
-    (phase, reason, message)
-}
-
-fn batches(record: &Record, mover: &dyn movers::Mover, routed: bool) -> Vec<Batch> {
+/// With no router, a batch's weight is its share of all pods.
+fn batches(record: &Record, mover: &dyn Mover, routed: bool) -> Vec<Batch> {
     let replicas = mover.inventory().desired;
     let release = record.status.release.as_ref();
     let past_steps = release.is_some_and(|it| it.stage > Stage::Steps);
     let current = release.map_or(0, |it| it.step);
-    let step = |(index, step): (usize, &crate::api::Step)| {
+    let step = |(index, step): (usize, &Step)| {
         let (number, pods) = (index + 1, mover.batch_size(step));
         let beside = if record.style() == Style::InPlace {
             0
@@ -295,7 +125,9 @@ fn batches(record: &Record, mover: &dyn movers::Mover, routed: bool) -> Vec<Batc
                 _ if number == current => BatchState::Current,
                 _ => BatchState::Ahead,
             },
-            approval: passed.and_then(|it| it.approval.as_ref()).map(clean_act),
+            approval: passed
+                .and_then(|it| it.approval.as_ref())
+                .map(clean_attribution),
         }
     };
     let state = if past_steps {
@@ -321,8 +153,9 @@ fn batches(record: &Record, mover: &dyn movers::Mover, routed: bool) -> Vec<Batc
         .collect()
 }
 
-/// From the commit on, the routes go back to the user's Service, which then leads to the new pods.
-/// A switched Service stays with them, and a primary's canary serves until the primary is ready.
+/// From the commit on, the routes go back to the user's Service, which then leads to the new pods,
+/// so the canary's weight is 0. There are two exceptions: a Service that is the switch stays with
+/// the new pods, and a primary's canary serves until the primary is ready.
 fn desired_weight(style: Style, release: &Release, batches: &[Batch], switched: bool) -> u8 {
     match (release.stage, style) {
         _ if release.ending.is_some() || release.replacing_all_pods => 0,
@@ -391,7 +224,7 @@ fn routes(router: &dyn Router, seen: &Seen, desired_weight: u8) -> Vec<Route> {
                    role,
                }: &Share| {
         let route = route(rule, Some(weight.get()), state, &message);
-        // A rule of ours is there because it is wanted.
+        // A match or mirror rule exists only while the step asks for it, so its weight is as desired.
         if role == Role::Weight {
             route
         } else {
@@ -405,57 +238,6 @@ fn routes(router: &dyn Router, seen: &Seen, desired_weight: u8) -> Vec<Route> {
     shares.iter().map(row).collect()
 }
 
-fn replicas(record: &Record, inventory: &Inventory, new_pods: &Pods) -> (Replicas, Replicas) {
-    let desired = inventory.desired;
-    let count = |pods: &[Pod], desired| {
-        let size = |wanted: fn(&&Pod) -> bool| {
-            u32::try_from(pods.iter().filter(wanted).count()).unwrap_or(u32::MAX)
-        };
-        Replicas {
-            desired,
-            updated: size(|pod| !pod.is_terminating()),
-            ready: size(|pod| pod.is_ready()),
-        }
-    };
-    match &record.status.release {
-        Some(release) if release.stage == Stage::Retire => {
-            (count(&new_pods.pods, desired), count(&inventory.others, 0))
-        }
-        Some(_) => (
-            count(&new_pods.pods, desired),
-            count(&inventory.stable.pods, desired),
-        ),
-        // A list does not read the pods of Rollouts at rest.
-        None => {
-            let tally = inventory
-                .serving
-                .map(|it| it.pod_counts())
-                .unwrap_or_default();
-            let stable = Replicas {
-                desired,
-                updated: tally.all,
-                ready: tally.ready,
-            };
-            let changed = record
-                .status
-                .stable_revision
-                .as_ref()
-                .is_some_and(|it| Some(it) != inventory.revision());
-            (
-                if changed {
-                    Replicas {
-                        desired,
-                        ..Replicas::default()
-                    }
-                } else {
-                    stable
-                },
-                stable,
-            )
-        }
-    }
-}
-
 fn pods(side: &Pods, batches: &[Batch], release: Option<&Release>) -> Vec<PodView> {
     let mut by_age = side.pods.clone();
     by_age.sort_by_key(|pod| (pod.is_terminating(), pod.created()));
@@ -463,7 +245,7 @@ fn pods(side: &Pods, batches: &[Batch], release: Option<&Release>) -> Vec<PodVie
         let (health, state) = match pod.problem() {
             _ if pod.is_terminating() => (Health::Stopping, "Terminating"),
             _ if pod.is_ready() => (Health::Ready, "Ready"),
-            Some(trouble) => (Health::Failing, trouble),
+            Some(problem) => (Health::Failing, problem),
             None if pod.phase() == "Running" => (Health::Starting, "NotReady"),
             None => (Health::Starting, "Starting"),
         };

@@ -3,19 +3,22 @@
 //! All text in it has been through [`text::clean`].
 
 pub mod board;
-mod build;
 mod checks;
-pub mod survey;
+mod details;
+pub mod direct_read;
+mod summary;
 
-pub use build::clean_past;
 pub use checks::Check;
 use serde::Serialize;
 
 pub use crate::engine::routers::Role;
 
-use crate::api::{
-    Attribution, Controls, Event, Outcome, PastRelease, Pause, Phase, Reason, Revision, Stage,
-    Style, Time,
+use crate::{
+    api::{
+        Attribution, Controls, Event, Outcome, PastRelease, Pause, Phase, Reason, Revision, Stage,
+        Style, Time,
+    },
+    text::clean,
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -48,11 +51,11 @@ pub struct View {
     pub stable_replicas: Replicas,
     pub routes: Vec<Route>,
     pub checks: Vec<Check>,
-    /// The end of the log of the pod that failed this release, or the last one while it is rolled back.
+    /// The last log lines of the pod that failed this release. In the phase RolledBack, of the last.
     pub failure_log: Vec<String>,
     /// The steps, then the finish.
     pub batches: Vec<Batch>,
-    /// This release's pods, troubled ones first.
+    /// This release's pods, failing ones first.
     pub pods: Vec<PodView>,
     /// In place: pods that have the new template although no step has asked for them.
     pub leaked_pods: u32,
@@ -65,7 +68,7 @@ pub struct View {
     pub driver: Option<DriverView>,
     /// There is work to do, and nobody drives.
     pub unattended: bool,
-    /// The driver that stopped without a word, if one did.
+    /// The driver that the record names, if its Lease has expired.
     pub lost_driver: Option<DriverView>,
     /// Oldest first.
     pub events: Vec<Event>,
@@ -269,5 +272,27 @@ impl View {
                 Phase::WaitingForApproval | Phase::Stalled | Phase::Paused
             )
             || self.checks.iter().any(|check| !check.passing)
+    }
+}
+
+fn clean_attribution(act: &Attribution) -> Attribution {
+    Attribution {
+        by: clean(&act.by),
+        at: act.at,
+        why: act.why.as_deref().map(clean),
+    }
+}
+
+/// A past release whose text is safe to print.
+pub fn clean_past(past: &PastRelease) -> PastRelease {
+    PastRelease {
+        revision: Revision(clean(&past.revision.0)),
+        from: Revision(clean(&past.from.0)),
+        images: clean(&past.images),
+        started: clean_attribution(&past.started),
+        approvers: past.approvers.iter().map(|it| clean(it)).collect(),
+        message: clean(&past.message),
+        log: past.log.iter().map(|it| clean(it)).collect(),
+        ..past.clone()
     }
 }

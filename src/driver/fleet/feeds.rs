@@ -6,12 +6,14 @@ use std::{
     rc::Rc,
 };
 
+use futures::{FutureExt, future::LocalBoxFuture};
+
 use super::{Key, Member};
 use crate::{
     api::Record,
     cluster::{ApiError, Cache, Changes, Fault, Feed, store},
     driver::Driver,
-    engine::movers,
+    engine::{Outline, movers},
     model::{Kind, Object, Query, Scope, marks},
 };
 
@@ -21,7 +23,7 @@ pub(super) struct Feeds {
     /// One for each backend.
     records: Vec<Feed>,
     /// One for each kind, for as long as a record names it.
-    workloads: BTreeMap<Kind, Feed>,
+    workloads: BTreeMap<Kind, Feed<Outline>>,
     leases: Feed,
     /// The kinds that were asked for since the last [`Self::close_unused`].
     used_kinds: BTreeSet<Kind>,
@@ -31,11 +33,11 @@ pub(super) struct Feeds {
 }
 
 /// A shared watch, or why it may not be read.
-pub(super) struct Listing<'a>(pub Result<&'a Feed, String>);
+pub(super) struct Listing<'a, T>(Result<&'a Feed<T>, String>);
 
-impl<'a> Listing<'a> {
+impl<'a, T: Clone> Listing<'a, T> {
     /// None while the watch loads, or has an error that `is_final` expects to pass.
-    fn of(feed: &'a Feed, is_final: impl Fn(&ApiError) -> bool) -> Option<Self> {
+    fn of(feed: &'a Feed<T>, is_final: impl Fn(&ApiError) -> bool) -> Option<Self> {
         if feed.is_current() {
             return Some(Self(Ok(feed)));
         }
@@ -43,7 +45,11 @@ impl<'a> Listing<'a> {
         Some(Self(Err(error.to_string())))
     }
 
-    pub(super) fn find(&self, namespace: &str, query: &Query) -> Option<Object> {
+    pub(super) fn error(&self) -> Option<&str> {
+        self.0.as_ref().err().map(String::as_str)
+    }
+
+    pub(super) fn find(&self, namespace: &str, query: &Query) -> Option<T> {
         let (Ok(feed), Scope::Name(name)) = (&self.0, &query.scope) else {
             return None;
         };
@@ -94,11 +100,16 @@ impl Feeds {
         }
     }
 
-    pub(super) fn all(&mut self) -> impl Iterator<Item = &mut Feed> {
-        self.records
-            .iter_mut()
-            .chain([&mut self.leases])
-            .chain(self.workloads.values_mut())
+    /// One future for each watch, which is ready when that has changed.
+    pub(super) fn changes(&mut self) -> impl Iterator<Item = LocalBoxFuture<'_, ()>> {
+        let whole = self.records.iter_mut().chain([&mut self.leases]);
+        let outlines = self
+            .workloads
+            .values_mut()
+            .map(|feed| feed.changed().boxed_local());
+        whole
+            .map(|feed| feed.changed().boxed_local())
+            .chain(outlines)
     }
 
     /// Why the list may be out of date. A user who may not read workloads or Leases still gets a
@@ -108,10 +119,9 @@ impl Feeds {
             .workloads
             .iter()
             .filter(|(kind, _)| is_built_in(**kind))
-            .map(|(_, feed)| feed);
+            .filter_map(|(_, feed)| feed.error());
         let others = workloads
-            .chain([&self.leases])
-            .filter_map(Feed::error)
+            .chain(self.leases.error())
             .filter(|it| !is_forbidden(it));
         self.records
             .iter()
@@ -136,8 +146,13 @@ impl Feeds {
                 self.dirty.insert(Key::new(&namespace, &name));
             }
         }
-        for feed in self.workloads.values_mut().chain([&mut self.leases]) {
-            let Changes::At(keys) = feed.changes() else {
+        for changes in self
+            .workloads
+            .values_mut()
+            .map(Feed::changes)
+            .chain([self.leases.changes()])
+        {
+            let Changes::At(keys) = changes else {
                 self.all_dirty = true;
                 continue;
             };
@@ -147,7 +162,7 @@ impl Feeds {
                     .take_while(|(key, _)| key.namespace == namespace)
                     .filter(|(_, member)| {
                         let listed = member.listed.as_ref();
-                        listed.is_some_and(|seen| refers_to(&seen.record, &name))
+                        listed.is_some_and(|listed| refers_to(&listed.record, &name))
                     });
                 self.dirty.extend(affected.map(|(key, _)| key.clone()));
             }
@@ -185,12 +200,15 @@ impl Feeds {
     }
 
     /// The workloads of a kind, and the Leases. A kind that is not installed yet is empty.
-    pub(super) fn listings(&mut self, kind: Kind) -> Option<(Listing<'_>, Listing<'_>)> {
+    pub(super) fn listings(
+        &mut self,
+        kind: Kind,
+    ) -> Option<(Listing<'_, Outline>, Listing<'_, Object>)> {
         self.used_kinds.insert(kind);
-        let feed = self
-            .workloads
-            .entry(kind)
-            .or_insert_with(|| self.cache.outlines(&self.namespace, kind));
+        let feed = self.workloads.entry(kind).or_insert_with(|| {
+            self.cache
+                .feed_of(&self.namespace, kind, |it| Outline::of(&it))
+        });
         Listing::of(feed, |it| is_forbidden(it) || !is_built_in(kind))
             .zip(Listing::of(&self.leases, is_forbidden))
     }

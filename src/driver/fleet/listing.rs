@@ -1,23 +1,29 @@
 //! What the shared watches say about one record, and what follows from that alone.
 
-use std::rc::Rc;
-
 use super::{Feeds, Member, Rights};
 use crate::{
-    api::{Phase, Requests, Style},
+    api::{Record, Style},
     cluster::{lease, store},
-    engine::{Seen, movers},
-    model::{Kind, Object, Snapshot, marks},
+    engine::{self, Outline, movers},
+    model::{Kind, Object, Snapshot},
 };
+
+/// What is known of a Rollout that has no session.
+pub struct Listed {
+    pub record: Record,
+    pub workload: Option<Outline>,
+    /// Its driver's Lease, and whether that or the workload could not be read.
+    pub others: Snapshot,
+}
 
 /// Brings a member up to date with the shared watches. False if it was already, and None while its
 /// kind of workload is not listed.
 pub(super) fn list(member: &mut Member, object: &Object, feeds: &mut Feeds) -> Option<bool> {
-    let same = member.versions[0] == object.resource_version();
+    let is_same_record = member.versions[0] == object.resource_version();
     let decoded;
     let record = match &member.listed {
-        Some(seen) if same => &seen.record,
-        None if same => return Some(false),
+        Some(listed) if is_same_record => &listed.record,
+        None if is_same_record => return Some(false),
         _ => match store::decode(object) {
             Ok(record) => {
                 decoded = record;
@@ -25,115 +31,89 @@ pub(super) fn list(member: &mut Member, object: &Object, feeds: &mut Feeds) -> O
             }
             Err(error) => {
                 member.versions[0] = object.resource_version().to_owned();
-                (member.listed, member.is_due, member.decode_error) =
-                    (None, false, Some(error.to_string()));
+                member.listed = None;
+                member.is_due = false;
+                member.decode_error = Some(error.to_string());
                 return Some(true);
             }
         },
     };
-    let (workloads, leases) = &feeds.listings(Kind::of(record.workload()))?;
+    let (workloads, leases) = feeds.listings(Kind::of(record.workload()))?;
+    let (namespace, workload_query) = (&record.namespace, movers::workload_query(record));
+    let lease_query = record.status.driver.as_ref().map(lease::query);
     let has_primary = record.style() == Style::Primary;
-    let sources = [
-        (workloads, Some(movers::workload_query(record))),
-        (
-            workloads,
-            has_primary.then(|| movers::primary::primary_query(record)),
-        ),
-        (leases, record.status.driver.as_ref().map(lease::query)),
-    ];
-    let found = sources
-        .each_ref()
-        .map(|(listing, query)| listing.find(&record.namespace, query.as_ref()?));
-    let found = found.each_ref().map(Option::as_ref);
-    let mut versions = [Some(object), found[0], found[1], found[2]]
-        .map(|it| it.map_or("", Object::resource_version));
-    if let Err(why) = &workloads.0 {
-        versions[1] = why;
-    }
+    let primary_query = has_primary.then(|| movers::primary::primary_query(record));
+    let mut workload = workloads.find(namespace, &workload_query);
+    let primary = primary_query.and_then(|query| workloads.find(namespace, &query));
+    let lease = lease_query
+        .as_ref()
+        .and_then(|query| leases.find(namespace, query));
+
+    let versions = [
+        Some(object.resource_version()),
+        workloads
+            .error()
+            .or(workload.as_ref().map(|it| &*it.resource_version)),
+        primary.as_ref().map(|it| &*it.resource_version),
+        lease.as_ref().map(Object::resource_version),
+    ]
+    .map(|version| version.unwrap_or_default().to_owned());
     if member.versions == versions {
         return Some(false);
     }
-    let mut snapshot = Snapshot::new(found.into_iter().flatten().cloned());
-    // Until its handle has read the config, the record's word stands for the revision.
-    let status = &record.status;
-    let told = status
-        .release
-        .as_ref()
-        .map(|it| &it.revision)
-        .or(status.stable_revision.as_ref());
-    if let Some((workload, revision)) = found[0].zip(told).filter(|_| has_primary) {
-        snapshot = snapshot.with([workload.with_revision(revision.clone())]);
+
+    if has_primary && let Some(workload) = &mut workload {
+        // Its revision counts config, which only a session reads. Until then the record's stands.
+        let status = &record.status;
+        let in_flight = status.release.as_ref().map(|release| &release.revision);
+        if let Some(revision) = in_flight.or(status.stable_revision.as_ref()) {
+            workload.revision = revision.clone();
+        }
+        if let Some(primary) = primary {
+            workload.size = primary.size;
+            workload.pods = primary.pods;
+        }
     }
-    snapshot.unreadable = sources
+    let mut others = Snapshot::new(lease);
+    let errors = [
+        Some(workload_query).zip(workloads.error()),
+        lease_query.zip(leases.error()),
+    ];
+    others.unreadable = errors
         .into_iter()
-        .filter_map(|(listing, query)| query.zip(listing.0.as_ref().err().cloned()))
+        .flatten()
+        .map(|(query, why)| (query, why.to_owned()))
         .collect();
     // The name may have passed to another record, which the user has not chosen.
     if member
         .listed
         .as_ref()
-        .is_some_and(|it| it.record.uid != record.uid)
+        .is_some_and(|listed| listed.record.uid != record.uid)
     {
-        (member.chosen, member.rights) = (false, Rights::Unknown);
+        member.chosen = false;
+        member.rights = Rights::Unknown;
     }
-    let seen = Seen {
+    member.is_due = engine::is_due(record, workload.as_ref());
+    member.listed = Some(Listed {
         record: record.clone(),
-        snapshot,
-    };
-    member.is_due = is_due(&seen);
-    (member.listed, member.decode_error, member.versions) =
-        (Some(Rc::new(seen)), None, versions.map(str::to_owned));
+        workload,
+        others,
+    });
+    member.decode_error = None;
+    member.versions = versions;
     Some(true)
 }
 
-/// Anyone who may write ConfigMaps can write a record. Only who may write the workload can hold it.
-pub(super) fn is_vouched_for(seen: &Seen, driving: bool) -> bool {
-    let record = &seen.record;
+/// Anyone who may write ConfigMaps can write a record, but only who may write the workload can hold
+/// it. So a record in a ConfigMap is driven unasked only if the workload's hold names it.
+pub(super) fn is_vouched_for(record: &Record, workload: Option<&Outline>, driving: bool) -> bool {
     if record.resource.is_some() {
         return true;
     }
-    let label = seen.workload().and_then(|it| it.label(marks::HELD_BY));
-    // The hold goes before the record does, and a workload can go in the middle of a release.
-    let clearing_up = record.is_leaving() || record.spec.disabled || seen.workload().is_none();
-    record.spec.workload_ref == *record.workload()
-        && label.map_or(driving && clearing_up, |name| name == record.name)
-}
-
-/// Whether a driver may find work in a record with no release in flight.
-pub(super) fn is_due(seen: &Seen) -> bool {
-    let (record, workload) = (&seen.record, seen.workload());
-    let status = &record.status;
-    let phase = record.phase(workload.map(Object::revision));
-    let rebinding = status.binding.as_ref().is_some_and(|bound| {
-        workload.is_none_or(|it| it.uid() != bound.uid)
-            || bound.style != record.spec.style()
-            || bound.traffic != record.spec.traffic
-            || bound.workload_ref != record.spec.workload_ref
-    });
-    let is_out_of_date = || {
-        let observed = seen.observe();
-        let inventory = observed.inventory();
-        inventory.hold != movers::Hold::Ours
-            || observed
-                .state()
-                .reason_to_rest(record, inventory.desired)
-                .is_some_and(|it| it.reason != status.reason)
+    let is_vouched = match workload.and_then(|workload| workload.held_by.as_ref()) {
+        Some(holder) => *holder == record.name,
+        // The hold goes before the record does, and a workload can go in the middle of a release.
+        None => driving && (record.is_leaving() || record.spec.disabled || workload.is_none()),
     };
-    phase != status.phase
-        || status.observed_generation != record.generation()
-        || matches!(
-            phase,
-            Phase::Pending | Phase::Disabling | Phase::Terminating
-        )
-        || status.driver.is_some()
-        || !status.notices.is_empty()
-        || Requests {
-            pause: None,
-            ..status.requests.clone()
-        } != Requests::default()
-        || record.is_leaving()
-        || rebinding
-        || (workload.is_some()
-            && !record.spec.disabled
-            && (phase == Phase::Initial || is_out_of_date()))
+    is_vouched && record.spec.workload_ref == *record.workload()
 }

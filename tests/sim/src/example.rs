@@ -8,7 +8,7 @@ use futures_executor::LocalPool;
 use serde_json::{Value, json};
 
 use crate::{
-    api::{Act, Phase, Record, Revision, Time},
+    api::{Attribution, Phase, Record, Revision, Time},
     clock::Clock,
     engine::{
         self, Decision, Memory, Seen,
@@ -100,9 +100,9 @@ impl Example {
         let seen = self.read();
         let revision = requests::subject(&seen.record, seen.workload());
         let command = command(revision.cloned().unwrap_or_default());
-        let act = Act {
+        let act = Attribution {
             by: "user".to_owned(),
-            ..Act::default()
+            ..Attribution::default()
         };
         requests::grant(&mut self.record, seen.workload(), &command, &act).unwrap();
     }

@@ -1,0 +1,93 @@
+//! The little that a list needs to know of a workload.
+//!
+//! A fleet watches every workload of a kind, and keeps only this of each. It has no JSON, so nothing
+//! can read a field that was left out, or build a write on it.
+
+use super::movers::{self, Hold};
+use crate::{
+    api::{Record, Requests, Revision, State},
+    model::{Object, PodCounts, marks, template},
+};
+
+#[derive(Clone, Debug)]
+pub struct Outline {
+    pub uid: String,
+    pub resource_version: String,
+    pub is_terminating: bool,
+    pub revision: Revision,
+    pub images: String,
+    pub size: u32,
+    pub pods: PodCounts,
+    /// The Rollout that its label names, and whether that one's hold is in place.
+    pub held_by: Option<String>,
+    pub hold: Hold,
+}
+
+impl Outline {
+    pub fn of(workload: &Object) -> Self {
+        Self {
+            uid: workload.uid().to_owned(),
+            resource_version: workload.resource_version().to_owned(),
+            is_terminating: workload.is_terminating(),
+            revision: workload.revision().clone(),
+            images: template::images(workload.template()),
+            size: workload.size(),
+            pods: workload.pod_counts(),
+            held_by: workload.label(marks::HELD_BY).map(str::to_owned),
+            hold: if movers::is_frozen(workload) {
+                Hold::Ours
+            } else {
+                Hold::Absent
+            },
+        }
+    }
+
+    /// False if it is going, or has only the name of the workload that the record is bound to.
+    pub fn belongs_to(&self, record: &Record) -> bool {
+        let binding = record.status.binding.as_ref();
+        !self.is_terminating && binding.is_none_or(|binding| binding.uid == self.uid)
+    }
+
+    pub fn hold_of(&self, record: &Record) -> Hold {
+        if self.held_by.as_ref() == Some(&record.name) {
+            self.hold
+        } else {
+            Hold::Absent
+        }
+    }
+}
+
+/// Whether a pass may find something to do. A false alarm costs a few reads, so it errs that way.
+pub fn is_due(record: &Record, workload: Option<&Outline>) -> bool {
+    let status = &record.status;
+    let workload = workload.filter(|workload| workload.belongs_to(record));
+    let state = State::of(record, workload.map(|workload| &workload.revision));
+    let Requests {
+        release,
+        rollback,
+        delete,
+        pause: _,
+    } = &status.requests;
+    let has_request = release.is_some() || rollback.is_some() || delete.is_some();
+    let has_stale_status = state.phase(record, status) != status.phase
+        || status.observed_generation != record.generation()
+        || status.driver.is_some()
+        || !status.notices.is_empty();
+    let has_stale_binding = record.has_unwanted_binding()
+        || status
+            .binding
+            .as_ref()
+            .is_some_and(|binding| workload.is_none() || binding.traffic != record.spec.traffic);
+    if has_request || has_stale_status || has_stale_binding || record.is_leaving() {
+        return true;
+    }
+    match (state, workload) {
+        (State::NotHeld, _) => workload.is_some() && !record.spec.disabled,
+        (State::Stable { .. } | State::Rejected(_) | State::ChangeHeld(_), Some(workload)) => {
+            let rest = state.reason_to_rest(record, workload.size);
+            workload.hold_of(record) != Hold::Ours
+                || rest.is_none_or(|cause| cause.reason != status.reason)
+        }
+        _ => true,
+    }
+}

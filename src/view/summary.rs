@@ -1,0 +1,230 @@
+//! The part of a view that needs only the record, its driver's Lease and the workload's outline.
+
+use super::*;
+use crate::{
+    api::{Cause, Driver, Record, State},
+    cluster::lease,
+    engine::{
+        Outline,
+        movers::{self, Hold},
+    },
+    model::{Kind, Snapshot},
+};
+
+impl View {
+    /// It has no pods, routes or batches. `me` is this process, if it may drive.
+    pub fn summary(
+        record: &Record,
+        named: Option<&Outline>,
+        snapshot: &Snapshot,
+        me: Option<&Driver>,
+        now: Time,
+    ) -> Self {
+        let workload = named.filter(|workload| workload.belongs_to(record));
+        let template = workload.map(|workload| &workload.revision);
+        let state = State::of(record, template);
+        let (status, release) = (&record.status, state.release());
+        let (driver, lost_driver) = drivers(record, snapshot, me, now);
+        let query = movers::workload_query(record);
+        let (phase, reason, message) = match snapshot.unreadable.iter().find(|it| it.0 == query) {
+            Some((_, why)) => (status.phase, Reason::Unreadable, why.clone()),
+            None => explain(record, state, named, driver.is_some()),
+        };
+        let is_due = matches!(
+            phase,
+            Phase::Pending | Phase::Terminating | Phase::Disabling
+        ) && reason != Reason::ScaledToZero;
+        let unattended = driver.is_none() && (release.is_some() || is_due);
+        let prefix = if unattended { NOBODY } else { "" };
+
+        let images = workload.map_or("", |workload| &workload.images);
+        let (revision, images, stable_revision, stable_images) = match (release, state) {
+            (Some(it), _) => (
+                Some(&it.revision),
+                &*it.images,
+                Some(&it.from),
+                &*it.from_images,
+            ),
+            (None, State::Stable { .. }) => (template, images, template, images),
+            (None, _) => (template, images, status.stable_revision.as_ref(), ""),
+        };
+        let (replicas, stable_replicas) = replicas(record, named, template);
+        let failure_log = match (release, status.history.last()) {
+            (Some(release), _) => &release.log[..],
+            (None, Some(last)) if phase == Phase::RolledBack => &last.log,
+            (None, _) => &[],
+        };
+        let gate = release.and_then(|release| release.gate.as_ref());
+        let is_counting_down = driver.is_some() && phase == Phase::Progressing;
+        let clean_revision = |revision: &Revision| Revision(clean(&revision.0));
+        let clean_event = |event: &Event| Event {
+            message: clean(&event.message),
+            ..event.clone()
+        };
+        Self {
+            name: record.name.clone(),
+            namespace: record.namespace.clone(),
+            workload: record.workload().to_string(),
+            style: record.style(),
+            phase,
+            reason,
+            message: clean(&format!("{prefix}{message}")),
+            revision: revision.map(clean_revision),
+            images: clean(images),
+            stable_revision: stable_revision.map(clean_revision),
+            stable_images: clean(stable_images),
+            step: release.map_or(0, |release| release.step),
+            steps: record.steps().len(),
+            weight: None,
+            desired_weight: None,
+            pod_share: 0,
+            replicas,
+            stable_replicas,
+            routes: Vec::new(),
+            checks: checks::of(record, &[]),
+            failure_log: failure_log.iter().map(|line| clean(line)).collect(),
+            batches: Vec::new(),
+            pods: Vec::new(),
+            leaked_pods: 0,
+            left_out_nodes: Vec::new(),
+            gate: gate
+                .filter(|gate| gate.approval.is_none())
+                .map(|gate| GateView {
+                    visit: gate.visit,
+                    since: gate.since,
+                    until: if is_counting_down { gate.until } else { None },
+                }),
+            release: release.map(|release| ReleaseView {
+                number: release.number,
+                started: clean_attribution(&release.started),
+                stage: release.stage,
+                ending: release.ending.as_ref().map(|ending| ending.outcome),
+            }),
+            last_release: status.history.last().map(clean_past),
+            driver,
+            unattended,
+            lost_driver,
+            events: status.events.iter().map(clean_event).collect(),
+            controls: state.controls(phase),
+        }
+    }
+}
+
+/// The live template's pods and the stable ones, by the workload's status.
+fn replicas(
+    record: &Record,
+    named: Option<&Outline>,
+    template: Option<&Revision>,
+) -> (Replicas, Replicas) {
+    let workload = named.filter(|workload| !workload.is_terminating);
+    let none = Replicas {
+        desired: workload.map_or(0, |workload| workload.size),
+        ..Replicas::default()
+    };
+    let serving = match workload {
+        Some(workload) if template.is_some() => Replicas {
+            updated: workload.pods.all,
+            ready: workload.pods.ready,
+            ..none
+        },
+        _ => none,
+    };
+    let stable = record.status.stable_revision.as_ref();
+    let is_changed = stable.is_some() && stable != template;
+    (if is_changed { none } else { serving }, serving)
+}
+
+/// The live driver, and the dead one.
+fn drivers(
+    record: &Record,
+    snapshot: &Snapshot,
+    me: Option<&Driver>,
+    now: Time,
+) -> (Option<DriverView>, Option<DriverView>) {
+    let Some(named) = &record.status.driver else {
+        return (None, None);
+    };
+    let lease = snapshot.find(&lease::query(named));
+    let view = DriverView {
+        name: clean(&named.name),
+        last_seen: lease.and_then(lease::renewed),
+        is_me: me == Some(named),
+    };
+    // The `view` role cannot read Leases, and must take the record's word.
+    let is_alive = view.is_me
+        || !snapshot.could_read(Kind::LEASE)
+        || lease.is_some_and(|lease| !lease::is_older(lease, lease::DURATION, now));
+    if is_alive {
+        (Some(view), None)
+    } else {
+        (None, Some(view))
+    }
+}
+
+/// The record says how things stood when it was last driven. With no driver and no release, the
+/// workload may have moved on since.
+fn explain(
+    record: &Record,
+    state: State,
+    named: Option<&Outline>,
+    is_driven: bool,
+) -> (Phase, Reason, String) {
+    let status = &record.status;
+    let phase = state.phase(record, status);
+    if phase == Phase::Stalled
+        && let Some(invalid) = record.invalid_spec()
+    {
+        return (phase, invalid.reason, invalid.message);
+    }
+    // Only a driver knows that a deadline has passed.
+    if is_driven && (phase == status.phase || status.phase == Phase::Stalled) {
+        return (status.phase, status.reason, status.message.clone());
+    }
+    let is_leaving = matches!(
+        phase,
+        Phase::Terminating | Phase::Disabling | Phase::Disabled
+    );
+    let fresh = if is_leaving {
+        None
+    } else {
+        explain_rest(record, state, named)
+    };
+    match fresh {
+        Some(cause) => (phase, cause.reason, cause.message),
+        None => (phase, status.reason, status.message.clone()),
+    }
+}
+
+/// None where the stored reason is the best that there is.
+fn explain_rest(record: &Record, state: State, named: Option<&Outline>) -> Option<Cause> {
+    let (title, name) = (record.workload(), &record.name);
+    let is_explained = matches!(
+        record.status.reason,
+        Reason::NativeRollout | Reason::AlreadyManaged | Reason::Bypassed
+    );
+    let (reason, message) = match (state, named.filter(|workload| !workload.is_terminating)) {
+        _ if state.release().is_some() => return None,
+        (_, None) => (Reason::WorkloadMissing, format!("{title} does not exist")),
+        (_, Some(workload)) if !workload.belongs_to(record) => (
+            Reason::WorkloadReplaced,
+            format!("{title} was deleted and made again, and is not held yet"),
+        ),
+        (State::NotHeld, _) if is_explained => return None,
+        (State::NotHeld, _) => (
+            Reason::WorkloadStale,
+            format!("{title} is not held yet; `kubectl rollouts wait {name}` holds it"),
+        ),
+        (_, Some(workload)) if workload.hold_of(record) == Hold::Absent => (
+            Reason::HoldLifted,
+            format!("{title} is no longer held; `kubectl rollouts wait {name}` holds it again"),
+        ),
+        (_, Some(workload)) => match state.reason_to_rest(record, workload.size) {
+            Some(cause) => return Some(cause),
+            None => (
+                Reason::ChangeHeld,
+                format!("{} is held and waits for its release", workload.revision),
+            ),
+        },
+    };
+    Some(Cause::new(reason, message))
+}
