@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use super::{
-    input::Effect,
+    effect::Effect,
     keys::{Mode, Operation},
 };
 use crate::{

@@ -4,30 +4,14 @@ use crossterm::event::{KeyCode, KeyEvent};
 
 use super::{
     dialog::{Dialog, Question, Subject},
+    effect::Effect,
     keys::{self, Action, Mode, Motion, Operation},
     page::Page,
     state::{Pane, State},
 };
-use crate::{driver::fleet::Key, engine::requests::Command};
 
 const PAGE_ROWS: usize = 10;
 const MAX_INPUT_LEN: usize = 200;
-
-/// I/O that a key asks for. The state is pure, so the loop does it.
-#[derive(Debug, PartialEq)]
-pub enum Effect {
-    /// Send a command to a Rollout's driver.
-    Ask {
-        key: Key,
-        command: Command,
-        why: Option<String>,
-    },
-    TakeOver(Key),
-    Diff,
-    Yaml,
-    Logs,
-    Quit,
-}
 
 impl Motion {
     /// The row that this motion leads to from row `at`, where `last` is the last row and `page` the

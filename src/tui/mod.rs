@@ -10,6 +10,7 @@
 
 mod dialog;
 mod draw;
+mod effect;
 mod input;
 mod keys;
 mod page;

@@ -12,7 +12,7 @@ use futures::{
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::{
-    input::Effect,
+    effect::Effect,
     page::{Log, Page},
     state::{self, Place, State},
     terminal::Screen,

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::{
     Conversion, Tool,
-    cutover::CutoverStep,
     field::Field,
+    instruction::CutoverStep,
     text::{slug, with_svc},
 };
 use crate::{

@@ -2,22 +2,11 @@
 
 use serde_json::Value;
 
-use super::builder::Builder;
+use super::{
+    builder::Builder,
+    instruction::{Command, CutoverStep},
+};
 use crate::model::{json::text, marks};
-
-/// One numbered instruction in the comments of the output.
-#[derive(Debug)]
-pub struct CutoverStep {
-    pub what: String,
-    pub commands: Vec<Command>,
-}
-
-#[derive(Debug)]
-pub enum Command {
-    Shell(String),
-    /// Pipes these objects of the output, by their [`id`], into a command.
-    Pipe(Vec<String>, &'static str),
-}
 
 /// Such as `service/web`, or `shop/service/web` where the namespace is stated.
 pub fn id(object: &Value) -> String {

@@ -15,6 +15,7 @@ mod cutover;
 mod field;
 mod flagger;
 mod input_index;
+mod instruction;
 mod kruise;
 mod render;
 #[cfg(test)]
@@ -26,7 +27,7 @@ use std::collections::HashSet;
 pub use input_index::RawDocument;
 use serde_json::Value;
 
-use self::{cutover::CutoverStep, field::Tracker, input_index::InputIndex};
+use self::{field::Tracker, input_index::InputIndex, instruction::CutoverStep};
 use super::{
     Document, Invalid,
     problem::{FileProblem, Problem},

@@ -4,10 +4,7 @@ use std::fmt::Write;
 
 use serde_json::Value;
 
-use super::{
-    Conversion, Converted,
-    cutover::{Command, id},
-};
+use super::{Conversion, Converted, cutover::id, instruction::Command};
 use crate::{
     manifest::{Invalid, yaml},
     text::clean,

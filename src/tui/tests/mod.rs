@@ -10,7 +10,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::{
     draw::draw,
-    input::Effect,
+    effect::Effect,
     state::{Place, State},
 };
 use crate::{
