@@ -96,8 +96,8 @@ impl Watch {
         let mut fleet = self.fleet(cluster).await?;
         let stop = signals::stop();
         let (board, outcome) = if on_screen {
-            let place = self.place(&fleet.driver);
-            let (board, outcome) = tui::run(&mut fleet, place, stop).await;
+            let setup = self.setup(&fleet.driver);
+            let (board, outcome) = tui::run(&mut fleet, setup, stop).await;
             (
                 board,
                 outcome
@@ -155,7 +155,7 @@ impl Watch {
         Ok(fleet)
     }
 
-    fn place(&self, driver: &Driver) -> tui::Place {
+    fn setup(&self, driver: &Driver) -> tui::Setup {
         let namespace = if self.all_namespaces {
             "all namespaces"
         } else {
@@ -165,7 +165,7 @@ impl Watch {
             .into_iter()
             .flatten()
             .collect::<Vec<_>>();
-        tui::Place {
+        tui::Setup {
             context: driver.cluster.context.to_string(),
             user: driver.user.to_string(),
             scope: self.name.is_none().then(|| scope.join(", ")),

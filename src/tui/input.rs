@@ -47,7 +47,7 @@ impl State {
             }
         }
         if !refusal.is_empty() {
-            self.tell(refusal, true);
+            self.notify(refusal, true);
         }
         None
     }
@@ -72,7 +72,7 @@ impl State {
 
     fn sort_again(&mut self) {
         self.order.clear();
-        self.settle(self.now);
+        self.refresh(self.now);
     }
 
     fn perform(&mut self, action: Action) -> Option<Effect> {
@@ -184,7 +184,7 @@ impl State {
         self.opened = true;
         self.pane = panes.get(next).or(panes.first()).copied();
         self.cursor = 0;
-        self.note_pod();
+        self.remember_pod();
     }
 
     /// Moves in the page, the list or the current pane. In a Rollout with no pane chosen, it
@@ -215,6 +215,6 @@ impl State {
                 self.cursor = 0;
             }
         }
-        self.note_pod();
+        self.remember_pod();
     }
 }

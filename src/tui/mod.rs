@@ -23,4 +23,4 @@ mod tests;
 mod text;
 
 pub use run::run;
-pub use state::Place;
+pub use state::Setup;

@@ -25,15 +25,16 @@ use crate::{
 };
 
 const DIFF_CONTEXT: usize = 6;
-/// After this long, the diff settles for a longer answer.
+/// After this long, the search for the shortest diff gives up, and a longer one is shown.
 const DIFF_TIME: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Log {
     pub namespace: String,
     pub pod: String,
-    /// The one on show is first.
+    /// The one whose log is shown comes first.
     pub containers: Vec<String>,
+    /// Show the log from before the last restart.
     pub previous: bool,
 }
 
@@ -48,7 +49,7 @@ pub struct Page {
     pub title: String,
     pub log: Option<Log>,
     lines: Vec<Line<'static>>,
-    /// The first row on show. None stays at the end as it grows.
+    /// The first row that is shown. None keeps to the end of a log as it grows.
     top: Option<usize>,
     /// The width that the lines were last wrapped to, and the result.
     wrapped: RefCell<(usize, Vec<Line<'static>>)>,
@@ -188,7 +189,7 @@ impl Page {
         self.fill(vec!["reading…".dim().into()]);
     }
 
-    /// Whether a newer log would be seen, and would not move what is being read.
+    /// Whether the page shows the end of the log. Otherwise a newer log would move what is being read.
     pub fn is_following(&self) -> bool {
         self.top.is_none()
     }
@@ -205,7 +206,8 @@ impl Page {
     }
 
     fn fill(&mut self, lines: Vec<Line<'static>>) {
-        (self.lines, self.wrapped) = (lines, RefCell::default());
+        self.lines = lines;
+        self.wrapped = RefCell::default();
     }
 
     /// Every row at this size, and the first one on show.

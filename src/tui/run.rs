@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use super::{
     effect::Effect,
     page::{Log, Page},
-    state::{self, Place, State},
+    state::{self, Setup, State},
     terminal::Screen,
 };
 use crate::{
@@ -51,10 +51,10 @@ struct Dashboard<'a> {
 /// Shows the fleet until the user quits or `stop` ends. Returns the board as it was last shown.
 pub async fn run(
     fleet: &mut Fleet,
-    place: Place,
+    setup: Setup,
     stop: impl Future<Output = ()>,
 ) -> (Board, io::Result<()>) {
-    let state = State::new(place, fleet.driver.cluster.now().wall);
+    let state = State::new(setup, fleet.driver.cluster.now().wall);
     let mut dashboard = Dashboard {
         fleet,
         state,
@@ -139,7 +139,7 @@ impl Dashboard<'_> {
             self.fleet.select(self.selection.clone());
         }
         self.state.board.follow(self.fleet);
-        self.state.settle(self.fleet.driver.cluster.now().wall);
+        self.state.refresh(self.fleet.driver.cluster.now().wall);
         if self.selection != self.state.selected {
             let delay = if self.selection.is_some() {
                 SELECT_DELAY
@@ -169,10 +169,10 @@ impl Dashboard<'_> {
     fn show_answer(&mut self, answer: Result<String, String>) {
         self.state.now = self.fleet.driver.cluster.now().wall;
         match answer {
-            Ok(done) => self.state.tell(done, false),
+            Ok(done) => self.state.notify(done, false),
             Err(why) => {
                 self.state.leaving_after = None;
-                self.state.tell(why, true);
+                self.state.notify(why, true);
             }
         }
     }

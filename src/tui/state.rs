@@ -20,7 +20,7 @@ const NOTICE_TIME: TimeDelta = TimeDelta::seconds(6);
 
 /// Where the dashboard looks, and as whom.
 #[derive(Clone, Debug)]
-pub struct Place {
+pub struct Setup {
     pub context: String,
     pub user: String,
     /// What the list covers, in words. None when one Rollout is watched.
@@ -37,6 +37,7 @@ pub enum Pane {
     Events,
 }
 
+/// A line that is shown for a few seconds.
 pub struct Notice {
     pub text: String,
     pub bad: bool,
@@ -44,7 +45,7 @@ pub struct Notice {
 }
 
 pub struct State {
-    pub place: Place,
+    pub setup: Setup,
     pub board: Board,
     pub now: Time,
     /// The list as it is shown. Only a change of filter sorts it again.
@@ -58,7 +59,7 @@ pub struct State {
     pub pane: Option<Pane>,
     /// The row within `pane`.
     pub cursor: usize,
-    /// The pod under the cursor, which keeps it when pods change places.
+    /// The name of the pod under the cursor. The cursor follows it when the pods are sorted anew.
     pub pod: Option<String>,
     pub page: Option<Page>,
     pub dialog: Option<Dialog>,
@@ -68,10 +69,10 @@ pub struct State {
 }
 
 impl State {
-    pub fn new(place: Place, now: Time) -> Self {
+    pub fn new(setup: Setup, now: Time) -> Self {
         Self {
-            opened: place.scope.is_none(),
-            place,
+            opened: setup.scope.is_none(),
+            setup,
             board: Board::default(),
             now,
             order: Vec::new(),
@@ -97,7 +98,7 @@ impl State {
         self.row()?.view.as_ref().ok()
     }
 
-    /// The pod under the cursor, or else the one in most trouble.
+    /// The pod under the cursor, or else the first, since failing pods are sorted first.
     pub fn pod(&self) -> Option<&PodView> {
         self.view()?.pods.get(if self.pane == Some(Pane::Pods) {
             self.cursor
@@ -116,7 +117,7 @@ impl State {
     /// Why nothing can be changed from here.
     pub fn read_only(&self) -> Option<String> {
         match self.row().map(|row| &row.rights) {
-            _ if self.place.read_only => Some("started with --read-only".to_owned()),
+            _ if self.setup.read_only => Some("started with --read-only".to_owned()),
             Some(Rights::Lacking(what)) => Some(what.clone()),
             _ => None,
         }
@@ -174,7 +175,7 @@ impl State {
                 .any(|row| row.view.as_ref().is_ok_and(counts))
     }
 
-    pub fn tell(&mut self, text: impl Into<String>, bad: bool) {
+    pub fn notify(&mut self, text: impl Into<String>, bad: bool) {
         self.notice = Some(Notice {
             text: text.into(),
             bad,
@@ -182,10 +183,10 @@ impl State {
         });
     }
 
-    /// Why an action does not work now. An empty reason is not worth a notice.
+    /// The error says why the action does not work now. It is empty if that is not worth a notice.
     pub fn offers(&self, action: Action) -> Result<(), String> {
         let view = self.view();
-        let whole = self.row().is_some_and(|row| row.fully_read);
+        let is_fully_read = self.row().is_some_and(|row| row.fully_read);
         let log = self.page.as_ref().and_then(|page| page.log.as_ref());
         let (works, why) = match action {
             Action::Do(operation) => return self.allows(self.selected.as_ref(), operation),
@@ -194,7 +195,7 @@ impl State {
                 _ => (false, ""),
             },
             Action::Diff => (
-                whole && view.and_then(compared).is_some(),
+                is_fully_read && view.and_then(compared).is_some(),
                 "there is no change to compare",
             ),
             Action::Logs => (
@@ -208,7 +209,7 @@ impl State {
             Action::Open | Action::NextPane | Action::PreviousPane => (self.selected.is_some(), ""),
             Action::Back => match self.mode() {
                 Mode::List => (self.attention_only || !self.filter.is_empty(), ""),
-                Mode::Detail => (self.pane.is_some() || self.place.scope.is_some(), ""),
+                Mode::Detail => (self.pane.is_some() || self.setup.scope.is_some(), ""),
                 _ => (true, ""),
             },
             Action::NextContainer => (log.is_some_and(|it| it.containers.len() > 1), ""),
@@ -218,6 +219,7 @@ impl State {
         if works { Ok(()) } else { Err(why.to_owned()) }
     }
 
+    /// As [`Self::offers`], for an operation on any row.
     pub fn allows(&self, key: Option<&Key>, operation: Operation) -> Result<(), String> {
         let row = key
             .and_then(|key| self.board.rows.get(key))
@@ -225,7 +227,7 @@ impl State {
             .ok_or("")?;
         let view = row.view.as_ref().map_err(|_| "its record cannot be read")?;
         match &row.rights {
-            _ if self.place.read_only => {
+            _ if self.setup.read_only => {
                 return Err("read-only: started with --read-only".to_owned());
             }
             Rights::Lacking(what) => return Err(format!("read-only: {what}")),
@@ -270,7 +272,7 @@ impl State {
     }
 
     /// Brings the list, the cursor and any dialog in line with the board.
-    pub fn settle(&mut self, now: Time) {
+    pub fn refresh(&mut self, now: Time) {
         self.now = now;
         self.notice.take_if(|notice| notice.until <= now);
         self.arrange();
@@ -280,44 +282,42 @@ impl State {
             .find(|(pane, _)| Some(*pane) == self.pane)
             .map(|it| it.1);
         self.pane = self.pane.filter(|_| length.is_some());
-        let followed = self.view().and_then(|it| {
-            it.pods
-                .iter()
-                .position(|it| Some(&it.name) == self.pod.as_ref())
-        });
+        let pods = self.view().map_or(&[][..], |view| &view.pods);
+        let followed = pods
+            .iter()
+            .position(|pod| Some(&pod.name) == self.pod.as_ref());
         self.cursor = followed.unwrap_or(self.cursor).min(length.unwrap_or(1) - 1);
-        self.note_pod();
-
-        let outdated = match self.dialog.as_ref().map(|it| &it.question) {
-            Some(Question::Operation(subject)) => {
-                let view = self
-                    .board
-                    .rows
-                    .get(&subject.key)
-                    .and_then(|row| row.view.as_ref().ok());
-                match view.is_some_and(|view| subject.is_current(view)) {
-                    true => self.allows(Some(&subject.key), subject.operation).err(),
-                    false => Some(String::new()),
-                }
-            }
-            _ => None,
-        };
-        if let Some(why) = outdated {
+        self.remember_pod();
+        if let Err(why) = self.check_dialog() {
             self.dialog = None;
             let why = if why.is_empty() {
                 "the release has moved on"
             } else {
                 &why
             };
-            self.tell(format!("nothing was done: {why}"), true);
+            self.notify(format!("nothing was done: {why}"), true);
         }
     }
 
-    pub fn note_pod(&mut self) {
-        self.pod = self
-            .pod()
-            .filter(|_| self.pane == Some(Pane::Pods))
-            .map(|pod| pod.name.clone());
+    /// A dialog must not stay open once its answer would apply to something else than it shows.
+    fn check_dialog(&self) -> Result<(), String> {
+        let question = self.dialog.as_ref().map(|dialog| &dialog.question);
+        let Some(Question::Operation(subject)) = question else {
+            return Ok(());
+        };
+        match self.board.rows.get(&subject.key).map(|row| &row.view) {
+            Some(Ok(view)) if subject.is_current(view) => {
+                self.allows(Some(&subject.key), subject.operation)
+            }
+            _ => Err(String::new()),
+        }
+    }
+
+    pub fn remember_pod(&mut self) {
+        self.pod = match self.pane {
+            Some(Pane::Pods) => self.pod().map(|pod| pod.name.clone()),
+            _ => None,
+        };
     }
 
     /// Drops rows that no longer belong and adds new ones at the end, so that none changes places.
@@ -331,7 +331,7 @@ impl State {
             (!self.attention_only || row.needs_attention())
                 && (filter.is_empty() || text().contains(&filter))
         };
-        let place = self
+        let position = self
             .order
             .iter()
             .position(|key| Some(key) == self.selected.as_ref());
@@ -357,50 +357,44 @@ impl State {
             return;
         }
         if let Some(key) = self.selected.take().filter(|key| !rows.contains_key(key)) {
-            (self.opened, self.pane) = (self.place.scope.is_none(), None);
-            self.tell(
+            self.opened = self.setup.scope.is_none();
+            self.pane = None;
+            self.notify(
                 format!("{} is gone", crate::text::clean(&key.to_string())),
                 false,
             );
         }
         self.selected = self
             .order
-            .get(place.unwrap_or(0))
+            .get(position.unwrap_or(0))
             .or(self.order.last())
             .cloned();
     }
 
     /// Whether the rollback that we stayed for is over.
     pub fn may_leave(&self) -> bool {
-        let ended = |(key, number): &(Key, u64)| {
-            self.board
-                .rows
-                .get(key)
-                .filter(|row| !row.gone)
-                .is_none_or(|row| {
-                    let last = row
-                        .view
-                        .as_ref()
-                        .ok()
-                        .and_then(|view| view.last_release.as_ref());
-                    !row.recalling && last.is_some_and(|last| last.number >= *number)
-                })
+        let Some((key, number)) = &self.leaving_after else {
+            return false;
         };
-        self.leaving_after.as_ref().is_some_and(ended)
+        let Some(row) = self.board.rows.get(key).filter(|row| !row.gone) else {
+            return true;
+        };
+        let last = row
+            .view
+            .as_ref()
+            .ok()
+            .and_then(|view| view.last_release.as_ref());
+        !row.recalling && last.is_some_and(|last| last.number >= *number)
     }
 }
 
 /// The revisions of a diff: the change in flight or held, or else the last release.
 pub fn compared(view: &View) -> Option<[&crate::api::Revision; 2]> {
-    let change = view
-        .stable_revision
-        .as_ref()
-        .zip(view.revision.as_ref())
-        .filter(|(old, new)| old != new);
-    change
-        .or(view
+    match (&view.stable_revision, &view.revision) {
+        (Some(old), Some(new)) if old != new => Some([old, new]),
+        _ => view
             .last_release
             .as_ref()
-            .map(|it| (&it.from, &it.revision)))
-        .map(Into::into)
+            .map(|last| [&last.from, &last.revision]),
+    }
 }

@@ -1,75 +1,94 @@
 //! The part of a resource's status that is for `kubectl get`, `kubectl wait`, Flux and Argo CD.
 
 use chrono::SecondsFormat;
+use serde::Serialize;
 use serde_json::{Value, json};
 
 use crate::{
-    api::{Phase, Reason, Record, Time},
+    api::{Phase, Reason, Record, Status, Time},
     model::json::*,
 };
 
-#[derive(Clone, Copy, PartialEq)]
-enum State {
+#[derive(Clone, Copy, PartialEq, Serialize)]
+enum Condition {
     Ready,
     Reconciling,
     Stalled,
 }
 
-fn state(record: &Record, ready_before: &Value) -> State {
-    let status = &record.status;
+/// The one condition that is True. It follows from the phase, which `State::phase` has given.
+fn current(status: &Status, ready_before: &Value) -> Condition {
     let needs_a_person = [
         Reason::InvalidSpec,
         Reason::PreflightFailed,
         Reason::AlreadyManaged,
         Reason::WorkloadUnsupported,
     ];
-    // Whoever applied the rejected template again has now put the stable one back, so what they want is what runs.
-    let reverted = status.reason == Reason::RolledBack
+    // A deploy tool applied the rejected template again after our rollback, and has now gone back to
+    // the stable one. What it wants is what runs, so the Rollout is Ready from then on.
+    let is_reverted = status.reason == Reason::RolledBack
         && (ready_before["reason"] == "RevisionRejected" || ready_before["status"] == "True");
     match status.phase {
-        _ if needs_a_person.contains(&status.reason) => State::Stalled,
-        Phase::RolledBack if reverted => State::Ready,
-        Phase::Stalled | Phase::RolledBack => State::Stalled,
-        Phase::Healthy | Phase::Disabled => State::Ready,
-        _ => State::Reconciling,
+        _ if needs_a_person.contains(&status.reason) => Condition::Stalled,
+        Phase::RolledBack if is_reverted => Condition::Ready,
+        Phase::Stalled | Phase::RolledBack => Condition::Stalled,
+        Phase::Healthy | Phase::Disabled => Condition::Ready,
+        Phase::Initial
+        | Phase::Pending
+        | Phase::Progressing
+        | Phase::WaitingForApproval
+        | Phase::Paused
+        | Phase::Promoting
+        | Phase::RollingBack
+        | Phase::Disabling
+        | Phase::Terminating => Condition::Reconciling,
     }
 }
 
-/// Exactly one of the conditions is True.
+/// The conditions, and the fields behind the columns of `kubectl get`.
 pub fn summary(record: &Record, now: Time) -> Value {
     let (status, release) = (&record.status, record.status.release.as_ref());
     let before: Value = record
         .resource
         .as_ref()
-        .and_then(|it| serde_json::from_str(&it.conditions).ok())
+        .and_then(|resource| serde_json::from_str(&resource.conditions).ok())
         .unwrap_or_default();
-    let earlier = |name: &str| {
-        items(&before)
+    let earlier = |condition: Condition| {
+        let found = items(&before)
             .iter()
-            .find(|it| it["type"] == name)
-            .unwrap_or(&Value::Null)
+            .find(|it| it["type"] == json!(condition));
+        found.unwrap_or(&Value::Null)
     };
-    let current = state(record, earlier("Ready"));
-    let condition = |(name, state): (&str, State)| {
-        let holds = if state == current { "True" } else { "False" };
-        let since =
-            Some(&earlier(name)["lastTransitionTime"]).filter(|_| earlier(name)["status"] == holds);
+    let current = current(status, earlier(Condition::Ready));
+    let condition = |condition: Condition| {
+        let holds = if condition == current {
+            "True"
+        } else {
+            "False"
+        };
+        let since = if earlier(condition)["status"] == holds {
+            earlier(condition)["lastTransitionTime"].clone()
+        } else {
+            now.to_rfc3339_opts(SecondsFormat::Secs, true).into()
+        };
         json!({
-            "type": name, "status": holds, "reason": status.reason, "message": status.message,
+            "type": condition,
+            "status": holds,
+            "reason": status.reason,
+            "message": status.message,
             "observedGeneration": status.observed_generation,
-            "lastTransitionTime": since.cloned().unwrap_or_else(|| now.to_rfc3339_opts(SecondsFormat::Secs, true).into()),
+            "lastTransitionTime": since,
         })
     };
-    let all = [
-        ("Ready", State::Ready),
-        ("Reconciling", State::Reconciling),
-        ("Stalled", State::Stalled),
-    ];
+    let all = [Condition::Ready, Condition::Reconciling, Condition::Stalled];
+    let weight = status
+        .advancing()
+        .map_or(0, |release| release.routed.weight.get());
     json!({
         "conditions": all.map(condition),
         "revision": release.map(|it| &it.revision).or(status.stable_revision.as_ref()),
         "step": release.map_or(0, |it| it.step),
         "steps": record.steps().len(),
-        "weight": record.network().map(|_| release.filter(|it| it.ending.is_none()).map_or(0, |it| it.routed.weight.get())),
+        "weight": record.network().is_some().then_some(weight),
     })
 }

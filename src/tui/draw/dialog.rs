@@ -50,7 +50,7 @@ pub fn draw(state: &State, dialog: &Dialog, screen: Rect, buffer: &mut Buffer) {
             };
             let title = clean(&format!(
                 "{title} {} on {}?",
-                subject.key, state.place.context
+                subject.key, state.setup.context
             ));
             (title, verb, colour, consequences(subject, view))
         }

@@ -48,7 +48,7 @@ pub fn band(state: &State, area: Rect) -> Band {
         .saturating_sub(room / 2)
         .min(state.order.len().saturating_sub(room));
     let mut title: Vec<Line> = vec!["Rollouts".bold().into()];
-    title.push(clean(state.place.scope.as_deref().unwrap_or_default()).into());
+    title.push(clean(state.setup.scope.as_deref().unwrap_or_default()).into());
     match rows.values().filter(|row| row.needs_attention()).count() {
         0 => {}
         1 => title.push("1 needs attention".fg(WAIT).bold().into()),

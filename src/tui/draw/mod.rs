@@ -69,12 +69,12 @@ fn context_note(state: &State, width: usize, title: usize) -> Line<'static> {
     if state.read_only().is_some() {
         parts.push("READ-ONLY".fg(style::WAIT).bold().into());
     }
-    parts.push(vec!["context ".dim(), clean(&state.place.context).bold()].into());
+    parts.push(vec!["context ".dim(), clean(&state.setup.context).bold()].into());
     let with_user = dotted(
         parts
             .iter()
             .cloned()
-            .chain([clean(&state.place.user).dim().into()]),
+            .chain([clean(&state.setup.user).dim().into()]),
     );
     if with_user.width() + title + 6 <= width {
         with_user

@@ -57,7 +57,7 @@ fn a_dialog_closes_when_its_revision_step_or_visit_changes() {
         press(&mut state, "a");
         change(&mut view);
         put(&mut state, view);
-        state.settle(ago(0));
+        state.refresh(ago(0));
         assert!(screen(&state, 80, 24).contains("nothing was done"));
         assert_eq!(press(&mut state, "y"), [Effect::Yaml]);
     }
@@ -105,7 +105,7 @@ fn read_only_mode_takes_no_key_that_writes() {
             ..at_gate()
         }],
     );
-    state.place.read_only = true;
+    state.setup.read_only = true;
     assert_eq!(press(&mut state, "aArpt"), []);
     assert!(state.dialog.is_none());
 }
@@ -137,7 +137,7 @@ fn rows_keep_their_places_and_the_selection_its_name() {
     press(&mut state, "j");
     put(&mut state, at_gate());
     put(&mut state, at_rest("a"));
-    state.settle(ago(0));
+    state.refresh(ago(0));
     let names = |state: &State| {
         state
             .order
@@ -157,7 +157,7 @@ fn the_cursor_stays_on_its_pod() {
     press(&mut state, "jj");
     view.pods.reverse();
     put(&mut state, view);
-    state.settle(ago(0));
+    state.refresh(ago(0));
     assert_eq!(state.pod(), pods(5).get(1));
 }
 

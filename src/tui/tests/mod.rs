@@ -11,7 +11,7 @@ use unicode_width::UnicodeWidthStr;
 use super::{
     draw::draw,
     effect::Effect,
-    state::{Place, State},
+    state::{Setup, State},
 };
 use crate::{
     api::{
@@ -233,15 +233,15 @@ fn put(state: &mut State, mut view: View) {
 }
 
 fn dashboard(scope: Option<&str>, views: impl IntoIterator<Item = View>) -> State {
-    let place = Place {
+    let setup = Setup {
         context: "prod-eu".into(),
         user: "sam".into(),
         scope: scope.map(Into::into),
         read_only: false,
     };
-    let mut state = State::new(place, ago(0));
+    let mut state = State::new(setup, ago(0));
     views.into_iter().for_each(|view| put(&mut state, view));
-    state.settle(ago(0));
+    state.refresh(ago(0));
     state
 }
 
@@ -269,7 +269,7 @@ fn press(state: &mut State, keys: &str) -> Vec<Effect> {
             key => KeyCode::Char(key),
         };
         let effect = state.press(KeyEvent::from(code));
-        state.settle(ago(0));
+        state.refresh(ago(0));
         screen(state, 80, 24);
         effect
     };

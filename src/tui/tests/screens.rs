@@ -253,7 +253,7 @@ fn stale_and_read_only_with_wide_characters() {
         Some("接続プールを二十から五十に増やす 🚀".repeat(2));
     view.routes[0].rule = "/商品".into();
     let mut state = dashboard(None, [view]);
-    state.place.read_only = true;
+    state.setup.read_only = true;
     state.board.stale = Some((ago(12), "cannot reach the API server".into()));
     assert_snapshot!("stale", screen(&state, 80, 24));
 }
