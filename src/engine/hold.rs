@@ -9,7 +9,7 @@ use super::{
     flow::*,
     movers::{self, Hold},
     pass::Pass,
-    routers,
+    requests, routers,
     styles::ReleaseStyle,
 };
 use crate::{
@@ -178,7 +178,9 @@ pub fn enforce_stable(pass: &Pass, style: &dyn ReleaseStyle) -> Flow {
 
 /// A Rollout that is enabled again too late finishes giving the workload back, then holds it anew.
 pub fn is_unwanted(pass: &Pass, style: &dyn ReleaseStyle) -> bool {
-    pass.record.has_unwanted_binding()
+    // Giving back restores the stable template. After a late rollback that is the rejected one,
+    // until the old revision has been released again.
+    (pass.record.has_unwanted_binding() && !requests::is_recalling(&pass.status))
         || (pass.status.stable_revision.is_some() && style.is_half_given_back())
 }
 

@@ -61,6 +61,11 @@ pub fn drop_stale_requests(pass: &mut Pass, in_flight: Option<&Revision>) {
 }
 
 pub fn cancel_if_unwanted(pass: &mut Pass, release: &mut Release) -> Flow {
+    // Cancelling the way back from a late rollback would keep the rejected revision running. It
+    // goes on, unless it has stalled.
+    if release.pace == Pace::Recall && release.stall.is_none() {
+        return GO_ON;
+    }
     let record = pass.record;
     let cause = match &record.status.requests.delete {
         Some(delete) => Cause::new(Reason::Deleted, delete.describe("deleted the Rollout")),

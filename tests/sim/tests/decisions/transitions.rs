@@ -336,6 +336,14 @@ fn at_a_gate() {
             ],
         ),
         (
+            "a deletion does not cancel the way back from a late rollback",
+            |it| {
+                it.record.status.release.as_mut().unwrap().pace = Pace::Recall;
+                delete(it);
+            },
+            &["save Terminating Deleted"],
+        ),
+        (
             "a third revision arrives",
             |it| it.set_image("app:v3"),
             &["save RollingBack Superseded", "patch httproute/web web=1"],
