@@ -176,7 +176,7 @@ impl Pass<'_> {
     /// Restores the routes in a rollback. Goes on once no request can reach a new pod.
     pub fn drain_canary(&self, network: &Network) -> Flow {
         let canary = &self.inventory().canary;
-        if canary.size == 0 && canary.pods.is_empty() {
+        if canary.size == 0 && canary.pods.is_empty() && !network.canary_service_has_pods() {
             return write(network.render(&Split::NONE));
         }
         self.restore_routes(network, "before removing the new pods")?;

@@ -401,6 +401,12 @@ impl<'a> Network<'a> {
         self.canary_service.is_some()
     }
 
+    /// Whether the canary Service, aimed at the release, leads to any pod. After a lifted hold,
+    /// those can be pods that Kubernetes made from a template with the release's label.
+    pub fn canary_service_has_pods(&self) -> bool {
+        self.was_isolated() && !self.behind_canary.is_empty()
+    }
+
     /// Whether the user's Service has been narrowed at some time in this release. The canary
     /// Service shows that: it is aimed at the new pods only afterwards.
     pub fn was_isolated(&self) -> bool {
