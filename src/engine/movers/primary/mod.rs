@@ -273,7 +273,8 @@ impl Mover for Primary<'_> {
 
     fn shrink(&self, pods: u32) -> Flow {
         match self.inventory.workload {
-            Some(workload) if self.inventory.canary.size > pods => {
+            // Not by the canary's size: a DaemonSet that is awake has none while it has no node.
+            Some(workload) if parking::noted_size(workload) > Some(pods) => {
                 write(parking::hold_at(self.record, workload, pods))
             }
             _ => GO_ON,
