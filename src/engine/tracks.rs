@@ -23,7 +23,7 @@ pub(super) struct Track {
     pub due: Tick,
     pub attempt: Option<Attempt>,
     /// The last result that the record shows, and when its answer came.
-    last: Option<(Judgement, Tick)>,
+    pub last: Option<(Judgement, Tick)>,
 }
 
 /// What a track measures. When this changes, its measurements so far no longer count.

@@ -113,6 +113,10 @@ impl Pass<'_> {
         track.end_attempt_if_stored(&state, check.interval.0);
         let has_failed = state.failures >= check.threshold() && release.stall.is_some();
         if track.attempt.is_none() && track.due <= now && !has_failed {
+            // We were cut off or frozen when this was due, so the last result is too old to go by.
+            if track.due + GRACE < now {
+                track.last = None;
+            }
             track.attempt = Some(self.new_attempt(release, check, &state));
         }
 
