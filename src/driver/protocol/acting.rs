@@ -106,7 +106,7 @@ impl Protocol {
         leases: &Leases,
         status: &mut Status,
     ) -> Result<(), ApiError> {
-        let kept = leases.keep(api, &self.namespace, &self.name).await;
+        let kept = self.keep_lease(api, leases).await;
         if !may_go_without_lease(status) {
             kept?;
         }

@@ -1,7 +1,8 @@
 //! Finding out that a turn has nothing to do: the cache shows no work, or another driver is alive.
 
 use super::{
-    DriverKind, Heartbeat, Next, OwnWrites, Protocol, Role, earliest, is_mine, queries_for,
+    Heartbeat, Next, OwnWrites, Protocol, Role, earliest, is_mine, may_go_without_lease,
+    queries_for,
 };
 use crate::{
     api::Record,
@@ -89,19 +90,22 @@ impl Protocol {
             self.log.follow(other, "its Lease cannot be read");
             return Next::Sleep(Some(now.tick + lease::RENEWAL));
         }
+        // Where we could not write our Lease, as in a namespace that is being deleted, the other
+        // driver probably cannot either. A change to the record is then the only sign of life.
+        // Without it, drivers would take the Rollout from each other without end.
+        let leases_fail = self.lease_failed && may_go_without_lease(&record.status);
         let lease = snapshot.find(&lease::query(other));
-        let (version, timeout) = match lease {
-            Some(lease) => (lease.resource_version(), lease::DURATION),
-            // No Lease can be created in a namespace that is being deleted. A change to the record
-            // is then the only sign of life. Without it, replicas would take the Rollout from each
-            // other without end.
-            None if self.kind == DriverKind::Controller
-                && record.status.requests.delete.is_some() =>
-            {
+        let (version, timeout, is_abandoned) = match lease {
+            _ if leases_fail => {
                 let settle = record.network().map(|traffic| traffic.settle.0);
                 let timeout = lease::DURATION + settle.unwrap_or_default();
-                (&*record.resource_version, timeout)
+                (&*record.resource_version, timeout, false)
             }
+            Some(lease) => (
+                lease.resource_version(),
+                lease::DURATION,
+                lease::is_older(lease, lease::ABANDONED, now.wall),
+            ),
             None => return Next::Proceed,
         };
         let first_seen = match &self.heartbeat {
@@ -112,9 +116,7 @@ impl Protocol {
             version: version.to_owned(),
             first_seen,
         });
-        let is_dead = first_seen + timeout <= now.tick
-            || lease.is_some_and(|lease| lease::is_older(lease, lease::ABANDONED, now.wall));
-        if is_dead {
+        if is_abandoned || first_seen + timeout <= now.tick {
             return Next::Proceed;
         }
         self.log.follow(other, "it is alive");

@@ -18,7 +18,7 @@ mod writes;
 use crate::{
     api::{Cause, Reason, Record, Revision, Status, Time},
     cluster::{
-        Api,
+        Api, ApiError,
         lease::{self, Leases},
         store::StoreError,
     },
@@ -135,6 +135,8 @@ pub struct Protocol {
     memory: Memory,
     own_writes: OwnWrites,
     heartbeat: Option<Heartbeat>,
+    /// Our last attempt to create or renew our Lease failed.
+    lease_failed: bool,
     last_turn_at: Tick,
     log: log::DecisionLog,
 }
@@ -174,6 +176,7 @@ impl Protocol {
             memory: Memory::default(),
             own_writes: OwnWrites::Confirmed,
             heartbeat: None,
+            lease_failed: false,
             last_turn_at: Tick::ZERO,
             log: log::DecisionLog::default(),
         }
@@ -224,7 +227,7 @@ impl Protocol {
         let lease_is_optional = self
             .record()
             .is_some_and(|record| may_go_without_lease(&record.status));
-        let renewal = match leases.keep(api, &self.namespace, &self.name).await {
+        let renewal = match self.keep_lease(api, leases).await {
             Err(_) if lease_is_optional => self.last_turn_at + lease::RENEWAL,
             renewal => renewal?,
         };
@@ -232,6 +235,12 @@ impl Protocol {
             Turn::Sleep(until) => Turn::Sleep(Some(earliest(until, renewal))),
             other => other,
         })
+    }
+
+    async fn keep_lease(&mut self, api: &impl Api, leases: &Leases) -> Result<Tick, ApiError> {
+        let renewal = leases.keep(api, &self.namespace, &self.name).await;
+        self.lease_failed = renewal.is_err();
+        renewal
     }
 
     pub async fn release_lease(&self, api: &impl Api, leases: &Leases) {

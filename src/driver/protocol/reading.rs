@@ -4,6 +4,10 @@
 //! Suppose that a driver read the record, froze through a takeover, and then read the objects. It
 //! would take itself for the driver and have the new versions, so its writes would pass the fence.
 //! So the record must be confirmed after the objects' versions are known.
+//!
+//! Now suppose that a process read the objects, froze while another driver finished a release and
+//! left, and then read the record. It would find the old pods under the new stable revision, and
+//! save that as a bypass. So a record that names no driver must also be known before the objects.
 
 use futures::{FutureExt, TryFutureExt, future};
 
@@ -56,6 +60,7 @@ impl Protocol {
         expected: Option<Snapshot>,
     ) -> Result<bool, StoreError> {
         let expected = expected.unwrap_or_else(|| self.known_objects());
+        let mut known_version = self.record().map(|record| record.resource_version.clone());
         let mut read = match self.prefetched.take() {
             Some(prefetched) => prefetched,
             None => self.read(api, self.queries(leases), &expected).await?,
@@ -69,7 +74,11 @@ impl Protocol {
             };
             // The record, or an object, may name further objects.
             let needed = queries_for(&record, &read.snapshot, leases);
-            if needed != read.queries {
+            let version_before = known_version.replace(record.resource_version.clone());
+            let is_newer_than_objects = self.role != Role::Observe
+                && record.status.driver.is_none()
+                && version_before != known_version;
+            if needed != read.queries || is_newer_than_objects {
                 read = self.read(api, needed, &read.snapshot).await?;
                 continue;
             }
