@@ -76,17 +76,22 @@ impl Clock {
         .await;
     }
 
-    /// Runs until nothing is left to happen, calling `go_on` after each event. False if that stopped it.
-    pub fn run(&self, pool: &mut LocalPool, mut go_on: impl FnMut() -> bool) -> bool {
+    /// Runs until nothing is left to happen. Calls `go_on` after each event, with the time of the
+    /// next. False if that stopped it.
+    pub fn run(&self, pool: &mut LocalPool, mut go_on: impl FnMut(Duration) -> bool) -> bool {
         loop {
             pool.run_until_stalled();
-            if !go_on() {
+            let timer = self.timers.borrow_mut().pop_first();
+            let next = timer
+                .as_ref()
+                .map_or(self.now(), |((at, _), _)| self.now().max(*at));
+            if !go_on(next) {
                 return false;
             }
-            let Some(((at, _), waker)) = self.timers.borrow_mut().pop_first() else {
+            let Some((_, waker)) = timer else {
                 return true;
             };
-            self.now.set(at.max(self.now()));
+            self.now.set(next);
             waker.wake();
         }
     }

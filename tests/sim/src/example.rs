@@ -58,7 +58,7 @@ impl Example {
     /// Lets Kubernetes' controllers do all that they have to. False if that was nothing.
     pub fn run_cluster(&mut self) -> bool {
         let before = self.world.store.borrow().serial();
-        self.world.clock.run(&mut self.pool, || true);
+        self.world.clock.run(&mut self.pool, |_| true);
         self.world.store.borrow().serial() != before
     }
 

@@ -360,7 +360,7 @@ impl Plane for Model {
     }
 
     fn rest(&mut self) {
-        self.world.clock.run(&mut self.pool, || true);
+        self.world.clock.run(&mut self.pool, |_| true);
         let summary = summary(self);
         self.summaries.push(summary);
     }

@@ -10,6 +10,7 @@ mod process;
 mod promises;
 mod run;
 pub mod schedule;
+mod trace;
 mod world;
 
 pub use example::Example;

@@ -5,9 +5,8 @@ use std::{rc::Rc, time::Duration};
 use serde_json::{Value, json};
 
 use crate::{
-    api::{Phase, Spec},
+    api::{Phase, Record, Spec},
     clock::secs,
-    cluster::store,
     engine::{
         Seen,
         requests::{self, Command},
@@ -18,8 +17,9 @@ use crate::{
         marks,
     },
     process::Process,
+    promises::Cause,
     run::Run,
-    schedule::{Deed, Metrics, Mover, Router, SETTLE, Setting, Traffic},
+    schedule::{Deed, Metrics, Mover, Router, SETTLE, Setting, Storage, Traffic},
     world::{self, image},
 };
 
@@ -108,29 +108,41 @@ pub fn config(setting: &Setting) -> Option<(Kind, Value)> {
 }
 
 impl Run {
-    pub fn set_image(&self, image: &str) {
+    /// From now on pods serve for `settle` after they are told to stop, as P1 assumes. Until
+    /// somebody else stops pods that have traffic, a release must do without that where it can.
+    fn drain_pods(&self) {
+        self.world.drain.set(SETTLE);
+    }
+
+    fn set_image(&self, image: &str) {
+        self.note(|| format!("the user applies {image}"));
         let patch = json!({"spec": {"template": {"spec": {"containers": [{"name": "app", "image": image}]}}}});
-        self.world
-            .store
-            .borrow_mut()
-            .patch(self.schedule.setting.mover.kind(), "web", &patch);
+        let kind = self.schedule.setting.mover.kind();
+        self.world.store.borrow_mut().patch(kind, "web", &patch);
+        if !self.promises().is_held(self) {
+            self.drain_pods();
+        }
+        self.promises().applied(self);
     }
 
     fn edit_spec(&self, change: impl FnOnce(&mut Spec)) {
-        let Some(mut record) = self.record() else {
+        let Some(mut spec) = self.record().map(|record| record.spec.clone()) else {
             return;
         };
-        change(&mut record.spec);
-        self.promises.plan_edited(&record.spec);
-        let patch = json!({"data": {"spec": json!(record.spec).to_string()}});
-        self.world
-            .store
-            .borrow_mut()
-            .patch(Kind::CONFIG_MAP, "web.rollout", &patch);
+        change(&mut spec);
+        self.promises().plan_edited(&spec);
+        let mut store = self.world.store.borrow_mut();
+        if self.schedule.setting.storage == Storage::ConfigMap {
+            let patch = json!({"data": {"spec": json!(spec).to_string()}});
+            store.patch(Kind::CONFIG_MAP, "web.rollout", &patch);
+        } else {
+            store.edit(Kind::ROLLOUT, "web", |it| it["spec"] = json!(spec));
+        }
     }
 
     fn scale(&self, replicas: u32) {
-        self.promises.scaled(replicas);
+        self.drain_pods();
+        self.promises().scaling(self, replicas);
         let Some(serving) = self.serving() else {
             return;
         };
@@ -153,8 +165,9 @@ impl Run {
     /// Ships the new revision once the workload is held, then answers whatever waits for a person.
     pub async fn be_the_user(self: Rc<Self>, setting: Setting) {
         let (world, watcher, mut shipped) = (&self.world, self.world.new_watcher(), false);
+        let records = [setting.record_query().kind];
         loop {
-            let since = world.store.borrow().version(&[Kind::CONFIG_MAP]);
+            let since = world.store.borrow().version(&records);
             let Some(record) = self.record() else { return };
             let status = &record.status;
             if !shipped && status.stable_revision.is_some() {
@@ -175,7 +188,7 @@ impl Run {
                         revision: release.revision.clone(),
                         visit: gate.visit,
                     };
-                    self.promises.approve(release.number, release.step);
+                    self.promises().approve(release, gate.visit);
                     self.last_approval.replace(Some(command.clone()));
                     self.spawn_ask(command);
                     world.clock.sleep(secs(1)).await;
@@ -188,7 +201,7 @@ impl Run {
                     self.spawn_ask(Command::Continue);
                     continue;
                 }
-                _ => world.changed(watcher, &[Kind::CONFIG_MAP], since).await,
+                _ => world.changed(watcher, &records, since).await,
             }
         }
     }
@@ -204,7 +217,7 @@ impl Run {
     async fn roll_back(self: &Rc<Self>, and_leave: bool) {
         let Some(record) = self.record() else { return };
         let seen = Seen::new(
-            record.clone(),
+            Record::clone(&record),
             Snapshot::new(
                 self.workload()
                     .into_iter()
@@ -223,7 +236,6 @@ impl Run {
             })
             .await
         {
-            self.promises.rolled_back(self, &record, revision);
             let restored = |seen: &Seen| {
                 seen.snapshot
                     .all(self.world.router.kind())
@@ -246,7 +258,7 @@ impl Run {
                 .borrow()
                 .read(&crate::model::Query::labelled(kind, marks::ROLLOUT))
         };
-        self.promises.disturbed(&self, deed);
+
         match deed {
             Deed::Rollback | Deed::RollbackAndLeave => {
                 self.roll_back(deed == Deed::RollbackAndLeave).await
@@ -254,18 +266,23 @@ impl Run {
             Deed::ThirdRevision => self.set_image("app:v3"),
             Deed::Revert => self.set_image("app:v1"),
             Deed::Scale(replicas) => self.scale(replicas.max(setting.mover.least_replicas())),
-            Deed::ChangeConfig => drop(world.store.borrow_mut().patch(
-                Kind::CONFIG_MAP,
-                "web",
-                &json!({"data": {"colour": "blue"}}),
-            )),
+            Deed::ChangeConfig => {
+                let patch = json!({"data": {"colour": "blue"}});
+                world
+                    .store
+                    .borrow_mut()
+                    .patch(Kind::CONFIG_MAP, "web", &patch);
+                self.promises().applied(&self);
+            }
             Deed::ScaleToZeroAndBack => {
                 self.scale(0);
                 world.clock.sleep(A_WHILE).await;
-                self.promises.disturbed(&self, deed);
+
                 self.scale(setting.replicas);
             }
             Deed::EditPlan { grow } => {
+                // A smaller step stops some of the pods behind the canary Service.
+                self.drain_pods();
                 let steps = if grow {
                     json!([{"weight": "5%"}, {"weight": "40%"}, {"weight": "90%"}])
                 } else {
@@ -274,6 +291,9 @@ impl Run {
                 self.edit_spec(|spec| {
                     spec.steps = serde_json::from_value(plan(&setting, steps)).expect("valid steps")
                 });
+            }
+            Deed::Delete if setting.storage == Storage::GuardedResource => {
+                world.store.borrow_mut().delete(Kind::ROLLOUT, "web")
             }
             Deed::Delete => self.spawn_ask(Command::Delete),
             Deed::DisableForAWhile => {
@@ -287,6 +307,8 @@ impl Run {
                 self.edit_spec(|spec| spec.paused = false);
             }
             Deed::LiftHold => {
+                self.drain_pods();
+                self.promises().lifting_hold(&self);
                 let spec =
                     json!({"paused": null, "updateStrategy": workload["spec"]["updateStrategy"]});
                 world
@@ -304,28 +326,46 @@ impl Run {
             }
             // Subsets do the Service's work.
             Deed::ResetService if setting.router == Router::Subsets => {
+                self.promises().excuse(&self, Cause::SubsetsDeleted);
                 world.store.borrow_mut().edit(manifests[3].0, "web", |it| {
                     it["spec"] = manifests[3].1["spec"].clone()
                 });
             }
-            Deed::ResetService => drop(world.store.borrow_mut().edit(Kind::SERVICE, "web", |it| {
-                it["spec"] = service["spec"].clone()
-            })),
-            Deed::DeleteCanarySet => ours(Kind::REPLICA_SET).iter().for_each(|it| {
-                world
-                    .store
-                    .borrow_mut()
-                    .remove(Kind::REPLICA_SET, it.name())
-            }),
-            Deed::DeleteCanaryService => ours(Kind::SERVICE)
-                .iter()
-                .for_each(|it| world.store.borrow_mut().remove(Kind::SERVICE, it.name())),
+            Deed::ResetService => {
+                self.drain_pods();
+                let reset = |it: &mut Value| it["spec"] = service["spec"].clone();
+                world.store.borrow_mut().edit(Kind::SERVICE, "web", reset);
+            }
+            Deed::DeleteCanarySet => {
+                for set in ours(Kind::REPLICA_SET) {
+                    let mut pods = world.store.borrow().list(Kind::POD);
+                    pods.retain(|pod| pod.controller() == Some(set.uid()));
+                    self.drain_pods();
+                    self.promises().losing(&self, &pods);
+                    world
+                        .store
+                        .borrow_mut()
+                        .remove(Kind::REPLICA_SET, set.name());
+                }
+            }
+            Deed::DeleteCanaryService => {
+                for service in ours(Kind::SERVICE) {
+                    self.promises().excuse(&self, Cause::CanaryServiceDeleted);
+                    world
+                        .store
+                        .borrow_mut()
+                        .remove(Kind::SERVICE, service.name());
+                }
+            }
             Deed::KillCanaryPods => {
-                let pods = world.store.borrow().list(Kind::POD);
-                for pod in pods
-                    .iter()
-                    .filter(|it| image(it) != "app:v1" && Pod::new(it).is_ready())
-                {
+                let mut pods = world.store.borrow().list(Kind::POD);
+                pods.retain(|pod| image(pod) != "app:v1" && Pod::new(pod).is_ready());
+                if !pods.is_empty() {
+                    self.promises().losing(&self, &pods);
+                }
+                for pod in pods {
+                    self.promises()
+                        .excuse(&self, Cause::PodKilled(pod.uid().to_owned()));
                     world.store.borrow_mut().remove(Kind::POD, pod.name());
                 }
             }
@@ -334,9 +374,10 @@ impl Run {
                 if kind != Kind::DAEMON_SET {
                     workload["spec"]["replicas"] = json!(old.replicas());
                 }
-                let mut store = world.store.borrow_mut();
-                store.remove(kind, "web");
-                store.create(kind, workload);
+                world.store.borrow_mut().remove(kind, "web");
+                world.store.borrow_mut().create(kind, workload);
+                self.drain_pods();
+                self.promises().recreated(&self);
             }
             Deed::RepeatApproval => self
                 .last_approval
@@ -346,14 +387,20 @@ impl Run {
         }
     }
 
-    pub fn store_record(self: &Rc<Self>, spec: &Spec) {
-        let crate::model::Scope::Name(name) = store::Backend::ConfigMap.query("web").scope else {
-            return;
-        };
-        let metadata = json!({"name": name, "labels": {(marks::RECORD): "true"}});
-        self.world.store.borrow_mut().create(
-            Kind::CONFIG_MAP,
-            json!({"metadata": metadata, "data": {"format": "1", "spec": json!(spec).to_string()}}),
-        );
+    pub fn store_record(&self, spec: &Spec) {
+        let mut store = self.world.store.borrow_mut();
+        if self.schedule.setting.storage == Storage::ConfigMap {
+            let metadata = json!({"name": "web.rollout", "labels": {(marks::RECORD): "true"}});
+            let data = json!({"format": "1", "spec": json!(spec).to_string()});
+            store.create(
+                Kind::CONFIG_MAP,
+                json!({"metadata": metadata, "data": data}),
+            );
+        } else {
+            store.create(
+                Kind::ROLLOUT,
+                json!({"metadata": {"name": "web"}, "spec": spec}),
+            );
+        }
     }
 }

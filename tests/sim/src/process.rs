@@ -11,18 +11,33 @@ use std::{
 use futures::future::{self, Either};
 
 use crate::{
-    api::{self, Attribution, Time},
+    api::{self, Attribution, Record, Time},
     clock::{ms, secs},
     cluster::{Api, ApiError, Fault as Refusal, lease::Leases, store},
-    driver::protocol::{AskError, Protocol, Role, Turn},
+    driver::protocol::{AskError, DriverKind, Protocol, Role, Turn},
     engine::{Seen, requests::Command},
     model::{Kind, Now, Object, Query, Snapshot, Write},
     run::Run,
-    schedule::Fault,
-    world::NAMESPACE,
+    schedule::{Fault, Storage},
+    world::{NAMESPACE, as_received},
 };
 
 const CALL_TIMEOUT: Duration = secs(10);
+/// After a failed turn, a driver waits for the first, and then twice as long each time.
+const FIRST_RETRY: Duration = ms(100);
+const LAST_RETRY: Duration = secs(2);
+
+/// The faults that last, and strike every process.
+#[derive(Default)]
+pub struct Disruptions {
+    unreachable_until: Duration,
+    writes_fail_until: Duration,
+    refused_until: BTreeMap<Kind, Duration>,
+}
+
+fn prolong(until: &mut Duration, to: Duration) {
+    *until = to.max(*until);
+}
 
 pub struct Link {
     run: Rc<Run>,
@@ -69,27 +84,95 @@ impl Link {
         }
     }
 
+    /// Tells the observer that this process can do nothing for a while.
+    fn hold_up(&self, span: Duration) {
+        let until = self.run.now() + span;
+        self.run.promises().held_up(&self.run, &self.name, until);
+    }
+
+    fn freeze(&self, span: Duration) {
+        self.frozen_until.set(self.run.now() + span);
+        self.hold_up(span);
+    }
+
+    async fn back_off(&self, failures: u32) {
+        let span = LAST_RETRY.min(FIRST_RETRY * 2u32.pow(failures.min(8)));
+        self.hold_up(span);
+        self.run.world.clock.sleep(span).await;
+    }
+
     async fn crash(&self) -> Result<Object, ApiError> {
         self.crashed.set(true);
-        self.run.replace_driver();
+        let delay = self.run.some_ms(0..30_000);
+        self.run.start_driver(delay, Duration::ZERO);
+        self.run.promises().attendance.end(&self.name);
+        self.hold_up(delay);
         future::pending().await
     }
 
     fn land_later(&self, write: &Write, delay: Duration) {
         let (run, name, write) = (self.run.clone(), self.name.clone(), write.clone());
+        let sent = run.now();
         self.run
             .world
-            .later(delay, move |_| drop(run.land(&name, &write)));
+            .later(delay, move |_| drop(run.land(&name, &write, sent)));
+    }
+
+    fn is_cut_off(&self) -> bool {
+        self.run.disruptions.borrow().unreachable_until > self.run.now()
+    }
+
+    /// Starts a fault that lasts. `kind` is that of the write which it strikes.
+    fn disrupt(&self, fault: Fault, kind: Kind) {
+        let (run, now) = (&self.run, self.run.now());
+        let disruptions = &mut *run.disruptions.borrow_mut();
+        let refused = &mut disruptions.refused_until;
+        match fault {
+            Fault::Outage(span) => {
+                prolong(&mut disruptions.unreachable_until, now + span);
+                run.promises().cut_off(run, now + span + LAST_RETRY);
+            }
+            Fault::WritesFail(span) => prolong(&mut disruptions.writes_fail_until, now + span),
+            Fault::Refuse(span) => prolong(refused.entry(kind).or_default(), now + span),
+            Fault::RefuseLeases(span) => {
+                prolong(refused.entry(Kind::LEASE).or_default(), now + span)
+            }
+            _ => {}
+        }
+    }
+
+    /// What a fault that lasts answers to this write.
+    fn rejection(&self, write: &Write) -> Option<Refusal> {
+        let (run, now) = (&self.run, self.run.now());
+        let disruptions = run.disruptions.borrow();
+        if self.is_cut_off() || disruptions.writes_fail_until > now {
+            return Some(Refusal::Unknown);
+        }
+        let until = disruptions
+            .refused_until
+            .get(&write.kind)
+            .filter(|until| **until > now)?;
+        run.promises()
+            .attendance
+            .refuse(write.kind, now + LAST_RETRY);
+        Some(if until.as_millis() % 2 == 0 {
+            Refusal::Forbidden
+        } else {
+            Refusal::Refused
+        })
     }
 }
 
 impl Api for Link {
     fn backends(&self) -> &[store::Backend] {
-        &[store::Backend::ConfigMap]
+        match self.run.schedule.setting.storage {
+            Storage::ConfigMap => &[store::Backend::ConfigMap],
+            Storage::Resource | Storage::GuardedResource => &store::Backend::BOTH,
+        }
     }
 
     fn now(&self) -> Now {
-        let now = self.run.world.clock.now();
+        let now = self.run.now();
         Now {
             wall: Time::UNIX_EPOCH + now + self.skew,
             tick: now - self.born,
@@ -98,19 +181,23 @@ impl Api for Link {
 
     async fn read(&self, _: &str, query: &Query) -> Result<Vec<Object>, ApiError> {
         self.travel().await;
+        if self.is_cut_off() {
+            return Err(error(Refusal::Unknown));
+        }
         let found = self.run.world.store.borrow().read(query);
-        if *query == store::Backend::ConfigMap.query("web")
-            && let Some(span) = self.freeze_after_read.take()
+        if let Some(span) = self.freeze_after_read.get()
+            && *query == self.run.schedule.setting.record_query()
         {
-            self.frozen_until.set(self.run.world.clock.now() + span);
+            self.freeze_after_read.set(None);
+            self.freeze(span);
             self.thaw().await;
         }
         Ok(found)
     }
 
     async fn write(&self, _: &str, write: &Write) -> Result<Object, ApiError> {
+        let (run, sent) = (&self.run, self.run.now());
         self.thaw().await;
-        let (run, now) = (&self.run, self.run.world.clock.now());
         let fault = if write.kind == Kind::LEASE {
             None
         } else {
@@ -124,25 +211,36 @@ impl Api for Link {
             }
             Some(Fault::Delay(delay)) => {
                 self.land_later(write, delay);
-                run.world.clock.sleep(CALL_TIMEOUT.min(delay / 4)).await;
+                let timeout = CALL_TIMEOUT.min(delay / 4);
+                self.hold_up(timeout);
+                run.world.clock.sleep(timeout).await;
                 return Err(error(Refusal::Unknown));
             }
             Some(Fault::Quit) => self.quits.set(true),
             Some(Fault::Throttle) => return Err(error(Refusal::Throttled)),
             Some(Fault::Conflict) => return Err(error(Refusal::Conflict)),
-            Some(Fault::Freeze(span)) => self.frozen_until.set(now + span),
+            Some(Fault::Freeze(span)) => self.freeze(span),
             Some(Fault::FreezeAfterRead(span)) => self.freeze_after_read.set(Some(span)),
-            Some(Fault::Stale(kind, span)) => self
-                .stale
-                .set(Some((run.schedule.setting.watched()[kind], now + span))),
-            Some(Fault::CrashAfter | Fault::LoseReply) | None => {}
+            Some(Fault::Stale(kind, span)) => {
+                let kind = run.schedule.setting.watched()[kind];
+                self.stale.set(Some((kind, run.now() + span)));
+                self.hold_up(span);
+            }
+            Some(lasting) => self.disrupt(lasting, write.kind),
+            None => {}
         }
         self.travel().await;
-        let reply = run.land(&self.name, write).map_err(error);
+        let reply = match self.rejection(write) {
+            Some(refusal) => {
+                run.note(|| format!("{} {} fails: {refusal:?}", self.name, write.title()));
+                Err(refusal)
+            }
+            None => run.land(&self.name, write, sent),
+        };
         match fault {
             Some(Fault::CrashAfter) => self.crash().await,
             Some(Fault::LoseReply) => Err(error(Refusal::Unknown)),
-            _ => reply,
+            _ => reply.map(|object| as_received(&object)).map_err(error),
         }
     }
 }
@@ -166,15 +264,22 @@ impl Process {
             stale: Cell::default(),
             cache: RefCell::default(),
         };
+        let mut protocol = Protocol::new(NAMESPACE, "web", Role::Drive);
+        if role == "driver" && run.schedule.setting.storage == Storage::GuardedResource {
+            protocol.kind = DriverKind::Controller;
+        }
         Self {
             link: Rc::new(link),
             leases,
-            protocol: Protocol::new(NAMESPACE, "web", Role::Drive),
+            protocol,
         }
     }
 
-    /// Asks until there is an answer, as a person would.
+    /// Asks until there is an answer, as a person would. The user repeats an approval or a
+    /// `continue` for as long as the release waits, so those are tried once.
     pub async fn ask(&mut self, command: &Command) -> bool {
+        let insists = !matches!(command, Command::Approve { .. } | Command::Continue);
+        let mut failures = 0;
         loop {
             let act = Attribution {
                 by: self.link.name.clone(),
@@ -186,9 +291,10 @@ impl Process {
                 .ask(&*self.link, &self.leases, command, &act)
                 .await
             {
-                Err(AskError::Store(_)) => self.link.run.world.clock.sleep(ms(100)).await,
+                Err(AskError::Store(_)) if insists => self.link.back_off(failures).await,
                 answer => return answer.is_ok(),
             }
+            failures += 1;
         }
     }
 
@@ -196,11 +302,16 @@ impl Process {
         if self.protocol.leave(&*self.link, &self.leases).await.is_ok() {
             self.protocol.release_lease(&*self.link, &self.leases).await;
         }
+        self.link.run.promises().attendance.end(&self.link.name);
+        self.link.hold_up(Duration::ZERO);
     }
 
     /// What its watches have. One that is stale keeps what it had.
     fn cached(&self) -> Option<Seen> {
         let (link, mut cache) = (&self.link, self.link.cache.borrow_mut());
+        if link.is_cut_off() {
+            return None;
+        }
         let stale = link
             .stale
             .get()
@@ -214,9 +325,9 @@ impl Process {
         };
         let record = link
             .run
-            .decode(&fetch(store::Backend::ConfigMap.query("web")).pop()?);
+            .decode(&fetch(link.run.schedule.setting.record_query()).pop()?);
         Some(Seen::new(
-            record,
+            Record::clone(&record),
             Snapshot::new(
                 self.protocol
                     .queries(&self.leases)
@@ -228,7 +339,8 @@ impl Process {
 
     /// The loop of a `Session`, until the record is gone or `done`.
     pub async fn drive(&mut self, done: impl Fn(&Seen) -> bool) {
-        let (link, mut slept) = (self.link.clone(), false);
+        let link = self.link.clone();
+        let (mut slept, mut failures) = (false, 0);
         let (run, world) = (&link.run, &link.run.world);
         let (watcher, watched) = (world.new_watcher(), run.schedule.setting.watched());
         loop {
@@ -243,12 +355,14 @@ impl Process {
             }
             let probes: Vec<_> = self.protocol.probes().cloned().collect();
             for probe in &probes {
-                self.protocol.answer(
-                    &probe.id,
-                    run.promises.answer(run, &link.name, probe),
-                    link.now(),
-                );
+                let Some(seen) = &self.protocol.seen else {
+                    break;
+                };
+                let answer = run.promises().answer(run, &link.name, &seen.record, probe);
+                run.note(|| format!("{} asks {}: {answer:?}", link.name, probe.id));
+                self.protocol.answer(&probe.id, answer, link.now());
             }
+            failures = if turn.is_err() { failures + 1 } else { 0 };
             let until = match turn {
                 Ok(Turn::Gone) => return,
                 _ if self.protocol.seen.as_ref().is_some_and(&done) => return,
@@ -256,7 +370,7 @@ impl Process {
                 Ok(Turn::Sleep(_)) if !probes.is_empty() => Some(Duration::ZERO),
                 Ok(Turn::Sleep(until)) => until.map(|until| until + link.born),
                 Err(_) => {
-                    world.clock.sleep(ms(100)).await;
+                    link.back_off(failures - 1).await;
                     continue;
                 }
             };

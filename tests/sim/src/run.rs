@@ -1,9 +1,7 @@
 //! One schedule, from the first hold until nothing is left to happen.
 
 use std::{
-    cell::{Cell, RefCell},
-    fmt::Write as _,
-    hash::{DefaultHasher, Hash, Hasher},
+    cell::{Cell, RefCell, RefMut},
     rc::Rc,
     time::Duration,
 };
@@ -17,27 +15,30 @@ use crate::{
     engine::requests::Command,
     model::{Change, Kind, Object, Write, marks},
     people,
-    process::Process,
-    promises::Promises,
-    schedule::{Event, Fault, Schedule},
+    process::{Disruptions, Process},
+    promises::{Landing, Promises, Verdict},
+    schedule::{Event, Fault, SETTLE, Schedule},
+    trace::Trace,
     world::{World, image, routers::canary_weight, set_nodes},
 };
 
 const LONGEST_RUN: Duration = secs(1800);
 /// A driver that fights itself would take long to get that far.
-const MOST_POINTS: usize = 600;
+const MOST_POINTS: usize = 900;
 
 pub struct Run {
     pub world: Rc<World>,
     rng: RefCell<fastrand::Rng>,
-    pub promises: Promises,
+    promises: RefCell<Promises>,
+    /// The first promise that was broken.
+    broken: RefCell<Option<String>>,
+    pub disruptions: RefCell<Disruptions>,
     pub last_approval: RefCell<Option<Command>>,
     pub schedule: Schedule,
-    points: Cell<usize>,
+    pub points: Cell<usize>,
     /// The record is read far more often than it changes.
-    decoded: RefCell<Option<Record>>,
-    trace: Option<RefCell<String>>,
-    writes: RefCell<DefaultHasher>,
+    decoded: RefCell<Option<Rc<Record>>>,
+    pub trace: Option<RefCell<Trace>>,
 }
 
 #[derive(Debug)]
@@ -48,22 +49,27 @@ pub struct Outcome {
     pub broken_promise: Option<String>,
     /// Every write and event, if it was asked for.
     pub trace: String,
-    /// Of every write, with its time, its writer and whether it landed.
-    pub hash: u64,
 }
 
 impl Run {
-    pub fn note(&self, line: impl FnOnce() -> String) {
-        if let Some(trace) = &self.trace {
-            writeln!(
-                trace.borrow_mut(),
-                "{:9.3} #{:<3} {}",
-                self.world.clock.now().as_secs_f64(),
-                self.points.get(),
-                line()
-            )
-            .ok();
+    pub fn now(&self) -> Duration {
+        self.world.clock.now()
+    }
+
+    pub fn promises(&self) -> RefMut<'_, Promises> {
+        self.promises.borrow_mut()
+    }
+
+    /// Runs a check, unless a promise is broken already. False if one is afterwards.
+    fn check(&self, check: impl FnOnce(&mut Promises) -> Verdict) -> bool {
+        let mut broken = self.broken.borrow_mut();
+        if broken.is_none()
+            && let Err(why) = check(&mut self.promises())
+        {
+            self.note(|| format!("!!! {why}"));
+            *broken = Some(why);
         }
+        broken.is_none()
     }
 
     pub fn some_ms(&self, range: std::ops::Range<u64>) -> Duration {
@@ -102,20 +108,16 @@ impl Run {
             .or(Some(workload))
     }
 
-    pub fn decode(&self, object: &Object) -> Record {
+    pub fn decode(&self, object: &Object) -> Rc<Record> {
         let mut decoded = self.decoded.borrow_mut();
         decoded.take_if(|it| it.resource_version != object.resource_version());
-        decoded
-            .get_or_insert_with(|| store::decode(object).expect("a record that can be read"))
-            .clone()
+        let decode = || Rc::new(store::decode(object).expect("a record that can be read"));
+        decoded.get_or_insert_with(decode).clone()
     }
 
-    pub fn record(&self) -> Option<Record> {
-        let object = self
-            .world
-            .store
-            .borrow()
-            .get(Kind::CONFIG_MAP, "web.rollout")?;
+    pub fn record(&self) -> Option<Rc<Record>> {
+        let query = self.schedule.setting.record_query();
+        let object = self.world.store.borrow().read(&query).pop()?;
         Some(self.decode(&object))
     }
 
@@ -133,67 +135,32 @@ impl Run {
                     .spawn(self.clone().act(deed, self.schedule.setting)),
             }
         }
-        if let Some(fault) = fault {
-            self.promises.struck(self, fault);
-        }
+
         fault
     }
 
-    /// A write reaches the API server.
-    pub fn land(&self, writer: &str, write: &Write) -> Result<Object, cluster::Fault> {
-        let before = self.world.store.borrow().get(write.kind, &write.name);
-        let reply = self.world.store.borrow_mut().write(write);
-        self.note(|| self.describe(writer, write, &reply));
-        let change = format!("{:?}", write.change);
-        (
-            self.world.clock.now(),
-            writer,
-            write.title(),
-            change,
-            reply.is_ok(),
-        )
-            .hash(&mut *self.writes.borrow_mut());
-        if let Ok(after) = &reply {
-            self.promises.check_write(
-                self,
-                writer,
-                before.as_ref(),
-                Some(after).filter(|_| !matches!(write.change, Change::Delete { .. })),
-            );
-        }
-        reply
-    }
-
-    fn describe(
+    /// A write that was sent at `sent` reaches the API server.
+    pub fn land(
         &self,
         writer: &str,
         write: &Write,
-        reply: &Result<Object, cluster::Fault>,
-    ) -> String {
-        let what = match (&write.change, reply) {
-            (_, Err(fault)) => format!("refused: {fault:?}"),
-            (Change::Delete { .. }, _) => "deleted".to_owned(),
-            (Change::Evict { .. }, _) => "evicted".to_owned(),
-            (_, Ok(object)) if write.name == "web.rollout" => {
-                let status = self.decode(object).status;
-                let release = status
-                    .release
-                    .map(|it| (it.stage, it.step, it.routed.weight.get()));
-                format!(
-                    "{} {release:?} epoch {}/{} {:?}: {}",
-                    status.phase,
-                    status.fenced,
-                    status.epoch,
-                    status.driver.map(|it| it.name),
-                    status.message
-                )
-            }
-            (Change::Patch(patch), _) if write.kind != Kind::LEASE => {
-                format!("{} {}", patch["metadata"]["labels"], patch["spec"])
-            }
-            _ => "written".to_owned(),
-        };
-        format!("{writer} {} {what}", write.title())
+        sent: Duration,
+    ) -> Result<Object, cluster::Fault> {
+        let before = self.world.store.borrow().get(write.kind, &write.name);
+        let reply = self.world.store.borrow_mut().write(write);
+        self.note_write(writer, write, &reply);
+        if let Ok(after) = &reply {
+            let deletes = matches!(write.change, Change::Delete { .. });
+            let landing = Landing {
+                writer,
+                write,
+                sent,
+                before: before.as_ref(),
+                after: (!deletes).then_some(after),
+            };
+            self.check(|promises| promises.check_write(self, &landing));
+        }
+        reply
     }
 
     pub fn start_driver(self: &Rc<Self>, delay: Duration, skew: Duration) {
@@ -202,11 +169,6 @@ impl Run {
             run.world.clock.sleep(delay).await;
             Process::new(&run, "driver", skew).drive(|_| false).await;
         });
-    }
-
-    /// Somebody comes back, in a while.
-    pub fn replace_driver(self: &Rc<Self>) {
-        self.start_driver(self.some_ms(0..30_000), Duration::ZERO);
     }
 }
 
@@ -225,32 +187,39 @@ pub fn run(schedule: &Schedule, traced: bool) -> Outcome {
     {
         world.store.borrow_mut().create(kind, manifest);
     }
-    clock.run(&mut pool, || true);
+    clock.run(&mut pool, |_| true);
+    if setting.needs_draining() {
+        world.drain.set(SETTLE);
+    }
 
     let spec = people::spec(&setting);
     let run = Rc::new(Run {
         world,
         rng: RefCell::new(fastrand::Rng::with_seed(schedule.seed)),
-        promises: Promises::new(&spec, &setting),
+        promises: RefCell::new(Promises::new(&spec, setting)),
+        broken: RefCell::default(),
+        disruptions: RefCell::default(),
         last_approval: RefCell::default(),
         schedule: schedule.clone(),
         points: Cell::default(),
         decoded: RefCell::default(),
         trace: traced.then(RefCell::default),
-        writes: RefCell::default(),
     });
+    run.promises().applied(&run);
     run.store_record(&spec);
     run.start_driver(Duration::ZERO, Duration::ZERO);
     if setting.standby {
         run.start_driver(secs(1), secs(10));
     }
     clock.spawn(run.clone().be_the_user(setting));
-    let ended = clock.run(&mut pool, || {
-        run.promises.check_traffic(&run)
+    let ended = clock.run(&mut pool, |next| {
+        run.note_cluster();
+        run.check(|promises| promises.check_cluster(&run))
+            && run.check(|promises| promises.pass_time(&run, next))
             && clock.now() < LONGEST_RUN
             && run.points.get() < MOST_POINTS
     });
-    run.promises.check_end(&run, ended);
+    run.check(|promises| promises.check_end(&run, ended));
 
     let images = run
         .world
@@ -260,12 +229,11 @@ pub fn run(schedule: &Schedule, traced: bool) -> Outcome {
         .map(|pod| image(pod).to_owned())
         .collect();
     let trace = run.trace.as_ref().map(RefCell::take).unwrap_or_default();
-    let hash = run.writes.borrow().finish();
+
     Outcome {
         points: run.points.get(),
         images,
-        broken_promise: run.promises.broken(),
-        trace,
-        hash,
+        broken_promise: run.broken.take(),
+        trace: trace.text,
     }
 }

@@ -5,7 +5,8 @@ use std::time::Duration;
 pub use crate::world::{Lags, routers::Router};
 use crate::{
     clock::{ms, secs},
-    model::Kind,
+    cluster::store::Backend,
+    model::{Kind, Query, Write},
 };
 
 /// The Rollout's `settle`. Every lag of the network is shorter.
@@ -34,7 +35,18 @@ pub struct Setting {
     /// A second driver stands by from the start, on a clock that is far off.
     pub standby: bool,
     pub metrics: Metrics,
+    pub storage: Storage,
     pub lags: Lags,
+}
+
+/// Where the record is.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Storage {
+    ConfigMap,
+    Resource,
+    /// A resource whose drivers keep a finalizer on it, as the controller does. The user deletes it
+    /// with kubectl.
+    GuardedResource,
 }
 
 /// What the Rollout's query gives. With one, it also has a webhook for each other `when`.
@@ -134,6 +146,14 @@ pub enum Fault {
     FreezeAfterRead(Duration),
     /// Its watch of one of [`WATCHED`] delivers nothing for a while.
     Stale(usize, Duration),
+    /// For a while, no process of ours reaches the API server. The cluster itself goes on.
+    Outage(Duration),
+    /// For a while, every write of ours gets a server error, and reads work.
+    WritesFail(Duration),
+    /// For a while, admission answers 403 or 422 to every write of ours to this write's kind.
+    Refuse(Duration),
+    /// The same for Leases.
+    RefuseLeases(Duration),
 }
 
 pub const WATCHED: [Kind; 9] = [
@@ -218,23 +238,6 @@ impl Deed {
         };
         Self::ALL.into_iter().filter(applies).collect()
     }
-
-    pub fn scales(self) -> bool {
-        matches!(self, Self::Scale(_) | Self::ScaleToZeroAndBack)
-    }
-
-    /// Whether Kubernetes then stops pods that have traffic, so that they must drain for P1 to hold.
-    fn stops_serving_pods(self) -> bool {
-        matches!(
-            self,
-            Self::Scale(_)
-                | Self::LiftHold
-                | Self::ResetService
-                | Self::EditPlan { .. }
-                | Self::DisableForAWhile
-                | Self::Delete
-        )
-    }
 }
 
 impl Fault {
@@ -253,6 +256,10 @@ impl Fault {
             Self::Delay,
             Self::Freeze,
             Self::FreezeAfterRead,
+            Self::Outage,
+            Self::WritesFail,
+            Self::Refuse,
+            Self::RefuseLeases,
         ]
         .map(|fault| fault(span));
         plain
@@ -264,7 +271,7 @@ impl Fault {
 }
 
 impl Setting {
-    /// Endpoints reach the gateway long after weights do, and pods stop serving at once.
+    /// Endpoints reach the gateway long after weights do.
     pub fn plain(traffic: Traffic) -> Self {
         let lags = Lags {
             controllers: ms(10),
@@ -273,7 +280,6 @@ impl Setting {
             routes: ms(100),
             endpoints: ms(2000),
             pod_start: ms(500),
-            drain: ms(0),
         };
         Self {
             mover: Mover::Canary,
@@ -285,6 +291,7 @@ impl Setting {
             broken: false,
             standby: false,
             metrics: Metrics::Unchecked,
+            storage: Storage::ConfigMap,
             lags,
         }
     }
@@ -301,11 +308,34 @@ impl Setting {
     /// [`WATCHED`], for this kind of workload and of route.
     pub(crate) fn watched(&self) -> [Kind; 9] {
         WATCHED.map(|kind| match kind {
+            Kind::CONFIG_MAP => self.record_query().kind,
+            // A primary has no subsets, and has config to watch.
+            Kind::DESTINATION_RULE if self.mover.has_primary() => Kind::CONFIG_MAP,
             Kind::DEPLOYMENT => self.mover.kind(),
             Kind::REPLICA_SET if self.mover.kind() != Kind::DEPLOYMENT => Kind::CONTROLLER_REVISION,
             Kind::HTTP_ROUTE => self.router.kind(),
             other => other,
         })
+    }
+
+    pub(crate) fn record_query(&self) -> Query {
+        match self.storage {
+            Storage::ConfigMap => Backend::ConfigMap.query("web"),
+            Storage::Resource | Storage::GuardedResource => Backend::Resource.query("web"),
+        }
+    }
+
+    pub(crate) fn is_record(&self, write: &Write) -> bool {
+        Query::named(write.kind, &write.name) == self.record_query()
+    }
+
+    /// Whether a release stops pods that are endpoints with traffic, so that P1 needs them to drain.
+    /// Elsewhere pods stop serving at once, until somebody else stops such pods.
+    pub(crate) fn needs_draining(&self) -> bool {
+        self.mover.is_in_place()
+            || self.mover.has_primary()
+            || self.traffic != Traffic::Marker
+            || self.router == Router::Subsets
     }
 
     /// With no router, the Service's selector moves the traffic.
@@ -316,22 +346,7 @@ impl Setting {
 }
 
 impl Schedule {
-    pub fn new(seed: u64, mut setting: Setting, events: Vec<(usize, Event)>) -> Self {
-        let disturbed = events
-            .iter()
-            .any(|(_, event)| matches!(event, Event::Deed(deed) if deed.stops_serving_pods()));
-        // Until the third point the workload is not held, and rolls by itself.
-        let unheld = events.iter().any(|(point, _)| *point < 3);
-        // In these styles it is Kubernetes that stops pods which serve. So it is where the Service is not narrowed.
-        let rolls = setting.mover.is_in_place() || setting.mover.has_primary();
-        if disturbed
-            || unheld
-            || rolls
-            || setting.traffic != Traffic::Marker
-            || setting.router == Router::Subsets
-        {
-            setting.lags.drain = SETTLE;
-        }
+    pub fn new(seed: u64, setting: Setting, events: Vec<(usize, Event)>) -> Self {
         Self {
             seed,
             setting,
@@ -356,7 +371,6 @@ impl Schedule {
             routes: lag(2400),
             endpoints: lag(2400),
             pod_start: lag(4000),
-            drain: ms(0),
         };
         let traffic = [
             Traffic::Marker,
@@ -386,7 +400,17 @@ impl Schedule {
             timed: rng.u8(..3) == 0,
             broken: rng.u8(..16) == 0,
             standby: rng.u8(..4) == 0,
-            metrics: Metrics::Unchecked,
+            metrics: match rng.u8(..20) {
+                0 | 1 => Metrics::Good,
+                2 => Metrics::Bad,
+                3 => Metrics::Late,
+                _ => Metrics::Unchecked,
+            },
+            storage: match rng.u8(..6) {
+                0 => Storage::Resource,
+                1 => Storage::GuardedResource,
+                _ => Storage::ConfigMap,
+            },
             lags,
         };
         // Events come in clusters, since a fault matters most when something happens during it.
@@ -397,7 +421,9 @@ impl Schedule {
             } else {
                 rng.usize(..20)
             };
-            let faults = Fault::all(ms(rng.u64(100..40_000)));
+            // A few outlast the progress deadline.
+            let longest = if rng.u8(..10) == 0 { 150_000 } else { 40_000 };
+            let faults = Fault::all(ms(rng.u64(100..longest)));
             let event = match rng.u8(..10) {
                 0 => Event::Deed(Deed::Rollback),
                 1..5 => Event::Deed(deeds[rng.usize(..deeds.len())]),
@@ -406,17 +432,6 @@ impl Schedule {
             };
             (point, event)
         });
-        let events = events.collect();
-        let metrics = rng
-            .choice([Metrics::Good, Metrics::Bad, Metrics::Late])
-            .filter(|_| rng.u8(..8) == 0);
-        Self::new(
-            seed,
-            Setting {
-                metrics: metrics.unwrap_or(Metrics::Unchecked),
-                ..setting
-            },
-            events,
-        )
+        Self::new(seed, setting, events.collect())
     }
 }

@@ -1,115 +1,16 @@
-//! `SIM_SEED=N cargo test -p sim random` replays one random schedule with its trace.
-//! `SIM_RUNS=N` sets how many are run.
+//! The schedules that the promises are checked on. `harness` lists the environment variables.
 
-use std::{
-    sync::{
-        Mutex,
-        atomic::{AtomicUsize, Ordering},
-    },
-    time::Duration,
+mod harness;
+
+use std::time::Duration;
+
+use harness::{at_each_point, check};
+use sim::schedule::{
+    Deed, Event, Fault, Metrics, Mover, Router, Schedule, Setting, Storage, Traffic,
 };
 
-use sim::schedule::{Deed, Event, Fault, Metrics, Mover, Router, Schedule, Setting, Traffic};
-
-const ENOUGH: usize = 20;
 const LONG: Duration = Duration::from_secs(25);
 const TRAFFIC: [Traffic; 3] = [Traffic::Marker, Traffic::IsolationLabel, Traffic::NoRouter];
-
-fn number(name: &str) -> Option<u64> {
-    std::env::var(name).ok().map(|it| it.parse().unwrap())
-}
-
-/// With `SIM_HASHES=FILE`, appends a hash of the schedule and one of its writes, to compare two builds.
-fn note_hash(schedule: &Schedule, writes: u64) {
-    use std::{hash::*, io::Write};
-    let Ok(path) = std::env::var("SIM_HASHES") else {
-        return;
-    };
-    let name = BuildHasherDefault::<DefaultHasher>::default().hash_one(format!("{schedule:?}"));
-    let line = format!(
-        "{name:016x} {writes:016x} seed {} {:?}\n",
-        schedule.seed, schedule.setting.mover
-    );
-    let file = std::fs::OpenOptions::new()
-        .create(true)
-        .append(true)
-        .open(path);
-    file.unwrap().write_all(line.as_bytes()).unwrap();
-}
-
-/// Runs them on all cores. With `image`, that must be what runs at the end of each.
-fn check(schedules: &[Schedule], image: Option<&str>) {
-    let (next, failures) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
-    std::thread::scope(|scope| {
-        for _ in 0..std::thread::available_parallelism().unwrap().get() {
-            scope.spawn(|| {
-                while let Some(schedule) = schedules.get(next.fetch_add(1, Ordering::Relaxed)) {
-                    let outcome = sim::run(schedule, false);
-                    note_hash(schedule, outcome.hash);
-                    let other_end = outcome
-                        .images
-                        .iter()
-                        .find(|it| image.is_some_and(|image| *it != image))
-                        .map(|it| format!("P4: it ends with {it}"));
-                    let mut failures = failures.lock().unwrap();
-                    failures.extend(
-                        outcome
-                            .broken_promise
-                            .or(other_end)
-                            .map(|why| (schedule, why)),
-                    );
-                    if failures.len() >= ENOUGH {
-                        break;
-                    }
-                }
-            });
-        }
-    });
-    let mut failures = failures.into_inner().unwrap();
-    failures.sort_by_key(|(schedule, _)| (schedule.events.len(), schedule.seed));
-    if let Some((first, _)) = failures.first() {
-        let list: String = failures
-            .iter()
-            .map(|(it, why)| {
-                format!(
-                    "seed {} {:?} {:?} {:?} {:?}: {why}\n",
-                    it.seed, it.setting.mover, it.setting.traffic, it.setting.router, it.events
-                )
-            })
-            .collect();
-        panic!(
-            "{}\n{first:?}\n\n{} of {} schedules fail, at least:\n{list}",
-            sim::run(first, true).trace,
-            failures.len(),
-            schedules.len()
-        );
-    }
-    assert!(!schedules.is_empty());
-}
-
-/// One schedule for each of these groups of events, at each write that follows `before`.
-fn at_each_point(
-    setting: Setting,
-    before: &[(usize, Event)],
-    groups: &[Vec<Event>],
-) -> Vec<Schedule> {
-    let points = sim::run(&Schedule::new(0, setting, before.to_vec()), false).points;
-    let first = before.last().map_or(0, |(point, _)| point + 1);
-    let schedule = |point, group: &Vec<Event>| {
-        Schedule::new(
-            0,
-            setting,
-            before
-                .iter()
-                .copied()
-                .chain(group.iter().map(|event| (point, *event)))
-                .collect(),
-        )
-    };
-    (first..points)
-        .flat_map(|point| groups.iter().map(move |group| schedule(point, group)))
-        .collect()
-}
 
 fn each_fault() -> Vec<Vec<Event>> {
     Fault::all(LONG)
@@ -205,7 +106,7 @@ macro_rules! variants {
 
             #[test]
             fn reaches_the_same_end_whichever_write_a_fault_strikes() {
-                let faults = [Fault::CrashAfter, Fault::CrashInFlight(LONG), Fault::Delay(LONG)];
+                let faults = [Fault::CrashAfter, Fault::CrashInFlight(LONG), Fault::Delay(LONG), Fault::Refuse(LONG)];
                 let faults = faults.map(|fault| vec![Event::Fault(fault)]);
                 let schedules = $settings.into_iter().flat_map(|it| at_each_point(it, &[], &faults));
                 check(&schedules.collect::<Vec<_>>(), Some("app:v2"));
@@ -227,6 +128,7 @@ variants! {
     primary: moved(Mover::Primary),
     primary_daemon_set: moved(Mover::PrimaryDaemonSet),
     checked: [Setting { metrics: Metrics::Good, ..Setting::plain(Traffic::Marker) }],
+    resource: [Setting { storage: Storage::GuardedResource, ..Setting::plain(Traffic::Marker) }],
     router_http: routed(Router::Http),
     router_grpc: routed(Router::Grpc),
     router_ingress: routed(Router::Ingress),
@@ -308,10 +210,13 @@ fn endpoints_that_are_not_the_canarys_do_not_count() {
 
 #[test]
 fn random_schedules_keep_the_promises() {
-    let seeds = number("SIM_SEED").map_or(0..number("SIM_RUNS").unwrap_or(10_000), |seed| {
-        seed..seed + 1
-    });
-    check(&seeds.map(Schedule::random).collect::<Vec<_>>(), None);
+    match harness::seed_to_replay() {
+        Some(seed) => harness::replay(&Schedule::random(seed)),
+        None => check(
+            &Vec::from_iter(harness::seeds().map(Schedule::random)),
+            None,
+        ),
+    }
 }
 
 #[test]
@@ -397,4 +302,86 @@ fn a_seed_replays_exactly() {
     let trace = |seed| sim::run(&Schedule::random(seed), true).trace;
     assert_eq!(trace(7), trace(7));
     assert_ne!(trace(7), trace(8));
+}
+
+#[test]
+fn a_driver_that_was_cut_off_passes_no_step_on_an_old_measurement() {
+    let setting = Setting {
+        metrics: Metrics::Good,
+        timed: true,
+        ..Setting::plain(Traffic::NoRouter)
+    };
+    // Any longer, and the driver would forget all that it has measured.
+    let outage = [vec![Event::Fault(Fault::Outage(Duration::from_secs(12)))]];
+    check(&at_each_point(setting, &[], &outage), Some("app:v2"));
+}
+
+#[test]
+fn giving_the_workload_back_undoes_no_rollback_that_came_after_the_hand_over() {
+    for mover in [Mover::Canary, Mover::StatefulSet] {
+        let setting = Setting::of(mover, Traffic::NoRouter);
+        let rollbacks = at_each_point(setting, &[], &[vec![Event::Deed(Deed::Rollback)]]);
+        let mut schedules = Vec::new();
+        for rollback in rollbacks.iter().rev().take(6) {
+            let leaving =
+                [Deed::Delete, Deed::DisableForAWhile].map(|deed| vec![Event::Deed(deed)]);
+            schedules.extend(
+                at_each_point(setting, &rollback.events, &leaving)
+                    .into_iter()
+                    .step_by(3),
+            );
+        }
+        check(&schedules, None);
+    }
+}
+
+#[test]
+fn drivers_that_can_have_no_lease_do_not_take_a_rollback_from_each_other_for_ever() {
+    let events = vec![
+        (22, Event::Fault(Fault::RefuseLeases(8 * LONG))),
+        (22, Event::Deed(Deed::Rollback)),
+    ];
+    let setting = Setting {
+        standby: true,
+        ..Setting::plain(Traffic::Marker)
+    };
+    // A driver that quits gives its Lease up, and the next ones can make none.
+    let quits = at_each_point(setting, &events, &[vec![Event::Fault(Fault::Quit)]]);
+    check(&quits[3..], Some("app:v1"));
+}
+
+#[test]
+fn a_driver_that_sleeps_through_a_release_does_not_call_it_bypassed() {
+    let setting = Setting {
+        standby: true,
+        ..Setting::plain(Traffic::Marker)
+    };
+    let sleep = [vec![Event::Fault(Fault::FreezeAfterRead(4 * LONG))]];
+    check(&at_each_point(setting, &[], &sleep), Some("app:v2"));
+}
+
+#[test]
+fn a_canary_service_that_leads_to_the_pods_of_a_native_rollout_outlasts_its_weight() {
+    let mut setting = Setting::of(Mover::Steering, Traffic::Marker);
+    (setting.lags.endpoints, setting.lags.routes) =
+        (Duration::from_millis(5), Duration::from_secs(2));
+    // Kubernetes finishes its own rollout while the driver is cut off.
+    let events = [vec![
+        Event::Fault(Fault::Outage(LONG)),
+        Event::Deed(Deed::LiftHold),
+    ]];
+    check(&at_each_point(setting, &[], &events), None);
+}
+
+#[test]
+fn a_daemon_set_is_parked_again_also_while_it_has_no_node() {
+    let setting = Setting::of(Mover::PrimaryDaemonSet, Traffic::Marker);
+    let mut schedules = at_each_point(setting, &[], &[vec![Event::Deed(Deed::ScaleToZeroAndBack)]]);
+    for schedule in &mut schedules {
+        let point = schedule.events[0].0 + 3;
+        schedule
+            .events
+            .push((point, Event::Deed(Deed::ThirdRevision)));
+    }
+    check(&schedules, None);
 }

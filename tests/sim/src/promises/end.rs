@@ -2,14 +2,13 @@
 
 use serde_json::json;
 
-use super::Promises;
+use super::{Promises, Verdict, excuses::Breach, versions::colour};
 use crate::{
-    api::{Outcome, Phase, Revision},
+    api::{Phase, Revision, Status},
     model::{Kind, Object, Pod, json::*, marks},
     people,
     run::Run,
-    schedule::Deed,
-    world::{REVISION_HASH, Store, image},
+    world::{REVISION_HASH, Store, image, never_gets_ready},
 };
 
 /// The revision that a pod was made from.
@@ -17,211 +16,187 @@ fn revision_of(store: &Store, pod: &Object) -> Option<Revision> {
     if pod.label(marks::PRIMARY).is_some() {
         return pod.label(marks::REVISION).map(|it| Revision(it.to_owned()));
     }
-    let made_it = |it: &&Object| {
-        pod.controller() == Some(it.uid())
+    let made_it = |owner: &&Object| {
+        pod.controller() == Some(owner.uid())
             || pod
                 .label(REVISION_HASH)
-                .is_some_and(|hash| it.name().ends_with(hash))
+                .is_some_and(|hash| owner.name().ends_with(hash))
     };
     store
         .all(Kind::REPLICA_SET)
         .chain(store.all(Kind::CONTROLLER_REVISION))
         .find(made_it)
-        .map(|it| it.revision().clone())
+        .map(|owner| owner.revision().clone())
+}
+
+/// The colour in the ConfigMap that a pod's spec mounts.
+fn mounted_colour(store: &Store, spec: &serde_json::Value) -> Option<String> {
+    let name = text(&spec["volumes"][0]["configMap"]["name"]);
+    Some(colour(&store.get(Kind::CONFIG_MAP, name)?).to_owned())
 }
 
 impl Promises {
-    /// P4, P5, P7 and P8, once nothing is left to happen.
-    pub fn check_end(&self, run: &Run, ended: bool) {
+    /// P4 to P8, once nothing is left to happen or the run has been cut short.
+    pub fn check_end(&self, run: &Run, ended: bool) -> Verdict {
         let record = run.record();
         let status = record.as_ref().map(|it| &it.status);
-        // A broken revision that Kubernetes rolls out by itself never ends, and is never held again.
-        // Shipped to a workload that was made again and not held yet, it is what is then held as stable.
-        let recreated = run.has(|it| it == Deed::RecreateWorkload);
-        if run.schedule.setting.broken
-            && run.may_bypass()
-            && status.is_none_or(|it| {
-                it.release.is_none()
-                    && (it.stable_revision.is_none() || (recreated && it.history.is_empty()))
-            })
-        {
-            return;
-        }
-        self.require(ended, || {
-            format!(
-                "P8: it never ends: {:?}",
-                status.map(|it| (it.phase, &it.message))
-            )
+        let standing = status.map(|it| (it.phase, &it.message));
+        let workload = run.workload().ok_or("P5: the workload is gone")?;
+        // Kubernetes was free to roll a broken image out, and its own rollout never ends.
+        let is_wedged = run.world.store.borrow().all(Kind::POD).any(|pod| {
+            never_gets_ready(pod)
+                && self.versions.is_released(image(pod))
+                && status.is_none_or(|it| it.release.is_none())
         });
-        let (store, Some(workload)) = (run.world.store.borrow(), run.workload()) else {
-            return;
-        };
+        if is_wedged {
+            require!(run.canary_weight() == 0, "P5: the canary keeps its weight");
+            return Ok(());
+        }
+        require!(ended, "P8: it never ends: {standing:?}");
         let at_rest = status.is_none_or(|it| {
             matches!(it.phase, Phase::Healthy | Phase::RolledBack)
                 && it.release.is_none()
                 && it.driver.is_none()
         });
-        self.require(at_rest, || {
-            format!(
-                "P4: it ends as {:?}",
-                status.map(|it| (it.phase, &it.message))
-            )
-        });
+        require!(at_rest, "P4: it ends as {standing:?}");
+        self.check_network_restored(run, status)?;
+        self.check_marks(run, status, &workload)?;
+        if status.is_none() {
+            self.check_given_back(run, &workload)?;
+        }
+        self.check_last_pods(run, status, &workload)
+    }
 
-        let mut manifests = people::manifests(&run.schedule.setting);
+    fn is_left_over(&self, object: &Object) -> bool {
+        self.record.is_none() && self.excuses.cover(&Breach::Leftover(object.to_string()))
+    }
+
+    /// P5: the Service and the routes are as the user wrote them.
+    fn check_network_restored(&self, run: &Run, status: Option<&Status>) -> Verdict {
+        let mut manifests = people::manifests(&self.setting);
         // Between releases the Service stays with the primary.
-        if self.mover.has_primary() && record.is_some() {
+        if self.setting.mover.has_primary() && status.is_some() {
+            let service = &mut manifests[1].1;
+            set(service, &["spec", "selector", marks::PRIMARY], "web");
             set(
-                &mut manifests[1].1,
-                &["spec", "selector", marks::PRIMARY],
-                "web",
-            );
-            set(
-                &mut manifests[1].1,
+                service,
                 &["metadata", "annotations", marks::NARROWED_BY],
                 "web",
             );
         }
+        let store = run.world.store.borrow();
+        let essence = |object: &serde_json::Value| {
+            let metadata = &object["metadata"];
+            json!([object["spec"], metadata["labels"], metadata["annotations"]])
+        };
         for (kind, manifest) in &manifests[1..] {
-            let left = store
-                .all(*kind)
-                .map(|it| {
-                    json!([
-                        it["spec"],
-                        it["metadata"]["labels"],
-                        it["metadata"]["annotations"]
-                    ])
-                })
-                .collect::<Vec<_>>();
-            // Whatever lands after the record is gone is for `doctor`.
-            let left = &left[..if record.is_some() { left.len() } else { 1 }];
-            self.require(
-                left == [json!([
-                    manifest["spec"],
-                    null,
-                    manifest["metadata"]["annotations"]
-                ])],
-                || format!("P5: the {}s end as {left:?}", kind.name),
+            let objects = store.all(*kind).filter(|it| !self.is_left_over(it));
+            let left: Vec<_> = objects.map(|it| essence(it)).collect();
+            require!(
+                left == [essence(manifest)],
+                "P5: the {}s end as {}",
+                kind.name,
+                json!(left)
             );
         }
-        for object in [workload.kind(), Kind::REPLICA_SET, Kind::POD]
-            .into_iter()
-            .flat_map(|kind| store.all(kind))
-        {
+        Ok(())
+    }
+
+    /// P5: no marker or stamp stays, and the workload is held if and only if there is a record.
+    fn check_marks(&self, run: &Run, status: Option<&Status>, workload: &Object) -> Verdict {
+        let store = run.world.store.borrow();
+        let kinds = [workload.kind(), Kind::REPLICA_SET, Kind::POD];
+        for object in kinds.into_iter().flat_map(|kind| store.all(kind)) {
             let marked = [marks::STABLE, marks::EPOCH]
                 .iter()
                 .any(|key| object.label(key).or(object.template_label(key)).is_some());
-            // Pods are not fenced, so a late label may land after the record is gone.
-            let late = object.kind() == Kind::POD && run.has_faults();
-            self.require(
-                !marked || (record.is_none() && (late || run.has(|it| it == Deed::LiftHold))),
-                || format!("P5: {object} keeps a mark"),
+            require!(
+                !marked || self.is_left_over(object),
+                "P5: {object} keeps a mark"
             );
         }
         let strategy = &workload["spec"]["updateStrategy"];
         let frozen = workload["spec"]["paused"] == true
             || strategy["type"] == "OnDelete"
             || strategy["rollingUpdate"]["partition"] == i32::MAX;
-        let held = (frozen, workload.label(marks::HELD_BY).is_some());
-        self.require(held == (record.is_some(), record.is_some()), || {
-            format!("P5: frozen and labelled is {held:?}")
-        });
-
-        if record.is_none() {
-            self.check_given_back(run, &workload);
-        }
-
-        let pods: Vec<&Object> = store.all(Kind::POD).collect();
-        let uniform = pods
-            .iter()
-            .all(|pod| image(pod) == image(pods[0]) && Pod::new(pod).is_ready());
-        self.require(
-            uniform && pods.len() == self.replicas.get() as usize,
-            || {
-                format!(
-                    "P4: the pods end as {:?}",
-                    pods.iter()
-                        .map(|it| (it.name(), image(it)))
-                        .collect::<Vec<_>>()
-                )
-            },
+        let held = [frozen, workload.label(marks::HELD_BY).is_some()];
+        require!(
+            held == [status.is_some(); 2],
+            "P5: frozen and labelled is {held:?}"
         );
-        let running = pods.first().and_then(|pod| revision_of(&store, pod));
-        let running = running.as_ref();
-        if self.mover.has_primary() {
-            let colours: Vec<_> = pods
-                .iter()
-                .map(|pod| {
-                    store.get(
-                        Kind::CONFIG_MAP,
-                        text(&pod["spec"]["volumes"][0]["configMap"]["name"]),
-                    )
-                })
-                .map(|it| it.map(|it| it["data"]["colour"].clone()))
-                .collect();
-            let live = run
-                .get(Kind::CONFIG_MAP)
-                .map(|it| it["data"]["colour"].clone());
-            // Given back, a workload stays with its copy of config that has changed.
-            let healthy = status.is_some_and(|it| it.phase == Phase::Healthy)
-                && !run.has(|it| it == Deed::DisableForAWhile);
-            self.require(
-                colours
-                    .iter()
-                    .all(|it| it.is_some() && (*it == live || !healthy)),
-                || format!("P4: the pods end with the config {colours:?}"),
-            );
-        }
-        self.require(
-            status.is_none_or(|it| it.stable_revision.as_ref() == running),
-            || "P4: the record's stable revision is not the one that runs".to_owned(),
-        );
-        if !run.may_bypass() {
-            let completed = |it: &crate::api::PastRelease| {
-                Some(&it.revision) == running && it.outcome == Outcome::Completed
-            };
-            let released = pods.first().is_none_or(|pod| image(pod) == "app:v1")
-                || status.is_some_and(|it| it.history.iter().any(completed));
-            let overtaken = run.has(|it| matches!(it, Deed::ThirdRevision | Deed::Revert));
-            self.require(released || overtaken, || {
-                "P6: a revision runs that was never released".to_owned()
-            });
-            let rejected = running.is_some_and(|it| self.rejected.borrow().contains(it));
-            self.require(!rejected || overtaken, || {
-                "P7: a revision runs that was rolled back".to_owned()
-            });
-        }
+        Ok(())
     }
 
     /// P5: the workload is as the user wrote it, but for its size and its template.
-    fn check_given_back(&self, run: &Run, workload: &Object) {
-        let mut manifest = people::manifests(&run.schedule.setting)[0].1["spec"].take();
+    fn check_given_back(&self, run: &Run, workload: &Object) -> Verdict {
+        let mut manifest = people::manifests(&self.setting)[0].1["spec"].take();
         for field in ["replicas", "template"] {
-            put(
-                &mut manifest,
-                &[field],
-                workload["spec"].get(field).cloned(),
-            );
+            let value = workload["spec"].get(field).cloned();
+            put(&mut manifest, &[field], value);
         }
-        self.require(workload["spec"] == manifest, || {
-            format!("P5: it is given back as {}", workload["spec"])
-        });
+        require!(
+            workload["spec"] == manifest,
+            "P5: it is given back as {}",
+            workload["spec"]
+        );
         let metadata = &workload["metadata"];
         let left = entries(&metadata["labels"])
             .chain(entries(&metadata["annotations"]))
             .find(|(key, _)| *key != marks::LAST_RELEASE);
-        self.require(left.is_none(), || {
-            format!("P5: it is given back with {left:?}")
-        });
-        // A create that lands after the record is gone is for `doctor`.
+        require!(left.is_none(), "P5: it is given back with {left:?}");
 
         let store = run.world.store.borrow();
-        let ours = [workload.kind(), Kind::CONFIG_MAP]
-            .into_iter()
-            .flat_map(|kind| store.all(kind))
-            .find(|it| it.label(marks::ROLLOUT).is_some());
-        self.require(run.has_faults() || ours.is_none(), || {
-            format!("P5: {:?} is left", ours.map(Object::name))
-        });
+        let kinds = [workload.kind(), Kind::REPLICA_SET, Kind::CONFIG_MAP];
+        for object in kinds.into_iter().flat_map(|kind| store.all(kind)) {
+            require!(
+                object.label(marks::ROLLOUT).is_none() || self.is_left_over(object),
+                "P5: {object} is left"
+            );
+        }
+        Ok(())
+    }
+
+    /// P4, P6 and P7: one revision runs, which was released and not rolled back.
+    fn check_last_pods(&self, run: &Run, status: Option<&Status>, workload: &Object) -> Verdict {
+        let store = run.world.store.borrow();
+        let pods: Vec<&Object> = store.all(Kind::POD).collect();
+        let uniform = pods
+            .iter()
+            .all(|pod| image(pod) == image(pods[0]) && Pod::new(pod).is_ready());
+        require!(
+            uniform && pods.len() == self.size.replicas as usize,
+            "P4: the pods end as {:?}",
+            Vec::from_iter(pods.iter().map(|pod| (pod.name(), image(pod))))
+        );
+        let running = image(pods[0]);
+        require!(
+            status.is_none_or(|it| it.stable_revision == revision_of(&store, pods[0])),
+            "P4: the record's stable revision is not the one that runs"
+        );
+        require!(
+            self.versions.is_released(running),
+            "P6: {running} runs, and was never released"
+        );
+        require!(
+            !self.versions.is_rolled_back(running),
+            "P7: {running} runs, and was rolled back"
+        );
+        if !self.setting.mover.has_primary() {
+            return Ok(());
+        }
+        let wanted = mounted_colour(&store, &workload.template()["spec"]);
+        let healthy = status.is_none_or(|it| it.phase == Phase::Healthy);
+        for pod in pods {
+            let colour = mounted_colour(&store, &pod["spec"]);
+            require!(
+                colour.is_some() && (colour == wanted || !healthy),
+                "P4: {pod} ends with the config {colour:?}, and its workload has {wanted:?}"
+            );
+            require!(
+                colour.iter().all(|it| self.versions.is_released(it)),
+                "P6: {pod} ends with the config {colour:?}, which was never released"
+            );
+        }
+        Ok(())
     }
 }

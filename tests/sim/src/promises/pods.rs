@@ -1,128 +1,118 @@
-//! The promises about pods, where a controller of Kubernetes moves them at our bidding.
+//! P2 and P3 for the pods that run, whoever started or stopped them.
 
-use super::Promises;
+use std::{collections::BTreeSet, time::Duration};
+
+use super::{Promises, Verdict, excuses::Breach};
 use crate::{
-    api::{Record, Release, Stage},
-    model::{Kind, Object, Pod, config, marks},
+    clock::secs,
+    model::{Kind, Object, Pod},
     run::Run,
-    schedule::{Deed, Mover},
     world::image,
 };
 
+/// The size of the workload.
+pub struct Size {
+    pub replicas: u32,
+    /// The same, but a scale-up counts only once its pods have been ready.
+    reached: u32,
+    scaled_at: Duration,
+    /// When the two came to be the same.
+    pub reached_at: Option<Duration>,
+}
+
+impl Size {
+    pub fn new(replicas: u32) -> Self {
+        Self {
+            replicas,
+            reached: replicas,
+            scaled_at: Duration::ZERO,
+            reached_at: Some(Duration::ZERO),
+        }
+    }
+
+    /// Returns the size before.
+    pub fn scale(&mut self, replicas: u32, now: Duration) -> u32 {
+        self.reached = self.reached.min(replicas);
+        self.scaled_at = now;
+        self.reached_at = None;
+        std::mem::replace(&mut self.replicas, replicas)
+    }
+}
+
+/// The pods as they were last checked.
+#[derive(Default)]
+pub struct Pods {
+    uids: BTreeSet<String>,
+    ready: u32,
+    changed_at: Duration,
+    /// Since when some pod has been ready.
+    pub serving_since: Option<Duration>,
+}
+
 impl Promises {
-    /// P2 and P3, whenever a pod has changed.
-    pub(super) fn check_pods(&self, run: &Run) {
-        let (mover, store) = (run.schedule.setting.mover, run.world.store.borrow());
-        let (least, most) = (self.least_replicas.get(), self.most_replicas.get());
-        let floor = if mover.kind() == Kind::DEPLOYMENT {
-            least - least / 4
+    pub(super) fn follow_growth(&mut self, now: Duration) {
+        let size = &mut self.size;
+        // Just after a scale, the pods that are ready may be those that an earlier one will stop.
+        let settled = size.scaled_at + secs(1);
+        if self.pods.ready >= size.replicas && now > settled && size.reached_at.is_none() {
+            size.reached = size.replicas;
+            size.reached_at = Some(settled.max(self.pods.changed_at));
+        }
+    }
+
+    pub(super) fn check_pods(&mut self, run: &Run) -> Verdict {
+        self.check_ready_pods(run)?;
+        for pod in run.world.store.borrow().all(Kind::POD) {
+            if !self.pods.uids.contains(pod.uid()) {
+                self.pods.uids.insert(pod.uid().to_owned());
+                self.check_new_pod(run, pod)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// P3: the ready pods do not fall below what the workload's strategy allows.
+    fn check_ready_pods(&mut self, run: &Run) -> Verdict {
+        let (store, now) = (run.world.store.borrow(), run.now());
+        let ready = store.all(Kind::POD).filter(|pod| Pod::new(pod).is_ready());
+        let ready = ready.count() as u32;
+        let before = std::mem::replace(&mut self.pods.ready, ready);
+        self.pods.changed_at = now;
+        self.pods.serving_since = (ready > 0).then(|| self.pods.serving_since.unwrap_or(now));
+
+        let size = self.size.reached;
+        let floor = if self.setting.mover.kind() == Kind::DEPLOYMENT {
+            size - size / 4
         } else {
-            least.saturating_sub(1)
+            size.saturating_sub(1)
         };
-        // A lifted hold starts a third set, and Kubernetes shares the pods out among all three.
-        // A DaemonSet's controller may take a pod while our eviction of another is on its way.
-        let shared_out = matches!(mover, Mover::Steering | Mover::DaemonSet)
-            && run.has(|it| it == Deed::LiftHold);
-        let floor = floor.saturating_sub((self.crossed_a_tie.get() || shared_out).into());
-        let ready = store
-            .all(Kind::POD)
-            .filter(|it| Pod::new(it).is_ready())
-            .count() as u32;
-        self.require(
-            ready >= floor || self.excused_until.get() > run.world.clock.now(),
-            || format!("P3: {ready} pods are ready, and the strategy asks for {floor}"),
+        let excused = self.excuses.cover(&Breach::PodsShort)
+            || (ready + 1 == floor && self.excuses.cover(&Breach::OnePodShort));
+        require!(
+            ready >= floor.min(before) || excused,
+            "P3: the ready pods fell to {ready}, and the strategy asks for {floor}"
         );
+        Ok(())
+    }
 
-        let record = self.last_record.borrow();
-        let release = record.as_ref().and_then(|it| it.status.release.as_ref());
-        let Some(release) = release.filter(|_| mover.is_in_place() && !run.may_bypass()) else {
-            return;
-        };
-        // A Deployment scales both sides in proportion. A new node, and a new ordinal above a partition
-        // that is lowered for the moment, get the new template.
-        let leaked = most - least;
-        // So does each pod that a DaemonSet loses, also if that template is the next release's.
-        if mover == Mover::DaemonSet
-            && run.has(|it| it == Deed::KillCanaryPods)
-            && release.number > 1
-        {
-            return;
+    /// P2: a pod of an image that is not released starts only within the step's limit.
+    fn check_new_pod(&self, run: &Run, pod: &Object) -> Verdict {
+        let (store, new) = (run.world.store.borrow(), image(pod));
+        if self.versions.is_released(new) || self.excuses.cover(&Breach::ExtraPods) {
+            return Ok(());
         }
-        // Pods of a deleted ReplicaSet run until they are collected.
-        let owned = |pod: &&Object| {
-            mover != Mover::Steering
-                || store
-                    .all(Kind::REPLICA_SET)
-                    .any(|it| pod.controller() == Some(it.uid()))
-        };
-        let new = store
+        // The pods of a deleted ReplicaSet run until they are collected, and are not counted.
+        let count = store
             .all(Kind::POD)
-            .filter(owned)
-            .filter(|it| !it.is_terminating() && image(it) == release.images)
-            .count();
-        let allowed = self.allowance(release).0 + leaked;
-        self.require(new as u32 <= allowed, || {
-            format!("P2: {new} new pods run, with {allowed} allowed")
-        });
-    }
-
-    /// In place, stable is taken to carry twice its share of pods, and the rest stays until it has regrown.
-    pub(super) fn residual(&self, run: &Run) -> u64 {
-        let store = run.world.store.borrow();
-        let old = store
-            .all(Kind::POD)
-            .filter(|it| Pod::new(it).is_ready() && image(it) == "app:v1")
-            .count() as u64;
-        let all = u64::from(self.most_replicas.get());
-        if self.mover.is_in_place() {
-            (100 * all.saturating_sub(2 * old)).div_ceil(all)
-        } else {
-            0
-        }
-    }
-
-    /// P2 and P3 for a write to a primary, or to the workload that is its canary.
-    pub(super) fn check_primary(
-        &self,
-        run: &Run,
-        record: Option<&Record>,
-        open: Option<&Release>,
-        (before, after): (&Object, &Object),
-    ) {
-        let (pods, weight) = open.map_or((0, 0), |release| self.allowance(release));
-        let (old, new) = (before.replicas(), after.replicas());
-        if after.name() == "web" {
-            let parked = after.kind() == Kind::DEPLOYMENT && after.label(marks::SIZE).is_some();
-            return self.require(!parked || new <= old.max(pods), || {
-                format!("P2: the canary was given {new} pods, with {pods} allowed")
-            });
-        }
-        let Some(stable) = record.and_then(|it| it.status.stable_revision.as_ref()) else {
-            return;
-        };
-        let revision = after.template_label(marks::REVISION);
-        let promoted =
-            revision != before.template_label(marks::REVISION) && revision != Some(&stable.0);
-        let committed =
-            open.is_some_and(|it| it.stage >= Stage::Commit && revision == Some(&it.revision.0));
-        self.require(!promoted || (committed && weight == 100), || {
-            format!("P3: the primary got {revision:?} before its commit point")
-        });
-        self.require(new >= old || run.has(Deed::scales), || {
-            format!("P3: the primary was shrunk from {old} to {new}")
-        });
-    }
-
-    /// A pod whose config is gone cannot restart.
-    pub(super) fn check_pruning(&self, run: &Run, name: &str) {
-        let store = run.world.store.borrow();
-        let can_spare = |it: &Object| {
-            it.kind() == Kind::DEPLOYMENT && it.replicas() == 0
-                || !config::references(it.template())
-                    .contains_key(&(Kind::CONFIG_MAP, name.to_owned()))
-        };
-        self.require(store.all(self.mover.kind()).all(can_spare), || {
-            format!("P1: configmap/{name} was deleted while a workload needs it")
-        });
+            .filter(|other| other.controller() == pod.controller())
+            .filter(|other| !other.is_terminating() && image(other) == new)
+            .count() as u32;
+        let release = self.release().filter(|release| release.images == new);
+        let allowed = release.map_or(0, |release| self.limits.of(release).pods);
+        require!(
+            count <= allowed,
+            "P2: {count} pods of {new} run, with {allowed} allowed"
+        );
+        Ok(())
     }
 }

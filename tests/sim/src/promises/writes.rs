@@ -1,265 +1,284 @@
 //! What must be true of each write of ours, as it lands.
 
-use super::*;
+use std::time::Duration;
+
+use super::{
+    Cause, Promises, Verdict,
+    checks::{BEFORE_EVICTION, BEFORE_RELEASE},
+    limits::Limit,
+    traffic::{endpoints, pod_of},
+};
+use crate::{
+    api::{Release, Stage, Status},
+    clock::ms,
+    model::{Change, Kind, Object, Write, config, marks},
+    run::Run,
+    schedule::{Mover, Router, Traffic},
+    world::{image, routers::canary_weight},
+};
+
+/// A write that the API server has accepted.
+pub struct Landing<'a> {
+    pub writer: &'a str,
+    pub write: &'a Write,
+    pub sent: Duration,
+    /// None for a create.
+    pub before: Option<&'a Object>,
+    /// None for a delete.
+    pub after: Option<&'a Object>,
+}
+
+impl Landing<'_> {
+    /// What `read` gives before and after, with 0 for an object that is not there.
+    fn change<T: Default>(&self, read: impl Fn(&Object) -> T) -> (T, T) {
+        let read = |object: Option<&Object>| object.map(&read).unwrap_or_default();
+        (read(self.before), read(self.after))
+    }
+
+    /// A create has no precondition, and no fence stamps every pod to keep a label out.
+    fn passes_fences(&self) -> bool {
+        match self.write.change {
+            Change::Create(_) => true,
+            Change::Patch(_) => self.write.kind == Kind::POD,
+            _ => false,
+        }
+    }
+}
+
+fn is_driver(status: &Status, writer: &str) -> bool {
+    status.driver.as_ref().is_some_and(|it| it.name == writer)
+}
 
 impl Promises {
-    /// The most pods and weight that the user has allowed this release, under any plan it has had.
-    pub(super) fn allowance(&self, release: &Release) -> (u32, u64) {
-        let (replicas, passed) = (
-            self.most_replicas.get(),
-            self.passed
-                .borrow()
-                .get(&release.number)
-                .copied()
-                .unwrap_or(0),
-        );
-        let plans = self.plans.borrow();
-        // An edited plan goes on with its first step that is larger than the one passed.
-        let reached = plans
-            .iter()
-            .filter_map(|plan| plan.get(passed.checked_sub(1)?))
-            .map(|it| it.weight(replicas))
-            .max();
-        let of_plan = |plan: &Vec<Step>| {
-            let next = plan
-                .iter()
-                .position(|step| Some(step.weight(replicas)) > reached)
-                .unwrap_or(plan.len() - 1)
-                .max(passed);
-            let step = plan.get(next).filter(|_| release.pace != Pace::Recall);
-            let pods = |step: &Step| {
-                if self.mover.is_full_size() {
-                    replicas
-                } else {
-                    step.pods(replicas)
-                }
-            };
-            let weight = |step: &Step| {
-                if self.is_a_switch {
-                    0
-                } else {
-                    step.weight(replicas).get().into()
-                }
-            };
-            step.map_or((replicas, 100), |step| (pods(step), weight(step)))
-        };
-        plans
-            .iter()
-            .map(of_plan)
-            .fold((0, 0), |a, b| (a.0.max(b.0), a.1.max(b.1)))
-    }
-
-    /// P2, P3, P6 and P8, as each write of ours lands. `after` is None for a delete.
-    pub fn check_write(
-        &self,
-        run: &Run,
-        writer: &str,
-        before: Option<&Object>,
-        after: Option<&Object>,
-    ) {
-        let Some(kind) = before
-            .or(after)
-            .map(Object::kind)
-            .filter(|kind| *kind != Kind::LEASE)
-        else {
-            return;
-        };
-        let record = run.record();
-        if let Some(map) = before.or(after).filter(|_| kind == Kind::CONFIG_MAP) {
-            return match after {
-                _ if map.name() == "web.rollout" => self.check_record(run, record),
-                None => self.check_pruning(run, map.name()),
-                Some(_) => {}
-            };
+    pub fn check_write(&mut self, run: &Run, landing: &Landing) -> Verdict {
+        let Landing { writer, write, .. } = *landing;
+        if write.kind == Kind::LEASE {
+            return Ok(());
         }
-        self.check_writer(run, writer, kind, before.is_some(), record.as_ref());
-        // Until the fence stands, a write that was decided before a rollback may still land.
+        if self.setting.is_record(write) {
+            return self.check_record(run, landing);
+        }
+        self.check_writer(run, landing)?;
+        let record = self.record.clone();
         let status = record.as_ref().map(|it| &it.status);
-        let open = status.and_then(|status| {
-            status.release.as_ref().filter(|it| {
-                it.ending.is_none()
-                    || status.fenced != status.epoch
-                    || status.driver.as_ref().is_some_and(|it| it.name == writer)
-            })
+        // Until the fence stands, a write that was decided before a rollback may still land.
+        let release = status.and_then(|status| {
+            let unfenced = status.fenced != status.epoch || is_driver(status, writer);
+            let release = status.release.as_ref();
+            release.filter(|release| release.ending.is_none() || unfenced)
         });
-        let (pods, weight) = open.map_or((0, 0), |release| self.allowance(release));
-        match kind {
-            _ if kind == run.world.router.kind() => {
-                let written = before.or(after).is_some_and(|it| it.name() == "web");
-                self.require(kind != Kind::INGRESS || !written, || {
-                    format!("P5: {writer} wrote the user's Ingress")
-                });
-                let (old, new) = (
-                    before.map_or(0, canary_weight),
-                    after.map_or(0, canary_weight),
-                );
-                let store = run.world.store.borrow();
-                let slices = store
-                    .all(Kind::ENDPOINT_SLICE)
-                    .filter(|it| it.label(SERVICE_NAME) == Some("web-canary"));
-                let mut pods = slices
-                    .flat_map(|it| items(&it["endpoints"]))
-                    .filter_map(|it| store.get(Kind::POD, text(&it["targetRef"]["name"])));
-                if new > old {
-                    self.require_hook(run, "beforetraffic");
-                    self.weight_since.set(run.world.clock.now());
-                }
-                let honest = new <= old || pods.all(|pod| pod.label(marks::STABLE).is_none());
-                self.require(honest || !run.schedule.events.is_empty(), || {
-                    format!(
-                        "P1: {writer} gave weight to a canary Service that leads to stable pods"
-                    )
-                });
-                self.require(new <= old.max(weight), || {
-                    format!("P2: {writer} raised the weight to {new}%, with {weight}% allowed")
-                });
+        match write.kind {
+            kind if kind == self.setting.router.kind() => self.check_route(run, landing, release),
+            Kind::REPLICA_SET => self.check_replica_set(run, landing, release),
+            Kind::SERVICE => self.check_service(landing, release),
+            Kind::CONFIG_MAP if landing.after.is_none() => self.check_pruning(run, &write.name),
+            Kind::DEPLOYMENT | Kind::DAEMON_SET if self.setting.mover.has_primary() => {
+                self.check_primary(landing, release)
             }
-            Kind::REPLICA_SET => {
-                let (old, new) = (
-                    before.map_or(0, Object::replicas),
-                    after.map_or(0, Object::replicas),
-                );
-                // In place, stable is steered too, and `check_pods` sees what comes of it.
-                let is_ours = |it: &Object| it.label(marks::ROLLOUT).is_some();
-                let steered = self.mover == Mover::Steering && !before.is_some_and(is_ours);
-                let ceiling = self.replicas.get() + self.replicas.get().div_ceil(4);
-                if self.mover == Mover::Steering
-                    && !steered
-                    && new + 2 == old
-                    && 2 * old == ceiling + 1
-                {
-                    self.crossed_a_tie.set(true);
-                }
-                self.require(steered || new <= old.max(pods), || {
-                    format!("P2: {writer} asked for {new} pods, with {pods} allowed")
-                });
-                let handed_over = before.is_some_and(is_ours)
-                    && after.is_some_and(|it| {
-                        !is_ours(it) || (it.controller().is_some() && self.mover != Mover::Steering)
-                    });
-                let committed =
-                    open.is_some_and(|it| it.stage >= Stage::Commit && it.ending.is_none());
-                let bypassed = self.mover == Mover::Steering
-                    && status.is_some_and(|it| it.stable_revision.is_none());
-                self.require(
-                    !handed_over || bypassed || (committed && weight == 100),
-                    || format!("P3: {writer} handed over before the commit point"),
-                );
-                let stable = before.is_some_and(|it| {
-                    it.controller().is_some()
-                        && status.is_some_and(|status| {
-                            status.stable_revision.as_ref() == Some(it.revision())
-                        })
-                });
-                self.require(!stable || steered || new >= old || run.may_bypass(), || {
-                    format!("P3: {writer} shrank stable from {old} to {new}")
-                });
-            }
-            Kind::DEPLOYMENT | Kind::DAEMON_SET if self.mover.has_primary() => {
-                if let Some(change) = before.zip(after) {
-                    self.check_primary(run, record.as_ref(), open, change);
-                }
-            }
-            Kind::SERVICE if run.schedule.setting.is_a_switch() => {
-                let switched = |it: &Object| {
-                    it.name() == "web" && !it["spec"]["selector"][marks::RELEASE].is_null()
-                };
-                self.require(
-                    before.is_some_and(switched) || !after.is_some_and(switched) || weight == 100,
-                    || format!("P2: {writer} switched the Service before the last gate"),
-                );
-            }
-            Kind::SERVICE
-                if run.schedule.setting.traffic != Traffic::Marker
-                    || run.world.router == Router::Subsets =>
-            {
-                self.require(
-                    before.or(after).is_some_and(|it| it.name() != "web"),
-                    || format!("P5: {writer} wrote a Service that needs no write"),
-                );
-            }
-            _ => {}
+            _ => self.check_eviction(landing),
         }
     }
 
-    fn check_writer(
-        &self,
+    fn limit(&self, release: Option<&Release>) -> Limit {
+        release.map_or_else(Limit::default, |release| self.limits.of(release))
+    }
+
+    fn check_writer(&mut self, run: &Run, landing: &Landing) -> Verdict {
+        let Landing { writer, write, .. } = *landing;
+        if landing.passes_fences() {
+            let is_late = run.now() > landing.sent + ms(100)
+                || self.status().is_none_or(|it| !is_driver(it, writer));
+            let record = run.record();
+            if is_late && record.is_none_or(|it| it.status.requests.delete.is_some()) {
+                self.excuse(run, Cause::LateWrite(write.title()));
+            }
+        } else if let Some(status) = self.status() {
+            require!(
+                status.fenced != status.epoch
+                    || status.driver.is_none()
+                    || is_driver(status, writer),
+                "P4: {writer} wrote {} behind the fence",
+                write.title()
+            );
+        }
+        let could_withdraw = self
+            .overfed_since
+            .is_some_and(|since| since <= landing.sent)
+            && self.release().is_some_and(|it| it.stage < Stage::Commit)
+            && self.attendance.writer_from(|kind| kind == self.switch()) <= landing.sent;
+        require!(
+            !(could_withdraw && writer.starts_with("rollback")) || write.kind == self.switch(),
+            "P7: the rollback wrote {} before it took the traffic back",
+            write.title()
+        );
+        Ok(())
+    }
+
+    fn check_route(&mut self, run: &Run, landing: &Landing, release: Option<&Release>) -> Verdict {
+        let Landing { writer, write, .. } = *landing;
+        require!(
+            write.kind != Kind::INGRESS || write.name != "web",
+            "P5: {writer} wrote the user's Ingress"
+        );
+        let (old, new) = landing.change(canary_weight);
+        if new <= old {
+            return Ok(());
+        }
+        let allowed = self.limit(release).weight;
+        let Some(release) = release.filter(|_| new <= allowed) else {
+            return Err(format!(
+                "P2: {writer} raised the weight to {new}%, with {allowed}% allowed"
+            ));
+        };
+        let store = run.world.store.borrow();
+        let stranger = endpoints(store.all(Kind::ENDPOINT_SLICE), "web-canary")
+            .filter_map(|endpoint| pod_of(&store, endpoint))
+            .find(|pod| image(pod) != release.images || pod.label(marks::PRIMARY).is_some());
+        if let Some(pod) = stranger {
+            return Err(format!(
+                "P1: {writer} gave weight to a canary Service that leads to {pod}, of {}",
+                image(&pod)
+            ));
+        }
+        self.check_hooks_for(run, release, new)
+    }
+
+    fn check_replica_set(
+        &mut self,
         run: &Run,
-        writer: &str,
-        kind: Kind,
-        existed: bool,
-        record: Option<&Record>,
-    ) {
-        // Creates cannot be fenced, and are inert. A late label on a pod harms nothing.
-        let fenced = record
-            .map(|it| &it.status)
-            .filter(|it| it.fenced == it.epoch && existed && kind != Kind::POD);
-        let named = fenced
-            .and_then(|it| it.driver.as_ref())
-            .is_none_or(|it| it.name == writer);
-        self.require(named, || {
-            format!("P4: {writer} wrote a {} behind the fence", kind.name)
-        });
-        let feeding = run.canary_weight() > self.residual.get().max(self.residual(run));
-        let jumped = self.withdraw_by.get().is_some() && feeding && writer.starts_with("rollback");
-        self.require(!jumped, || {
-            format!("P7: the rollback wrote a {} before the route", kind.name)
-        });
+        landing: &Landing,
+        release: Option<&Release>,
+    ) -> Verdict {
+        let (writer, limit) = (landing.writer, self.limit(release));
+        let (old, new) = landing.change(Object::replicas);
+        let is_ours = |set: &Object| set.label(marks::ROLLOUT).is_some();
+        let steers = self.setting.mover == Mover::Steering;
+        // In place, stable is steered too, and `check_pods` sees what comes of that.
+        if steers && !landing.before.is_some_and(is_ours) {
+            return Ok(());
+        }
+        let ceiling = self.size.replicas + self.size.replicas.div_ceil(4);
+        if steers && new + 2 == old && 2 * old == ceiling + 1 {
+            self.excuse(run, Cause::SteeredOverTie);
+        }
+        require!(
+            new <= old.max(limit.pods),
+            "P2: {writer} asked for {new} pods, with {} allowed",
+            limit.pods
+        );
+        if let Some(release) = release.filter(|_| new > old) {
+            self.require_hook(release, BEFORE_RELEASE)?;
+        }
+
+        let stable = self.status().and_then(|it| it.stable_revision.as_ref());
+        let hands_over = landing.before.is_some_and(is_ours)
+            && landing
+                .after
+                .is_some_and(|set| !is_ours(set) || (set.controller().is_some() && !steers));
+        let committed = release.is_some_and(|it| it.stage >= Stage::Commit && it.ending.is_none());
+        // Once a steered Deployment is bypassed, its own rollout has to replace our pods.
+        require!(
+            !hands_over || committed || (steers && stable.is_none()),
+            "P3: {writer} handed over before the commit point"
+        );
+        // A lifted hold can start a second ReplicaSet of the stable revision, which has to go.
+        let store = run.world.store.borrow();
+        let is_stable =
+            |set: &&Object| set.controller().is_some() && stable == Some(set.revision());
+        let sets = store.all(Kind::REPLICA_SET).filter(is_stable);
+        let is_spare = new == 0 && sets.map(Object::replicas).any(|size| size > 0);
+        require!(
+            new >= old || is_spare || !landing.before.iter().any(is_stable),
+            "P3: {writer} shrank stable from {old} to {new}"
+        );
+        Ok(())
     }
 
-    fn check_record(&self, run: &Run, record: Option<Record>) {
-        let now = run.world.clock.now();
-        let (Some(old), Some(new)) = (self.last_record.replace(record.clone()), record) else {
-            return;
+    fn check_service(&self, landing: &Landing, release: Option<&Release>) -> Verdict {
+        let Landing { writer, write, .. } = *landing;
+        if write.name != "web" {
+            return Ok(());
+        }
+        if !self.setting.is_a_switch() {
+            require!(
+                self.setting.traffic == Traffic::Marker && self.setting.router != Router::Subsets,
+                "P5: {writer} wrote a Service that needs no write"
+            );
+        }
+        let switched = landing.change(|it| it["spec"]["selector"][marks::RELEASE].is_string());
+        // Scaled far down, a steered Deployment may have kept only new pods to lead it to.
+        require!(
+            switched != (false, true)
+                || self.limit(release).weight == 100
+                || self.setting.mover == Mover::Steering,
+            "P2: {writer} switched the Service before the last gate"
+        );
+        Ok(())
+    }
+
+    /// In place, a write that takes an old pod away comes after the webhooks.
+    fn check_eviction(&self, landing: &Landing) -> Verdict {
+        let Some(release) = self.status().and_then(Status::advancing) else {
+            return Ok(());
         };
-        if old.status.driver != new.status.driver {
-            self.driver_since.set(now);
-        }
-        if let (Some(from), Some(to)) = (&old.status.release, &new.status.release)
-            && to.pace < Pace::Full
-            && to.number == from.number
-        {
-            if to.passed.last() != from.passed.last() {
-                self.require_hook(run, "beforerelease");
-                self.require_fresh_pass(run, &new);
-            }
-            if (from.stage, to.stage) == (Stage::Finish, Stage::Commit) {
-                self.require_hook(run, "beforefinish");
-                // With no disturbance, some old pod is there to be asked about.
-                if run.schedule.events.is_empty() {
-                    self.require_hook(run, "beforeeviction");
-                }
+        let evicts = matches!(landing.write.change, Change::Evict { .. })
+            && landing.before.map(image) == Some(&release.from_images);
+        let lowered = landing.change(|it| it.annotation(marks::LOWERED).is_some());
+        if release.is_judged() && (evicts || lowered == (false, true)) {
+            self.require_hook(release, BEFORE_RELEASE)?;
+            if evicts {
+                self.require_hook(release, BEFORE_EVICTION)?;
             }
         }
-        let visit = |record: &Record| {
-            record
-                .status
-                .release
-                .as_ref()?
-                .gate
-                .as_ref()
-                .map(|it| it.visit)
+        Ok(())
+    }
+
+    /// P2 and P3 for a write to a primary, or to the workload that is its canary.
+    fn check_primary(&self, landing: &Landing, release: Option<&Release>) -> Verdict {
+        let Some((before, after)) = landing.before.zip(landing.after) else {
+            return Ok(());
         };
-        if let (Some(from), Some(to)) = (&old.status.release, &new.status.release)
-            && let Some(step) = to.passed.last().filter(|it| {
-                from.passed.last() != Some(it) && it.approval.is_none() && to.number == from.number
-            })
-        {
-            let watched = now - self.driver_since.get().max(self.gate_since.get());
-            self.require(step.plan.pause != Pause::Manual, || {
-                format!("P6: step {} was passed with no approval", step.step)
-            });
-            self.require(watched >= TIMED_PAUSE, || {
-                format!("P4: a timed pause ended after {watched:?} under its driver")
-            });
-            self.approve(to.number, step.step);
+        let (old, new) = landing.change(Object::replicas);
+        if after.name() == "web" {
+            let parked = after.kind() == Kind::DEPLOYMENT && after.label(marks::SIZE).is_some();
+            let allowed = self.limit(release).pods;
+            require!(
+                !parked || new <= old.max(allowed),
+                "P2: the canary was given {new} pods, with {allowed} allowed"
+            );
+            return Ok(());
         }
-        if visit(&old) != visit(&new) {
-            self.gate_since.set(now);
-        }
-        let explained = new.status.reason != Reason::Unknown && !new.status.message.is_empty();
-        self.require(explained || new.status.release.is_none(), || {
-            "P8: a release in flight gives no reason".to_owned()
-        });
+        let Some(stable) = self.status().and_then(|it| it.stable_revision.as_ref()) else {
+            return Ok(());
+        };
+        let revision = after.template_label(marks::REVISION);
+        let promoted =
+            revision != before.template_label(marks::REVISION) && revision != Some(&stable.0);
+        let committed =
+            release.is_some_and(|it| it.stage >= Stage::Commit && revision == Some(&it.revision.0));
+        require!(
+            !promoted || committed,
+            "P3: the primary got {revision:?} before its commit point"
+        );
+        require!(
+            new >= old.min(self.size.replicas),
+            "P3: the primary was shrunk from {old} to {new}"
+        );
+        Ok(())
+    }
+
+    /// A pod whose config is gone cannot restart.
+    fn check_pruning(&self, run: &Run, name: &str) -> Verdict {
+        let store = run.world.store.borrow();
+        let key = (Kind::CONFIG_MAP, name.to_owned());
+        let needs_it = |workload: &Object| {
+            let is_idle = workload.kind() == Kind::DEPLOYMENT && workload.replicas() == 0;
+            !is_idle && config::references(workload.template()).contains_key(&key)
+        };
+        require!(
+            !store.all(self.setting.mover.kind()).any(needs_it),
+            "P1: configmap/{name} was deleted while a workload needs it"
+        );
+        Ok(())
     }
 }

@@ -14,11 +14,11 @@ use std::{
     time::Duration,
 };
 
-pub use pods::image;
+pub use pods::{image, never_gets_ready};
 pub use replacing::{REVISION_HASH, set_nodes};
 use routers::Router;
 use serde_json::{Value, json};
-pub use store::{NAMESPACE, Store};
+pub use store::{NAMESPACE, Store, as_received};
 
 use crate::{
     clock::{Clock, ms},
@@ -35,8 +35,6 @@ pub struct Lags {
     pub routes: Duration,
     pub endpoints: Duration,
     pub pod_start: Duration,
-    /// How long a pod serves after it is told to stop.
-    pub drain: Duration,
 }
 
 /// A kind as some watcher has it.
@@ -46,6 +44,8 @@ pub struct World {
     pub clock: Rc<Clock>,
     pub store: RefCell<Store>,
     pub lags: Lags,
+    /// How long a pod serves after it is told to stop.
+    pub drain: Cell<Duration>,
     /// Whether a Deployment's status counts its pods. Only the Primary style reads that, and it is slow.
     pub tallies: Cell<bool>,
     pub router: Router,
@@ -101,6 +101,7 @@ impl World {
             clock,
             store: RefCell::default(),
             lags,
+            drain: Cell::default(),
             tallies: Cell::default(),
             router,
             gateway_routes: Mirror::default(),
@@ -221,7 +222,7 @@ impl World {
         self.gateway_version.set(self.gateway_version.get() + 1);
     }
 
-    /// The kubelet. An image with `neverready` in its name never gets ready.
+    /// The kubelet.
     fn tend_pods(self: &Rc<Self>) {
         for pod in self.store.borrow().all(Kind::POD) {
             let (name, stopping) = (pod.name().to_owned(), pod.is_terminating());
@@ -232,11 +233,11 @@ impl World {
             {
                 continue;
             }
-            let ready = !image(pod).contains("neverready");
+            let ready = !never_gets_ready(pod);
             let (uid, delay) = (
                 pod.uid().to_owned(),
                 if stopping {
-                    self.lags.drain
+                    self.drain.get()
                 } else {
                     self.lags.pod_start
                 },

@@ -3,11 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Store, deployments::controller};
-use crate::model::{
-    Kind, Object, Pod, Selector, Slice,
-    json::*,
-    slice::{READY_PODS, SERVICE_NAME},
-};
+use crate::model::{Kind, Object, Pod, Selector, json::*, slice::SERVICE_NAME};
 
 /// Of a pod, or of the template of anything else.
 pub fn image(object: &Object) -> &str {
@@ -17,6 +13,10 @@ pub fn image(object: &Object) -> &str {
         &object.template()["spec"]
     };
     text(&spec["containers"][0]["image"])
+}
+
+pub fn never_gets_ready(pod: &Object) -> bool {
+    image(pod).contains("neverready")
 }
 
 /// `seen` are the pods as the controllers' shared watch has them, which may be behind.
@@ -114,18 +114,16 @@ pub fn sync_endpoints(store: &mut Store, services: &[Object], pods: &[Object]) {
             continue;
         }
         let endpoints: Value = ready.map(|pod| json!({"conditions": {"ready": true}, "targetRef": {"name": pod.name(), "uid": pod.uid()}})).collect();
-        // Reads are not trimmed here. The promises go by the endpoints, and the engine by what trimming leaves.
-        let mut new = json!({"endpoints": endpoints});
-        new[READY_PODS] = Slice::trim(&new)[READY_PODS].take();
         if slice.is_some() {
             store.edit(Kind::ENDPOINT_SLICE, &name, |slice| {
-                ["endpoints", READY_PODS]
-                    .into_iter()
-                    .for_each(|field| slice[field] = new[field].take())
+                slice["endpoints"] = endpoints
             });
         } else {
-            new["metadata"] = json!({"name": name, "labels": {SERVICE_NAME: service.name()}, "ownerReferences": [controller(service)]});
-            store.create(Kind::ENDPOINT_SLICE, new);
+            let metadata = json!({"name": name, "labels": {SERVICE_NAME: service.name()}, "ownerReferences": [controller(service)]});
+            store.create(
+                Kind::ENDPOINT_SLICE,
+                json!({"metadata": metadata, "endpoints": endpoints}),
+            );
         }
     }
 }

@@ -27,7 +27,17 @@ pub struct Target<'a> {
     pub picked: bool,
 }
 
-impl Target<'_> {
+impl<'a> Target<'a> {
+    /// All requests, to all of a Service's pods.
+    pub fn service(service: &'a str) -> Self {
+        Self {
+            service,
+            subset: None,
+            weight: 1,
+            picked: false,
+        }
+    }
+
     pub fn is_canary(&self) -> bool {
         self.service == "web-canary" || self.subset == Some("rollouts-canary")
     }

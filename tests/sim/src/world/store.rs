@@ -1,11 +1,11 @@
 //! The API server: versions, preconditions, generations and label selectors.
 
-use std::{collections::BTreeMap, task::Waker};
+use std::{cell::OnceCell, collections::BTreeMap, task::Waker};
 
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::Fault,
+    cluster::{Fault, projection::project},
     model::{Change, Kind, Object, Query, Scope, Write, json::*},
 };
 
@@ -19,10 +19,25 @@ pub struct Store {
 
 #[derive(Default)]
 struct Shelf {
-    objects: BTreeMap<String, Object>,
+    objects: BTreeMap<String, Stored>,
     version: u64,
     /// By who waits, so that one who asks again does not pile up.
     watchers: BTreeMap<usize, Waker>,
+}
+
+struct Stored {
+    object: Object,
+    /// What the product's client makes of it, once somebody has read it.
+    projected: OnceCell<Object>,
+}
+
+/// An object as the product's client hands it to the driver.
+pub fn as_received(object: &Object) -> Object {
+    project(object.kind(), Value::clone(object))
+}
+
+fn has_finalizer(object: &Object) -> bool {
+    !items(&object["metadata"]["finalizers"]).is_empty()
 }
 
 /// `a=b`, `a` and `a in (b,c)`, which is all that the model's objects are asked by.
@@ -48,6 +63,7 @@ impl Store {
             .get(kind.name)
             .into_iter()
             .flat_map(|shelf| shelf.objects.values())
+            .map(|stored| &stored.object)
     }
 
     pub fn list(&self, kind: Kind) -> Vec<Object> {
@@ -55,16 +71,34 @@ impl Store {
     }
 
     pub fn get(&self, kind: Kind, name: &str) -> Option<Object> {
-        self.shelves.get(kind.name)?.objects.get(name).cloned()
+        Some(
+            self.shelves
+                .get(kind.name)?
+                .objects
+                .get(name)?
+                .object
+                .clone(),
+        )
     }
 
+    /// What a driver gets for a query: the objects, cut down as the product's client does.
     pub fn read(&self, query: &Query) -> Vec<Object> {
+        let Some(shelf) = self.shelves.get(query.kind.name) else {
+            return Vec::new();
+        };
+        let received = |stored: &Stored| {
+            stored
+                .projected
+                .get_or_init(|| as_received(&stored.object))
+                .clone()
+        };
         match &query.scope {
-            Scope::Name(name) => self.get(query.kind, name).into_iter().collect(),
-            Scope::Labels(selector) => self
-                .all(query.kind)
-                .filter(|it| selects(selector, it))
-                .cloned()
+            Scope::Name(name) => shelf.objects.get(name).map(received).into_iter().collect(),
+            Scope::Labels(selector) => shelf
+                .objects
+                .values()
+                .filter(|stored| selects(selector, &stored.object))
+                .map(received)
                 .collect(),
         }
     }
@@ -107,9 +141,11 @@ impl Store {
             shelf.version.to_string(),
         );
         let object = Object::new(kind, value);
-        shelf
-            .objects
-            .insert(object.name().to_owned(), object.clone());
+        let stored = Stored {
+            object: object.clone(),
+            projected: OnceCell::new(),
+        };
+        shelf.objects.insert(object.name().to_owned(), stored);
         object
     }
 
@@ -166,13 +202,18 @@ impl Store {
         }
     }
 
-    /// A pod lingers until its kubelet has stopped it.
+    /// A pod lingers until its kubelet has stopped it, and anything else while it has a finalizer.
     pub fn delete(&mut self, kind: Kind, name: &str) {
-        match kind {
-            Kind::POD => drop(self.edit(kind, name, |pod| {
-                set(pod, &["metadata", "deletionTimestamp"], "now")
-            })),
-            _ => self.remove(kind, name),
+        if kind == Kind::POD || self.get(kind, name).is_some_and(|it| has_finalizer(&it)) {
+            self.edit(kind, name, |object| {
+                set(
+                    object,
+                    &["metadata", "deletionTimestamp"],
+                    "1970-01-01T00:00:00Z",
+                )
+            });
+        } else {
+            self.remove(kind, name);
         }
     }
 
@@ -193,8 +234,25 @@ impl Store {
                     patch["metadata"]["resourceVersion"].as_str(),
                 ) =>
             {
-                self.patch(write.kind, &write.name, patch)
-                    .ok_or(Fault::NotFound)
+                let new = self
+                    .patch(write.kind, &write.name, patch)
+                    .ok_or(Fault::NotFound)?;
+                if new.is_terminating() && has_finalizer(&it) && !has_finalizer(&new) {
+                    self.remove(write.kind, &write.name);
+                }
+                Ok(new)
+            }
+            (Change::Status(new), Some(it))
+                if fits(
+                    &it,
+                    new["metadata"]["uid"].as_str(),
+                    new["metadata"]["resourceVersion"].as_str(),
+                ) =>
+            {
+                self.edit(write.kind, &write.name, |object| {
+                    object["status"] = new["status"].clone()
+                })
+                .ok_or(Fault::NotFound)
             }
             (
                 Change::Delete {

@@ -1,0 +1,73 @@
+//! When a driver is there to act. Time limits count only the time in which one is.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use crate::{cluster::lease, model::Kind, schedule::SETTLE};
+
+/// How long a dead driver is waited for. `settle` is added where no Lease can be written.
+const TAKEOVER: Duration = lease::DURATION.saturating_add(SETTLE);
+
+#[derive(Default)]
+pub struct Attendance {
+    /// The driver that the record names, and since when it has.
+    driver: Option<String>,
+    driver_since: Duration,
+    /// Until when a fault holds each process up. For a dead one, until its successor starts.
+    held_up: BTreeMap<String, Duration>,
+    ended: BTreeSet<String>,
+    outage_until: Duration,
+    /// For each kind, when its last refused write may be tried again.
+    retries: BTreeMap<Kind, Duration>,
+}
+
+impl Attendance {
+    pub fn name_driver(&mut self, driver: Option<&str>, now: Duration) {
+        if self.driver.as_deref() != driver {
+            self.driver = driver.map(str::to_owned);
+            self.driver_since = now;
+        }
+    }
+
+    pub fn driver_since(&self) -> Duration {
+        self.driver_since
+    }
+
+    pub fn hold_up(&mut self, process: &str, until: Duration) {
+        let known = self.held_up.entry(process.to_owned()).or_default();
+        *known = until.max(*known);
+    }
+
+    pub fn end(&mut self, process: &str) {
+        self.ended.insert(process.to_owned());
+    }
+
+    pub fn cut_off(&mut self, until: Duration) {
+        self.outage_until = until.max(self.outage_until);
+    }
+
+    pub fn refuse(&mut self, kind: Kind, retry: Duration) {
+        self.retries.insert(kind, retry);
+    }
+
+    /// From when on a driver can act. A fault of a process that does not drive changes nothing.
+    pub fn driver_from(&self) -> Duration {
+        let at_least = self.driver_since.max(self.outage_until);
+        let anyone = || self.held_up.values().copied().fold(at_least, Duration::max);
+        match &self.driver {
+            Some(driver) if self.ended.contains(driver) => anyone() + TAKEOVER,
+            Some(driver) => at_least.max(self.held_up.get(driver).copied().unwrap_or_default()),
+            None => anyone(),
+        }
+    }
+
+    /// From when on a driver can act, and write the kinds that it `needs`.
+    pub fn writer_from(&self, needs: impl Fn(Kind) -> bool) -> Duration {
+        let refused = self.retries.iter().filter(|(kind, _)| needs(**kind));
+        refused
+            .map(|(_, retry)| *retry)
+            .fold(self.driver_from(), Duration::max)
+    }
+}

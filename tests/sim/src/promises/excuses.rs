@@ -1,0 +1,175 @@
+//! Every case in which a promise may be broken. `docs/safety.md` says the same in prose.
+//!
+//! An excuse starts when its [`Cause`] happens, covers only the [`Breach`]es that [`Cause::terms`]
+//! lists, and ends with its [`Term`]. `causes.rs` says when each cause happens.
+
+use std::time::Duration;
+
+use crate::{clock::secs, schedule::SETTLE};
+
+/// Time for a driver to see something and write, and for the network to catch up with that.
+const REACTION: Duration = SETTLE.saturating_add(secs(1));
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Breach {
+    /// P1: requests go to the pod with this UID, which has stopped.
+    DeadEndpoint(String),
+    /// P1: requests go to the canary Service or subset, which has no endpoints.
+    EmptyCanary,
+    /// P1: requests go to the user's Service or its stable subset, which has no endpoints.
+    EmptyService,
+    /// P1: a route names a subset that the gateway does not know.
+    UnknownSubset,
+    /// P2: more new pods start than the step allows.
+    ExtraPods,
+    /// P2 and P6: Kubernetes rolls the workload's template out, past every gate.
+    Bypass,
+    /// P6: the image of a release that did not finish becomes the stable one, as `Bypassed`.
+    Kept(String),
+    /// P3: the ready pods fall to one fewer than the workload's strategy allows.
+    OnePodShort,
+    /// P3: the ready pods fall to any number.
+    PodsShort,
+    /// P5: the object with this title stays, or keeps a label, once the record is gone.
+    Leftover(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Cause {
+    /// The pod with this UID died without draining.
+    PodKilled(String),
+    /// New pods were killed, or their ReplicaSet was deleted.
+    NewPodsLost,
+    /// The same, while the user's Service led to them or was about to.
+    ServingPodsLost,
+    CanaryServiceDeleted,
+    /// A tool reset the DestinationRule.
+    SubsetsDeleted,
+    /// The workload was scaled to zero, or deleted and made again.
+    AllPodsLost,
+    /// A workload without a primary came back from zero replicas.
+    ScaledFromZero,
+    /// A workload that is released in place was scaled.
+    ScaledInPlace,
+    /// Somebody lifted the hold of a workload without a primary.
+    HoldLifted,
+    /// Kubernetes may stop the last pod that the narrowed Service selects, in place: it was scaled,
+    /// or its hold was lifted.
+    MarkedPodsAtRisk,
+    /// A DaemonSet lost a pod or got a new template, or a StatefulSet got one while its partition
+    /// was low. The next pod is made from the live template.
+    TemplateExposed,
+    /// A newer template superseded a release of this image that had replaced every pod of a
+    /// StatefulSet. Its controller has then forgotten the stable revision.
+    SupersededWhenFull(String),
+    /// The driver was held up while it labels pods one by one, so a new pod is in neither Service.
+    PodsUnlabelled,
+    /// A steered Deployment went back past the point where both ReplicaSets are of a size.
+    SteeredOverTie,
+    /// A create or a pod's label, which no fence stops, landed late during a delete or after it.
+    LateWrite(String),
+}
+
+/// How long an excuse lasts.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Term {
+    /// This long, whatever happens.
+    Fixed(Duration),
+    /// Until a driver has been able to write for [`REACTION`].
+    UntilMended,
+    /// The same, and some pod has been ready for as long.
+    UntilServing,
+    /// The same, and every pod of the last scale-up has been ready for as long.
+    UntilGrown,
+    /// Nobody is left to mend it.
+    ForGood,
+}
+
+impl Cause {
+    fn terms(&self) -> Vec<(Breach, Term)> {
+        use Breach::*;
+        use Term::*;
+        let at_once = Fixed(secs(1));
+        match self {
+            Self::PodKilled(uid) => vec![(DeadEndpoint(uid.clone()), Fixed(SETTLE))],
+            Self::NewPodsLost => vec![(EmptyCanary, UntilMended), (PodsShort, at_once)],
+            Self::ServingPodsLost => vec![(EmptyService, UntilServing)],
+            Self::CanaryServiceDeleted => vec![(EmptyCanary, UntilMended)],
+            Self::SubsetsDeleted => vec![(UnknownSubset, UntilMended)],
+            Self::AllPodsLost => vec![
+                (EmptyCanary, UntilMended),
+                (EmptyService, UntilServing),
+                (PodsShort, at_once),
+            ],
+            Self::ScaledFromZero => vec![(Bypass, UntilGrown), (ExtraPods, UntilGrown)],
+            Self::ScaledInPlace => vec![(ExtraPods, UntilMended), (EmptyCanary, UntilMended)],
+            Self::HoldLifted => vec![
+                (Bypass, UntilMended),
+                (ExtraPods, UntilMended),
+                (OnePodShort, UntilMended),
+            ],
+            Self::MarkedPodsAtRisk => vec![(EmptyService, UntilMended)],
+            Self::TemplateExposed => vec![(ExtraPods, UntilMended)],
+            Self::SupersededWhenFull(image) => vec![(Kept(image.clone()), UntilMended)],
+            Self::PodsUnlabelled => vec![(EmptyService, UntilMended)],
+            Self::SteeredOverTie => vec![(OnePodShort, at_once)],
+            Self::LateWrite(title) => vec![(Leftover(title.clone()), ForGood)],
+        }
+    }
+}
+
+struct Excuse {
+    covers: Breach,
+    term: Term,
+    /// When its cause happened, or when what its term waits for was last missing.
+    since: Duration,
+}
+
+/// From when on each thing has held that a [`Term`] may wait for.
+pub struct Since {
+    pub writable: Duration,
+    pub serving: Duration,
+    pub grown: Duration,
+}
+
+/// Those that are in force.
+#[derive(Default)]
+pub struct Excuses(Vec<Excuse>);
+
+impl Excuses {
+    /// Returns what the cause excuses.
+    pub fn grant(&mut self, cause: &Cause, now: Duration) -> Vec<Breach> {
+        let terms = cause.terms();
+        self.0.extend(terms.iter().map(|(covers, term)| Excuse {
+            covers: covers.clone(),
+            term: *term,
+            since: now,
+        }));
+        terms.into_iter().map(|(covers, _)| covers).collect()
+    }
+
+    pub fn cover(&self, breach: &Breach) -> bool {
+        self.0.iter().any(|excuse| excuse.covers == *breach)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Ends those whose time is up, and returns what they covered.
+    pub fn expire(&mut self, now: Duration, since: &Since) -> Vec<Breach> {
+        let is_over = |excuse: &mut Excuse| {
+            let (waits_until, lasts) = match excuse.term {
+                Term::Fixed(span) => (excuse.since, span),
+                Term::UntilMended => (since.writable, REACTION),
+                Term::UntilServing => (since.writable.max(since.serving), REACTION),
+                Term::UntilGrown => (since.writable.max(since.grown), REACTION),
+                Term::ForGood => return false,
+            };
+            excuse.since = excuse.since.max(waits_until.min(now));
+            now > excuse.since + lasts
+        };
+        let ended = self.0.extract_if(.., is_over);
+        ended.map(|excuse| excuse.covers).collect()
+    }
+}

@@ -1,0 +1,88 @@
+//! How many pods and how much traffic the user has allowed a release so far.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    api::{Pace, Release, Step},
+    schedule::Setting,
+};
+
+#[derive(Clone, Copy, Default)]
+pub struct Limit {
+    pub pods: u32,
+    pub weight: u64,
+}
+
+pub struct Limits {
+    setting: Setting,
+    /// The plans and sizes since the release in flight began. What one of them allowed may still
+    /// be under way.
+    plans: Vec<Vec<Step>>,
+    sizes: Vec<u32>,
+    /// For each release, the last step whose gate a person approved, or whose pause ran its time.
+    passed: BTreeMap<u64, usize>,
+}
+
+impl Limits {
+    pub fn new(setting: Setting, plan: Vec<Step>) -> Self {
+        Self {
+            setting,
+            plans: vec![plan],
+            sizes: vec![setting.replicas],
+            passed: BTreeMap::new(),
+        }
+    }
+
+    pub fn edit_plan(&mut self, plan: Vec<Step>) {
+        self.plans.push(plan);
+    }
+
+    pub fn scale(&mut self, replicas: u32) {
+        self.sizes.push(replicas);
+    }
+
+    pub fn begin(&mut self, release: &Release) {
+        self.plans.drain(..self.plans.len() - 1);
+        self.sizes.drain(..self.sizes.len() - 1);
+        self.sizes.insert(0, release.replicas);
+    }
+
+    pub fn pass(&mut self, release: u64, step: usize) {
+        let highest = self.passed.entry(release).or_default();
+        *highest = step.max(*highest);
+    }
+
+    pub fn of(&self, release: &Release) -> Limit {
+        let replicas = self.sizes.iter().copied().max().unwrap_or(0);
+        let passed = self.passed.get(&release.number).copied().unwrap_or(0);
+        let passed_weight = self
+            .plans
+            .iter()
+            .filter_map(|plan| plan.get(passed.checked_sub(1)?))
+            .map(|step| step.weight(replicas))
+            .max();
+        let mut limit = Limit::default();
+        for plan in &self.plans {
+            // An edited plan goes on with its first step that is larger than the one passed.
+            let next = plan
+                .iter()
+                .position(|step| Some(step.weight(replicas)) > passed_weight)
+                .unwrap_or(plan.len() - 1)
+                .max(passed);
+            let Some(step) = plan.get(next).filter(|_| release.pace != Pace::Recall) else {
+                return Limit {
+                    pods: replicas,
+                    weight: 100,
+                };
+            };
+            limit.pods = limit.pods.max(step.pods(replicas));
+            if !self.setting.is_a_switch() {
+                limit.weight = limit.weight.max(step.weight(replicas).get().into());
+            }
+        }
+        if self.setting.mover.is_full_size() {
+            limit.pods = replicas;
+        }
+        limit
+    }
+}

@@ -1,0 +1,154 @@
+//! Runs schedules on all cores, and reports those that break a promise.
+//!
+//! | Variable | Effect |
+//! |---|---|
+//! | `SIM_SAMPLE=N` | Runs about one in N of each long list of schedules |
+//! | `SIM_RUNS=N` | Runs N random schedules, in place of 10,000 |
+//! | `SIM_FROM=N` | Starts their seeds at N, in place of 0. `fresh` picks an N, and prints it. |
+//! | `SIM_SEED=N` | Runs only that random schedule, and prints its trace |
+
+use std::{
+    io::Write,
+    ops::Range,
+    sync::{
+        Mutex,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
+
+use sim::schedule::{Event, Schedule, Setting};
+
+/// Most of a run's time goes to allocating JSON.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// A test stops after this many failures.
+const MOST_FAILURES: usize = 60;
+/// A list of schedules is never sampled down to fewer.
+const LEAST_SAMPLE: u64 = 10;
+
+fn number(variable: &str) -> Option<u64> {
+    let value = std::env::var(variable).ok()?;
+    Some(
+        value
+            .parse()
+            .unwrap_or_else(|_| panic!("{variable} must be a number, and is {value:?}")),
+    )
+}
+
+/// Prints also from a test that passes.
+fn show(text: &str) {
+    writeln!(std::io::stdout(), "{text}").ok();
+}
+
+pub fn seed_to_replay() -> Option<u64> {
+    number("SIM_SEED")
+}
+
+pub fn seeds() -> Range<u64> {
+    let first = if std::env::var("SIM_FROM").is_ok_and(|value| value == "fresh") {
+        let first = fastrand::u32(..).into();
+        show(&format!("SIM_FROM={first}"));
+        first
+    } else {
+        number("SIM_FROM").unwrap_or(0)
+    };
+    first..first.saturating_add(number("SIM_RUNS").unwrap_or(10_000))
+}
+
+pub fn replay(schedule: &Schedule) {
+    let outcome = sim::run(schedule, true);
+    show(&format!("{schedule:?}\n{}", outcome.trace));
+    assert_eq!(outcome.broken_promise, None);
+}
+
+/// The same ones each time. They are drawn at random, as every Nth could miss a whole kind of event.
+fn sample(schedules: &[Schedule]) -> Vec<&Schedule> {
+    let all = schedules.len() as u64;
+    let wanted = (all / number("SIM_SAMPLE").unwrap_or(1).max(1)).max(LEAST_SAMPLE);
+    let mut rng = fastrand::Rng::with_seed(0);
+    schedules
+        .iter()
+        .filter(|_| rng.u64(..all) < wanted)
+        .collect()
+}
+
+fn failure(schedule: &Schedule, image: Option<&str>) -> Option<String> {
+    let outcome = sim::run(schedule, false);
+    outcome.broken_promise.or_else(|| {
+        let wanted = image?;
+        let other = outcome.images.iter().find(|image| *image != wanted)?;
+        Some(format!("P4: it ends with {other}"))
+    })
+}
+
+/// With `image`, that must be what runs at the end of each.
+pub fn check(schedules: &[Schedule], image: Option<&str>) {
+    let schedules = sample(schedules);
+    assert!(!schedules.is_empty());
+    let (next, failures) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
+    std::thread::scope(|scope| {
+        for _ in 0..std::thread::available_parallelism().unwrap().get() {
+            scope.spawn(|| {
+                while let Some(schedule) = schedules.get(next.fetch_add(1, Ordering::Relaxed)) {
+                    let failure = failure(schedule, image).map(|why| (*schedule, why));
+                    let mut failures = failures.lock().unwrap();
+                    failures.extend(failure);
+                    if failures.len() >= MOST_FAILURES {
+                        break;
+                    }
+                }
+            });
+        }
+    });
+    let mut failures = failures.into_inner().unwrap();
+    failures.sort_by_key(|(schedule, _)| (schedule.events.len(), schedule.seed));
+    let Some((simplest, _)) = failures.first() else {
+        return;
+    };
+    let line = |(schedule, why): &(&Schedule, String)| {
+        let Schedule {
+            seed,
+            setting,
+            events,
+        } = schedule;
+        let Setting {
+            mover,
+            traffic,
+            router,
+            ..
+        } = setting;
+        format!("seed {seed} {mover:?} {traffic:?} {router:?} {events:?}: {why}\n")
+    };
+    panic!(
+        "{simplest:?}\n{}\n{} of the first {} schedules fail:\n{}",
+        sim::run(simplest, true).trace,
+        failures.len(),
+        next.into_inner().min(schedules.len()),
+        String::from_iter(failures.iter().map(line))
+    );
+}
+
+/// One schedule for each of these groups of events, at each write that follows `before`.
+pub fn at_each_point(
+    setting: Setting,
+    before: &[(usize, Event)],
+    groups: &[Vec<Event>],
+) -> Vec<Schedule> {
+    let points = sim::run(&Schedule::new(0, setting, before.to_vec()), false).points;
+    let first = before.last().map_or(0, |(point, _)| point + 1);
+    let schedule = |point, group: &Vec<Event>| {
+        Schedule::new(
+            0,
+            setting,
+            before
+                .iter()
+                .copied()
+                .chain(group.iter().map(|event| (point, *event)))
+                .collect(),
+        )
+    };
+    (first..points)
+        .flat_map(|point| groups.iter().map(move |group| schedule(point, group)))
+        .collect()
+}
