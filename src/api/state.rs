@@ -5,7 +5,8 @@
 //! the exit codes and the dashboard's keys all start from its answer.
 
 use super::{
-    Cause, Ending, Outcome, PastRelease, Phase, Reason, Record, Release, Revision, Stage, Status,
+    Cause, Ending, Outcome, Pace, PastRelease, Phase, Reason, Record, Release, Revision, Stage,
+    Status,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -86,7 +87,7 @@ impl<'a> State<'a> {
         } else if let Some(cause) = &release.stall {
             Some(Stop::Stalled(cause))
         } else {
-            (record.spec.paused || status.requests.pause.is_some()).then_some(Stop::Paused)
+            is_paused(record, status, &release.revision).then_some(Stop::Paused)
         };
         match (&release.ending, release.stage, stop) {
             (Some(ending), ..) => Self::RollingBack(release, ending),
@@ -140,7 +141,7 @@ impl<'a> State<'a> {
             } if last.outcome == Outcome::RolledBack => Phase::RolledBack,
             Self::Stable { .. } => Phase::Healthy,
             Self::Rejected(_) => Phase::RolledBack,
-            Self::ChangeHeld(_) if record.is_paused() => Phase::Paused,
+            Self::ChangeHeld(revision) if is_paused(record, status, revision) => Phase::Paused,
             Self::ChangeHeld(_) => Phase::Pending,
             Self::Stepping(_) => Phase::Progressing,
             Self::AwaitingApproval(_) => Phase::WaitingForApproval,
@@ -203,7 +204,7 @@ impl<'a> State<'a> {
                      `kubectl rollouts retry {name}` releases it again"
                 ),
             ),
-            Self::ChangeHeld(revision) if record.is_paused() => (
+            Self::ChangeHeld(revision) if is_paused(record, &record.status, revision) => (
                 Reason::Paused,
                 format!("{revision} is held until `kubectl rollouts continue {name}`"),
             ),
@@ -232,6 +233,19 @@ impl Record {
                 || binding.style != self.spec.style()
         })
     }
+}
+
+/// Whether a pause keeps this revision from going forward. It never stops a recall, which is how a
+/// rollback ends if it comes after the hand-over.
+fn is_paused(record: &Record, status: &Status, revision: &Revision) -> bool {
+    let in_flight = status.release.as_ref().map(|it| (&it.revision, it.pace));
+    let requested = status
+        .requests
+        .release
+        .as_ref()
+        .map(|it| (&it.revision, it.pace));
+    let is_recall = in_flight.or(requested) == Some((revision, Pace::Recall));
+    (record.spec.paused || status.requests.pause.is_some()) && !is_recall
 }
 
 fn describe_stable(revision: &Revision, last: Option<&PastRelease>) -> Cause {

@@ -132,8 +132,9 @@ impl Pass<'_> {
         }
     }
 
-    /// First half of a rollback that comes after the old pods have gone: the old template is put
-    /// back. If that cannot be done, the request is dropped and the release completes.
+    /// First half of a rollback after the hand-over. Old pods may still run, but Kubernetes is
+    /// removing them, so traffic cannot go back to them. The old template is put back instead. If
+    /// that cannot be done, the request is dropped and the release completes.
     pub fn restore_template_late(&mut self, release: &Release, workload: &Object) -> Flow {
         if *workload.revision() == release.revision {
             self.restore_template(workload, &release.from)?;
@@ -149,7 +150,8 @@ impl Pass<'_> {
         self.save(Reason::RollbackTooLate, message)
     }
 
-    /// Second half: this release ends, and one of the old revision is requested at full speed.
+    /// Second half: this release ends, and a *recall* is requested. That is a release of the old
+    /// revision with no gates and no checks.
     pub fn recall(&mut self, release: &Release, workload: &Object, rollback: Request) -> Flow {
         let cause = cause_of_request(&rollback);
         self.archive(release, Outcome::RolledBack, &cause);
@@ -160,7 +162,7 @@ impl Pass<'_> {
             act: rollback.act,
         });
         let message = format!(
-            "{}; the old pods were gone, so {} is released again",
+            "{}; it was too late to keep the old pods, so {} is released again",
             cause.message, release.from
         );
         self.end_release(cause.reason, &message)

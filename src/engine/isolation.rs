@@ -119,7 +119,8 @@ impl Pass<'_> {
     }
 
     /// With no router, the Service's selector moves all traffic at once. This is the first write of
-    /// a rollback after that switch, while the old pods are still there.
+    /// a rollback after that switch. Past the commit point it is left to [`Self::keep_narrowed`],
+    /// which runs after the fence and first puts back the marker that the commit takes off.
     pub fn switch_back(&self, network: &Network) -> Flow {
         let release = self.record.status.release.as_ref();
         let is_committed = release.is_some_and(|release| release.stage >= Stage::Commit);

@@ -152,7 +152,7 @@ pub fn complete(
     pass.end_release(Reason::Completed, &message)
 }
 
-/// The rest of a rollback, once the style has pulled the traffic: template, pods, history.
+/// What a rollback does after `ReleaseStyle::pull_traffic`: template, pods, history.
 pub fn roll_back(pass: &mut Pass, style: &dyn ReleaseStyle, release: &mut Release) -> Flow {
     let workload = pass.inventory().workload;
     // The template comes first, so that a hold that is lifted during the clean-up ships nothing.

@@ -52,7 +52,7 @@ pub fn subject<'a>(record: &'a Record, workload: Option<&'a Object>) -> Option<&
     in_flight.or(workload.map(Object::revision).filter(pending))
 }
 
-/// Whether the old revision is being released again, after a rollback past the commit point. A
+/// Whether the old revision is being released again, by a rollback after the hand-over. A
 /// second rollback must not undo that.
 pub fn is_recalling(status: &Status) -> bool {
     let in_flight = status.release.as_ref().map(|it| it.pace);

@@ -3,8 +3,8 @@
 use super::{flow::*, hold, pass::Pass, release, start, steps, styles::ReleaseStyle};
 use crate::api::{State, Stop};
 
-/// Each line either has nothing to do, or ends the pass. So a line runs only while all lines above
-/// it are content, and moving one changes what can keep what waiting.
+/// A line runs only when every line above it has nothing to do. The first that has something to
+/// save, to write or to wait for ends the pass.
 ///
 /// The progress deadline is not listed: it limits whichever wait ends the pass (`decision.rs`).
 pub fn run(pass: &mut Pass, style: &dyn ReleaseStyle, state: State) -> Flow {
@@ -51,7 +51,9 @@ pub fn run(pass: &mut Pass, style: &dyn ReleaseStyle, state: State) -> Flow {
         pass.attach_log(release);
 
         // 1. A rollback takes traffic away before anything that could fail or wait. Past the
-        //    commit point a late write of another driver may hand over, so there the fence is first.
+        //    commit point a late write of another driver may hand over, so the fence comes first.
+        //    A command usually begins the rollback itself, in `requests::grant`. The request that
+        //    is looked for here was made before the release started.
         if state.is_before_commit() {
             pass.roll_back_if_asked(release)?;
         }
@@ -96,8 +98,9 @@ pub fn run(pass: &mut Pass, style: &dyn ReleaseStyle, state: State) -> Flow {
             return release::commit(pass, style, release, workload);
         }
 
-        // 6. Checks run whatever the release waits for. The placeholder for an invalid spec does
-        //    not say what a failure is to do, so it cannot judge pods or follow the plan.
+        // 6. Checks run whatever the release waits for. If the stored spec is invalid,
+        // `record.spec`
+        //    is only a placeholder with no steps and no `onFailure`, so neither is followed.
         if let State::Stopped(_, stop @ Stop::InvalidSpec) = state {
             pass.run_checks(release)?;
             return steps::stand_still(pass, style, release, stop);

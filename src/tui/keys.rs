@@ -54,8 +54,8 @@ pub enum Action {
     Diff,
     Logs,
     Yaml,
-    /// Show the log from before the container's restart.
     NextContainer,
+    /// Show the log from before the container's restart.
     PreviousRun,
     Filter,
     /// List only what needs attention, or all again.

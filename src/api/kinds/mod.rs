@@ -38,7 +38,8 @@ pub const KRUISE_GROUP: &str = "apps.kruise.io";
 const TYPE: FieldPath = &["spec", "updateStrategy", "type"];
 const PARTITION: FieldPath = &["spec", "updateStrategy", "rollingUpdate", "partition"];
 
-/// Everything that differs from one kind of workload to the next.
+/// What differs between kinds of workload. A kind must be held by `spec.updateStrategy`, unless it
+/// is the Deployment.
 pub struct WorkloadKind {
     /// The apiVersion in which `doctor` lists it. Choose one that all its releases serve.
     pub api_version: &'static str,

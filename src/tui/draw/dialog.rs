@@ -193,11 +193,21 @@ fn consequences(subject: &Subject, view: &View) -> Vec<Line<'static>> {
             let old = &view.stable_images;
             lines.push(match stage {
                 None => format!("It has not started. The template goes back to {old}.").into(),
-                Some(Stage::Commit | Stage::Retire) => format!(
-                    "It is past the commit point, so {old} is released again, without pauses."
+                Some(Stage::Commit | Stage::Retire) if view.style == api::Style::Primary => {
+                    format!("The primary has begun to take this revision. It goes back to {old}.")
+                        .fg(WAIT)
+                        .into()
+                }
+                Some(Stage::Commit) => format!(
+                    "Traffic returns to {old}. If its pods are going by then, it is released again."
                 )
                 .fg(WAIT)
                 .into(),
+                Some(Stage::Retire) => {
+                    format!("The old pods are going, so {old} is released again, without pauses.")
+                        .fg(WAIT)
+                        .into()
+                }
                 Some(_) if view.style == api::Style::InPlace => format!(
                     "{} will be replaced with {old}.",
                     counted(view.replicas.updated, "new pod")

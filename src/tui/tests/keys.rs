@@ -203,3 +203,23 @@ fn a_panic_gives_the_terminal_back() {
         terminal.text()
     );
 }
+
+#[test]
+fn the_rollback_dialog_says_what_will_happen_past_the_commit_point() {
+    for (style, stage, expected) in [
+        (Style::Canary, Stage::Commit, "Traffic returns to web:1.8"),
+        (Style::Canary, Stage::Retire, "The old pods are going"),
+        (Style::Primary, Stage::Retire, "The primary has begun"),
+    ] {
+        let mut view = View {
+            style,
+            phase: Phase::Promoting,
+            gate: None,
+            ..at_gate()
+        };
+        view.release.as_mut().unwrap().stage = stage;
+        let mut state = dashboard(None, [view]);
+        press(&mut state, "r");
+        assert!(screen(&state, 80, 24).contains(expected), "{expected}");
+    }
+}

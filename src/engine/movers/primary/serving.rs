@@ -172,9 +172,10 @@ impl<'a> Primary<'a> {
     /// Deletes the copies of revisions that are neither stable nor part of the release in flight.
     pub fn delete_unused_config(&self) -> Flow {
         // After a rollback past the commit point, the primary may still have pods that use them.
+        // Until its controller has seen that rollback, its status does not show those pods.
         if let (Some(primary), Some(release)) = (self.primary, self.release)
             && release.stage >= Stage::Commit
-            && primary.pod_counts().updated < primary.pod_counts().all
+            && (!primary.is_observed() || primary.pod_counts().updated < primary.pod_counts().all)
         {
             await_roll(primary, "with the stable revision")?;
         }

@@ -1,7 +1,7 @@
 //! Each row: a situation, what then happens to the record or the cluster, and the next decisions.
 
 use kubectl_rollouts::internals::{
-    api::{InvalidSpec, OnFailure, Pace, Reason, Resource, Stage},
+    api::{InvalidSpec, OnFailure, Outcome, Pace, Phase, Reason, Resource, Stage},
     engine::{Decision, requests::Command},
     model::{Kind, marks},
 };
@@ -609,6 +609,38 @@ fn after_the_hand_over() {
         ),
     ];
     check(|| at_stage(canary(), Stage::Retire), rows);
+}
+
+#[test]
+fn a_pause_does_not_hold_up_a_rollback_after_the_hand_over() {
+    let mut example = at_stage(canary(), Stage::Retire);
+    pause(&mut example);
+    roll_back(&mut example);
+    example.run();
+    let last = example.record.status.history.last().unwrap();
+    assert_eq!(
+        (&*last.images, last.outcome),
+        ("app:v1", Outcome::Completed)
+    );
+
+    // The pause still stands for the next change.
+    example.set_image("app:v3");
+    example.run();
+    assert_eq!(example.record.status.phase, Phase::Paused);
+}
+
+#[test]
+fn a_rollback_is_not_over_before_the_primary_has_rolled_back() {
+    let mut spec = spec("Deployment", "Primary");
+    spec["traffic"] = Value::Null;
+    let mut example = at_stage(spec, Stage::Retire);
+    // The canary is parked and its pods are gone, so that nothing else is left to wait for.
+    example.step();
+    example.run_cluster();
+    roll_back(&mut example);
+    let decided = example.run();
+    let position = |line: &str| decided.iter().position(|it| it == line).unwrap();
+    assert!(position("wait PodsStarting") < position("save RolledBack RolledBack"));
 }
 
 #[test]
