@@ -1,4 +1,5 @@
-//! Tests that keep the modules in layers. They read the `crate::` and `super::` paths in the source.
+//! Tests that keep the modules in layers. They read the `crate::` and `super::` paths in the
+//! source.
 //!
 //! A name that a module re-exports counts as that module's own. So the types within `api`, and
 //! within `model`, may refer to each other.

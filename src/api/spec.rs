@@ -80,7 +80,7 @@ impl Spec {
         }
     }
 
-    /// A spec with only the fields that the binding has frozen.
+    /// A spec with only the fields that the binding has.
     pub fn of_binding(binding: &super::Binding) -> Self {
         Self {
             traffic: binding.traffic.clone(),

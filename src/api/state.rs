@@ -120,7 +120,7 @@ impl<'a> State<'a> {
 
     /// Whether a release is going forward, and has yet to reach the commit point.
     pub fn is_before_commit(self) -> bool {
-        self.release().is_some_and(Release::is_judged)
+        self.release().is_some_and(Release::is_before_commit)
     }
 
     /// The name that people and scripts see. A deletion, an invalid spec and `spec.disabled` come
@@ -129,7 +129,7 @@ impl<'a> State<'a> {
         if status.requests.delete.is_some() {
             return Phase::Terminating;
         }
-        if record.invalid_spec().is_some() && self.release().is_none_or(Release::is_judged) {
+        if record.invalid_spec().is_some() && self.release().is_none_or(Release::is_before_commit) {
             return Phase::Stalled;
         }
         match self {

@@ -133,7 +133,7 @@ pub fn clip(text: &str) -> String {
     }
 }
 
-/// The part of the spec that is frozen while we act on it, and the identity of its workload.
+/// The part of the spec that cannot change while we act on it, and the identity of its workload.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Binding {
@@ -219,8 +219,8 @@ pub struct Release {
 }
 
 impl Release {
-    /// Whether a failing check can still stop the release. From the commit on, it cannot.
-    pub fn is_judged(&self) -> bool {
+    /// Whether it is going forward and has yet to commit, so that a failing check can stop it.
+    pub fn is_before_commit(&self) -> bool {
         self.ending.is_none() && self.stage < Stage::Commit
     }
 }

@@ -92,7 +92,7 @@ pub fn update_timers(pass: &mut Pass) {
         .note_progress(task, ready.saturating_add(updated));
 
     let is_needed = |name: &str, release: &Release| {
-        let runs_checks = release.is_judged() && release.pace < Pace::Full;
+        let runs_checks = release.is_before_commit() && release.pace < Pace::Full;
         let is_listed = record.spec.checks.iter().any(|check| check.name == name);
         name == POD_HEALTH || (runs_checks && is_listed)
     };
@@ -262,7 +262,7 @@ fn conclude_wait(mut pass: Pass, mut cause: Cause, limit: Limit, retry: Option<T
     if is_overdue {
         let (missed, consequence) = missed_deadline(&pass, &cause);
         let flow = pass.with_release(|pass, release| {
-            if release.is_judged() && release.stall.is_none() {
+            if release.is_before_commit() && release.stall.is_none() {
                 pass.condemn(release, consequence, missed.clone())
             } else {
                 GO_ON

@@ -118,7 +118,7 @@ fn unbind(pass: &mut Pass, cause: Cause) -> Flow {
 
 /// Cleans up after a workload that was deleted.
 pub fn unbind_lost(pass: &mut Pass, style: &dyn ReleaseStyle) -> Flow {
-    style.withdraw(pass)?;
+    style.remove_canary(pass)?;
     unbind(pass, pass.cause_of_loss())
 }
 

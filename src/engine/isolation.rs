@@ -27,7 +27,8 @@ impl Pass<'_> {
         if !network.is_isolated() {
             self.mover.mark_stable()?;
             // If it were narrowed before the endpoints controller has seen the marker, the Service
-            // would be empty. The canary Service has no traffic yet, so it tries the selector first.
+            // would be empty. The canary Service has no traffic yet, so it tries the selector
+            // first.
             write(network.aim_canary_service(Side::Stable))?;
             if !network.canary_service_reaches_stable() {
                 let message = "waiting for the stable pods' marker to take effect";

@@ -11,7 +11,8 @@
 //!                                                       movers, network ─> routers
 //! ```
 //!
-//! To learn it, read `transitions.rs`, then `styles/canary.rs`, then the tables in `tests/`.
+//! To learn it, read `transitions.rs`, then `styles/canary.rs`, then the tables in
+//! `tests/sim/tests/decisions`.
 
 pub mod checks;
 mod decision;

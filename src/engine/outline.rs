@@ -1,7 +1,7 @@
 //! The little that a list needs to know of a workload.
 //!
-//! A fleet watches every workload of a kind, and keeps only this of each. It has no JSON, so nothing
-//! can read a field that was left out, or build a write on it.
+//! A fleet watches every workload of a kind, and keeps only this of each. It has no JSON, so
+//! nothing can read a field that was left out, or build a write on it.
 
 use super::movers::{self, Hold};
 use crate::{
@@ -34,7 +34,7 @@ impl Outline {
             size: workload.size(),
             pods: workload.pod_counts(),
             held_by: workload.label(marks::HELD_BY).map(str::to_owned),
-            hold: if movers::is_frozen(workload) {
+            hold: if movers::has_hold_field_set(workload) {
                 Hold::Ours
             } else {
                 Hold::Absent

@@ -76,7 +76,7 @@ pub fn cancel_if_unwanted(pass: &mut Pass, release: &mut Release) -> Flow {
 }
 
 /// Says once that an edit to a field of the binding has to wait.
-pub fn note_frozen_edit(pass: &mut Pass, release: &mut Release) -> Flow {
+pub fn note_deferred_edit(pass: &mut Pass, release: &mut Release) -> Flow {
     let (record, spec) = (pass.record, &pass.record.spec);
     let was_edited = release.frozen_edit;
     release.frozen_edit = *record.workload() != spec.workload_ref
@@ -159,7 +159,7 @@ pub fn roll_back(pass: &mut Pass, style: &dyn ReleaseStyle, release: &mut Releas
     if let Some(workload) = workload {
         restore_template_once(pass, style, release, workload)?;
     }
-    style.withdraw(pass)?;
+    style.remove_canary(pass)?;
 
     let Some(Ending { outcome, cause, .. }) = &release.ending else {
         return GO_ON;

@@ -35,7 +35,7 @@ impl Pass<'_> {
         let mut ready = self.await_canary(release, goal);
         // The steps have cleared the finish already, unless there were none.
         let needs_checks = goal.pods > 0
-            && release.is_judged()
+            && release.is_before_commit()
             && (release.stage == Stage::Steps || release.step == 0);
         if ready.is_continue() && needs_checks {
             ready = self.require_checks(release, When::BeforeTraffic);

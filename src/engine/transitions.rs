@@ -34,7 +34,7 @@ pub fn run(pass: &mut Pass, style: &dyn ReleaseStyle, state: State) -> Flow {
             return hold::take(pass, style, workload);
         };
         start::record_bypass(pass, workload, stable)?;
-        style.withdraw(pass)?;
+        style.remove_canary(pass)?;
         hold::rebind_traffic(pass, binding)?;
 
         // 4. Release a change, if there is one.
@@ -92,7 +92,7 @@ pub fn run(pass: &mut Pass, style: &dyn ReleaseStyle, state: State) -> Flow {
             release::cancel_if_unwanted(pass, release)?;
         }
         style.end_if_template_changed(pass, release, workload)?;
-        release::note_frozen_edit(pass, release)?;
+        release::note_deferred_edit(pass, release)?;
         release::change_pace_if_asked(pass, release)?;
         if let State::Committing(_) = state {
             return release::commit(pass, style, release, workload);
@@ -105,7 +105,7 @@ pub fn run(pass: &mut Pass, style: &dyn ReleaseStyle, state: State) -> Flow {
             pass.run_checks(release)?;
             return steps::stand_still(pass, style, release, stop);
         }
-        pass.watch_pods(release)?;
+        pass.judge_pod_health(release)?;
         pass.run_checks(release)?;
 
         // 7. Go forward.

@@ -189,7 +189,8 @@ impl Page {
         self.fill(vec!["reading…".dim().into()]);
     }
 
-    /// Whether the page shows the end of the log. Otherwise a newer log would move what is being read.
+    /// Whether the page shows the end of the log. Otherwise a newer log would move what is being
+    /// read.
     pub fn is_following(&self) -> bool {
         self.top.is_none()
     }

@@ -224,7 +224,8 @@ fn routes(router: &dyn Router, seen: &Seen, desired_weight: u8) -> Vec<Route> {
                    role,
                }: &Share| {
         let route = route(rule, Some(weight.get()), state, &message);
-        // A match or mirror rule exists only while the step asks for it, so its weight is as desired.
+        // A match or mirror rule exists only while the step asks for it, so its weight is as
+        // desired.
         if role == Role::Weight {
             route
         } else {

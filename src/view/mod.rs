@@ -51,7 +51,8 @@ pub struct View {
     pub stable_replicas: Replicas,
     pub routes: Vec<Route>,
     pub checks: Vec<Check>,
-    /// The last log lines of the pod that failed this release. In the phase RolledBack, of the last.
+    /// The last log lines of the pod that failed this release. In the phase RolledBack, of the
+    /// last.
     pub failure_log: Vec<String>,
     /// The steps, then the finish.
     pub batches: Vec<Batch>,

@@ -24,8 +24,8 @@ fn current(status: &Status, ready_before: &Value) -> Condition {
         Reason::AlreadyManaged,
         Reason::WorkloadUnsupported,
     ];
-    // A deploy tool applied the rejected template again after our rollback, and has now gone back to
-    // the stable one. What it wants is what runs, so the Rollout is Ready from then on.
+    // A deploy tool applied the rejected template again after our rollback, and has now gone back
+    // to the stable one. What it wants is what runs, so the Rollout is Ready from then on.
     let is_reverted = status.reason == Reason::RolledBack
         && (ready_before["reason"] == "RevisionRejected" || ready_before["status"] == "True");
     match status.phase {

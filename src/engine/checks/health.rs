@@ -128,7 +128,7 @@ impl Pass<'_> {
 
     /// Applies `onFailure` if more new pods have a fault than `maxUnready` tolerates. It never
     /// tolerates all of them.
-    pub fn watch_pods(&mut self, release: &mut Release) -> Flow {
+    pub fn judge_pod_health(&mut self, release: &mut Release) -> Flow {
         let canary = &self.inventory().canary;
         let mut faults: Vec<Fault> = canary
             .pods

@@ -153,7 +153,8 @@ pub fn ceiling(deployment: &Object) -> u32 {
         .saturating_add(limit(deployment, "maxSurge", true))
 }
 
-/// The fewest available pods that its strategy allows. 10 replicas and `maxUnavailable: 25%` give 8.
+/// The fewest available pods that its strategy allows. 10 replicas and `maxUnavailable: 25%` give
+/// 8.
 pub fn floor(deployment: &Object) -> u32 {
     let unavailable = match (
         limit(deployment, "maxSurge", true),

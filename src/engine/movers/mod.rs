@@ -87,9 +87,9 @@ pub fn is_held_by(workload: &Object, record: &Record) -> bool {
     workload.label(marks::HELD_BY) == Some(&record.name)
 }
 
-/// Whether the fields that hold a workload are set, by anyone: a Deployment is paused, and any other
-/// kind has an update strategy that updates nothing. False while we have lowered a partition.
-pub fn is_frozen(workload: &Object) -> bool {
+/// Whether the fields that hold a workload are set, by anyone: a Deployment is paused, and any
+/// other kind has an update strategy that updates nothing. False while we have lowered a partition.
+pub fn has_hold_field_set(workload: &Object) -> bool {
     let reference = WorkloadRef {
         api_version: Some(workload.kind().api_version.to_owned()),
         ..WorkloadRef::new(workload.kind().name, workload.name())

@@ -149,7 +149,8 @@ impl Mover for Steered<'_> {
 
     fn mark_stable(&self) -> Flow {
         // Add both labels, so that the Deployment's template matches neither ReplicaSet. If it
-        // matched stable after a rollback, Kubernetes would scale the canary to 0 while it has traffic.
+        // matched stable after a rollback, Kubernetes would scale the canary to 0 while it has
+        // traffic.
         if let (Some(workload), Some(release)) = (self.inventory().workload, self.sets.release)
             && workload.template_label(marks::RELEASE) != Some(&release.hash)
         {

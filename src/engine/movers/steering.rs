@@ -47,7 +47,8 @@ pub fn most(deployment: &Object) -> u32 {
 
 /// The next write on the way to `wanted` new pods. None while pods must become available first.
 ///
-/// With a sum of 13, 3 new and 10 old, 5 is reached by `New(5)`. From 7 and 6, 9 is reached by `Old(4)`.
+/// With a sum of 13, 3 new and 10 old, 5 is reached by `New(5)`. From 7 and 6, 9 is reached by
+/// `Old(4)`.
 pub fn next(sum: u32, floor: u32, size: Pair, available: Pair, wanted: u32) -> Option<Move> {
     let to = |new: u32| {
         let old = sum.saturating_sub(new);

@@ -32,7 +32,7 @@ impl ReleaseStyle for Canary<'_> {
 
     fn give_back(&self, pass: &Pass, workload: &Object) -> Flow {
         pass.discard_held_change(workload)?;
-        self.withdraw(pass)?;
+        self.remove_canary(pass)?;
         self.sets.unmark()?;
         self.sets.delete_ours()
     }
@@ -107,7 +107,7 @@ impl ReleaseStyle for Canary<'_> {
         }
     }
 
-    fn withdraw(&self, pass: &Pass) -> Flow {
+    fn remove_canary(&self, pass: &Pass) -> Flow {
         if let Some(network) = pass.network {
             if !pass.has_stable_side() {
                 write(network.widen())?;

@@ -30,7 +30,7 @@ impl ReleaseStyle for InPlaceDeployment<'_> {
 
     fn give_back(&self, pass: &Pass, workload: &Object) -> Flow {
         pass.discard_held_change(workload)?;
-        self.withdraw(pass)?;
+        self.remove_canary(pass)?;
         self.steered.unmark()?;
         self.steered.sets.delete_ours()
     }
@@ -98,7 +98,7 @@ impl ReleaseStyle for InPlaceDeployment<'_> {
         pass.pull_weight(network, &self.weight_to_keep(pass, network))
     }
 
-    fn withdraw(&self, pass: &Pass) -> Flow {
+    fn remove_canary(&self, pass: &Pass) -> Flow {
         let inventory = pass.inventory();
         if let Some(network) = pass.network {
             if !pass.has_stable_side() {

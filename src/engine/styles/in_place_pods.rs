@@ -1,4 +1,5 @@
-//! InPlace for a StatefulSet, a DaemonSet and their relatives: each new pod takes an old pod's place.
+//! InPlace for a StatefulSet, a DaemonSet and their relatives: each new pod takes an old pod's
+//! place.
 //!
 //! The workload owns the new pods from the start, so there is nothing to hand over. The last batch
 //! leaves no stable side. A rollback replaces the new pods again, from the restored template.
@@ -35,7 +36,7 @@ impl ReleaseStyle for InPlacePods<'_> {
 
     fn give_back(&self, pass: &Pass, workload: &Object) -> Flow {
         pass.discard_held_change(workload)?;
-        self.withdraw(pass)?;
+        self.remove_canary(pass)?;
         self.pods.unmark()
     }
 
@@ -103,7 +104,7 @@ impl ReleaseStyle for InPlacePods<'_> {
         pass.pull_weight(network, &self.weight_to_keep(pass, network))
     }
 
-    fn withdraw(&self, pass: &Pass) -> Flow {
+    fn remove_canary(&self, pass: &Pass) -> Flow {
         if let Some(network) = pass.network {
             let release = pass.record.status.release.as_ref();
             let replaced_all = release.is_some_and(|release| release.replacing_all_pods);
@@ -147,7 +148,8 @@ impl ReleaseStyle for InPlacePods<'_> {
 }
 
 impl InPlacePods<'_> {
-    /// No stable pod is to stay, so the Service leads to all pods again before the last are replaced.
+    /// No stable pod is to stay, so the Service leads to all pods again before the last are
+    /// replaced.
     fn replace_all(&self, pass: &mut Pass, release: &mut Release, goal: &Goal) -> Flow {
         if let Some(network) = pass.network
             && (network.has_canary_service() || network.selected_side().is_some())

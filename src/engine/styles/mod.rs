@@ -66,7 +66,7 @@ pub trait ReleaseStyle {
     fn pull_traffic(&self, pass: &Pass, network: &Network) -> Flow;
     /// The rest of a rollback: stable gets all traffic, and the new pods and all that we made go.
     /// It also runs between releases, in case a late write of an earlier driver has landed.
-    fn withdraw(&self, pass: &Pass) -> Flow;
+    fn remove_canary(&self, pass: &Pass) -> Flow;
     /// Whether a rollback also returns to the ConfigMaps and Secrets as they were.
     fn rolls_config_back(&self) -> bool {
         false

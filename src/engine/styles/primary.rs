@@ -47,7 +47,7 @@ impl ReleaseStyle for PrimaryStyle<'_> {
     }
 
     fn give_back(&self, pass: &Pass, _workload: &Object) -> Flow {
-        self.withdraw(pass)?;
+        self.remove_canary(pass)?;
         self.primary.unpark()?;
         if let Some(network) = pass.network {
             write(network.widen())?;
@@ -60,7 +60,7 @@ impl ReleaseStyle for PrimaryStyle<'_> {
 
     /// Parking the workload again with no primary would leave no pod.
     fn is_half_given_back(&self) -> bool {
-        self.primary.is_deleted() && !self.primary.is_parked()
+        self.primary.is_deleted() && !self.primary.is_sized_by_us()
     }
 
     fn step(&self, pass: &mut Pass, release: &mut Release, goal: &Goal) -> Flow {
@@ -120,7 +120,7 @@ impl ReleaseStyle for PrimaryStyle<'_> {
     /// The primary is the new revision now, so the canary goes just as it does in a rollback.
     fn retire(&self, pass: &Pass) -> Flow {
         let inventory = pass.inventory();
-        self.withdraw(pass)?;
+        self.remove_canary(pass)?;
         pass.await_old_pods_gone(inventory.others.len())?;
         pass.await_batch(&inventory.stable, inventory.desired)
     }
@@ -133,10 +133,10 @@ impl ReleaseStyle for PrimaryStyle<'_> {
         }
     }
 
-    fn withdraw(&self, pass: &Pass) -> Flow {
+    fn remove_canary(&self, pass: &Pass) -> Flow {
         let inventory = pass.inventory();
         if let Some(network) = pass.network {
-            if !pass.has_stable_side() && !self.primary.is_parked() {
+            if !pass.has_stable_side() && !self.primary.is_sized_by_us() {
                 write(network.widen())?;
             } else if inventory.canary.size > 0 {
                 pass.keep_narrowed(network)?;
@@ -149,7 +149,7 @@ impl ReleaseStyle for PrimaryStyle<'_> {
         self.primary.shrink(0)?;
         pass.await_new_pods_gone()?;
         if let Some(network) = pass.network {
-            if self.primary.is_parked() {
+            if self.primary.is_sized_by_us() {
                 write(network.create_service().or(network.select(Side::Stable)))?;
             } else if inventory.workload.is_none() {
                 write(network.widen())?;
@@ -178,7 +178,7 @@ impl ReleaseStyle for PrimaryStyle<'_> {
             return pass.roll_back_if_asked(release);
         }
         pass.restore_template_late(release, workload)?;
-        self.withdraw(pass)?;
+        self.remove_canary(pass)?;
         pass.recall(release, workload, request)
     }
 }

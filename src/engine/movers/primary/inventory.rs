@@ -114,20 +114,20 @@ impl<'a> Primary<'a> {
             return Hold::Absent;
         };
         // We unfreeze the workload at size 0 to have it create the release's ReplicaSet. That is no
-        // lifted hold, but it must be frozen again afterwards.
+        // lifted hold, but it must be held again afterwards.
         let waking = self
             .release
             .filter(|it| size == 0 && workload.template_label(marks::RELEASE) == Some(&it.hash));
-        let unfrozen = !parking::is_frozen(self.record, workload);
+        let is_unheld = !parking::has_hold_field_set(self.record, workload);
         match waking {
             _ if parking::size(workload) != size => Hold::NeedsReapply,
             Some(release)
-                if unfrozen
+                if is_unheld
                     && (release.ending.is_some() || self.has_canary_set(workload, release)) =>
             {
                 Hold::NeedsReapply
             }
-            None if unfrozen => Hold::Absent,
+            None if is_unheld => Hold::Absent,
             _ => Hold::Ours,
         }
     }

@@ -212,7 +212,8 @@ impl Mover for Primary<'_> {
     fn hold(&self) -> Option<Write> {
         let workload = self.inventory.workload?;
         let (noted, size) = (parking::noted_size(workload), parking::size(workload));
-        // Whoever scales the parked workload means to scale what serves, so the primary gets that size.
+        // Whoever scales the parked workload means to scale what serves, so the primary gets that
+        // size.
         let scaled = self.primary.filter(|it| {
             it.kind() == Kind::DEPLOYMENT
                 && noted != Some(size)
@@ -250,7 +251,8 @@ impl Mover for Primary<'_> {
         if self.inventory.canary.size >= pods || *workload.revision() != release.revision {
             return GO_ON;
         }
-        // A Deployment makes a ReplicaSet only while it is not paused, so it is unpaused at 0 replicas.
+        // A Deployment makes a ReplicaSet only while it is not paused, so it is unpaused at 0
+        // replicas.
         let has_set = self.has_canary_set(workload, release);
         write(Write::edit(workload, |new| {
             set(
@@ -262,7 +264,8 @@ impl Mover for Primary<'_> {
                 remove(new, &["spec", "paused"]);
             }
         }))?;
-        // A held workload replaces no pod, so those of an earlier revision must be gone before it wakes.
+        // A held workload replaces no pod, so those of an earlier revision must be gone before it
+        // wakes.
         let cleared = self.inventory.canary.size > 0
             || self.inventory.others.iter().all(|pod| pod.is_terminating());
         if has_set && cleared && workload.is_observed() {

@@ -1,7 +1,7 @@
 //! Parking keeps the user's workload without pods between releases. During one, it runs at the
 //! canary's size.
 //!
-//! The workload is also *frozen* (paused, or OnDelete), so that a template that the user applies
+//! The workload is also held (paused, or OnDelete), so that a template that the user applies
 //! during a release reaches no canary pod.
 
 use serde_json::Value;
@@ -45,7 +45,7 @@ pub fn resize(kind: Kind, new: &mut Value, size: u32) {
     }
 }
 
-pub fn is_frozen(record: &Record, workload: &Object) -> bool {
+pub fn has_hold_field_set(record: &Record, workload: &Object) -> bool {
     match workload.kind() {
         Kind::DAEMON_SET => record
             .workload()

@@ -16,7 +16,8 @@ fn await_roll(workload: &Object, purpose: &str) -> Flow {
 }
 
 impl<'a> Primary<'a> {
-    pub fn is_parked(&self) -> bool {
+    /// Whether we decide the workload's size: it is parked, or awake as the canary.
+    pub fn is_sized_by_us(&self) -> bool {
         self.inventory
             .workload
             .and_then(parking::noted_size)
@@ -32,7 +33,7 @@ impl<'a> Primary<'a> {
         let Some(workload) = self.inventory.workload else {
             return GO_ON;
         };
-        if self.is_parked() {
+        if self.is_sized_by_us() {
             return GO_ON;
         }
         write(Write::label(
@@ -47,7 +48,8 @@ impl<'a> Primary<'a> {
         if primary.kind() == Kind::DEPLOYMENT {
             write(Write::scale(primary, workload.replicas()))?;
         }
-        // The copy of a broken workload never gets ready, and waiting for it would keep the fix out.
+        // The copy of a broken workload never gets ready, and waiting for it would keep the fix
+        // out.
         if workload.pod_counts().available == 0 && primary.is_observed() {
             return GO_ON;
         }
@@ -137,7 +139,7 @@ impl<'a> Primary<'a> {
         let Some(workload) = self.inventory.workload else {
             return GO_ON;
         };
-        if self.is_parked() {
+        if self.is_sized_by_us() {
             let content = |kind, name: &str| self.snapshot.get(kind, name).map(config::content);
             let stable = self.primary.map(|primary| {
                 copy::original(workload, primary, |kind, source, copy| {

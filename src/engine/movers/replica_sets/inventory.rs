@@ -65,7 +65,8 @@ impl<'a> ReplicaSets<'a> {
                     (available > 0, set.replicas(), deployment::created(set))
                 }),
         };
-        // With no release in flight, a set of ours that runs is a leftover, and goes as a canary does.
+        // With no release in flight, a set of ours that runs is a leftover, and goes as a canary
+        // does.
         let canary = ours
             .iter()
             .copied()
@@ -122,9 +123,9 @@ impl<'a> ReplicaSets<'a> {
         let Some(stable) = self.stable else {
             return !self.owned.is_empty();
         };
-        // While a release retires, the old ReplicaSet is expected to have pods. But after a scale to
-        // 0 and back, Kubernetes may revive it in place of the new one. That counts as a bypass, or
-        // we would scale it down for ever.
+        // While a release retires, the old ReplicaSet is expected to have pods. But after a scale
+        // to 0 and back, Kubernetes may revive it in place of the new one. That counts as a bypass,
+        // or we would scale it down for ever.
         let retiring = match self.release {
             Some(it) if it.stage == Stage::Retire && stable.replicas() > 0 => Some(&it.from),
             _ => None,

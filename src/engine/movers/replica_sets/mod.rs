@@ -42,7 +42,8 @@ impl<'a> ReplicaSets<'a> {
             .filter(move |set| Some(set.uid()) != stable)
     }
 
-    /// Removes the pods of a native rollout that has just begun, and the old ones after a hand-over.
+    /// Removes the pods of a native rollout that has just begun, and the old ones after a
+    /// hand-over.
     pub fn scale_down_others(&self) -> Flow {
         if self.stable.is_none() {
             return GO_ON;
@@ -282,8 +283,8 @@ impl Mover for ReplicaSets<'_> {
         let Some((key, value)) = self.inventory.stable_label else {
             return GO_ON;
         };
-        // The Deployment's template gets the marker too. If the hold is lifted, the narrowed Service
-        // then selects the pods of the native rollout, and is not left empty.
+        // The Deployment's template gets the marker too. If the hold is lifted, the narrowed
+        // Service then selects the pods of the native rollout, and is not left empty.
         let templates = self.inventory.workload.into_iter().chain(self.stable);
         write(templates.filter_map(|it| Write::template_label(it, key, Some(value))))?;
         label_pods(&self.inventory.stable.pods, key, Some(value))

@@ -224,7 +224,7 @@ impl Promises {
         let evicts = matches!(landing.write.change, Change::Evict { .. })
             && landing.before.map(image) == Some(&release.from_images);
         let lowered = landing.change(|it| it.annotation(marks::LOWERED).is_some());
-        if release.is_judged() && (evicts || lowered == (false, true)) {
+        if release.is_before_commit() && (evicts || lowered == (false, true)) {
             self.require_hook(release, BEFORE_RELEASE)?;
             if evicts {
                 self.require_hook(release, BEFORE_EVICTION)?;

@@ -1,13 +1,15 @@
 //! The engine by example: this record and this cluster give this decision.
 //!
-//! `transitions.rs` has a row for each line of the engine's `transitions::run`. `styles.rs` has each
-//! style's whole sequences, forward and back.
+//! `between_releases.rs` and `in_flight.rs` have rows for each line of the engine's
+//! `transitions::run`. `styles.rs` has each style's whole sequences, forward and back.
 //!
 //! In a write, `+x` sets the label or field `x` and `-x` removes it. `pod/v1` and `replicaset/v2`
 //! are named by their image. `web=75 web-canary=25` are a route's weights.
 
+mod between_releases;
+mod in_flight;
+mod rows;
 mod styles;
-mod transitions;
 
 use kubectl_rollouts::internals::{
     api::{Record, Stage},

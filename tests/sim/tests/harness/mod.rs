@@ -62,7 +62,8 @@ pub fn replay(schedule: &Schedule) {
     assert_eq!(outcome.broken_promise, None);
 }
 
-/// The same ones each time. They are drawn at random, as every Nth could miss a whole kind of event.
+/// The same ones each time. They are drawn at random, as every Nth could miss a whole kind of
+/// event.
 fn sample(schedules: &[Schedule]) -> Vec<&Schedule> {
     let all = schedules.len() as u64;
     let wanted = (all / number("SIM_SAMPLE").unwrap_or(1).max(1)).max(LEAST_SAMPLE);
