@@ -89,7 +89,9 @@ impl Snapshot {
 
     /// In order of name. Pods and EndpointSlices are trimmed, so they have methods of their own.
     pub fn all(&self, kind: Kind) -> impl Iterator<Item = &Object> {
-        debug_assert!(![Kind::POD, Kind::ENDPOINT_SLICE].contains(&kind));
+        // Every test build has this feature, and no release does.
+        #[cfg(feature = "simulation")]
+        assert!(![Kind::POD, Kind::ENDPOINT_SLICE].contains(&kind));
         self.of_kind(kind)
     }
 
