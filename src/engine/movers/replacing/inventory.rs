@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::Replacing;
 use crate::{
-    api::{Cause, Reason, Record, Revision, Stage},
+    api::{Cause, Outcome, Reason, Record, Revision, Stage},
     engine::movers::{self, Hold, Inventory, Mover, Pods},
     model::{Kind, Object, Pod, Snapshot, json::*, marks},
 };
@@ -243,8 +243,16 @@ impl<'a> Replacing<'a> {
             .release
             .as_ref()
             .is_some_and(|it| it.replacing_all_pods);
+        // Once a release has replaced every pod, the controller takes its revision for the current
+        // one. If a newer template then supersedes it, that one must still pass its gates.
+        let was_our_release = status.history.iter().any(|past| {
+            past.outcome == Outcome::Superseded
+                && Some(&past.revision) == self.recreated_as
+                && Some(&past.from) == status.stable_revision.as_ref()
+        });
         let is_permanent = inventory.hold == Hold::Absent
             || (self.cannot_revert()
+                && !was_our_release
                 && !self.strategy.recreates_from_live_template
                 && status.release.as_ref().is_none_or(|it| it.ending.is_none()));
         all_gone && !asked_for && is_permanent
