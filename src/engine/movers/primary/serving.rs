@@ -49,8 +49,10 @@ impl<'a> Primary<'a> {
             write(Write::scale(primary, workload.replicas()))?;
         }
         // The copy of a broken workload never gets ready, and waiting for it would keep the fix
-        // out.
-        if workload.pod_counts().available == 0 && primary.is_observed() {
+        // out. Its pods are asked too, as its status lags behind them.
+        let serves = workload.pod_counts().available > 0
+            || self.inventory.others.iter().any(|pod| pod.is_ready());
+        if !serves && primary.is_observed() {
             return GO_ON;
         }
         await_roll(primary, "before it takes over")
