@@ -167,6 +167,10 @@ impl Pass<'_> {
     /// Past the commit point: the user's Service takes the new pods over from the canary Service.
     pub fn move_service_to_new_pods(&self, network: &Network) -> Flow {
         stop_for(network.missing_service())?;
+        // If the canary Service is lost, every request fails. Old pods are better than none.
+        if !network.canary_serves() {
+            write(network.render(&Split::NONE))?;
+        }
         self.select(network, Side::Canary)?;
         self.await_new_endpoints(network)?;
         let purpose = if network.is_a_switch() {
