@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use harness::{at_each_point, check};
 use sim::schedule::{
-    Deed, Event, Fault, Metrics, Mover, Router, Schedule, Setting, Storage, Traffic,
+    Deed, Event, Fault, Lags, Metrics, Mover, Router, Schedule, Setting, Storage, Traffic,
 };
 
 const LONG: Duration = Duration::from_secs(25);
@@ -384,4 +384,57 @@ fn a_daemon_set_is_parked_again_also_while_it_has_no_node() {
             .push((point, Event::Deed(Deed::ThirdRevision)));
     }
     check(&schedules, None);
+}
+
+#[test]
+fn a_template_that_supersedes_a_full_stateful_set_is_not_let_through() {
+    for replicas in [2, 4] {
+        let setting = Setting {
+            replicas,
+            ..Setting::of(Mover::StatefulSet, Traffic::NoRouter)
+        };
+        let third = [vec![
+            Event::Deed(Deed::ThirdRevision),
+            Event::Fault(Fault::Freeze(LONG / 5)),
+        ]];
+        // At the first points, the user has yet to apply the second revision.
+        check(&at_each_point(setting, &[], &third)[4..], Some("app:v3"));
+    }
+}
+
+#[test]
+fn a_workload_whose_pods_have_just_become_ready_is_not_parked_before_its_primary_serves() {
+    let mut setting = Setting {
+        replicas: 3,
+        storage: Storage::GuardedResource,
+        ..Setting::of(Mover::Primary, Traffic::Marker)
+    };
+    // The pods get ready just before the Service has settled, and the status shows it just after.
+    let ms = Duration::from_millis;
+    setting.lags = Lags {
+        controllers: ms(22),
+        pod_watch: ms(288),
+        service_watch: ms(7),
+        routes: ms(15),
+        endpoints: ms(9),
+        pod_start: ms(3240),
+    };
+    let deeds = [
+        (40, Deed::RecreateWorkload),
+        (42, Deed::LiftHold),
+        (53, Deed::RepeatApproval),
+        (54, Deed::Scale(4)),
+    ];
+    let events = deeds
+        .map(|(point, deed)| (point, Event::Deed(deed)))
+        .to_vec();
+    check(&[Schedule::new(5314, setting, events)], Some("app:v1"));
+}
+#[test]
+fn the_routes_do_not_wait_with_a_canary_service_that_is_lost_during_the_commit() {
+    let mut setting = Setting::plain(Traffic::Marker);
+    (setting.lags.endpoints, setting.lags.routes) =
+        (Duration::from_millis(5), Duration::from_secs(2));
+    let loss = [vec![Event::Deed(Deed::DeleteCanaryService)]];
+    check(&at_each_point(setting, &[], &loss), Some("app:v2"));
 }

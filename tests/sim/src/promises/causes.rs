@@ -110,7 +110,9 @@ impl Promises {
         let lowered = run
             .workload()
             .is_some_and(|it| it.annotation(marks::LOWERED).is_some());
-        if lowered || (self.setting.mover == Mover::DaemonSet && self.release().is_some()) {
+        if lowered {
+            self.excuse(run, Cause::AppliedWhileLowered);
+        } else if self.setting.mover == Mover::DaemonSet && self.release().is_some() {
             self.excuse(run, Cause::TemplateExposed);
         }
     }

@@ -24,8 +24,8 @@ pub enum Breach {
     ExtraPods,
     /// P2 and P6: Kubernetes rolls the workload's template out, past every gate.
     Bypass,
-    /// P6: the image of a release that did not finish becomes the stable one, as `Bypassed`.
-    Kept(String),
+    /// P2: a lost pod comes back with this image, whose release is over.
+    Revived(String),
     /// P3: the ready pods fall to one fewer than the workload's strategy allows.
     OnePodShort,
     /// P3: the ready pods fall to any number.
@@ -56,11 +56,14 @@ pub enum Cause {
     /// Kubernetes may stop the last pod that the narrowed Service selects, in place: it was scaled,
     /// or its hold was lifted.
     MarkedPodsAtRisk,
-    /// A DaemonSet lost a pod or got a new template, or a StatefulSet got one while its partition
-    /// was low. The next pod is made from the live template.
+    /// A DaemonSet lost a pod, or got a new template mid-release. Its next pod is made from the
+    /// live template.
     TemplateExposed,
+    /// A StatefulSet got a new template while its partition was low. Kubernetes replaces every pod
+    /// from there up, which are the canary's.
+    AppliedWhileLowered,
     /// A newer template superseded a release of this image that had replaced every pod of a
-    /// StatefulSet. Its controller has then forgotten the stable revision.
+    /// StatefulSet. Its controller now makes lost pods from that image.
     SupersededWhenFull(String),
     /// The driver was held up while it labels pods one by one, so a new pod is in neither Service.
     PodsUnlabelled,
@@ -81,7 +84,7 @@ enum Term {
     UntilServing,
     /// The same, and every pod of the last scale-up has been ready for as long.
     UntilGrown,
-    /// Nobody is left to mend it.
+    /// It names one object or image, and nothing that we do can end it.
     ForGood,
 }
 
@@ -102,7 +105,9 @@ impl Cause {
                 (PodsShort, at_once),
             ],
             Self::ScaledFromZero => vec![(Bypass, UntilGrown), (ExtraPods, UntilGrown)],
-            Self::ScaledInPlace => vec![(ExtraPods, UntilMended), (EmptyCanary, UntilMended)],
+            Self::ScaledInPlace | Self::AppliedWhileLowered => {
+                vec![(ExtraPods, UntilMended), (EmptyCanary, UntilMended)]
+            }
             Self::HoldLifted => vec![
                 (Bypass, UntilMended),
                 (ExtraPods, UntilMended),
@@ -110,7 +115,7 @@ impl Cause {
             ],
             Self::MarkedPodsAtRisk => vec![(EmptyService, UntilMended)],
             Self::TemplateExposed => vec![(ExtraPods, UntilMended)],
-            Self::SupersededWhenFull(image) => vec![(Kept(image.clone()), UntilMended)],
+            Self::SupersededWhenFull(image) => vec![(Revived(image.clone()), ForGood)],
             Self::PodsUnlabelled => vec![(EmptyService, UntilMended)],
             Self::SteeredOverTie => vec![(OnePodShort, at_once)],
             Self::LateWrite(title) => vec![(Leftover(title.clone()), ForGood)],

@@ -98,7 +98,10 @@ impl Promises {
     /// P2: a pod of an image that is not released starts only within the step's limit.
     fn check_new_pod(&self, run: &Run, pod: &Object) -> Verdict {
         let (store, new) = (run.world.store.borrow(), image(pod));
-        if self.versions.is_released(new) || self.excuses.cover(&Breach::ExtraPods) {
+        if self.versions.is_released(new)
+            || self.excuses.cover(&Breach::ExtraPods)
+            || self.excuses.cover(&Breach::Revived(new.to_owned()))
+        {
             return Ok(());
         }
         // The pods of a deleted ReplicaSet run until they are collected, and are not counted.

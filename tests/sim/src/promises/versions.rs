@@ -110,14 +110,20 @@ impl Promises {
     pub(super) fn check_versions(&mut self, run: &Run, old: &Status, new: &Status) -> Verdict {
         let last = new.history.last();
         if old.stable_revision.is_some() && new.stable_revision.is_none() && new.binding.is_some() {
-            let mut past = new.history.iter().map(|past| &past.images);
-            let kept = past.find(|image| self.excuses.cover(&Breach::Kept((*image).clone())));
-            if self.excuses.cover(&Breach::Bypass) {
-                self.versions.ship_live(run);
-            } else {
-                let kept = kept.ok_or("P2: the record says Bypassed, and nobody let it roll")?;
-                self.versions.released.insert(kept.clone());
-            }
+            // A leak that reaches every pod cannot be told from a rollout.
+            let live = run.workload();
+            let has_leaked = self.excuses.cover(&Breach::ExtraPods)
+                && run
+                    .world
+                    .store
+                    .borrow()
+                    .all(Kind::POD)
+                    .all(|pod| Some(image(pod)) == live.as_ref().map(image));
+            require!(
+                self.excuses.cover(&Breach::Bypass) || has_leaked,
+                "P2: the record says Bypassed, and nobody let it roll"
+            );
+            self.versions.ship_live(run);
         }
         if let Some((past, ended)) = last.zip(old.release.as_ref())
             && past.number == ended.number

@@ -101,9 +101,10 @@ impl Promises {
                 write.title()
             );
         }
+        // Traffic that a late write gave after the takeover may not have been read yet.
         let could_withdraw = self
             .overfed_since
-            .is_some_and(|since| since <= landing.sent)
+            .is_some_and(|since| since <= self.attendance.driver_since())
             && self.release().is_some_and(|it| it.stage < Stage::Commit)
             && self.attendance.writer_from(|kind| kind == self.switch()) <= landing.sent;
         require!(
