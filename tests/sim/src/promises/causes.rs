@@ -85,6 +85,8 @@ impl Promises {
     pub fn lifting_hold(&mut self, run: &Run) {
         if !self.setting.mover.has_primary() {
             self.excuse(run, Cause::HoldLifted);
+        } else if self.release().is_some() {
+            self.excuse(run, Cause::CanaryHoldLifted);
         }
         if self.narrows_in_place() {
             self.excuse(run, Cause::MarkedPodsAtRisk);

@@ -53,6 +53,8 @@ pub enum Cause {
     ScaledInPlace,
     /// Somebody lifted the hold of a workload without a primary.
     HoldLifted,
+    /// Somebody lifted the hold of a primary's canary, mid-release.
+    CanaryHoldLifted,
     /// Kubernetes may stop the last pod that the narrowed Service selects, in place: it was scaled,
     /// or its hold was lifted.
     MarkedPodsAtRisk,
@@ -114,7 +116,7 @@ impl Cause {
                 (OnePodShort, UntilMended),
             ],
             Self::MarkedPodsAtRisk => vec![(EmptyService, UntilMended)],
-            Self::TemplateExposed => vec![(ExtraPods, UntilMended)],
+            Self::TemplateExposed | Self::CanaryHoldLifted => vec![(ExtraPods, UntilMended)],
             Self::SupersededWhenFull(image) => vec![(Revived(image.clone()), ForGood)],
             Self::PodsUnlabelled => vec![(EmptyService, UntilMended)],
             Self::SteeredOverTie => vec![(OnePodShort, at_once)],

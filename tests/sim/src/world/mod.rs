@@ -236,7 +236,18 @@ impl World {
             let ready = !never_gets_ready(pod);
             let (uid, delay) = (
                 pod.uid().to_owned(),
-                if stopping {
+                if stopping
+                    && !self
+                        .seen_pods
+                        .borrow()
+                        .iter()
+                        .any(|it| it.uid() == pod.uid())
+                {
+                    // No status counts this pod yet, and it may still become an endpoint, so P1 needs it to drain.
+                    self.drain
+                        .get()
+                        .max(self.lags.pod_watch + self.lags.endpoints + self.lags.controllers)
+                } else if stopping {
                     self.drain.get()
                 } else {
                     self.lags.pod_start
