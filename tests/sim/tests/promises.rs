@@ -212,22 +212,24 @@ fn endpoints_that_are_not_the_canarys_do_not_count() {
 fn random_schedules_keep_the_promises() {
     match harness::seed_to_replay() {
         Some(seed) => harness::replay(&Schedule::random(seed)),
-        None => {
-            let seeds = harness::seeds().filter(|seed| *seed != KNOWN_FAULT);
-            check(&Vec::from_iter(seeds.map(Schedule::random)), None);
-        }
+        None => check(
+            &Vec::from_iter(harness::seeds().map(Schedule::random)),
+            None,
+        ),
     }
 }
 
-/// The seed of a fault that is not mended, and that `docs/safety.md` lists: a new StatefulSet gets
-/// another template before it has all its pods, and is held while it still makes them from the first.
-const KNOWN_FAULT: u64 = 9066;
-
-/// Once this fails, the fault is mended: remove it, with its seed and its lines in the manual.
 #[test]
-fn the_known_fault_is_still_there() {
-    let broken = sim::run(&Schedule::random(KNOWN_FAULT), false).broken_promise;
-    assert!(broken.is_some_and(|why| why.starts_with("P8: it never ends")));
+fn a_new_stateful_set_is_not_held_at_a_template_that_its_missing_pods_would_not_get() {
+    let schedule = Schedule::random(9066);
+    let has = |deed| {
+        schedule
+            .events
+            .iter()
+            .any(|(_, event)| *event == Event::Deed(deed))
+    };
+    assert!(has(Deed::RecreateWorkload) && has(Deed::ThirdRevision));
+    check(&[schedule], None);
 }
 
 #[test]

@@ -221,7 +221,11 @@ impl<'a> Replacing<'a> {
         // that updates nothing.
         let never_updates = self.strategy.is_holding(workload)
             || workload["spec"]["updateStrategy"]["type"] == "OnDelete";
-        only.filter(|it| *it == workload.revision() || never_updates)
+        // Under the hold, a pod that is still missing would be made from the controller's current
+        // revision. A new StatefulSet keeps its first template as that until it has all its pods.
+        let is_unsettled =
+            self.missing_pods() > 0 && self.recreated_as.is_some_and(|it| Some(it) != only);
+        only.filter(|it| !is_unsettled && (*it == workload.revision() || never_updates))
             .cloned()
             .ok_or_else(|| {
                 let message = format!(

@@ -130,7 +130,7 @@ impl<'a> Replacing<'a> {
         )
     }
 
-    fn missing_pods(&self) -> usize {
+    pub(super) fn missing_pods(&self) -> usize {
         (self.inventory.desired as usize).saturating_sub(self.live_pods().count())
     }
 
