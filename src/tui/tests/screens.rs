@@ -1,4 +1,4 @@
-//! After a change on purpose, `INSTA_UPDATE=always cargo test --bins tui` writes the snapshots
+//! After a change on purpose, `INSTA_UPDATE=always cargo test --lib tui` writes the snapshots
 //! again.
 
 use insta::assert_snapshot;
