@@ -2,14 +2,8 @@
 //!
 //! A test is a plain function that panics. Its module lists it in `tests!`, and `main` lists the module.
 
-/// Defines the module's `trials`. A function that is left out shows up as dead code.
-macro_rules! tests {
-    ($($test:ident),* $(,)?) => {
-        pub fn trials() -> Vec<libtest_mimic::Trial> {
-            vec![$(crate::trial(concat!(module_path!(), "::", stringify!($test)), $test)),*]
-        }
-    };
-}
+#[macro_use]
+mod runner;
 
 mod canary;
 mod checks;
@@ -44,19 +38,13 @@ mod support;
 mod verbose;
 mod workload_changes;
 
-use std::cell::Cell;
 use std::process::ExitCode;
-use std::sync::OnceLock;
 
 use ::sandbox::{Cluster, Kinds, Namespace};
-use libtest_mimic::{Arguments, Trial};
+use runner::{Shared, test_name};
 
 /// Tests mostly wait, so more of them run at once than there are cores.
 const THREADS: usize = 6;
-
-thread_local! {
-    static TEST_NAME: Cell<&'static str> = const { Cell::new("test") };
-}
 
 fn main() -> ExitCode {
     ::sandbox::intercept();
@@ -66,14 +54,6 @@ fn main() -> ExitCode {
         return ExitCode::SUCCESS;
     }
 
-    let mut arguments = Arguments::from_args();
-    let from_environment = std::env::var("RUST_TEST_THREADS")
-        .ok()
-        .and_then(|count| count.parse().ok());
-    arguments.test_threads = arguments
-        .test_threads
-        .or(from_environment)
-        .or(Some(THREADS));
     let modules = [
         canary::trials(),
         checks::hooks::trials(),
@@ -115,34 +95,11 @@ fn main() -> ExitCode {
         sandbox::trials(),
         verbose::trials(),
     ];
-    libtest_mimic::run(&arguments, modules.into_iter().flatten().collect()).exit_code()
-}
-
-fn trial(path: &'static str, test: fn()) -> Trial {
-    let name = path.split_once("::").map_or(path, |(_crate, name)| name);
-    Trial::test(name, move || {
-        TEST_NAME.set(name);
-        test();
-        Ok(())
-    })
-}
-
-/// A cluster that starts on first use. If it cannot, every test that needs it fails with the reason.
-struct Shared(Kinds, OnceLock<Result<Cluster, String>>);
-
-impl Shared {
-    fn get(&self) -> &Cluster {
-        let cluster = self
-            .1
-            .get_or_init(|| Cluster::start_with(self.0).map_err(|error| format!("{error:#}")));
-        cluster
-            .as_ref()
-            .unwrap_or_else(|error| panic!("the sandbox cannot start: {error}"))
-    }
+    runner::run(modules.into_iter().flatten().collect(), THREADS)
 }
 
 fn cluster() -> &'static Cluster {
-    static CLUSTER: Shared = Shared(Kinds::Standard, OnceLock::new());
+    static CLUSTER: Shared = Shared::new(Cluster::start);
     CLUSTER.get()
 }
 
@@ -154,10 +111,6 @@ fn namespace() -> Namespace {
 /// The same on a second cluster, which has the kinds of Istio and Traefik. Commands look for those wherever they are
 /// served, so adding them to the first would change what other tests see, depending on when they ran.
 fn namespace_with_routers() -> Namespace {
-    static CLUSTER: Shared = Shared(Kinds::Routers, OnceLock::new());
+    static CLUSTER: Shared = Shared::new(|| Cluster::start_with(Kinds::Routers));
     CLUSTER.get().namespace(test_name())
-}
-
-fn test_name() -> &'static str {
-    TEST_NAME.get().rsplit("::").next().unwrap_or_default()
 }

@@ -13,6 +13,7 @@ use crate::api::{self, Api, must};
 use crate::control::{Control, Order, Port};
 use crate::control_plane::{self, API_PORT, Process};
 use crate::credentials::{ADMIN, Credentials, INNER_KUBECONFIG};
+use crate::node::{self, Nodes, cgroups::Cgroups};
 use crate::state::StateDir;
 use crate::wait::{PATIENCE, poll};
 use crate::{Audited, Kinds, Namespace, audit, inside, items, programs, text};
@@ -31,14 +32,19 @@ pub(crate) struct Host {
     pub credentials: Credentials,
     api_port: Port,
     audited: bool,
+    pub nodes: Nodes,
     folders: Vec<PathBuf>,
-    state: StateDir,
+    pub state: StateDir,
 }
 
 impl Host {
+    pub fn program(&self, name: &str) -> Result<PathBuf> {
+        programs::find(&self.folders, name)
+            .with_context(|| format!("the sandbox has no program {name:?}"))
+    }
+
     pub fn start(&self, name: &str, Process { program, args, env }: Process) -> Result<()> {
-        let program = programs::find(&self.folders, program)
-            .with_context(|| format!("{program} is missing"))?;
+        let program = self.program(program)?;
         self.control.order(&Order::Start {
             name: name.into(),
             program,
@@ -47,7 +53,7 @@ impl Host {
         })
     }
 
-    fn start_alone(&self, process: Process) -> Result<()> {
+    pub fn start_alone(&self, process: Process) -> Result<()> {
         self.start(process.program, process)
     }
 
@@ -75,27 +81,34 @@ impl Cluster {
 
     /// As [`Self::start`], with other custom kinds.
     pub fn start_with(kinds: Kinds) -> Result<Self> {
-        Self::bring_up(kinds, false)
+        Self::bring_up(kinds, false, Nodes::StandIn)
     }
 
     /// As [`Self::start`], with an API server that keeps an [audit log](Self::audit).
     pub fn start_audited() -> Result<Self> {
-        Self::bring_up(Kinds::Standard, true)
+        Self::bring_up(Kinds::Standard, true, Nodes::StandIn)
     }
 
-    fn bring_up(kinds: Kinds, audited: bool) -> Result<Self> {
+    /// As [`Self::start`], with one real node in place of the stand-in kubelet. It needs root.
+    pub fn start_with_real_node() -> Result<Self> {
+        node::check_machine()?;
+        Self::bring_up(Kinds::Standard, false, Nodes::Real)
+    }
+
+    fn bring_up(kinds: Kinds, audited: bool, nodes: Nodes) -> Result<Self> {
         let state = StateDir::create()?;
         std::fs::write(
             state.path().join(audit::POLICY),
             audit::policy().to_string(),
         )?;
         // Before the programs, so that nobody downloads them only to learn that they cannot run.
-        let control = Control::launch(state.path())?;
+        let control = Control::launch(state.path(), nodes)?;
         let host = Host {
-            folders: programs::provide()?,
+            folders: programs::provide(nodes)?,
             credentials: Credentials::create(state.path())?,
             api_port: control.forward((Ipv4Addr::LOCALHOST, API_PORT).into())?,
             audited,
+            nodes,
             control,
             state,
         };
@@ -108,8 +121,13 @@ impl Cluster {
         std::fs::write(host.state.path().join(INNER_KUBECONFIG), inner)?;
         std::fs::write(host.state.path().join("kubeconfig"), &outer)?;
 
+        if nodes == Nodes::Real {
+            // Before any process has a file open, which would keep a mount from becoming read-only.
+            let busybox = host.program("busybox")?;
+            host.control.order(&Order::PrepareNode { busybox })?;
+        }
         host.start_alone(control_plane::etcd())?;
-        host.start_alone(control_plane::api_server(audited))?;
+        host.start_alone(control_plane::api_server(audited, nodes))?;
         let api = host.wait("the API server", || {
             // Connecting anew each time, as the certificate is only now being written.
             let api = Api::new(api::connect(&outer)?);
@@ -121,9 +139,6 @@ impl Cluster {
         let definitions = kinds.definitions()?;
         for definition in &definitions {
             api.try_apply(definition)?;
-        }
-        for node in inside::nodes() {
-            api.request("POST", "/api/v1/nodes", Some((api::JSON, &node)))?;
         }
         for spec in definitions.iter().map(|definition| &definition["spec"]) {
             let served = items(&spec["versions"])
@@ -153,7 +168,15 @@ impl Cluster {
         }
         host.start_alone(control_plane::controller_manager())?;
         host.start_alone(control_plane::scheduler())?;
-        host.control.order(&Order::RunKubelet)?;
+        match nodes {
+            Nodes::StandIn => {
+                for node in inside::nodes() {
+                    api.request("POST", "/api/v1/nodes", Some((api::JSON, &node)))?;
+                }
+                host.control.order(&Order::RunKubelet)?;
+            }
+            Nodes::Real => node::start(&host, &api)?,
+        }
         // The built-in `edit` role is empty until a controller has aggregated it.
         host.wait("the controller manager", || {
             let role = api.request(
@@ -184,6 +207,11 @@ impl Cluster {
         self.host.state.path()
     }
 
+    /// The folders of a real node's cgroups.
+    pub fn cgroups(&self) -> Vec<PathBuf> {
+        Cgroups::of(self.dir()).folders().to_vec()
+    }
+
     /// The administrator's kubeconfig file.
     pub fn kubeconfig(&self) -> PathBuf {
         self.dir().join("kubeconfig")
@@ -192,10 +220,7 @@ impl Cluster {
     /// The path of one of the sandbox's programs, such as `kubectl`.
     #[track_caller]
     pub fn program(&self, name: &str) -> PathBuf {
-        must(
-            programs::find(&self.host.folders, name)
-                .ok_or(format!("the sandbox has no program {name:?}")),
-        )
+        must(self.host.program(name))
     }
 
     /// A command that finds this cluster in `KUBECONFIG`, and the sandbox's `kubectl` and `helm` on its `PATH`. Its
@@ -238,7 +263,7 @@ impl Cluster {
     /// this, so a test should start one of its own for it.
     #[track_caller]
     pub fn restart_api_server(&self, meanwhile: impl FnOnce()) {
-        let process = control_plane::api_server(self.host.audited);
+        let process = control_plane::api_server(self.host.audited, self.host.nodes);
         must(self.host.control.order(&Order::Stop {
             name: process.program.into(),
         }));

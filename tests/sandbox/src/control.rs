@@ -17,6 +17,7 @@ use rustix::net::{
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
+use crate::node::{Nodes, keeper};
 use crate::{lock, state};
 
 /// The first argument of a process that is to be the supervisor.
@@ -29,6 +30,8 @@ const ADVICE: &str =
   Other distributions:     sudo sysctl user.max_user_namespaces=15000
   Docker:                  run with --security-opt seccomp=unconfined --security-opt apparmor=unconfined
   macOS and Windows:       use a Linux virtual machine, or WSL 2";
+
+const NODE_ADVICE: &str = "The real node needs `unshare` from util-linux, and a root that may make namespaces and cgroups.";
 
 #[derive(Serialize, Deserialize)]
 pub enum Order {
@@ -46,6 +49,10 @@ pub enum Order {
         to: SocketAddr,
     },
     RunKubelet,
+    /// Set up the mounts, the network and the registry of a real node.
+    PrepareNode {
+        busybox: PathBuf,
+    },
     /// Fails if a process has ended by itself.
     Check,
 }
@@ -60,23 +67,29 @@ pub struct Control {
 
 impl Control {
     /// Starts the current executable again, as the first process of new namespaces.
-    pub fn launch(state: &Path) -> Result<Self> {
+    pub fn launch(state: &Path, nodes: Nodes) -> Result<Self> {
         let (ours, theirs) = net::socketpair(
             AddressFamily::UNIX,
             SocketType::SEQPACKET,
             SocketFlags::CLOEXEC,
             None,
         )?;
-        let supervisor = Command::new("unshare")
-            .args([
-                "--map-root-user",
-                "--net",
-                "--pid",
-                "--fork",
-                "--kill-child",
-            ])
-            .arg(std::env::current_exe()?)
-            .arg(SUPERVISE)
+        let executable = std::env::current_exe()?;
+        let (mut command, advice) = match nodes {
+            Nodes::StandIn => {
+                let mut unshare = Command::new("unshare");
+                unshare.args("--map-root-user --net --pid --fork --kill-child".split(' '));
+                unshare.arg(executable).arg(SUPERVISE);
+                (unshare, ADVICE)
+            }
+            Nodes::Real => {
+                let mut keeper = Command::new(executable);
+                keeper.arg(keeper::KEEP);
+                (keeper, NODE_ADVICE)
+            }
+        };
+        let program = command.get_program().display().to_string();
+        let supervisor = command
             .arg(state)
             .stdin(theirs)
             .stdout(Stdio::null())
@@ -84,14 +97,16 @@ impl Control {
             // Ctrl-C must reach only the caller, so that the supervisor lives to clean up.
             .process_group(0)
             .spawn()
-            .map_err(|error| anyhow!("cannot run unshare: {error}\n{ADVICE}"))?;
+            .map_err(|error| anyhow!("cannot run {program}: {error}\n{advice}"))?;
+        // It holds a copy of their end, which would hide the supervisor's death.
+        drop(command);
         let control = Self {
             socket: Mutex::new(ours),
             supervisor,
         };
         if control.order(&Order::Check).is_err() {
             bail!(
-                "cannot set up private namespaces: {}\n{ADVICE}",
+                "cannot set up private namespaces: {}\n{advice}",
                 state::log_tail(state, "supervisor")
             );
         }

@@ -1,10 +1,12 @@
 //! How each process of the control plane is started. Their working folder is the state folder.
 
 use crate::audit;
-use crate::credentials::INNER_KUBECONFIG;
+use crate::credentials::{CERTIFICATE, INNER_KUBECONFIG};
 use crate::inside::HOST;
+use crate::node::Nodes;
 
 pub const API_PORT: u16 = 6443;
+pub const SERVICE_RANGE: &str = "10.96.0.0/16";
 
 pub struct Process {
     pub program: &'static str,
@@ -43,32 +45,37 @@ pub fn etcd() -> Process {
     }
 }
 
-pub fn api_server(audited: bool) -> Process {
+pub fn api_server(audited: bool, nodes: Nodes) -> Process {
     let audit = format!(
         "--audit-policy-file={} --audit-log-path={} --audit-log-maxsize=2000",
         audit::POLICY,
         audit::LOG
     );
     let audit = if audited { &audit } else { "" };
-    // Pods have no use for account tokens, and nothing would lift the taint that a new Node gets.
+    // Nothing would lift the taint that a new Node gets, and only real pods have use for tokens.
+    let disabled = match nodes {
+        Nodes::StandIn => "TaintNodesByCondition,ServiceAccount",
+        Nodes::Real => "TaintNodesByCondition",
+    };
     let args = format!(
         "--etcd-servers=http://127.0.0.1:2379 --cert-dir=. --secure-port={API_PORT}
-        --bind-address=127.0.0.1 --advertise-address={HOST} --service-cluster-ip-range=10.96.0.0/16
+        --bind-address=127.0.0.1 --advertise-address={HOST} --service-cluster-ip-range={SERVICE_RANGE}
         --token-auth-file=tokens.csv --authorization-mode=RBAC
         --service-account-issuer=https://kubernetes.default.svc
         --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key
-        --disable-admission-plugins=ServiceAccount,TaintNodesByCondition
+        --disable-admission-plugins={disabled}
         --kubelet-preferred-address-types=InternalIP --enable-priority-and-fairness=false --profiling=false {audit}"
     );
     Process::new("kube-apiserver", &args)
 }
 
 pub fn controller_manager() -> Process {
-    // The Nodes send no heartbeats, so their lifecycle controller would evict every pod.
+    // Stand-in Nodes send no heartbeats, so their lifecycle controller would evict every pod.
     Process::new(
         "kube-controller-manager",
         &format!(
-            "{} --controllers=*,-node-lifecycle-controller",
+            "{} --controllers=*,-node-lifecycle-controller --root-ca-file={CERTIFICATE}
+            --flex-volume-plugin-dir=volume-plugins",
             client_args()
         ),
     )

@@ -7,6 +7,8 @@
 //! Load ──────────127.0.0.1:port─>   relay    ─ the stand-in kubelet and its pods
 //! ```
 //!
+//! [`Cluster::start_with_real_node`] runs a real kubelet and containers instead, and needs root.
+//!
 //! The supervisor is the caller's own executable, so `main` must begin with [`intercept`]. Every call blocks. The
 //! helpers are made for tests: unless they return a `Result`, they panic with a message that says what failed.
 
@@ -24,6 +26,7 @@ mod inside;
 mod load;
 mod mock;
 mod namespace;
+mod node;
 mod paper_gateway;
 mod programs;
 mod prometheus;
@@ -35,6 +38,7 @@ mod wait;
 
 use std::sync::LazyLock;
 
+pub use anyhow::Result;
 pub use api::{Api, ApiError};
 pub use app::App;
 pub use audit::Audited;
@@ -46,6 +50,7 @@ pub use inside::intercept;
 pub use load::{Load, Reply, Report, Traffic};
 pub use mock::{Call, Mock, Response};
 pub use namespace::Namespace;
+pub use node::PROBE_PORT;
 pub use paper_gateway::PaperGateway;
 pub use prometheus::Prometheus;
 pub use proxy::{Fault, Proxy, Seen};

@@ -31,6 +31,7 @@ pub struct Traffic {
     path: String,
     headers: Vec<(String, String)>,
     grpc: bool,
+    keep_alive: bool,
     rate: u32,
     limit: Duration,
 }
@@ -88,6 +89,7 @@ impl Traffic {
             path: "/".into(),
             headers: Vec::new(),
             grpc: false,
+            keep_alive: true,
             rate: 100,
             limit: Duration::from_secs(600),
         }
@@ -105,6 +107,14 @@ impl Traffic {
         Self {
             grpc: true,
             path: format!("/{method}"),
+            ..self
+        }
+    }
+
+    /// A new connection for each HTTP request.
+    pub fn fresh_connections(self) -> Self {
+        Self {
+            keep_alive: false,
             ..self
         }
     }
@@ -296,7 +306,8 @@ impl Traffic {
             .iter()
             .for_each(|header| reply.note(header.name, header.value));
         reply.error = (reply.status != 200).then(|| String::from_utf8_lossy(&body).trim().into());
-        *connection = (length.is_some() && header("connection") != "close").then_some(stream);
+        let reusable = length.is_some() && header("connection") != "close";
+        *connection = (self.keep_alive && reusable).then_some(stream);
         Ok(())
     }
 }

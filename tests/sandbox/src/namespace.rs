@@ -2,16 +2,22 @@
 
 use std::ffi::OsStr;
 use std::fs;
+use std::net::IpAddr;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 use serde_json::{Value, json};
 
 use crate::api::{Api, must};
+use crate::control::Port;
 use crate::credentials::ADMIN;
-use crate::{App, Cluster, Fault, Gateway, Prometheus, Provider, Proxy, Seen, items, run, text};
+use crate::node::Nodes;
+use crate::{
+    App, Cluster, Fault, Gateway, Prometheus, Provider, Proxy, Seen, Traffic, items, lock, run,
+    text,
+};
 
 /// Deleted when dropped. It is also an [`Api`] on itself.
 pub struct Namespace {
@@ -21,6 +27,8 @@ pub struct Namespace {
     dir: PathBuf,
     gateway: OnceLock<Gateway>,
     prometheus: OnceLock<Prometheus>,
+    /// Those that lead to cluster IPs.
+    ports: Mutex<Vec<Port>>,
 }
 
 impl Namespace {
@@ -51,8 +59,12 @@ impl Namespace {
             dir,
             gateway: OnceLock::new(),
             prometheus: OnceLock::new(),
+            ports: Mutex::default(),
         };
         namespace.kubeconfig_for(ADMIN);
+        if cluster.host.nodes == Nodes::Real {
+            namespace.wait_until("ServiceAccount", "default", "to admit pods", |_| true);
+        }
         namespace
     }
 
@@ -144,6 +156,19 @@ impl Namespace {
         );
         self.gateway
             .get_or_init(|| must(Gateway::start(&self.cluster, &self.name, providers)))
+    }
+
+    /// Requests to the cluster IP and first port of a Service, which only a real node serves. Each
+    /// has a new connection, since kube-proxy picks a pod once for each.
+    #[track_caller]
+    pub fn cluster_ip(&self, service: &str) -> Traffic {
+        let spec = &self.get("Service", service)["spec"];
+        let address: IpAddr = must(text(&spec["clusterIP"]).parse());
+        let number: u16 = must(serde_json::from_value(spec["ports"][0]["port"].clone()));
+        let port = must(self.cluster.host.control.forward((address, number).into()));
+        let traffic = Traffic::new(port.address, Default::default(), service);
+        lock(&self.ports).push(port);
+        traffic.fresh_connections()
     }
 
     /// This namespace's Prometheus, started on first use. It adds a pod and a Service named `prometheus`.

@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
+use crate::node::cgroups::Cgroups;
+
 const PREFIX: &str = "rollouts-sandbox-";
 /// etcd preallocates more than the 64 MiB that containers give to `/dev/shm`.
 const ROOM_NEEDED: u64 = 1 << 30;
@@ -42,7 +44,16 @@ impl StateDir {
 
 impl Drop for StateDir {
     fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.path);
+        remove(&self.path);
+    }
+}
+
+/// The folder stays for as long as the cgroups that it lists, so that a later start tries again.
+fn remove(state: &Path) {
+    let cgroups = Cgroups::of(state);
+    cgroups.thaw();
+    if cgroups.remove().is_ok() {
+        let _ = fs::remove_dir_all(state);
     }
 }
 
@@ -68,18 +79,21 @@ fn sweep(parent: &Path) {
                 .metadata()
                 .is_ok_and(|meta| meta.is_dir() && meta.uid() == user);
         if ours && File::open(entry.path().join("lock")).is_ok_and(|lock| lock.try_lock().is_ok()) {
-            let _ = fs::remove_dir_all(entry.path());
+            remove(&entry.path());
         }
     }
 }
 
-/// Where a process's output goes: beside the state, or in `SANDBOX_LOGS` to outlive it.
-pub fn log_file(state: &Path, name: &str) -> PathBuf {
-    let folder = match std::env::var_os("SANDBOX_LOGS") {
+/// Where the processes' output goes: beside the state, or in `SANDBOX_LOGS` to outlive it.
+pub fn log_folder(state: &Path) -> PathBuf {
+    match std::env::var_os("SANDBOX_LOGS") {
         Some(folder) => Path::new(&folder).join(state.file_name().unwrap_or_default()),
         None => state.join("logs"),
-    };
-    folder.join(format!("{name}.log"))
+    }
+}
+
+fn log_file(state: &Path, name: &str) -> PathBuf {
+    log_folder(state).join(format!("{name}.log"))
 }
 
 pub fn open_log(state: &Path, name: &str) -> Result<File> {

@@ -16,31 +16,42 @@ use std::process::{Child, Command, Stdio};
 use anyhow::{Context, Result, bail, ensure};
 use rustix::process::{Resource, getrlimit, setrlimit};
 
+pub use behaviour::Behaviour;
 pub use kubelet::nodes;
-pub use network::HOST;
-pub use server::{ECHO, RECEIVED, SEEN};
+pub use network::{HOST, forward};
+pub use server::{ECHO, RECEIVED, SEEN, Server};
 
 use crate::control::{self, Answer, Order, SUPERVISE};
+use crate::node::{app, keeper, machine};
 use crate::state;
 
-/// Becomes the sandbox's supervisor, never to return, if this process was started as one. Call it first in `main`.
+/// Becomes a part of the sandbox, never to return, if this process was started as one. Call it
+/// first in `main`.
 pub fn intercept() {
     let mut args = std::env::args_os().skip(1);
-    let (Some(_), Some(state)) = (args.next().filter(|arg| arg == SUPERVISE), args.next()) else {
-        return;
+    let (role, state) = (
+        args.next().unwrap_or_default(),
+        args.next().map(PathBuf::from),
+    );
+    let outcome = match (role.to_str(), state) {
+        (Some(SUPERVISE), Some(state)) => Supervisor {
+            state,
+            processes: HashMap::new(),
+        }
+        .run(),
+        (Some(keeper::KEEP), Some(state)) => keeper::run(&state),
+        (Some(app::BE_THE_APP), _) => app::run(),
+        _ => return,
     };
-    let supervisor = Supervisor {
-        state: state.into(),
-        processes: HashMap::new(),
-    };
-    if let Err(error) = supervisor.run() {
+    if let Err(error) = outcome {
         eprintln!("{error:#}");
         std::process::exit(1);
     }
     std::process::exit(0);
 }
 
-/// Process 1 of the PID namespace: when it ends, for any reason, the kernel kills all the others.
+/// Process 1 of the PID namespace, or on a real node the one child that process 1 waits for. When
+/// it ends, for any reason, the kernel kills all the others.
 struct Supervisor {
     state: PathBuf,
     processes: HashMap<String, Child>,
@@ -49,10 +60,10 @@ struct Supervisor {
 impl Supervisor {
     fn run(mut self) -> Result<()> {
         ensure!(
-            std::process::id() == 1,
+            std::process::id() <= 2,
             "the supervisor runs only in namespaces of its own"
         );
-        network::configure().context("cannot configure the private network")?;
+        network::raise_loopback().context("cannot configure the private network")?;
         // Every pod is a listener, and the usual soft limit is 1024.
         let mut files = getrlimit(Resource::Nofile);
         files.current = files.maximum;
@@ -69,7 +80,11 @@ impl Supervisor {
         }
         // Stopped first, or they would write new files into the folder as it goes.
         self.processes.into_values().for_each(stop);
-        Ok(std::fs::remove_dir_all(&self.state)?)
+        // A real node's folder lists its cgroups, and goes after them.
+        if std::process::id() == 1 {
+            std::fs::remove_dir_all(&self.state)?;
+        }
+        Ok(())
     }
 
     fn obey(&mut self, order: Order, attached: Option<OwnedFd>) -> Result<()> {
@@ -99,7 +114,11 @@ impl Supervisor {
             Order::Forward { to } => {
                 network::forward(attached.context("no listener is attached")?.into(), to)
             }
-            Order::RunKubelet => kubelet::start(&self.state)?,
+            Order::RunKubelet => {
+                network::own_pod_addresses()?;
+                kubelet::start(&self.state)?;
+            }
+            Order::PrepareNode { busybox } => machine::prepare(&self.state, &busybox)?,
             Order::Check => {
                 for (name, child) in &mut self.processes {
                     if let Some(status) = child.try_wait()? {

@@ -18,21 +18,27 @@ pub fn pod_address() -> Ipv4Addr {
     Ipv4Addr::from_bits((HOST.to_bits() & 0xffff_0000) + 256 + index)
 }
 
-/// Does `ip link set lo up` and `ip address add 10.244.0.1/16 dev lo`, since small systems lack `ip`. The layouts are
-/// those of rtnetlink(7).
-pub fn configure() -> io::Result<()> {
+/// The index of `lo`.
+const DEVICE: [u8; 4] = 1u32.to_ne_bytes();
+
+/// Does `ip link set lo up`, since small systems lack `ip`. The layouts are those of rtnetlink(7).
+pub fn raise_loopback() -> io::Result<()> {
     const RTM_NEWLINK: u16 = 16;
+    let up = 1u32.to_ne_bytes();
+    netlink(RTM_NEWLINK, &[[0; 4], DEVICE, up, up].concat())
+}
+
+/// Does `ip address add 10.244.0.1/16 dev lo`.
+pub fn own_pod_addresses() -> io::Result<()> {
     const RTM_NEWADDR: u16 = 20;
     const AF_INET: u8 = 2;
     const IFA_LOCAL: u16 = 2;
-    let (device, up) = (1u32.to_ne_bytes(), 1u32.to_ne_bytes());
-    netlink(RTM_NEWLINK, &[[0; 4], device, up, up].concat())?;
     let attribute = [8u16.to_ne_bytes(), IFA_LOCAL.to_ne_bytes()].concat();
     netlink(
         RTM_NEWADDR,
         &[
             &[AF_INET, 16, 0, 0],
-            &device,
+            &DEVICE,
             &attribute[..],
             &HOST.octets(),
         ]

@@ -6,22 +6,17 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use ring::digest::{SHA256, digest};
 
 use super::Program;
 
 pub fn install(program: &Program, staging: &Path, cache: &Path) -> Result<()> {
-    let arch = match std::env::consts::ARCH {
-        "x86_64" => "amd64",
-        "aarch64" => "arm64",
-        other => bail!("there is no release for {other}"),
-    };
     let fill = |template: &str| {
         template
             .replace("{name}", program.name)
             .replace("{version}", program.version)
-            .replace("{arch}", arch)
+            .replace("{arch}", super::architecture())
     };
     let (url, release, checksums) = (
         fill(program.url),

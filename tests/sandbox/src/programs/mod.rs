@@ -1,12 +1,18 @@
 //! The programs that the sandbox runs, and getting them into a cache.
 
 mod conda;
+mod debian;
 mod download;
 
 use std::fs::{self, File};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+
+pub use debian::Packages;
+
+use crate::node::Nodes;
 
 /// In the last three fields, `{name}`, `{version}` and `{arch}` are filled in.
 pub struct Program<'a> {
@@ -70,25 +76,76 @@ const PROGRAMS: &[Program] = &[
     },
 ];
 
+/// What a real node needs besides its [`Packages`].
+const NODE_PROGRAMS: &[Program] = &[
+    kubernetes("kubelet", "kubernetes-node"),
+    kubernetes("kube-proxy", "kubernetes-node"),
+    Program {
+        name: "coredns",
+        version: "1.8.4",
+        conda_package: "coredns",
+        url: "https://github.com/coredns/coredns/releases/download/v{version}/coredns_{version}_linux_{arch}.tgz",
+        checksums: "https://github.com/coredns/coredns/releases/download/v{version}/coredns_{version}_linux_{arch}.tgz.sha256",
+        member: Some("coredns"),
+    },
+];
+
 /// Returns the folders that hold every program, the preferred one first, after fetching those that are missing.
-pub fn provide() -> Result<Vec<PathBuf>> {
+pub fn provide(nodes: Nodes) -> Result<Vec<PathBuf>> {
     let own = std::env::var_os("SANDBOX_PROGRAMS")
         .map(fs::canonicalize)
         .transpose();
     let own = own.context("cannot open the folder that SANDBOX_PROGRAMS names")?;
-    let cache = cache()?;
-    let folders: Vec<_> = own.into_iter().chain([cache.clone()]).collect();
+    let mut folders = Vec::from_iter(own);
+    add(PROGRAMS, &mut folders)?;
+    if nodes == Nodes::Real {
+        add(NODE_PROGRAMS, &mut folders)?;
+        let packages = Packages::locate()?;
+        fill(
+            &cache(NODE_PROGRAMS)?,
+            || packages.are_unpacked(),
+            |staging| packages.unpack(staging),
+        )?;
+        folders.extend(packages.folders());
+    }
+    Ok(folders)
+}
+
+/// Adds the programs' cache to `folders`, with those in it that no folder had.
+fn add(programs: &[Program], folders: &mut Vec<PathBuf>) -> Result<()> {
+    let cache = cache(programs)?;
+    folders.push(cache.clone());
     let missing = || {
-        PROGRAMS
+        programs
             .iter()
-            .filter(|program| find(&folders, program.name).is_none())
+            .filter(|program| find(folders, program.name).is_none())
             .collect::<Vec<_>>()
     };
-    if missing().is_empty() {
-        return Ok(folders);
-    }
+    let fetch = |staging: &Path| {
+        if let Err(error) = conda::install(&missing(), staging, &cache) {
+            eprintln!("sandbox: {error:#}; turning to the projects' own releases");
+        }
+        for program in missing() {
+            download::install(program, staging, &cache).with_context(|| {
+                let Program { name, version, .. } = program;
+                format!("cannot get {name} {version}. Install micromamba, or put it in a folder and name that in SANDBOX_PROGRAMS")
+            })?;
+        }
+        Ok(())
+    };
+    fill(&cache, || missing().is_empty(), fetch)
+}
 
-    fs::create_dir_all(&cache)
+/// Runs `fetch` with an empty folder, unless the cache is complete. One process does so at a time.
+fn fill(
+    cache: &Path,
+    is_complete: impl Fn() -> bool,
+    fetch: impl FnOnce(&Path) -> Result<()>,
+) -> Result<()> {
+    if is_complete() {
+        return Ok(());
+    }
+    fs::create_dir_all(cache)
         .with_context(|| format!("cannot create {}; set SANDBOX_CACHE", cache.display()))?;
     let lock = File::create(cache.join(".lock"))?;
     if lock.try_lock().is_err() {
@@ -99,23 +156,34 @@ pub fn provide() -> Result<Vec<PathBuf>> {
     let staging = cache.join(".staging");
     let _ = fs::remove_dir_all(&staging);
     fs::create_dir(&staging)?;
-    if !missing().is_empty() {
-        eprintln!(
-            "sandbox: fetching programs into {} (once, about 800 MB)",
-            cache.display()
-        );
-        if let Err(error) = conda::install(&missing(), &staging, &cache) {
-            eprintln!("sandbox: {error:#}; turning to the projects' own releases");
-        }
+    if !is_complete() {
+        eprintln!("sandbox: fetching programs into {} (once)", cache.display());
+        fetch(&staging)?;
     }
-    for program in missing() {
-        download::install(program, &staging, &cache).with_context(|| {
-            let Program { name, version, .. } = program;
-            format!("cannot get {name} {version}. Install micromamba, or put it in a folder and name that in SANDBOX_PROGRAMS")
-        })?;
+    Ok(fs::remove_dir_all(&staging)?)
+}
+
+/// This machine's, as Go and image manifests name it.
+pub fn architecture() -> &'static str {
+    match std::env::consts::ARCH {
+        "x86_64" => "amd64",
+        "aarch64" => "arm64",
+        other => other,
     }
-    fs::remove_dir_all(&staging)?;
-    Ok(folders)
+}
+
+/// The standard output of a command that must succeed.
+pub fn output_of(command: &mut Command) -> Result<Vec<u8>> {
+    let output = command.stdin(Stdio::null()).output();
+    let output = output.with_context(|| format!("cannot run {command:?}"))?;
+    let complaint = String::from_utf8_lossy(&output.stderr);
+    ensure!(
+        output.status.success(),
+        "{command:?} ended with {}: {}",
+        output.status,
+        complaint.trim()
+    );
+    Ok(output.stdout)
 }
 
 pub fn find(folders: &[PathBuf], name: &str) -> Option<PathBuf> {
@@ -126,7 +194,7 @@ pub fn find(folders: &[PathBuf], name: &str) -> Option<PathBuf> {
 }
 
 /// A folder for this set of versions, so that a changed pin never finds an old program.
-fn cache() -> Result<PathBuf> {
+fn cache(programs: &[Program]) -> Result<PathBuf> {
     let variable = |name| {
         std::env::var_os(name)
             .filter(|value| !value.is_empty())
@@ -134,7 +202,7 @@ fn cache() -> Result<PathBuf> {
     };
     let shared = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
     let root = variable("SANDBOX_CACHE").or_else(|| Some(shared?.join("rollouts-sandbox")));
-    let mut versions: Vec<_> = PROGRAMS.iter().map(|program| program.version).collect();
+    let mut versions: Vec<_> = programs.iter().map(|program| program.version).collect();
     versions.dedup();
     let root = root.context("there is no home folder to cache programs in; set SANDBOX_CACHE")?;
     Ok(std::path::absolute(root)?.join(versions.join("_")))
