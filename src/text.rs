@@ -11,6 +11,7 @@ pub fn clean(text: &str) -> String {
     let visible = |c: char| match c {
         '\n' | '\r' | '\t' => ' ',
         '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{2028}' | '\u{2029}' => '\u{fffd}',
+        '\u{200e}' | '\u{200f}' | '\u{061c}' => '\u{fffd}',
         c if c.is_control() => '\u{fffd}',
         c => c,
     };

@@ -12,6 +12,7 @@ mod traffic;
 mod units;
 mod validate;
 pub mod variables;
+mod way_back;
 mod workload;
 
 use std::{borrow::Cow, collections::BTreeMap};
@@ -27,6 +28,7 @@ pub use status::*;
 pub use traffic::*;
 pub use units::*;
 pub use validate::check_name;
+pub use way_back::*;
 pub use workload::*;
 
 pub const GROUP: &str = "kubectl-rollouts.io";
@@ -51,6 +53,7 @@ pub struct Record {
     pub resource_version: String,
     pub labels: BTreeMap<String, String>,
     pub spec: Spec,
+    pub invalid: Option<InvalidSpec>,
     pub status: Status,
     /// None if the record is kept in a ConfigMap.
     pub resource: Option<Resource>,
@@ -65,11 +68,10 @@ pub struct Resource {
     pub is_deleted: bool,
     /// `status.conditions` as they are stored, in JSON.
     pub conditions: String,
-    pub invalid: Option<InvalidSpec>,
 }
 
-/// A stored spec that is not valid. `Record::spec` is then a placeholder, and nothing moves
-/// forward.
+/// A stored spec that is not valid. `Record::spec` then has only its valid fields, and nothing
+/// moves forward.
 #[derive(Clone, Debug, PartialEq)]
 pub struct InvalidSpec {
     pub why: String,
@@ -93,6 +95,7 @@ impl Record {
             resource_version: String::new(),
             labels: BTreeMap::new(),
             spec,
+            invalid: None,
             status: Status::default(),
             resource: None,
         }
@@ -161,14 +164,22 @@ impl Record {
     }
 
     pub fn invalid_spec(&self) -> Option<Cause> {
-        let invalid = self.resource.as_ref()?.invalid.as_ref()?;
+        let invalid = self.invalid.as_ref()?;
         Some(Cause::new(
             Reason::InvalidSpec,
             format!(
-                "nothing moves forward until the spec is valid: {}",
+                "nothing moves forward while the spec is damaged: {}",
                 invalid.why
             ),
         ))
+    }
+
+    /// Why a ConfigMap's spec is invalid. `apply` stores none that is, so someone has edited it.
+    pub fn damage(&self) -> Option<String> {
+        match self.resource {
+            None => self.invalid_spec().map(|cause| cause.message),
+            Some(_) => None,
+        }
     }
 
     /// The resource's generation, or 0 for a record in a ConfigMap.

@@ -5,8 +5,7 @@
 //! the exit codes and the dashboard's keys all start from its answer.
 
 use super::{
-    Cause, Ending, Outcome, Pace, PastRelease, Phase, Reason, Record, Release, Revision, Stage,
-    Status,
+    Cause, Ending, Outcome, PastRelease, Phase, Reason, Record, Release, Revision, Stage, Status,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -82,12 +81,14 @@ impl<'a> State<'a> {
                 Some((revision, _)) => Self::ChangeHeld(revision),
             };
         };
-        let stop = if record.invalid_spec().is_some() {
+        let stop = if record.invalid_spec_stops(status) {
             Some(Stop::InvalidSpec)
         } else if let Some(cause) = &release.stall {
             Some(Stop::Stalled(cause))
         } else {
-            is_paused(record, status, &release.revision).then_some(Stop::Paused)
+            record
+                .pause_stops(status, &release.revision)
+                .then_some(Stop::Paused)
         };
         match (&release.ending, release.stage, stop) {
             (Some(ending), ..) => Self::RollingBack(release, ending),
@@ -129,7 +130,8 @@ impl<'a> State<'a> {
         if status.requests.delete.is_some() {
             return Phase::Terminating;
         }
-        if record.invalid_spec().is_some() && self.release().is_none_or(Release::is_before_commit) {
+        if record.invalid_spec_stops(status) && self.release().is_none_or(Release::is_before_commit)
+        {
             return Phase::Stalled;
         }
         match self {
@@ -141,7 +143,7 @@ impl<'a> State<'a> {
             } if last.outcome == Outcome::RolledBack => Phase::RolledBack,
             Self::Stable { .. } => Phase::Healthy,
             Self::Rejected(_) => Phase::RolledBack,
-            Self::ChangeHeld(revision) if is_paused(record, status, revision) => Phase::Paused,
+            Self::ChangeHeld(revision) if record.pause_stops(status, revision) => Phase::Paused,
             Self::ChangeHeld(_) => Phase::Pending,
             Self::Stepping(_) => Phase::Progressing,
             Self::AwaitingApproval(_) => Phase::WaitingForApproval,
@@ -195,7 +197,7 @@ impl<'a> State<'a> {
         let name = &record.name;
         let (reason, message) = match self {
             _ if self.release().is_some() => return None,
-            _ if record.invalid_spec().is_some() => return record.invalid_spec(),
+            _ if record.invalid_spec_stops(&record.status) => return record.invalid_spec(),
             Self::Stable { revision, last } => return Some(describe_stable(revision, last)),
             Self::Rejected(revision) => (
                 Reason::RevisionRejected,
@@ -204,7 +206,7 @@ impl<'a> State<'a> {
                      `kubectl rollouts retry {name}` releases it again"
                 ),
             ),
-            Self::ChangeHeld(revision) if is_paused(record, &record.status, revision) => (
+            Self::ChangeHeld(revision) if record.pause_stops(&record.status, revision) => (
                 Reason::Paused,
                 format!("{revision} is held until `kubectl rollouts continue {name}`"),
             ),
@@ -233,19 +235,6 @@ impl Record {
                 || binding.style != self.spec.style()
         })
     }
-}
-
-/// Whether a pause keeps this revision from going forward. It never stops a recall, which is how a
-/// rollback ends if it comes after the hand-over.
-fn is_paused(record: &Record, status: &Status, revision: &Revision) -> bool {
-    let in_flight = status.release.as_ref().map(|it| (&it.revision, it.pace));
-    let requested = status
-        .requests
-        .release
-        .as_ref()
-        .map(|it| (&it.revision, it.pace));
-    let is_recall = in_flight.or(requested) == Some((revision, Pace::Recall));
-    (record.spec.paused || status.requests.pause.is_some()) && !is_recall
 }
 
 fn describe_stable(revision: &Revision, last: Option<&PastRelease>) -> Cause {

@@ -9,6 +9,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use super::{CheckState, Notice, Phase, Reason, Split, Step, Style, Traffic, WorkloadRef};
+use crate::text::clean;
 
 pub type Time = DateTime<Utc>;
 
@@ -66,6 +67,8 @@ pub struct Status {
     pub visits: u64,
     /// The last releases that ended, oldest first.
     pub history: Vec<PastRelease>,
+    /// The number of the last release whose failure an exit code has reported.
+    pub reported: u64,
     /// The last things that happened, oldest first.
     pub events: Vec<Event>,
     /// Notifications that some receiver has yet to get.
@@ -114,6 +117,17 @@ impl Status {
         self.release.as_ref().filter(|it| it.ending.is_none())
     }
 
+    /// The last release, if it failed by itself and no exit code has said so.
+    pub fn unreported_failure(&self) -> Option<&PastRelease> {
+        let last = self.history.last()?;
+        let was_asked_for = [Reason::RollbackRequested, Reason::TemplateReverted];
+        let has_failed = match last.outcome {
+            Outcome::RolledBack => !was_asked_for.contains(&last.reason),
+            outcome => outcome == Outcome::Bypassed,
+        };
+        (has_failed && last.number > self.reported).then_some(last)
+    }
+
     /// The number of the last release that ended, or 0.
     pub fn releases_ended(&self) -> u64 {
         self.history.last().map_or(0, |it| it.number)
@@ -125,11 +139,12 @@ fn push_capped<T>(list: &mut Vec<T>, item: T, max: usize) {
     list.drain(..list.len().saturating_sub(max));
 }
 
-/// Shortens text that is kept in the record.
+/// Shortens and cleans text that is kept in the record. From there it goes into Events, conditions
+/// and annotations, which other tools print.
 pub fn clip(text: &str) -> String {
     match text.char_indices().nth(MAX_TEXT_LENGTH) {
-        Some((end, _)) => format!("{}…", &text[..end]),
-        None => text.to_owned(),
+        Some((end, _)) => format!("{}…", clean(&text[..end])),
+        None => clean(text),
     }
 }
 
@@ -168,6 +183,9 @@ pub struct Release {
     pub started: Attribution,
     /// How much of the plan it skips.
     pub pace: Pace,
+    /// `undo` asked for it. See [`super::WayBack`].
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub undo: bool,
     /// How far it has got.
     pub stage: Stage,
     /// The current step, from 1, or 0 if the plan has no steps. It stays at the last step after
@@ -368,6 +386,9 @@ pub struct Requests {
     pub release: Option<Request>,
     pub rollback: Option<Request>,
     pub pause: Option<Attribution>,
+    /// The pause was asked for after an undo, and so stops that too.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub undo_paused: bool,
     pub delete: Option<Attribution>,
 }
 
@@ -380,6 +401,8 @@ pub struct Request {
     /// does not see the revision yet, and must not drop the request as out of date.
     pub generation: i64,
     pub pace: Pace,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub undo: bool,
     pub act: Attribution,
 }
 

@@ -81,7 +81,7 @@ pub async fn merge(
                 .await?
         }
     };
-    new.resource.iter_mut().for_each(|it| it.invalid = None);
+    new.invalid = None;
     if new.status.requests.delete.is_some() {
         let failure = Failure::error(format!("Rollout {:?} is being deleted", new.name));
         return Err(failure.hint(format!(
@@ -183,7 +183,7 @@ pub struct Delete {
 impl Delete {
     pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
         let work = async |follower: &mut Follower| {
-            let seen = follower.refresh().await?;
+            let seen = follower.refresh_unless_in_flight().await?;
             self.drive.check_revision(
                 requests::subject(&seen.record, seen.workload()).or(seen
                     .record
@@ -202,7 +202,9 @@ impl Delete {
             output::print(&format!("rollout/{} deleted", seen.record.name))
         };
         follow::run(
-            self.name.session(connection).await?,
+            self.name
+                .session_to_go_back(connection, self.drive.reason.as_deref())
+                .await?,
             self.drive.timeout,
             work,
         )

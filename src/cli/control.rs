@@ -2,20 +2,19 @@
 
 use super::{
     connection::Connection,
-    failure::{Exit, Failure},
+    failure::Failure,
     follow::{self, DriveFlags, Follower, aim},
     output::say,
-    target::{self, Target},
+    target::Target,
     verdict::{self, Aim, Until},
 };
 use crate::{
-    api::{Outcome, Pace, Release, Revision, Span, Stage, Status},
-    driver::{Driver, protocol::AskError},
+    api::{Pace, Reason, Release, Revision, Stage},
+    driver::protocol::AskError,
     engine::{
         Seen,
         requests::{self, Command, Refusal},
     },
-    model::json::text,
 };
 
 const PASSED_ALREADY: &str = "That gate was passed already.";
@@ -30,22 +29,6 @@ fn has_reached(seen: &Seen, revision: &Revision, far_enough: impl Fn(&Release) -
     let status = &seen.record.status;
     let release = status.advancing().filter(|it| it.revision == *revision);
     release.is_some_and(far_enough) || status.stable_revision.as_ref() == Some(revision)
-}
-
-/// The revision of the latest release, if that release was rolled back to `stable`.
-fn rolled_back_to<'a>(status: &'a Status, stable: &Revision) -> Option<&'a Revision> {
-    let (revision, from, outcome) = match &status.release {
-        Some(release) => (
-            &release.revision,
-            &release.from,
-            release.ending.as_ref()?.outcome,
-        ),
-        None => {
-            let past = status.history.last()?;
-            (&past.revision, &past.from, past.outcome)
-        }
-    };
-    (from == stable && outcome == Outcome::RolledBack).then_some(revision)
 }
 
 /// Pass the gate that a release waits at, and drive to the next one
@@ -159,20 +142,21 @@ impl Promote {
             .as_ref()
             .and_then(|it| Some((it, it.ending.as_ref()?)))
         {
-            return verdict::ended(&release.revision, ending.outcome, &ending.cause.message);
+            return verdict::ended(&release.revision, ending.outcome, &ending.cause.message)
+                .map_err(|failure| failure.reporting(release.number));
         }
         if let Some(revision) = seen
             .workload()
             .map(|it| it.revision())
             .filter(|it| status.rejected.contains(it))
         {
-            return Err(verdict::rejected(&seen.record.name, revision));
+            return Err(verdict::rejected(&seen.record, revision));
         }
         match status.history.last() {
             // A script that repeats `--step N` learns how the release ended.
             Some(last) if self.step.is_some() => {
                 self.drive.check_revision(Some(&last.revision))?;
-                verdict::ended(&last.revision, last.outcome, &last.message)
+                verdict::ended_as(last)
             }
             _ => Err(Failure::error(format!(
                 "{} has no release in flight, so there is nothing to promote",
@@ -200,7 +184,9 @@ pub struct Rollback {
 impl Rollback {
     pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
         follow::run(
-            self.name.session(connection).await?,
+            self.name
+                .session_to_go_back(connection, self.drive.reason.as_deref())
+                .await?,
             self.drive.timeout,
             async |follower| self.roll_back(follower).await,
         )
@@ -208,14 +194,9 @@ impl Rollback {
     }
 
     async fn roll_back(&self, follower: &mut Follower) -> Result<(), Failure> {
-        // For a release in flight the record is enough. Do not let another read, which could hang
-        // or fail, delay the rollback.
-        let mut seen = follower.seen()?.clone();
-        if subject(&seen).is_none() {
-            seen = follower.refresh().await?;
-        }
+        let seen = follower.refresh_unless_in_flight().await?;
         let status = &seen.record.status;
-        if requests::is_recalling(status) {
+        if status.is_recalling() {
             self.drive
                 .check_revision(status.history.last().map(|it| &it.revision))?;
             if self.drive.no_wait {
@@ -226,6 +207,13 @@ impl Rollback {
         }
         let Some(revision) = subject(&seen).or(status.release.as_ref().map(|it| &it.revision))
         else {
+            let stable = status.stable_revision.as_ref();
+            if let Some(stable) = stable.filter(|it| self.drive.revision.as_ref() == Some(&it.0)) {
+                let message =
+                    format!("{stable} is the stable revision, so nothing was rolled back");
+                let hint = format!("`kubectl rollouts undo {}` goes back.", seen.record.name);
+                return Err(Failure::error(message).hint(hint));
+            }
             say(&format!(
                 "No release is in flight. `kubectl rollouts undo {}` goes back to an earlier \
                  revision.",
@@ -248,119 +236,17 @@ impl Rollback {
         } else {
             Until::RolledBack
         };
-        follower.until(&aim(&seen, revision, until)).await
-    }
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Milestone {
-    /// The end of the release; it blocks at gates
-    Done,
-    /// A gate that waits for approval, or the end
-    Gate,
-}
-
-/// Drive the release of the workload's current template, and exit with how it went
-#[derive(clap::Args)]
-#[command(after_help = "\
-Examples:
-  helm upgrade web ./chart && kubectl rollouts wait web --timeout 30m
-  kubectl rollouts wait web --for gate
-
-Exit codes: 0 it is stable (or at a gate), 3 rolled back, 4 timed out, 5 another revision took over,
-6 stopped and needs a person.")]
-pub struct Wait {
-    /// The Rollout, or its workload as deploy/web
-    name: Target,
-    /// What to wait for
-    #[arg(long = "for", value_name = "WHAT", default_value = "done")]
-    milestone: Milestone,
-    /// Wait only for this revision
-    #[arg(long, value_name = "REVISION")]
-    revision: Option<String>,
-    /// Give up after this long, with exit code 4; it never rolls back
-    #[arg(long, value_name = "DURATION")]
-    timeout: Option<Span>,
-}
-
-impl Wait {
-    pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
-        let cluster = connection.open().await?;
-        let (user, record) = tokio::join!(cluster.user(), self.name.find(&cluster));
-        let Some(record) = record? else {
-            // A Rollout that `start` made is deleted when its release ends, and leaves the outcome
-            // on the workload.
-            let workload = self.name.read_workload(&cluster).await?;
-            let last = workload
+        follower.until(&aim(&seen, revision, until)).await?;
+        // A failure had begun this rollback already, but now a person has asked for it too.
+        if let Some(release) = &status.release
+            && release
+                .ending
                 .as_ref()
-                .and_then(target::last_release)
-                .unwrap_or_default();
-            let revision = Revision(text(&last["revision"]).to_owned());
-            let outcome = serde_json::from_value(last["outcome"].clone());
-            let current = workload.is_some_and(|it| last["template"] == it.revision().0);
-            return match outcome {
-                Ok(outcome)
-                    if current && self.revision.as_ref().is_none_or(|it| *it == revision.0) =>
-                {
-                    verdict::ended(&revision, outcome, text(&last["message"]))
-                }
-                _ => Err(self.name.missing(&cluster).await),
-            };
-        };
-        let session = target::session_for(&Driver::new(cluster, &user), record);
-        follow::run(session, self.timeout, async |follower| {
-            self.wait(follower).await
-        })
-        .await
-    }
-
-    async fn wait(&self, follower: &mut Follower) -> Result<(), Failure> {
-        let seen = follower.refresh().await?;
-        let status = &seen.record.status;
-        if seen.workload().is_none()
-            && let Some((_, why)) = seen.snapshot.unreadable.first()
+                .is_some_and(|it| it.cause.reason != Reason::RollbackRequested)
         {
-            return Err(Failure::error(why));
+            follower.mark_reported(release.number).await;
         }
-        let live = seen
-            .workload()
-            .map(|it| it.revision())
-            .or(status.release.as_ref().map(|it| &it.revision))
-            .cloned()
-            .unwrap_or_default();
-        let revision = self.revision.clone().map_or_else(|| live.clone(), Revision);
-        if revision != live
-            && status
-                .release
-                .as_ref()
-                .is_none_or(|it| it.revision != revision)
-        {
-            let past = status.history.iter().rfind(|it| it.revision == revision);
-            let unknown = || {
-                Err(Failure::new(
-                    Exit::Superseded,
-                    format!("the revision is {live}, not {revision}"),
-                ))
-            };
-            return past.map_or_else(unknown, |past| {
-                verdict::ended(&revision, past.outcome, &past.message)
-            });
-        }
-        if subject(&seen).is_some() {
-            follower.preflight(&seen).await?;
-        } else if self.revision.is_none()
-            && let Some(lost) = rolled_back_to(status, &revision)
-        {
-            say(&format!(
-                "warning: {lost} was rolled back before this command began, and the template is \
-                 {revision} again; `--revision {lost}` exits 3"
-            ));
-        }
-        let until = match self.milestone {
-            Milestone::Done => Until::Done,
-            Milestone::Gate => Until::Gate,
-        };
-        follower.until(&aim(&seen, &revision, until)).await
+        Ok(())
     }
 }
 
@@ -381,7 +267,7 @@ pub struct Pause {
 impl Pause {
     pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
         let work = async |follower: &mut Follower| {
-            let seen = follower.refresh().await?;
+            let seen = follower.refresh_unless_in_flight().await?;
             self.drive
                 .check_revision(subject(&seen).or(seen.workload().map(|it| it.revision())))?;
             follower

@@ -24,6 +24,8 @@ pub struct Failure {
     pub message: String,
     /// Lines to print below the message.
     pub hints: Vec<String>,
+    /// The number of the release whose failure this reports.
+    pub release: Option<u64>,
 }
 
 impl Failure {
@@ -32,6 +34,7 @@ impl Failure {
             exit,
             message: message.into(),
             hints: Vec::new(),
+            release: None,
         }
     }
 
@@ -46,6 +49,13 @@ impl Failure {
     pub fn hint(mut self, hint: impl Into<String>) -> Self {
         self.hints.push(hint.into());
         self
+    }
+
+    pub fn reporting(self, release: u64) -> Self {
+        Self {
+            release: Some(release),
+            ..self
+        }
     }
 }
 
@@ -65,6 +75,9 @@ impl From<StoreError> for Failure {
     fn from(error: StoreError) -> Self {
         match error {
             StoreError::Api(error) => error.into(),
+            StoreError::Damaged(ref name, ..) => Self::error(error.to_string()).hint(format!(
+                "`kubectl rollouts rollback {name}` works out a new status, and rolls back."
+            )),
             other => Self::error(other.to_string()),
         }
     }
@@ -90,6 +103,7 @@ impl From<manifest::Invalid> for Failure {
             exit: Exit::Usage,
             message: lines.next().unwrap_or_default(),
             hints: lines.collect(),
+            release: None,
         }
     }
 }

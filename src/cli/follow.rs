@@ -8,14 +8,20 @@ use tokio::time::Instant;
 use super::{
     failure::{Exit, Failure},
     output::{require_preflight, say},
-    signals,
+    recap, signals,
     verdict::{Aim, Motion, Until},
 };
 use crate::{
-    api::{Pace, Phase, Reason, Revision, Span},
+    api::{Pace, Reason, Revision, Span},
     cluster::{Api, Fault, store::StoreError},
-    driver::{Session, protocol::Turn},
-    engine::{Seen, requests::Command},
+    driver::{
+        Session,
+        protocol::{AskError, Role, Turn},
+    },
+    engine::{
+        Seen,
+        requests::{Command, Refusal},
+    },
     preflight, text,
     view::View,
 };
@@ -24,6 +30,10 @@ use crate::{
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
 /// If giving up the Rollout takes longer, our Lease is left to expire.
 const LEAVE_TIMEOUT: Duration = Duration::from_secs(5);
+
+const LAST_READ_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long a driver that we took over from gets to take the Rollout back, if we lack a right.
+const HAND_BACK_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// The flags of every command that changes a release.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -63,6 +73,10 @@ pub struct Follower {
     last_event: u64,
     /// The last line that was printed, other than an event.
     last_line: String,
+    /// Another process was driving when the command began.
+    had_driver: bool,
+    /// The last refusal that our rights were checked for.
+    last_refusal: String,
 }
 
 /// Aims at this revision's release, and ignores those that ended before `seen`.
@@ -80,13 +94,14 @@ pub async fn run(
     timeout: Option<Span>,
     work: impl AsyncFnOnce(&mut Follower) -> Result<(), Failure>,
 ) -> Result<(), Failure> {
-    let last_event = session
-        .seen()
-        .map_or(0, |seen| seen.record.status.last_event());
+    let status = session.seen().map(|seen| &seen.record.status);
+    let since = status.map_or(0, |it| it.releases_ended());
     let mut follower = Follower {
-        session,
-        last_event,
+        last_event: status.map_or(0, |it| it.last_event()),
         last_line: String::new(),
+        had_driver: status.is_some_and(|it| it.driver.is_some()),
+        last_refusal: String::new(),
+        session,
     };
     let mut stop = pin!(signals::stop());
     let timeout = timeout.filter(|it| !it.0.is_zero());
@@ -96,18 +111,34 @@ pub async fn run(
             None => std::future::pending().await,
         }
     };
-    let outcome = tokio::select! {
-        outcome = work(&mut follower) => outcome,
-        () = &mut stop => Err(Failure::error("interrupted; nothing was rolled back")),
+    let finished = tokio::select! {
+        outcome = work(&mut follower) => Ok(outcome),
+        () = &mut stop => Err((Exit::Error, "interrupted".to_owned())),
         () = expiry => {
-            let after = timeout.unwrap_or_default();
-            let message = format!("timed out after {after}; nothing was rolled back");
-            Err(Failure::new(Exit::TimedOut, message))
+            Err((Exit::TimedOut, format!("timed out after {}", timeout.unwrap_or_default())))
         }
     };
-    tokio::time::timeout(LEAVE_TIMEOUT, follower.session.leave())
-        .await
-        .ok();
+    let leave = async {
+        if let Ok(Err(Failure {
+            release: Some(number),
+            ..
+        })) = finished
+        {
+            follower.mark_reported(number).await;
+        }
+        follower.session.leave().await
+    };
+    tokio::time::timeout(LEAVE_TIMEOUT, leave).await.ok();
+    let outcome = match finished {
+        Ok(outcome) => outcome,
+        Err((exit, what)) => {
+            // The turn that was cut short may have written more than we know of.
+            let read = tokio::time::timeout(LAST_READ_TIMEOUT, follower.session.refresh());
+            read.await.ok();
+            let so_far = recap::rollback_so_far(follower.seen()?, since);
+            Err(Failure::new(exit, format!("{what}; {so_far}")))
+        }
+    };
     follower.print_events();
     let next_steps = follower.next_steps();
     if outcome
@@ -121,52 +152,6 @@ pub async fn run(
         Err(failure) => return Err(next_steps.into_iter().fold(failure, Failure::hint)),
     }
     Ok(())
-}
-
-/// The lines to print at exit if work is left: what is live, and how to go on.
-pub fn next_steps(view: &View) -> Vec<String> {
-    let name = format!("{} -n {}", view.name, view.namespace);
-    if view.release.is_none() && view.phase != Phase::Pending && !view.unattended {
-        return Vec::new();
-    }
-    let revision = view.revision.clone().unwrap_or_default();
-    let live = match (&view.release, view.weight) {
-        (None, _) => format!("{} is {}.", view.name, view.phase),
-        (Some(_), Some(_)) if view.phase != Phase::Promoting => {
-            format!(
-                "{revision} has {}, on {} of {} pods ({}).",
-                view.exposure(),
-                view.replicas.ready,
-                view.replicas.desired,
-                view.phase
-            )
-        }
-        _ => format!(
-            "{revision} runs on {} of {} pods ({}).",
-            view.replicas.ready, view.replicas.desired, view.phase
-        ),
-    };
-    let driver = match view.driver.as_ref().filter(|it| !it.is_me) {
-        Some(driver) => format!("{} is driving.", driver.name),
-        None => "Nobody is driving, so nothing moves and nothing is checked.".to_owned(),
-    };
-    let command = match view.phase {
-        Phase::WaitingForApproval => "promote",
-        Phase::Paused | Phase::Stalled => "continue",
-        _ => "wait",
-    };
-    let mut lines = vec![
-        format!("{live} {driver}"),
-        format!("Go on:      kubectl rollouts {command} {name}"),
-    ];
-    if !matches!(
-        view.phase,
-        Phase::RollingBack | Phase::Terminating | Phase::Disabling
-    ) {
-        lines.push(format!("Roll back:  kubectl rollouts rollback {name}"));
-    }
-    lines.push(format!("Watch:      kubectl rollouts watch {name}"));
-    lines
 }
 
 impl Follower {
@@ -184,12 +169,51 @@ impl Follower {
         self.seen().cloned()
     }
 
+    /// To stop a release that is going forward, the record is enough. Another read could hang or
+    /// fail, and must not delay that.
+    pub async fn refresh_unless_in_flight(&mut self) -> Result<Seen, Failure> {
+        let seen = self.seen()?;
+        if seen.record.status.advancing().is_some() {
+            return Ok(seen.clone());
+        }
+        self.refresh().await
+    }
+
     /// Runs the preflight, unless the release has begun already.
     pub async fn preflight(&self, seen: &Seen) -> Result<(), Failure> {
-        if seen.record.status.release.is_some() {
+        let status = &seen.record.status;
+        if status.release.is_some() {
             return Ok(());
         }
+        if status.way_back().is_some() {
+            return self.preflight_for_way_back(seen).await;
+        }
         require_preflight(&preflight::run(&self.session.driver.cluster, &seen.record, None).await?)
+    }
+
+    pub async fn preflight_for_way_back(&self, seen: &Seen) -> Result<(), Failure> {
+        match preflight::run_for_way_back(&self.session.driver.cluster, &seen.record).await {
+            Ok(report) => require_preflight(&report),
+            Err(error) => {
+                say(&format!("warning: going on without the preflight: {error}"));
+                Ok(())
+            }
+        }
+    }
+
+    /// Notes that the caller knows of this release's failure, so that it fails no later `wait`.
+    pub async fn mark_reported(&mut self, number: u64) {
+        let is_noted = |seen: &Seen| seen.record.status.reported >= number;
+        if self.session.is_gone() || self.session.seen().is_some_and(is_noted) {
+            return;
+        }
+        if let Err(AskError::Store(error)) =
+            self.session.ask(&Command::Reported(number), None).await
+        {
+            say(&format!(
+                "warning: the next `wait` may report this again: {error}"
+            ));
+        }
     }
 
     /// Records a command, then drives to the next manual gate or the end.
@@ -200,8 +224,15 @@ impl Follower {
         drive: &DriveFlags,
     ) -> Result<(), Failure> {
         let aim = aim(self.seen()?, revision, Until::Gate);
-        self.session.ask(&command, drive.reason.as_deref()).await?;
-        self.pursue(&aim, drive).await
+        match self.session.ask(&command, drive.reason.as_deref()).await {
+            // Another driver has ended its release already, or a newer change has come. The verdict
+            // says which.
+            Err(AskError::Refused(Refusal::NotCurrent(_))) => self.until(&aim).await,
+            asked => {
+                asked?;
+                self.pursue(&aim, drive).await
+            }
+        }
     }
 
     pub async fn release(
@@ -246,6 +277,9 @@ impl Follower {
                 self.print_wait();
             }
             let Some(verdict) = aim.verdict(self.seen()?, motion) else {
+                if motion == Motion::Waiting {
+                    self.step_aside_if_denied().await?;
+                }
                 continue;
             };
             if self.session.is_outdated() {
@@ -261,6 +295,74 @@ impl Follower {
             }
             return verdict;
         }
+    }
+
+    /// Watches without driving, until `found` gives an outcome.
+    pub async fn observe_until<T>(
+        &mut self,
+        found: impl Fn(&Seen) -> Option<Result<T, Failure>>,
+    ) -> Result<T, Failure> {
+        self.session.set_role(Role::Observe);
+        let mut failing_since = None;
+        let outcome = loop {
+            self.session.due().await;
+            match self.session.turn().await {
+                Ok(Turn::Gone) => return Err(Failure::error("the Rollout was deleted meanwhile")),
+                Ok(_) => failing_since = None,
+                Err(error) => {
+                    self.tolerate(error, *failing_since.get_or_insert_with(Instant::now))?;
+                }
+            }
+            if let Some(outcome) = found(self.seen()?) {
+                break outcome;
+            }
+        };
+        self.session.set_role(Role::Drive);
+        outcome
+    }
+
+    /// A driver that lacks a right gets nowhere, and keeps out one that has it. So give the Rollout
+    /// back to the driver that it had, or else fail at once.
+    async fn step_aside_if_denied(&mut self) -> Result<(), Failure> {
+        let (seen, driver) = (self.seen()?.clone(), self.session.driver.clone());
+        let status = &seen.record.status;
+        if !matches!(status.reason, Reason::Unreadable | Reason::WriteRefused)
+            || status.driver.as_ref() != Some(driver.me())
+            || std::mem::replace(&mut self.last_refusal, status.message.clone()) == status.message
+        {
+            return Ok(());
+        }
+        let missing = preflight::missing_rights(&driver.cluster, &seen.record).await;
+        let missing = missing.unwrap_or_default();
+        let namespace = &seen.record.namespace;
+        // The API server names the resource that it denies. Any other refusal has another cause.
+        let is_the_cause = missing
+            .iter()
+            .any(|it| status.message.contains(it.kind.plural));
+        let refusal = preflight::rights::refusal(namespace, &missing);
+        let (true, Some(refusal)) = (is_the_cause, refusal) else {
+            return Ok(());
+        };
+        if std::mem::take(&mut self.had_driver) {
+            self.session.leave().await?;
+            let is_driven = |seen: &Seen| seen.record.status.driver.as_ref().map(|_| Ok(()));
+            let taken_back = tokio::time::timeout(HAND_BACK_TIMEOUT, self.observe_until(is_driven));
+            if let Ok(outcome) = taken_back.await {
+                self.last_refusal.clear();
+                self.say_once(format!("{}, so another driver goes on", refusal.message));
+                return outcome;
+            }
+        }
+        let so_far = recap::rollback_so_far(&seen, status.releases_ended());
+        let mut failure = Failure::from(refusal);
+        failure.message = format!("{}; {so_far}", failure.message);
+        let who = format!(
+            "Anyone with that right can carry on: `kubectl rollouts wait {} -n {namespace}`. So \
+             can a controller.",
+            seen.record.name
+        );
+        failure.hints.insert(0, who);
+        Err(failure)
     }
 
     /// Warns of an error that may be transient. Fails on any other, or if errors have lasted too
@@ -354,7 +456,7 @@ impl Follower {
         self.session
             .seen()
             .map(|seen| {
-                next_steps(&View::new(
+                recap::next_steps(&View::new(
                     seen,
                     Some(driver.me()),
                     driver.cluster.now().wall,

@@ -9,11 +9,13 @@ mod convert;
 mod doctor;
 mod failure;
 mod follow;
+mod images;
 mod install;
 mod lint;
 mod log;
 mod output;
 mod plan;
+mod recap;
 mod redo;
 mod show;
 mod signals;
@@ -21,6 +23,7 @@ mod start;
 mod target;
 mod verdict;
 mod version;
+mod wait;
 mod watch;
 
 use std::{io::IsTerminal, process::ExitCode};
@@ -73,7 +76,7 @@ enum Command {
     Promote(control::Promote),
     #[command(visible_alias = "abort")]
     Rollback(control::Rollback),
-    Wait(control::Wait),
+    Wait(wait::Wait),
     Pause(control::Pause),
     Continue(control::Continue),
     Undo(redo::Undo),

@@ -14,10 +14,11 @@ use super::{
     verdict::{Aim, Until},
 };
 use crate::{
-    api::{Pace, Revision},
-    cluster::{Api, Fault},
-    engine::{Seen, movers::Hold},
-    model::{Object, json, template},
+    api::{Outcome, Pace, Record, Revision, Status},
+    cluster::{Api, Cluster, Fault},
+    engine::{self, Seen, movers::Hold, requests::Command},
+    model::{Object, Snapshot, json, template},
+    preflight,
 };
 
 const MAX_ATTEMPTS: usize = 20;
@@ -32,6 +33,27 @@ pub fn workload(seen: &Seen) -> Result<&Object, Failure> {
 }
 
 impl Follower {
+    async fn revision_of(&self, record: &Record, template: &Value) -> Result<Revision, Failure> {
+        let needs = |_: &Snapshot| engine::config_needs(record, template);
+        let cluster = &self.session.driver.cluster;
+        let config = cluster.gather(&record.namespace, needs).await?;
+        Ok(engine::revision(record, &config, template))
+    }
+
+    /// Reads live, once no rollback is under way. Until it is over, the revision is not listed as
+    /// rejected, and the template may yet be restored.
+    async fn refresh_after_rollback(&mut self) -> Result<Seen, Failure> {
+        let seen = self.refresh().await?;
+        match &seen.record.status.release {
+            Some(release) if release.ending.is_some() => {
+                self.until(&aim(&seen, &release.revision, Until::RolledBack))
+                    .await?;
+                self.refresh().await
+            }
+            _ => Ok(seen),
+        }
+    }
+
     /// Writes the template that `make` returns. The write is conditional on a version of the
     /// workload that is held, so Kubernetes cannot roll the template out by itself.
     pub async fn set_template(
@@ -65,11 +87,14 @@ impl Follower {
                 .await
             {
                 Ok(written) => {
-                    self.session
-                        .prime(Seen::new(seen.record, seen.snapshot.with([written])));
-                    // Read again: the new template may name other ConfigMaps and Secrets, and in
-                    // the Primary style those are part of its revision.
-                    return Ok(self::workload(&self.refresh().await?)?.revision().clone());
+                    // The new template may name other ConfigMaps and Secrets, and in the Primary
+                    // style those are part of its revision. Do not take that from a later read of
+                    // the workload: by then a driver may have rolled it back.
+                    let revision = self.revision_of(record, written.template()).await?;
+                    let snapshot = seen.snapshot.clone().with([written]);
+                    self.session.prime(Seen::new(seen.record, snapshot));
+                    self.refresh().await?;
+                    return Ok(revision);
                 }
                 Err(error) if error.fault == Fault::Conflict => {}
                 Err(error) => return Err(error.into()),
@@ -78,6 +103,38 @@ impl Follower {
         Err(Failure::error(
             "the workload keeps changing, so its template was not written",
         ))
+    }
+}
+
+/// What is left of the preflight while a release is in flight. A template from someone who cannot
+/// move traffic would end that release, and then get nowhere.
+pub async fn require_rights(cluster: &Cluster, record: &Record) -> Result<(), Failure> {
+    let missing = preflight::missing_rights(cluster, record).await?;
+    let refusal = preflight::rights::refusal(&record.namespace, &missing);
+    refusal.map_or(Ok(()), |refusal| Err(refusal.into()))
+}
+
+/// The revision that ran before the stable one. `past` are those that the cluster has, newest first.
+fn earlier_revision(status: &Status, past: Vec<Revision>) -> Option<Revision> {
+    let stable = status.stable_revision.as_ref();
+    let mut newest_first = status.history.iter().rev();
+    let replaced = newest_first
+        .find(|it| Some(&it.revision) == stable && it.outcome == Outcome::Completed)
+        .filter(|promotion| {
+            // After a rollback that came too late, the stable revision replaced the rejected one.
+            let before = status.history.iter().rev();
+            let mut before = before.filter(|it| it.number < promotion.number);
+            let arrival = before.find(|it| it.revision == promotion.from);
+            arrival.is_none_or(|it| it.outcome != Outcome::RolledBack)
+        })
+        .map(|promotion| promotion.from.clone());
+    // That one is rejected only if an undo to it was rolled back, and that may be tried again.
+    let is_sound = |it: &Revision| Some(it) != stable && !status.rejected.contains(it);
+    match replaced {
+        Some(replaced) if past.contains(&replaced) || status.rejected.contains(&replaced) => {
+            Some(replaced)
+        }
+        _ => past.into_iter().find(is_sound),
     }
 }
 
@@ -118,7 +175,9 @@ fn template_of(seen: &Seen, revision: &Revision) -> Result<Value, Failure> {
 Examples:
   kubectl rollouts undo web
   kubectl rollouts undo web --to-revision 5d9c7b1e   A revision from \
-`kubectl rollouts history web`")]
+`kubectl rollouts history web`
+
+No earlier pause holds it up, and a check only by failing.")]
 pub struct Undo {
     /// The Rollout, or its workload as deploy/web
     name: Target,
@@ -140,27 +199,47 @@ impl Undo {
     }
 
     async fn undo(&self, follower: &mut Follower) -> Result<(), Failure> {
-        let seen = follower.refresh().await?;
-        let status = &seen.record.status;
+        let seen = follower.refresh_after_rollback().await?;
+        let (record, status) = (&seen.record, &seen.record.status);
+        let wanted = self.to_revision.clone().map(Revision);
+        // An undo that was interrupted is taken up again.
+        if let Some(release) = &status.release
+            && release.way_back().is_some()
+            && wanted.as_ref().is_none_or(|it| *it == release.revision)
+        {
+            self.drive.check_revision(Some(&release.from))?;
+            let revision = release.revision.clone();
+            let command = Command::Undo { revision };
+            return follower
+                .request(command, &release.revision, &self.drive)
+                .await;
+        }
         require_no_release(&seen)?;
         self.drive.check_revision(status.stable_revision.as_ref())?;
         let past = seen.observe().mover().past_revisions();
-        let earlier = past.into_iter().find(|it| {
-            Some(it) != status.stable_revision.as_ref() && !status.rejected.contains(it)
-        });
-        let Some(revision) = self.to_revision.clone().map(Revision).or(earlier) else {
-            let failure = Failure::error(format!(
+        let Some(wanted) = wanted.or_else(|| earlier_revision(status, past)) else {
+            let message = format!(
                 "{} has no earlier revision to go back to",
-                seen.record.workload()
-            ));
-            return Err(failure.hint("Kubernetes keeps as many as spec.revisionHistoryLimit says."));
+                record.workload()
+            );
+            let hint = "Kubernetes keeps as many as spec.revisionHistoryLimit says.";
+            return Err(Failure::error(message).hint(hint));
         };
-        let template = template_of(&seen, &revision)?;
-        follower.preflight(&seen).await?;
+        let template = template_of(&seen, &wanted)?;
+        let stable = status.stable_revision.as_ref();
+        if stable != Some(&wanted)
+            && stable == Some(&follower.revision_of(record, &template).await?)
+        {
+            let message = format!("{wanted} differs from the stable revision only in its config");
+            let hint = "Put the ConfigMaps and Secrets back as they were, which starts a release.";
+            return Err(Failure::error(message).hint(hint));
+        }
+        follower.preflight_for_way_back(&seen).await?;
         let revision = follower.set_template(|_| Ok(template.clone())).await?;
-        follower
-            .release(&revision, Pace::NoPauses, &self.drive)
-            .await
+        let command = Command::Undo {
+            revision: revision.clone(),
+        };
+        follower.request(command, &revision, &self.drive).await
     }
 }
 
@@ -189,15 +268,8 @@ impl Retry {
     }
 
     async fn retry(&self, follower: &mut Follower) -> Result<(), Failure> {
-        let mut seen = follower.refresh().await?;
+        let seen = follower.refresh_after_rollback().await?;
         require_no_release(&seen)?;
-        // The revision is listed as rejected only once its rollback is over.
-        if let Some(release) = &seen.record.status.release {
-            follower
-                .until(&aim(&seen, &release.revision, Until::RolledBack))
-                .await?;
-            seen = follower.refresh().await?;
-        }
         let status = &seen.record.status;
         let live = workload(&seen)?.revision();
         let held = Some(live).filter(|it| status.rejected.contains(it));
@@ -285,8 +357,51 @@ impl Restart {
             Ok(template)
         };
         restarted(&seen)?;
+        if seen.record.status.release.is_some() {
+            require_rights(&follower.session.driver.cluster, &seen.record).await?;
+        }
         follower.preflight(&seen).await?;
         let revision = follower.set_template(restarted).await?;
         follower.release(&revision, Pace::Staged, &self.drive).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn undo_goes_to_what_ran_before_and_never_to_what_was_recalled() {
+        // A release is `<from><to><outcome>`. The cluster has the revisions d, c, b and a.
+        for (releases, stable, expected) in [
+            ("", "d", "c"),
+            ("ab+ bc+", "c", "b"),
+            ("ab+ bc+ cb-", "c", "b"),
+            ("ab+ bc+ cb- cb-", "c", "b"),
+            ("ab+ bc+ cd-", "c", "b"),
+            ("ab+ bd- bc- cb+", "b", "a"),
+        ] {
+            let mut status = Status::default();
+            for (number, release) in releases.split_whitespace().enumerate() {
+                let is_completed = release.ends_with('+');
+                let past = json!({
+                    "number": number + 1, "from": release[..1], "revision": release[1..2],
+                    "outcome": if is_completed { "Completed" } else { "RolledBack" },
+                    "started": {"by": "", "at": "2026-01-01T00:00:00Z"},
+                    "ended": "2026-01-01T00:00:00Z",
+                    "images": "", "step": 0, "approvers": [], "reason": "", "message": "",
+                });
+                status.archive(serde_json::from_value(past).unwrap());
+                if !is_completed {
+                    status.reject(&Revision(release[1..2].to_owned()));
+                }
+            }
+            status.stable_revision = Some(Revision(stable.to_owned()));
+            let past = ["d", "c", "b", "a"].map(|it| Revision(it.to_owned()));
+            let earlier = earlier_revision(&status, past.to_vec());
+            assert_eq!(earlier.unwrap().0, expected, "{releases}");
+        }
     }
 }

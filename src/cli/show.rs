@@ -265,10 +265,13 @@ impl List {
             )?,
             _ => output::print(&self.table(&views, now))?,
         }
-        let mut errors = found
-            .iter()
-            .filter_map(|it| it.as_ref().err())
-            .map(ToString::to_string);
+        let mut errors = found.iter().filter_map(|found| match found {
+            Ok(seen) => seen
+                .record
+                .damage()
+                .map(|why| format!("{}: {why}", seen.record.name)),
+            Err(error) => Some(error.to_string()),
+        });
         errors.next().map_or(Ok(()), |first| {
             Err(errors.fold(Failure::error(first), Failure::hint))
         })

@@ -1,7 +1,6 @@
 //! The `start` command: one release with no YAML.
 
 use clap::builder::{EnumValueParser, TypedValueParser};
-use std::str::FromStr;
 
 use serde_json::Value;
 
@@ -9,6 +8,7 @@ use super::{
     connection::Connection,
     failure::Failure,
     follow::{self, DriveFlags, Follower},
+    images::{self, Image},
     output::{require_preflight, say},
     redo,
     target::{self, Target},
@@ -19,35 +19,9 @@ use crate::{
     cluster::{Api, Cluster, store},
     driver::Driver,
     engine::{self, requests::Command, routers},
-    model::{Kind, Object, json::*, template},
+    model::{Kind, Object, template},
     preflight::{self, discover},
 };
-
-/// `CONTAINER=IMAGE`. The container may be `*`, or be left out if there is only one.
-#[derive(Clone, Debug)]
-pub struct Image {
-    container: Option<String>,
-    image: String,
-}
-
-impl FromStr for Image {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let (container, image) = text
-            .split_once('=')
-            .map_or((None, text), |(name, image)| (Some(name.to_owned()), image));
-        if image.is_empty() || !image.chars().all(|it| it.is_ascii_graphic()) {
-            return Err(format!(
-                "{image:?} is not an image; write CONTAINER=IMAGE, such as app=web:1.9"
-            ));
-        }
-        Ok(Self {
-            container,
-            image: image.to_owned(),
-        })
-    }
-}
 
 /// Parses `--route`, such as `ingress/web`. The kind is written as for kubectl. A name alone means
 /// an HTTPRoute.
@@ -116,48 +90,7 @@ impl Flags {
 
     /// The workload's template with the new images.
     pub fn template(&self, workload: &Object) -> Result<Value, Failure> {
-        let mut template = workload.template().clone();
-        let lists = ["containers", "initContainers"];
-        let names: Vec<&str> = lists
-            .iter()
-            .flat_map(|list| items(&workload.template()["spec"][list]))
-            .map(|it| text(&it["name"]))
-            .collect();
-        let known = || format!("Its containers are {}.", names.join(", "));
-        for Image { container, image } in &self.images {
-            let wanted = match (
-                container.as_deref(),
-                items(&workload.template()["spec"]["containers"]),
-            ) {
-                (Some(name), _) if name == "*" || names.contains(&name) => name,
-                (Some(name), _) => {
-                    return Err(
-                        Failure::usage(format!("{workload} has no container {name:?}"))
-                            .hint(known()),
-                    );
-                }
-                (None, [only]) => text(&only["name"]),
-                (None, _) => {
-                    return Err(Failure::usage(format!(
-                        "say which container gets {image}: --image CONTAINER={image}"
-                    ))
-                    .hint(known()));
-                }
-            };
-            for list in lists {
-                let containers = template
-                    .get_mut("spec")
-                    .and_then(|it| it.get_mut(list)?.as_array_mut());
-                for container in containers
-                    .into_iter()
-                    .flatten()
-                    .filter(|it| wanted == "*" || it["name"] == wanted)
-                {
-                    set(container, &["image"], &**image);
-                }
-            }
-        }
-        Ok(template)
+        images::set_all(&self.images, workload, workload.template())
     }
 
     /// The workload's Rollout, or a new one that is not stored yet.
@@ -280,7 +213,9 @@ impl Start {
         self.drive.check_revision(Some(&revision))?;
         let is_new = record.uid.is_empty();
         if record.status.rejected.contains(&revision) {
-            return Err(verdict::rejected(&record.name, &revision));
+            let failure = verdict::rejected(&record, &revision);
+            let session = target::session_for(&Driver::new(cluster, &user), record);
+            return follow::run(session, None, async |_| Err(failure)).await;
         }
         if record.status.release.is_none() {
             let report = preflight::run(&cluster, &record, Some(&template)).await?;
@@ -297,6 +232,8 @@ impl Start {
             report
                 .running
                 .map_err(|cause| Failure::error(cause.message))?;
+        } else {
+            redo::require_rights(&cluster, &record).await?;
         }
         if is_new {
             if let Some(line) = describe_style(&record) {

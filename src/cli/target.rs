@@ -2,10 +2,14 @@
 
 use std::{fmt, str::FromStr};
 
-use super::{connection::Connection, failure::Failure};
+use super::{connection::Connection, failure::Failure, output::say};
 use crate::{
     api::{Record, WORKLOAD_KINDS, WorkloadKind, WorkloadRef, check_name},
-    cluster::{Api, Cluster, store},
+    cluster::{
+        Api, Cluster,
+        store::{self, StoreError},
+    },
+    doctor,
     driver::{Driver, Session},
     engine::Seen,
     model::{Kind, Object, Query, Snapshot, json::text, marks},
@@ -107,22 +111,26 @@ impl Target {
     }
 
     /// The record, if there is one. If several name the workload, it is the one that holds it.
-    pub async fn find(&self, cluster: &Cluster) -> Result<Option<Record>, Failure> {
+    pub async fn find(&self, cluster: &Cluster) -> Result<Option<Record>, StoreError> {
         match self {
-            Self::Rollout(name) => Ok(store::load(cluster, &cluster.namespace, name).await?),
+            Self::Rollout(name) => store::load(cluster, &cluster.namespace, name).await,
             Self::Workload(workload) => {
                 let (stored, denied) = store::list(cluster, &cluster.namespace, None).await?;
-                let records = stored
-                    .iter()
-                    .filter_map(|it| store::decode(it).ok())
-                    .filter(|it| it.workload().is_same(workload));
-                match (
-                    records.max_by_key(|it| it.status.stable_revision.is_some()),
-                    denied,
-                ) {
-                    (None, Some(denied)) => Err(denied.into()),
-                    (found, _) => Ok(found),
+                let is_of_workload = |it: &Record| it.workload().is_same(workload);
+                let records = stored.iter().filter_map(|it| store::decode(it).ok());
+                let found = records
+                    .filter(is_of_workload)
+                    .max_by_key(|it| it.status.stable_revision.is_some());
+                if found.is_some() {
+                    return Ok(found);
                 }
+                let damaged = stored
+                    .iter()
+                    .filter(|it| store::decode_spec(it).is_ok_and(|it| is_of_workload(&it)))
+                    .find_map(|it| store::decode(it).err());
+                damaged
+                    .or(denied.map(StoreError::from))
+                    .map_or(Ok(None), Err)
             }
         }
     }
@@ -161,6 +169,50 @@ impl Target {
         let (user, record) = tokio::join!(cluster.user(), self.record(&cluster));
         Ok(session_for(&Driver::new(cluster, &user), record?))
     }
+
+    /// Like [`Self::session`], for `rollback` and `delete`. If the record's status cannot be read,
+    /// it stores a new one, in which any release is rolling back.
+    pub async fn session_to_go_back(
+        &self,
+        connection: &Connection,
+        why: Option<&str>,
+    ) -> Result<Session, Failure> {
+        let cluster = connection.open().await?;
+        let (user, found) = tokio::join!(cluster.user(), self.find(&cluster));
+        let driver = Driver::new(cluster, &user);
+        let record = match found {
+            Ok(Some(record)) => record,
+            Ok(None) => return Err(self.missing(&driver.cluster).await),
+            Err(ref error @ StoreError::Damaged(ref name, ..)) => {
+                say(&format!("warning: {error}"));
+                replace_status(&driver, name, why).await?
+            }
+            Err(error) => return Err(error.into()),
+        };
+        Ok(session_for(&driver, record))
+    }
+}
+
+async fn replace_status(driver: &Driver, name: &str, why: Option<&str>) -> Result<Record, Failure> {
+    let cluster = &driver.cluster;
+    let (stored, _) = store::list(cluster, &cluster.namespace, None).await?;
+    let object = stored.iter().find(|it| store::name_of(it) == name);
+    let object = object.ok_or_else(|| Failure::error("the Rollout was deleted meanwhile"))?;
+    let old = store::decode_spec(object).map_err(|error| Failure::error(error.to_string()))?;
+    let recovered = doctor::recover_status(cluster, &old, &driver.act(why)).await;
+    let status = recovered.map_err(|why| {
+        Failure::error(format!(
+            "cannot work out a status for Rollout {name:?}: {why}"
+        ))
+        .hint(format!(
+            "Repair {object}, or delete it and run `kubectl rollouts doctor --fix`."
+        ))
+    })?;
+    let new = Record {
+        status,
+        ..old.clone()
+    };
+    Ok(store::save(cluster, Some(&old), &new).await?)
 }
 
 /// A session that starts from this record, and has read nothing else yet.

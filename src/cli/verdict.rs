@@ -2,7 +2,7 @@
 
 use super::failure::{Exit, Failure};
 use crate::{
-    api::{Outcome, PastRelease, Phase, Reason, Revision, State},
+    api::{Outcome, PastRelease, Phase, Reason, Record, Revision, State},
     engine::{Seen, requests},
 };
 
@@ -67,6 +67,10 @@ pub fn ended(revision: &Revision, outcome: Outcome, why: &str) -> Result<(), Fai
     exit_for(outcome).map_or(Ok(()), |exit| {
         Err(Failure::new(exit, format!("{revision} {how}: {why}")))
     })
+}
+
+pub fn ended_as(past: &PastRelease) -> Result<(), Failure> {
+    ended(&past.revision, past.outcome, &past.message).map_err(|it| it.reporting(past.number))
 }
 
 impl Aim {
@@ -195,7 +199,7 @@ impl Following<'_> {
         // Any clean-up that is left belongs to this command. The next release does not.
         let is_done = match self.motion {
             Motion::Gone => true,
-            _ if record.is_leaving() || requests::is_recalling(&record.status) => false,
+            _ if record.is_leaving() || record.status.is_recalling() => false,
             Motion::Waiting => true,
             Motion::Moving => {
                 stable.is_none() || requests::subject(record, self.seen.workload()).is_some()
@@ -205,7 +209,7 @@ impl Following<'_> {
             return None;
         }
         if !self.is_rollback() {
-            return Some(ended(revision, past.outcome, &past.message));
+            return Some(ended_as(past));
         }
         if matches!(past.outcome, Outcome::Completed | Outcome::Bypassed)
             || stable == Some(revision)
@@ -218,13 +222,19 @@ impl Following<'_> {
     fn not_started(&self, state: State) -> Verdict {
         let (record, revision) = (&self.seen.record, self.revision);
         let status = &record.status;
-        if !self.seen.snapshot.unreadable.is_empty() {
+        if self.seen.unreadable().next().is_some() {
             return None;
         }
         let template = self.seen.workload().map(|workload| workload.revision());
         if let Some(template) = template.filter(|template| *template != revision) {
             if self.is_rollback() {
                 return Some(Ok(()));
+            }
+            // Another driver rolled it back before this command's first look.
+            if let Some(past) = status.history.last().filter(|it| it.revision == *revision)
+                && past.outcome == Outcome::RolledBack
+            {
+                return Some(ended_as(past));
             }
             let message = format!("{template} has taken over from {revision}");
             return Some(Err(Failure::new(Exit::Superseded, message)));
@@ -243,7 +253,7 @@ impl Following<'_> {
             // A driver stays named in the record until the last of its clean-up is done.
             State::Stable { .. } => return status.driver.is_none().then_some(Ok(())),
             _ if is_rejected && self.is_rollback() => return Some(Ok(())),
-            _ if is_rejected => rejected(&record.name, revision),
+            _ if is_rejected => rejected(record, revision),
             State::NotHeld if status.binding.is_none() && status.driver.is_none() => {
                 Failure::error(&status.message)
             }
@@ -253,14 +263,19 @@ impl Following<'_> {
     }
 }
 
-pub fn rejected(name: &str, revision: &Revision) -> Failure {
-    Failure::new(
-        Exit::RolledBack,
-        format!("{revision} was rolled back before, and stays held"),
-    )
-    .hint(format!(
-        "`kubectl rollouts retry {name}` releases it again."
-    ))
+pub fn rejected(record: &Record, revision: &Revision) -> Failure {
+    let message = format!("{revision} was rolled back before, and stays held");
+    let hint = format!(
+        "`kubectl rollouts retry {}` releases it again.",
+        record.name
+    );
+    let mut history = record.status.history.iter();
+    Failure {
+        release: history
+            .rfind(|it| it.revision == *revision)
+            .map(|it| it.number),
+        ..Failure::new(Exit::RolledBack, message).hint(hint)
+    }
 }
 
 fn too_late(name: &str, revision: &Revision) -> Failure {

@@ -12,13 +12,12 @@ use serde_json::json;
 use super::{
     connection::Connection,
     failure::Failure,
-    follow,
     output::{emit, say},
-    signals,
+    recap, signals,
     target::Target,
 };
 use crate::{
-    api::Time,
+    api::{Reason, Time},
     cluster::{Api, Cluster},
     driver::{
         Driver,
@@ -122,7 +121,7 @@ impl Watch {
         {
             row.view
                 .iter()
-                .flat_map(follow::next_steps)
+                .flat_map(recap::next_steps)
                 .for_each(|line| say(&line));
         }
         outcome
@@ -236,7 +235,12 @@ fn warnings(board: &Board) -> Vec<String> {
                 .map(|(_, why)| format!("{key}: STALE: {why}")),
         );
         all.extend(row.view.as_ref().err().map(|why| format!("{key}: {why}")));
-        if let Rights::Lacking(what) = &row.rights {
+        if let Ok(view) = &row.view
+            && view.reason == Reason::InvalidSpec
+        {
+            all.push(format!("{key}: {}", view.bare_message()));
+        }
+        if let Rights::Lacking(what) | Rights::ToGoBack(what) = &row.rights {
             all.push(format!("{key}: not driving: {what}"));
         }
     }

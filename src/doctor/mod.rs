@@ -6,6 +6,7 @@
 //! teardown to get right.
 
 mod leftovers;
+mod lost_status;
 mod rebuild;
 mod records;
 mod scan;
@@ -14,6 +15,7 @@ mod stray_marks;
 use serde::Serialize;
 
 pub use leftovers::{has_generated_name, lost_release};
+pub use lost_status::recover_status;
 pub use rebuild::{Settings, is_rebuilt};
 
 use crate::{

@@ -32,11 +32,16 @@ pub fn examine(scan: &Scan, now: Time, has_crd: bool, report: &mut Report) {
                 add(
                     Problem::DamagedRecord,
                     stored,
-                    format!("{error}; repair it, or delete it and run --fix"),
+                    format!("{error}; `kubectl rollouts rollback {name}` works out a new status"),
                 );
                 continue;
             }
         };
+        if let Some(damage) = record.damage() {
+            let message = format!("{damage}; apply the Rollout again");
+            add(Problem::DamagedRecord, stored, message);
+            continue;
+        }
         if is_rebuilt(record) {
             add(
                 Problem::UnfinishedFix,

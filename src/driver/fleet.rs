@@ -81,6 +81,8 @@ pub enum Rights {
     Enough,
     /// What is missing.
     Lacking(String),
+    /// What is missing is only for checks, so the user can still pause and roll back.
+    ToGoBack(String),
 }
 
 /// One Rollout of a fleet.
@@ -145,7 +147,12 @@ impl Member {
             let record = self.record();
             record.is_some_and(|record| is_vouched_for(record, workload.as_ref(), self.driving))
         };
-        !matches!(self.rights, Rights::Lacking(_))
+        let has_rights = match self.rights {
+            Rights::Lacking(_) => false,
+            Rights::ToGoBack(_) => self.record().is_some_and(|it| it.status.is_going_back()),
+            _ => true,
+        };
+        has_rights
             && match drives {
                 Drives::Nothing => false,
                 Drives::Chosen => self.chosen,
@@ -401,7 +408,8 @@ impl Fleet {
                     .spawn_local(check.map(|rights| (key, rights)));
                 member.rights = Rights::Checking;
             }
-            let starts_driving = ours && member.rights == Rights::Enough && !member.driving;
+            let is_checked = matches!(member.rights, Rights::Enough | Rights::ToGoBack(_));
+            let starts_driving = ours && is_checked && !member.driving;
             member.driving |= starts_driving;
             let handle = member.open_session(&self.driver, key);
             if starts_driving {
@@ -466,8 +474,10 @@ async fn check_rights(cluster: Cluster, record: Record) -> Rights {
         .await
         .unwrap_or_default();
     if missing.is_empty() {
-        Rights::Enough
-    } else {
-        Rights::Lacking(preflight::denial(&missing))
+        return Rights::Enough;
+    }
+    match preflight::missing_rights_to_go_back(&cluster, &record).await {
+        Ok(needed) if needed.is_empty() => Rights::ToGoBack(preflight::denial(&missing)),
+        _ => Rights::Lacking(preflight::denial(&missing)),
     }
 }

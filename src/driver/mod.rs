@@ -22,6 +22,7 @@ pub use workers::Workers;
 use crate::{
     api::{self, Attribution},
     cluster::{Api, Cache, Cluster, lease::Leases},
+    text::clean,
 };
 
 /// The most characters of a `--reason` that the record keeps.
@@ -47,7 +48,7 @@ impl Driver {
         );
         let me = api::Driver {
             lease: format!("rollouts-{:016x}", fastrand::u64(..)),
-            name,
+            name: clean(&name),
         };
         Self {
             cache: Rc::new(Cache::new(cluster.clone())),
@@ -75,9 +76,9 @@ impl Driver {
         let why = why
             .map(str::trim)
             .filter(|why| !why.is_empty())
-            .map(|why| why.chars().take(MAX_REASON_LENGTH).collect());
+            .map(|why| clean(why).chars().take(MAX_REASON_LENGTH).collect());
         Attribution {
-            by: self.user.to_string(),
+            by: clean(&self.user),
             at: self.cluster.now().wall,
             why,
         }

@@ -159,6 +159,7 @@ impl Pass<'_> {
             revision: release.from.clone(),
             generation: workload.generation(),
             pace: Pace::Recall,
+            undo: false,
             act: rollback.act,
         });
         let message = format!(

@@ -8,13 +8,13 @@ use serde_json::json;
 use super::{
     flow::*,
     movers::{self, Hold},
-    pass::Pass,
-    requests, routers,
+    pass::{self, Pass},
+    routers,
     styles::ReleaseStyle,
 };
 use crate::{
-    api::{Binding, Cause, Reason, Record},
-    model::{Kind, Object, Query, Snapshot, marks},
+    api::{self, Binding, Cause, Reason, Record},
+    model::{Kind, Object, Query, Snapshot, marks, template},
 };
 
 /// A new Rollout resource must not bind while a ConfigMap record of its name holds the workload: it
@@ -62,8 +62,7 @@ pub fn require_readable_but_for_routers(pass: &Pass) -> Flow {
             .into_iter()
             .flat_map(routers::needs)
             .collect();
-        let mut unreadable = pass.snapshot.unreadable.iter();
-        unreadable.all(|(query, _)| routes.contains(query))
+        pass::unreadable(record, pass.snapshot).all(|(query, _)| routes.contains(query))
     } else {
         record.is_leaving()
     };
@@ -180,7 +179,7 @@ pub fn enforce_stable(pass: &Pass, style: &dyn ReleaseStyle) -> Flow {
 pub fn is_unwanted(pass: &Pass, style: &dyn ReleaseStyle) -> bool {
     // Giving back restores the stable template. After a late rollback that is the rejected one,
     // until the old revision has been released again.
-    (pass.record.has_unwanted_binding() && !requests::is_recalling(&pass.status))
+    (pass.record.has_unwanted_binding() && !pass.status.delays_giving_back())
         || (pass.status.stable_revision.is_some() && style.is_half_given_back())
 }
 
@@ -190,10 +189,11 @@ pub fn give_back(pass: &mut Pass, style: &dyn ReleaseStyle, workload: &Object) -
     let note = pass.status.history.last().map(|last| {
         let note = json!({
             "revision": last.revision,
-            "template": workload.revision(),
+            "images": api::clip(&last.images),
+            "template": template::revision(workload.template()),
             "outcome": last.outcome,
             "ended": last.ended,
-            "message": last.message,
+            "message": api::clip(&last.message),
         });
         note.to_string()
     });

@@ -5,6 +5,7 @@ use super::{
     movers::{self, Hold, Inventory, Mover},
     network::Network,
     outline::Outline,
+    pass,
     styles::{self, ReleaseStyle},
 };
 use crate::{
@@ -34,6 +35,11 @@ impl Seen {
 
     pub fn state(&self) -> State<'_> {
         State::of(&self.record, self.workload().map(Object::revision))
+    }
+
+    /// Why each object that a driver needs now could not be read.
+    pub fn unreadable(&self) -> impl Iterator<Item = &str> {
+        pass::unreadable(&self.record, &self.snapshot).map(|(_, why)| why.as_str())
     }
 
     pub fn observe(&self) -> Observed<'_> {
@@ -111,7 +117,9 @@ impl Observed<'_> {
         let subsets = network.subsets.as_ref();
         let is_kept_out = network.main_endpoints.canary == 0
             || subsets.is_some_and(|subsets| subsets.selects() == Some(Side::Stable));
-        self.snapshot.unreadable.is_empty()
+        pass::unreadable(self.record, self.snapshot)
+            .next()
+            .is_none()
             && fence::are_routers_fenced(self.record, &network)
             && !network.routers.iter().any(|router| router.feeds_canary())
             && is_kept_out

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     api::{self, Cause, Reason, Record, Release, Split, Status},
-    model::{Now, Snapshot},
+    model::{Kind, Now, Query, Snapshot},
 };
 
 pub struct Pass<'a> {
@@ -71,7 +71,20 @@ impl<'a> Pass<'a> {
 
     /// An object that could not be read would look deleted, so nothing is decided without it.
     pub fn require_readable(&self) -> Flow {
-        let unreadable = self.snapshot.unreadable.first();
+        let unreadable = unreadable(self.record, self.snapshot).next();
         stop_for(unreadable.map(|(_, why)| Cause::new(Reason::Unreadable, why)))
     }
+}
+
+/// What is needed and could not be read. A check's Job and CronJob are needed only to go on with a
+/// new revision, and must keep nobody from going back.
+pub fn unreadable<'a>(
+    record: &Record,
+    snapshot: &'a Snapshot,
+) -> impl Iterator<Item = &'a (Query, String)> + use<'a> {
+    let advancing = record.status.advancing();
+    let needs_jobs = advancing.is_some_and(|release| release.way_back().is_none());
+    let is_of_job = |query: &Query| [Kind::JOB, Kind::CRON_JOB].contains(&query.kind);
+    let all = snapshot.unreadable.iter();
+    all.filter(move |(query, _)| needs_jobs || !is_of_job(query))
 }

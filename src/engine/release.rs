@@ -61,9 +61,7 @@ pub fn drop_stale_requests(pass: &mut Pass, in_flight: Option<&Revision>) {
 }
 
 pub fn cancel_if_unwanted(pass: &mut Pass, release: &mut Release) -> Flow {
-    // Cancelling the way back from a late rollback would keep the rejected revision running. It
-    // goes on, unless it has stalled.
-    if release.pace == Pace::Recall && release.stall.is_none() {
+    if pass.record.status.delays_giving_back() {
         return GO_ON;
     }
     let record = pass.record;
@@ -97,6 +95,7 @@ pub fn change_pace_if_asked(pass: &mut Pass, release: &mut Release) -> Flow {
         return GO_ON;
     };
     release.pace = release.pace.max(request.pace);
+    release.undo |= request.undo;
     if request.pace == Pace::Full {
         return pass.save(Reason::Approved, request.act.describe("promoted fully"));
     }

@@ -2,7 +2,7 @@
 //! driver acts on it.
 
 use crate::{
-    api::{Attribution, Cause, Outcome, Pace, Reason, Record, Request, Revision, Stage, Status},
+    api::{Attribution, Cause, Outcome, Pace, Reason, Record, Request, Revision, Stage, WayBack},
     model::Object,
 };
 
@@ -18,12 +18,18 @@ pub enum Command {
         revision: Revision,
         pace: Pace,
     },
+    /// Starts this revision as a way back: see [`crate::api::WayBack`].
+    Undo {
+        revision: Revision,
+    },
     Rollback {
         revision: Revision,
     },
     Pause,
     Continue,
     Delete,
+    /// Notes that an exit code has reported the failure of the release with this number.
+    Reported(u64),
 }
 
 /// Why a command was not granted.
@@ -52,14 +58,6 @@ pub fn subject<'a>(record: &'a Record, workload: Option<&'a Object>) -> Option<&
     in_flight.or(workload.map(Object::revision).filter(pending))
 }
 
-/// Whether the old revision is being released again, by a rollback after the hand-over. A
-/// second rollback must not undo that.
-pub fn is_recalling(status: &Status) -> bool {
-    let in_flight = status.release.as_ref().map(|it| it.pace);
-    let requested = status.requests.release.as_ref().map(|it| it.pace);
-    in_flight.or(requested) == Some(Pace::Recall)
-}
-
 /// Applies `command` to the record, for the caller to store. `act` says who gave it, and when. A
 /// command that has taken effect already succeeds, and changes nothing.
 pub fn grant(
@@ -74,14 +72,19 @@ pub fn grant(
             revision: revision.clone(),
             generation,
             pace,
+            undo: matches!(command, Command::Undo { .. }),
             act: act.clone(),
         })
     };
     let current = subject(record, workload).cloned();
     let paused = record.is_paused();
+    let is_stopped_by_pause = current
+        .as_ref()
+        .is_some_and(|revision| record.pause_stops(&record.status, revision));
     let name = record.name.clone();
     if let (Some(invalid), Command::Approve { .. } | Command::Release { .. } | Command::Continue) =
         (record.invalid_spec(), command)
+        && record.invalid_spec_stops(&record.status)
     {
         return Err(Refusal::InvalidSpec(invalid.message));
     }
@@ -115,12 +118,24 @@ pub fn grant(
                 return Err(Refusal::NotCurrent(revision.clone()));
             }
             if *pace == Pace::Full
-                && (paused || status.release.as_ref().is_some_and(|it| it.stall.is_some()))
+                && (is_stopped_by_pause
+                    || status.release.as_ref().is_some_and(|it| it.stall.is_some()))
             {
                 return Err(Refusal::Stopped(name));
             }
             status.rejected.retain(|it| it != revision);
-            status.requests.release = request(revision, *pace);
+            // `promote --full` of an undo that has yet to start leaves it an undo.
+            let undo = status.way_back_to(revision) == Some(WayBack::Undo);
+            status.requests.release = request(revision, *pace).map(|it| Request { undo, ..it });
+            (Reason::Started, String::new())
+        }
+        Command::Undo { revision } => {
+            if workload.map(Object::revision) != Some(revision) {
+                return Err(Refusal::NotCurrent(revision.clone()));
+            }
+            status.rejected.retain(|it| it != revision);
+            status.requests.release = request(revision, Pace::NoPauses);
+            status.requests.undo_paused = false;
             (Reason::Started, String::new())
         }
         Command::Rollback { revision } => {
@@ -128,7 +143,7 @@ pub fn grant(
                 .release
                 .as_ref()
                 .is_some_and(|it| it.revision == *revision && it.ending.is_some());
-            if ending || is_recalling(status) {
+            if ending || status.is_recalling() {
                 return Ok(());
             }
             if current.as_ref() != Some(revision) {
@@ -155,8 +170,12 @@ pub fn grant(
                 }
             }
         }
-        Command::Pause if paused => return Ok(()),
         Command::Pause => {
+            let is_undoing = status.way_back() == Some(WayBack::Undo);
+            if paused && (!is_undoing || status.requests.undo_paused) {
+                return Ok(());
+            }
+            status.requests.undo_paused = is_undoing;
             status.requests.pause = Some(act.clone());
             (Reason::Paused, act.describe("paused"))
         }
@@ -173,12 +192,17 @@ pub fn grant(
                 return Ok(());
             }
             status.requests.pause = None;
+            status.requests.undo_paused = false;
             record.spec.paused = false;
             (Reason::Continued, act.describe("continued"))
         }
         Command::Delete => {
             status.requests.delete.get_or_insert_with(|| act.clone());
             (Reason::Deleted, String::new())
+        }
+        Command::Reported(number) => {
+            status.reported = status.reported.max(*number);
+            return Ok(());
         }
     };
     // An empty message means that the driver logs the request when it acts on it.

@@ -15,7 +15,8 @@ pub fn release(pass: &mut Pass, workload: &Object, stable: &Revision) -> Flow {
         // A gateway that has stopped reporting would hold up a rollback's clean-up too.
         pass.await_gateways(network)?;
     }
-    if let Some(objection) = pass.memory.objection.clone() {
+    let is_way_back = pass.status.way_back_to(workload.revision()).is_some();
+    if !is_way_back && let Some(objection) = pass.memory.objection.clone() {
         // A queued release gets its turn when another ends, which may be waiting for a person.
         let limit = match objection.reason {
             Reason::Queued => Limit::Person,
@@ -73,16 +74,16 @@ fn unused_hash(pass: &Pass, revision: &Revision) -> String {
 fn new_release(pass: &mut Pass, workload: &Object, stable: &Revision) -> Release {
     let revision = workload.revision();
     let requested = &mut pass.status.requests.release;
-    let (pace, started) = match requested.take_if(|request| request.revision == *revision) {
-        Some(request) => (request.pace, request.act),
+    let (pace, undo, started) = match requested.take_if(|request| request.revision == *revision) {
+        Some(request) => (request.pace, request.undo, request.act),
         None => {
             let why = workload["metadata"]["annotations"].get("kubernetes.io/change-cause");
             let started = Attribution {
-                by: workload.last_writer().to_owned(),
+                by: api::clip(workload.last_writer()),
                 at: pass.now.wall,
                 why: why.map(|why| api::clip(text(why))),
             };
-            (Pace::Staged, started)
+            (Pace::Staged, false, started)
         }
     };
     let plan = pass.record.steps();
@@ -99,6 +100,7 @@ fn new_release(pass: &mut Pass, workload: &Object, stable: &Revision) -> Release
             .unwrap_or_default(),
         started,
         pace,
+        undo,
         step: plan.len().min(1),
         plan: steps::digest(&plan, 1),
         replicas: pass.inventory().desired,

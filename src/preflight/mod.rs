@@ -29,6 +29,8 @@ pub struct Finding {
     pub advice: Vec<String>,
     /// It stops a release, but `apply` may still store the Rollout.
     can_wait: bool,
+    /// A driver could not carry the release out, even if it were allowed to try.
+    is_obstacle: bool,
 }
 
 impl Finding {
@@ -37,6 +39,14 @@ impl Finding {
             message: message.into(),
             advice: Vec::new(),
             can_wait: false,
+            is_obstacle: false,
+        }
+    }
+
+    fn obstacle(message: impl Into<String>) -> Self {
+        Self {
+            is_obstacle: true,
+            ..Self::new(message)
         }
     }
 
@@ -80,6 +90,29 @@ impl Report {
                 .push(Finding::new(&cause.message).advise(advice));
         }
     }
+}
+
+/// The preflight of a release that goes back to an earlier revision. It refuses only what could
+/// not work, and warns of the rest. It does not look at checks, which cannot hold that release up.
+pub async fn run_for_way_back(cluster: &Cluster, record: &Record) -> Result<Report, ApiError> {
+    let mut report = run(cluster, &without_checks(record), None).await?;
+    let doubts = report.refusals.extract_if(.., |it| !it.is_obstacle);
+    report.warnings.extend(doubts);
+    Ok(report)
+}
+
+/// The rights that the caller lacks to roll back or undo.
+pub async fn missing_rights_to_go_back(
+    cluster: &Cluster,
+    record: &Record,
+) -> Result<Vec<rights::Right>, ApiError> {
+    missing_rights(cluster, &without_checks(record)).await
+}
+
+fn without_checks(record: &Record) -> Record {
+    let mut record = record.clone();
+    record.spec.checks.clear();
+    record
 }
 
 /// Lists a kind that may not be installed. RBAC denies such a kind too, so Forbidden counts as an
@@ -165,7 +198,7 @@ pub async fn run(
             ),
         );
         if refusals.is_empty() {
-            refusals.push(Finding::new(&cause.message));
+            refusals.push(Finding::obstacle(&cause.message));
         }
         return Ok(Report {
             seen: Seen {
@@ -240,7 +273,7 @@ pub async fn run(
                     .or_else(|| of_network(network?))
                     .map(|it| it.message)
             };
-            refusals.extend(obstacle.map(Finding::new));
+            refusals.extend(obstacle.map(Finding::obstacle));
         }
         if refusals.is_empty()
             && let Some(network) = network

@@ -279,8 +279,8 @@ pub fn denial(missing: &[Right]) -> String {
 }
 
 /// A refusal that prints the roles to ask for. None if nothing is missing.
-pub(super) fn refusal(namespace: &str, missing: &[Right]) -> Option<Finding> {
-    let finding = Finding::new(format!("{} in namespace {namespace:?}", denial(missing)));
+pub fn refusal(namespace: &str, missing: &[Right]) -> Option<Finding> {
+    let finding = Finding::obstacle(format!("{} in namespace {namespace:?}", denial(missing)));
     let (cluster_wide, namespaced): (Vec<Right>, Vec<Right>) = missing
         .iter()
         .cloned()

@@ -196,6 +196,8 @@ impl Dashboard<'_> {
                     Command::Pause => "paused; p continues",
                     Command::Continue => "continuing",
                     Command::Delete => "deleting",
+                    Command::Undo { .. } => "going back",
+                    Command::Reported(_) => "noted",
                 };
                 let done = format!("{}: {done}", key.name);
                 let answer = self.fleet.ask(&key, command, why);

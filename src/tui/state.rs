@@ -230,7 +230,10 @@ impl State {
             _ if self.setup.read_only => {
                 return Err("read-only: started with --read-only".to_owned());
             }
-            Rights::Lacking(what) => return Err(format!("read-only: {what}")),
+            Rights::ToGoBack(_) if matches!(operation, Operation::Rollback | Operation::Pause) => {}
+            Rights::Lacking(what) | Rights::ToGoBack(what) => {
+                return Err(format!("read-only: {what}"));
+            }
             _ => {}
         }
         let controls = view.controls;

@@ -7,7 +7,6 @@ use crate::{
     api::Time,
     cluster::Api,
     driver::fleet::{Fleet, Key, Member, Rights},
-    engine::requests,
     text::clean,
 };
 
@@ -128,9 +127,10 @@ fn row(fleet: &Fleet, member: &Member, before: Option<&Row>, now: Time) -> Row {
         ours,
         recalling: member
             .record()
-            .is_some_and(|record| requests::is_recalling(&record.status)),
+            .is_some_and(|record| record.status.is_recalling()),
         rights: match &member.rights {
             Rights::Lacking(what) => Rights::Lacking(clean(what)),
+            Rights::ToGoBack(what) => Rights::ToGoBack(clean(what)),
             other => other.clone(),
         },
         stale,

@@ -75,6 +75,9 @@ pub struct View {
     pub events: Vec<Event>,
     #[serde(skip)]
     pub controls: Controls,
+    /// The release goes back to an earlier revision, so a rollback would keep the unwanted one.
+    #[serde(skip)]
+    pub is_way_back: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]

@@ -106,6 +106,7 @@ impl View {
             lost_driver,
             events: status.events.iter().map(clean_event).collect(),
             controls: state.controls(phase),
+            is_way_back: status.way_back().is_some(),
         }
     }
 }

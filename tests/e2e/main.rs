@@ -36,6 +36,7 @@ mod sandbox;
 mod styles;
 mod support;
 mod verbose;
+mod way_back;
 mod workload_changes;
 
 use std::process::ExitCode;
@@ -94,6 +95,7 @@ fn main() -> ExitCode {
         routers::together::trials(),
         sandbox::trials(),
         verbose::trials(),
+        way_back::trials(),
     ];
     runner::run(modules.into_iter().flatten().collect(), THREADS)
 }

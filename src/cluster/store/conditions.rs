@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use crate::{
     api::{Phase, Reason, Record, Status, Time},
     model::json::*,
+    text::clean,
 };
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -75,7 +76,7 @@ pub fn summary(record: &Record, now: Time) -> Value {
             "type": condition,
             "status": holds,
             "reason": status.reason,
-            "message": status.message,
+            "message": clean(&status.message),
             "observedGeneration": status.observed_generation,
             "lastTransitionTime": since,
         })

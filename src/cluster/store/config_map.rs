@@ -12,11 +12,16 @@ use crate::{
 pub const MOVED: &str = "moved";
 
 pub async fn save(api: &impl Api, old: Option<&Record>, new: &Record) -> Result<Record, ApiError> {
+    // An invalid spec stays as it was written, for its author to mend.
+    let spec = match &new.invalid {
+        Some(invalid) => invalid.spec.clone(),
+        None => json!(new.spec).to_string(),
+    };
     let mut object = json!({
         "metadata": {"labels": new.labels},
         "data": {
             "format": FORMAT.to_string(),
-            "spec": json!(new.spec).to_string(),
+            "spec": spec,
             "status": stored_status(new).to_string(),
         },
     });

@@ -7,6 +7,7 @@
 mod conditions;
 mod config_map;
 mod resource;
+mod salvage;
 
 pub use resource::{add_finalizer, compact};
 use serde_json::json;
@@ -14,7 +15,7 @@ use serde_json::json;
 use super::api::{Api, ApiError, Fault};
 pub use super::backend::Backend;
 use crate::{
-    api::{Record, Spec, check_name},
+    api::{Record, Status, check_name},
     model::{Kind, Object, Query, json::*, marks},
 };
 
@@ -51,60 +52,57 @@ pub fn is_moved(object: &Object) -> bool {
 }
 
 /// Reads the record from a ConfigMap, or from a resource that [`compact`] has given that shape.
+///
+/// Damage must not keep anyone from rolling back. So an invalid spec is noted in the record, and
+/// of the status as much is read as can be. Without the core of that, see [`decode_spec`].
 pub fn decode(object: &Object) -> Result<Record, StoreError> {
+    decode_with(object, salvage::status(text(&object["data"]["status"])))
+}
+
+/// The record with an empty status, for the caller to work out another.
+pub fn decode_spec(object: &Object) -> Result<Record, StoreError> {
+    decode_with(object, Ok(Status::default()))
+}
+
+fn decode_with(object: &Object, status: Result<Status, String>) -> Result<Record, StoreError> {
     let name = name_of(object);
     let damaged = |why: String| StoreError::Damaged(name.to_owned(), object.to_string(), why);
     if object.kind() == Kind::CONFIG_MAP && object.label(marks::RECORD).is_none() {
         return Err(StoreError::Foreign(name.to_owned()));
     }
     let field = |key: &str| text(&object["data"][key]);
-    match field("format").parse() {
-        Ok(FORMAT) => {}
-        Ok(newer) if newer > FORMAT => return Err(StoreError::Newer(name.to_owned(), newer)),
-        _ => return Err(damaged("it has no format number".to_owned())),
+    if let Ok(format) = field("format").parse()
+        && format > FORMAT
+    {
+        return Err(StoreError::Newer(name.to_owned(), format));
     }
-    let spec = serde_json::from_str(field("spec")).map_err(|error| format!("spec: {error}"));
-    let status = match field("status") {
-        "" => Default::default(),
-        status => {
-            serde_json::from_str(status).map_err(|error| damaged(format!("status: {error}")))?
-        }
-    };
+    check_name(name, 63).map_err(damaged)?;
+    let status = status.map_err(damaged)?;
+    let (spec, invalid) = salvage::spec(field("spec"), name, status.binding.as_ref());
     let labels = entries(&object["metadata"]["labels"]).filter(|(key, _)| *key != marks::RECORD);
-    let record = |spec| Record {
+    let record = Record {
         uid: object.uid().to_owned(),
         resource_version: object.resource_version().to_owned(),
         labels: labels
             .map(|(key, value)| (key.clone(), text(value).to_owned()))
             .collect(),
+        invalid,
         status,
         ..Record::new(object.namespace(), name, spec)
     };
-    let record = match object.kind() {
-        Kind::CONFIG_MAP => record(spec.map_err(damaged)?),
-        _ => resource::decode(object, spec, record),
-    };
-    check(&record).map_err(damaged)?;
-    Ok(record)
+    Ok(match object.kind() {
+        Kind::CONFIG_MAP => record,
+        _ => resource::decode(object, record),
+    })
 }
 
-/// Validates a stored record. Anyone with the right to write ConfigMaps could have written it, and
-/// the names in it become paths in our requests.
+/// Validates a record that was not decoded. The names in it become paths in our requests.
 pub fn check(record: &Record) -> Result<(), String> {
     check_name(&record.name, 63)?;
-    let bound_spec = record.status.binding.as_ref().map(Spec::of_binding);
-    let mistakes = record
-        .spec
-        .mistakes()
-        .into_iter()
-        .chain(bound_spec.iter().flat_map(Spec::mistakes));
-    if let Some(driver) = &record.status.driver {
-        check_name(&driver.lease, 253)?;
+    match record.spec.mistakes().first() {
+        Some(mistake) => Err(mistake.to_string()),
+        None => salvage::check_status(&record.status),
     }
-    mistakes
-        .into_iter()
-        .next()
-        .map_or(Ok(()), |mistake| Err(mistake.to_string()))
 }
 
 /// The object that counts for each Rollout, in order of namespace and name. A ConfigMap goes before
@@ -224,7 +222,7 @@ pub async fn move_over(api: &impl Api, stored: &Object) -> Result<(), StoreError
     };
     record.resource_version = config_map::mark_moved(api, &record).await?;
     if target.status.binding.is_none() {
-        let status = crate::api::Status {
+        let status = Status {
             one_off: target.status.one_off,
             ..record.status.clone()
         };

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Api, ApiError, FORMAT, conditions, identity, stored_status};
 use crate::{
-    api::{API_VERSION, Attribution, InvalidSpec, KIND, Record, Resource, Spec, WorkloadRef},
+    api::{API_VERSION, Attribution, KIND, Record, Resource},
     model::{Change, Kind, Object, Write, json::*, marks},
 };
 
@@ -44,42 +44,12 @@ fn resource_metadata(object: &Object) -> Resource {
             .collect(),
         is_deleted: object.is_terminating(),
         conditions: text(&object["data"]["conditions"]).to_owned(),
-        invalid: None,
     }
 }
 
-/// The CRD's schema does not catch every mistake, so a stored spec can be invalid. A rollback must
-/// still be possible then. So the record decodes with a placeholder spec, and is marked as invalid,
-/// which keeps its release from advancing.
-pub fn decode(
-    object: &Object,
-    spec: Result<Spec, String>,
-    record: impl FnOnce(Spec) -> Record,
-) -> Record {
-    let written = spec.clone().ok();
-    let spec = spec.and_then(|spec| match spec.mistakes().first() {
-        Some(mistake) => Err(mistake.to_string()),
-        None => Ok(spec),
-    });
-    let mut resource = resource_metadata(object);
-    let mut record = record(Spec::new(
-        WorkloadRef::deployment(object.name()),
-        Vec::new(),
-    ));
-    record.spec = spec.unwrap_or_else(|why| {
-        resource.invalid = Some(InvalidSpec {
-            why: crate::api::clip(&why),
-            spec: text(&object["data"]["spec"]).to_owned(),
-        });
-        placeholder_spec(
-            record
-                .status
-                .binding
-                .as_ref()
-                .map_or(record.spec.clone(), Spec::of_binding),
-            written,
-        )
-    });
+/// Adds what a resource has beyond a ConfigMap.
+pub fn decode(object: &Object, mut record: Record) -> Record {
+    let resource = resource_metadata(object);
     record.status.one_off = object["data"]["oneOff"] == "true";
     // `kubectl delete` counts as a request to delete.
     if resource.is_deleted {
@@ -98,34 +68,10 @@ pub fn decode(
     }
 }
 
-/// Adds to `bare` the written spec's notifications, so that people hear of the mistake, and its
-/// `primary`, which the revision depends on. Both are left out if the mistake is in either.
-fn placeholder_spec(bare: Spec, written: Option<Spec>) -> Spec {
-    let Some(Spec {
-        primary,
-        notifications,
-        ..
-    }) = written
-    else {
-        return bare;
-    };
-    let fuller = Spec {
-        primary,
-        notifications,
-        ..bare.clone()
-    };
-    if fuller.mistakes().len() > bare.mistakes().len() {
-        bare
-    } else {
-        fuller
-    }
-}
-
 /// The metadata and the spec, which are written apart from the status. `one_off` is an annotation,
 /// since a create cannot store a status.
 fn without_status(record: &Record) -> Value {
-    let invalid = record.resource.as_ref().and_then(|it| it.invalid.as_ref());
-    let spec = invalid.map_or_else(
+    let spec = record.invalid.as_ref().map_or_else(
         || json!(record.spec),
         |it| serde_json::from_str(&it.spec).unwrap_or_default(),
     );
@@ -143,10 +89,7 @@ async fn write(api: &impl Api, record: &mut Record, write: Write) -> Result<(), 
     let stored = api.write(&record.namespace, &write).await?;
     record.uid = stored.uid().to_owned();
     record.resource_version = stored.resource_version().to_owned();
-    record.resource = Some(Resource {
-        invalid: record.resource.take().and_then(|it| it.invalid),
-        ..resource_metadata(&stored)
-    });
+    record.resource = Some(resource_metadata(&stored));
     Ok(())
 }
 

@@ -6,11 +6,13 @@ use std::{ops::ControlFlow, time::Duration};
 use serde_json::json;
 
 use super::{
-    job, judge,
+    job, judge, undo,
     variables::{self, Variables},
 };
 use crate::{
-    api::{Cause, Check, CheckState, Consequence, Judgement, Measurement, Reason, Release, When},
+    api::{
+        Cause, Check, CheckState, Consequence, Judgement, Measurement, Reason, Release, Span, When,
+    },
     engine::{
         flow::*,
         pass::Pass,
@@ -161,7 +163,7 @@ impl Pass<'_> {
         let job = job::find(self.record, self.snapshot, release, state);
         Attempt {
             serial,
-            expiry: now + check.timeout().0 + GRACE,
+            expiry: now + undo::patience(release, check).unwrap_or(check.timeout().0 + GRACE),
             probe: variables::probe(check, &self.values(release), &id),
             job_had_ended: job.and_then(job::outcome).is_some(),
             answer: None,
@@ -184,10 +186,10 @@ impl Pass<'_> {
         let must_be_recent = matches!(check.when, When::During | When::BeforeEviction);
         let answer = match of_job {
             Some(Answer::Passed(_)) if is_unwatched && must_be_recent => Some(Answer::Outdated),
-            None if has_expired => Some(Answer::Error(format!(
-                "no answer within {}",
-                check.timeout()
-            ))),
+            None if has_expired => {
+                let waited = undo::patience(release, check).map_or(check.timeout(), Span);
+                Some(Answer::Error(format!("no answer within {waited}")))
+            }
             other => other,
         };
         (answer, create_job)

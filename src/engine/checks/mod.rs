@@ -8,6 +8,7 @@ mod health;
 pub mod job;
 pub mod judge;
 mod measure;
+mod undo;
 pub mod variables;
 
 use std::cmp::Reverse;
@@ -63,14 +64,15 @@ impl Pass<'_> {
             it.when == when && (it.from_step <= step.max(1) || when == When::BeforeRelease)
         };
         let checks = self.record.spec.checks.iter().filter(applies);
+        let checks = checks.map(|check| undo::adapt(release, check));
         let stable_is_idle = (self.network.is_some() && release.routed == Split::ALL)
             || !self.inventory().stable.has_live();
         // If stable is idle before any step has passed, nothing has been compared yet. Then keep
         // `vsStable`, or the release would get through without that check.
         if when == When::During && stable_is_idle && !release.passed.is_empty() {
-            checks.filter_map(without_stable).collect()
+            checks.filter_map(|check| without_stable(&check)).collect()
         } else {
-            checks.cloned().collect()
+            checks.collect()
         }
     }
 
@@ -81,7 +83,8 @@ impl Pass<'_> {
     /// Runs the checks of `when`, and goes on once each has passed for the current occasion: the
     /// step, the old pods about to be evicted, or the whole release.
     pub(super) fn require_checks(&mut self, release: &mut Release, when: When) -> Flow {
-        let checks = self.checks_of(release, when, release.step);
+        let mut checks = self.checks_of(release, when, release.step);
+        checks.retain(|check| undo::is_awaited(&self.record.spec, release, check));
         if checks.is_empty() {
             return GO_ON;
         }
@@ -153,7 +156,8 @@ impl Pass<'_> {
 
     /// Goes on once each `During` check has a recent pass.
     pub(super) fn await_checks(&mut self, release: &Release) -> Flow {
-        let checks = self.checks_of(release, When::During, release.measured_step);
+        let mut checks = self.checks_of(release, When::During, release.measured_step);
+        checks.retain(|check| undo::is_awaited(&self.record.spec, release, check));
         self.await_passes(release, &checks, When::During)
     }
 

@@ -50,7 +50,7 @@ pub fn panel(state: &State, width: usize) -> Panel {
             lines.push(vec![badge("✗ UNREADABLE", style::BAD), format!(" {why}").into()].into())
         }
     }
-    if let Rights::Lacking(what) = &row.rights {
+    if let Rights::Lacking(what) | Rights::ToGoBack(what) = &row.rights {
         lines.push(format!("Read-only: {what}").fg(style::WAIT).into());
     }
     Panel {

@@ -132,6 +132,7 @@ fn at_gate() -> View {
         pods: pods(5),
         leaked_pods: 0,
         left_out_nodes: Vec::new(),
+        is_way_back: false,
         gate: Some(GateView {
             visit: 3,
             since: ago(130),

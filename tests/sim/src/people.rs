@@ -224,8 +224,8 @@ impl Run {
                     .chain(self.get(Kind::CONFIG_MAP)),
             ),
         );
-        let Some(revision) = requests::subject(&record, seen.workload())
-            .filter(|_| !requests::is_recalling(&record.status))
+        let Some(revision) =
+            requests::subject(&record, seen.workload()).filter(|_| !record.status.is_recalling())
         else {
             return;
         };

@@ -10,6 +10,7 @@ mod between_releases;
 mod in_flight;
 mod rows;
 mod styles;
+mod way_back;
 
 use kubectl_rollouts::internals::{
     api::{Record, Stage},

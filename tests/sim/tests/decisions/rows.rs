@@ -1,10 +1,6 @@
 //! A row is a name, what happens to the record or the cluster, and the next decisions.
 
-use kubectl_rollouts::internals::{
-    api::{InvalidSpec, Resource},
-    engine::requests::Command,
-    model::Kind,
-};
+use kubectl_rollouts::internals::{api::InvalidSpec, engine::requests::Command, model::Kind};
 use serde_json::{Value, json};
 use sim::Example;
 
@@ -65,10 +61,7 @@ pub fn spoil_spec(example: &mut Example) {
         why: "steps[0].weight: 200% is above 100%".to_owned(),
         spec: "{}".to_owned(),
     };
-    example.record.resource = Some(Resource {
-        invalid: Some(invalid),
-        ..Resource::default()
-    });
+    example.record.invalid = Some(invalid);
 }
 
 pub fn break_new_pods(example: &mut Example) {

@@ -1,0 +1,125 @@
+//! What a command says when it ends with work left: what is done, what is live, and how to go on.
+
+use crate::{
+    api::{Outcome, Phase, Release},
+    engine::Seen,
+    text::counted,
+    view::View,
+};
+
+/// How far a rollback has got, for a command that ends early. `since` counts the releases that had
+/// ended when the command began.
+pub fn rollback_so_far(seen: &Seen, since: u64) -> String {
+    let status = &seen.record.status;
+    let last = status.history.last();
+    if status.is_recalling()
+        && let Some(last) = last
+    {
+        return format!(
+            "the rollback of {} came after the hand-over, and {} is not fully released again yet",
+            last.revision, last.from
+        );
+    }
+    if let Some(release) = status.release.as_ref().filter(|it| it.ending.is_some()) {
+        return format!(
+            "the rollback of {} has begun: {}",
+            release.revision,
+            done_and_left(seen, release)
+        );
+    }
+    if let Some(request) = &status.requests.rollback {
+        return format!(
+            "the rollback of {} is recorded, but traffic has not moved",
+            request.revision
+        );
+    }
+    match last.filter(|last| last.number > since) {
+        Some(last) if matches!(last.outcome, Outcome::RolledBack | Outcome::Cancelled) => {
+            format!("{} was rolled back", last.revision)
+        }
+        _ if status.requests.delete.is_some() => {
+            "the deletion is recorded, but nothing was rolled back and traffic has not moved".into()
+        }
+        _ => "nothing was rolled back".to_owned(),
+    }
+}
+
+fn done_and_left(seen: &Seen, release: &Release) -> String {
+    let observed = seen.observe();
+    let is_unread = seen.workload().is_none() || seen.unreadable().next().is_some();
+    let traffic = match observed.network() {
+        _ if observed.is_withdrawn() && !is_unread => {
+            format!("all traffic is back on {}", release.from)
+        }
+        _ if is_unread => "traffic has not moved, as far as can be read".to_owned(),
+        None => "its pods get requests until they stop".to_owned(),
+        Some(network) => {
+            let weights = network.routers.iter().map(|router| router.weight());
+            match weights.max().filter(|weight| weight.get() > 0) {
+                Some(weight) if weight >= release.routed.weight => {
+                    format!("traffic has not moved, and it still has {weight}")
+                }
+                Some(weight) => format!("it still has {weight} of the traffic"),
+                None => "it may still get requests".to_owned(),
+            }
+        }
+    };
+    let mut left = Vec::new();
+    if seen.workload().map(|it| it.revision()) == Some(&release.revision) {
+        left.push("restore the template".to_owned());
+    }
+    match observed.inventory().canary.pods.len() {
+        0 => {}
+        pods => left.push(format!("remove {}", counted(pods, "new pod"))),
+    }
+    left.push("clean up".to_owned());
+    format!("{traffic}. Left to do: {}", left.join(", "))
+}
+
+/// The lines to print at exit if work is left: what is live, and how to go on.
+pub fn next_steps(view: &View) -> Vec<String> {
+    let name = format!("{} -n {}", view.name, view.namespace);
+    if view.release.is_none() && view.phase != Phase::Pending && !view.unattended {
+        return Vec::new();
+    }
+    let revision = view.revision.clone().unwrap_or_default();
+    let live = match (&view.release, view.weight) {
+        (None, _) => format!("{} is {}.", view.name, view.phase),
+        (Some(_), Some(_)) if view.phase != Phase::Promoting => {
+            format!(
+                "{revision} has {}, on {} of {} pods ({}).",
+                view.exposure(),
+                view.replicas.ready,
+                view.replicas.desired,
+                view.phase
+            )
+        }
+        _ => format!(
+            "{revision} runs on {} of {} pods ({}).",
+            view.replicas.ready, view.replicas.desired, view.phase
+        ),
+    };
+    let driver = match view.driver.as_ref().filter(|it| !it.is_me) {
+        Some(driver) => format!("{} is driving.", driver.name),
+        None => "Nobody is driving, so nothing moves and nothing is checked.".to_owned(),
+    };
+    let command = match view.phase {
+        Phase::WaitingForApproval => "promote",
+        Phase::Paused | Phase::Stalled => "continue",
+        _ => "wait",
+    };
+    let mut lines = vec![
+        format!("{live} {driver}"),
+        format!("Go on:      kubectl rollouts {command} {name}"),
+    ];
+    if !view.is_way_back
+        && !matches!(
+            view.phase,
+            Phase::RollingBack | Phase::Terminating | Phase::Disabling
+        )
+    {
+        lines.push(format!("Roll back:  kubectl rollouts rollback {name}"));
+    }
+    lines.push(format!("Watch:      kubectl rollouts watch {name}"));
+    lines
+}

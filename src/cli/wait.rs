@@ -1,0 +1,305 @@
+//! The `wait` command: how a pipeline learns what became of its change.
+
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::{
+    connection::Connection,
+    failure::{Exit, Failure},
+    follow::{self, Follower, aim},
+    images::{self, Image},
+    output::say,
+    target::{self, Target},
+    verdict::{self, Aim, Until},
+};
+use crate::{
+    api::{Outcome, PastRelease, Revision, Span, State},
+    cluster::Cluster,
+    driver::Driver,
+    engine::{Seen, requests},
+    model::{Object, json::text},
+};
+
+/// With no `--timeout`, how long a change with the expected images may take to be applied.
+const ARRIVAL_TIMEOUT: Span = Span(Duration::from_secs(60));
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Milestone {
+    /// The end of the release; it blocks at gates
+    Done,
+    /// A gate that waits for approval, or the end
+    Gate,
+}
+
+/// Drive the release of the workload's current template, and exit with how it went
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  helm upgrade web ./chart && kubectl rollouts wait web --timeout 30m
+  kubectl rollouts wait web --image app=web:1.9 --timeout 30m
+  kubectl rollouts wait web --for gate
+
+Exit codes: 0 it is stable (or at a gate), 3 rolled back, 4 timed out, 5 another revision took over,
+6 stopped and needs a person.")]
+pub struct Wait {
+    /// The Rollout, or its workload as deploy/web
+    name: Target,
+    /// What to wait for
+    #[arg(long = "for", value_name = "WHAT", default_value = "done")]
+    milestone: Milestone,
+    /// The image that must be live in the end, as CONTAINER=IMAGE; may be repeated
+    #[arg(long = "image", value_name = "CONTAINER=IMAGE")]
+    images: Vec<Image>,
+    /// Wait only for this revision
+    #[arg(long, value_name = "REVISION")]
+    revision: Option<String>,
+    /// Give up after this long, with exit code 4; it never rolls back
+    #[arg(long, value_name = "DURATION")]
+    timeout: Option<Span>,
+}
+
+impl Wait {
+    pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
+        let cluster = connection.open().await?;
+        let (user, record) = tokio::join!(cluster.user(), self.name.find(&cluster));
+        let Some(record) = record? else {
+            return self.without_rollout(&cluster).await;
+        };
+        let is_idle = record.status.release.is_none() && record.status.way_back().is_none();
+        if is_idle && let Some(damage) = record.damage() {
+            return Err(Failure::error(damage));
+        }
+        let session = target::session_for(&Driver::new(cluster, &user), record);
+        follow::run(session, self.timeout, async |follower| {
+            self.wait(follower).await
+        })
+        .await
+    }
+
+    async fn wait(&self, follower: &mut Follower) -> Result<(), Failure> {
+        let seen = follower.refresh().await?;
+        if seen.workload().is_none()
+            && let Some((_, why)) = seen.snapshot.unreadable.first()
+        {
+            return Err(Failure::error(why));
+        }
+        match &self.revision {
+            Some(revision) => self.named(follower, &Revision(revision.clone())).await?,
+            None if self.images.is_empty() => self.follow(follower, &live(&seen)).await?,
+            None => self.follow_images(follower).await?,
+        }
+        let seen = follower.seen()?;
+        // A driver may have ended our release before we began, and put the stable template back.
+        if let Some(past) = seen.record.status.unreported_failure()
+            && self.may_be_ours(seen, past)
+            && requests::subject(&seen.record, seen.workload()).is_none()
+        {
+            return verdict::ended_as(past);
+        }
+        if !self.images.is_empty() {
+            return self.require_live(seen);
+        }
+        if let State::Stable {
+            revision,
+            last: Some(last),
+        } = seen.state()
+            && last.outcome == Outcome::RolledBack
+            && self.revision.is_none()
+        {
+            say(&format!(
+                "warning: {} was rolled back before this command began, and the template is \
+                 {revision} again; `--image` says what must be live",
+                last.revision
+            ));
+        }
+        Ok(())
+    }
+
+    async fn follow(&self, follower: &mut Follower, revision: &Revision) -> Result<(), Failure> {
+        let seen = follower.seen()?.clone();
+        if requests::subject(&seen.record, seen.workload()).is_some() {
+            follower.preflight(&seen).await?;
+        }
+        let until = match self.milestone {
+            Milestone::Done => Until::Done,
+            Milestone::Gate => Until::Gate,
+        };
+        follower.until(&aim(&seen, revision, until)).await
+    }
+
+    /// Follows the revision of `--revision`, or tells how its release ended.
+    async fn named(&self, follower: &mut Follower, revision: &Revision) -> Result<(), Failure> {
+        let seen = follower.seen()?;
+        let (status, live) = (&seen.record.status, live(seen));
+        let in_flight = status.release.as_ref().map(|it| &it.revision);
+        if *revision == live || in_flight == Some(revision) {
+            return self.follow(follower, revision).await;
+        }
+        match status.history.iter().rfind(|it| it.revision == *revision) {
+            Some(past) => verdict::ended_as(past),
+            None => {
+                let message = format!("the revision is {live}, not {revision}");
+                Err(Failure::new(Exit::Superseded, message))
+            }
+        }
+    }
+
+    /// Follows whichever revision has the images. It drives no other.
+    async fn follow_images(&self, follower: &mut Follower) -> Result<(), Failure> {
+        let mut superseded = None;
+        loop {
+            let revision = self.await_change(follower).await?;
+            match self.follow(follower, &revision).await {
+                // What took over may have the images too.
+                Err(failure)
+                    if failure.exit == Exit::Superseded
+                        && superseded.replace(revision.clone()) != Some(revision)
+                        && self.is_in_live_template(follower.seen()?) => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    /// The revision that has the images, once one has been applied.
+    async fn await_change(&self, follower: &mut Follower) -> Result<Revision, Failure> {
+        let seen = follower.seen()?;
+        if let Some(found) = self.find_change(seen) {
+            return found;
+        }
+        let (workload, wanted) = (
+            seen.record.workload().clone(),
+            images::describe(&self.images),
+        );
+        if seen.workload().is_some() && seen.state() == State::NotHeld {
+            follower.until(&Aim::Held).await?;
+        }
+        say(&format!("Waiting for {workload} to be given {wanted}."));
+        let arrival = follower.observe_until(|seen| self.find_change(seen));
+        if self.timeout.is_some() {
+            return arrival.await;
+        }
+        let late = |_| {
+            let message = format!("{workload} was not given {wanted} within {ARRIVAL_TIMEOUT}");
+            let hint = "Another change may have taken its place. `--timeout` waits longer.";
+            Err(Failure::new(Exit::Superseded, message).hint(hint))
+        };
+        let limited = tokio::time::timeout(ARRIVAL_TIMEOUT.0, arrival);
+        limited.await.unwrap_or_else(late)
+    }
+
+    /// The revision to follow, or how its release has failed. None if there is no such change yet.
+    fn find_change(&self, seen: &Seen) -> Option<Result<Revision, Failure>> {
+        let (workload, status) = (seen.workload()?, &seen.record.status);
+        if self.is_in_live_template(seen) {
+            return Some(Ok(workload.revision().clone()));
+        }
+        if let Err(failure) = images::set_all(&self.images, workload, workload.template()) {
+            return Some(Err(failure));
+        }
+        if let Some(release) = &status.release
+            && self.had_images(seen, &release.revision, &release.images)
+        {
+            return Some(Ok(release.revision.clone()));
+        }
+        // Images that were released and then replaced may be on their way back, as by a Git revert.
+        let mut history = status.history.iter();
+        let past = history.rfind(|past| self.had_images(seen, &past.revision, &past.images))?;
+        verdict::ended_as(past).err().map(Err)
+    }
+
+    fn is_in_live_template(&self, seen: &Seen) -> bool {
+        let workload = seen.workload();
+        workload.is_some_and(|it| images::are_in(&self.images, it, it.template()))
+    }
+
+    /// Whether a revision has the images. Once its template is gone, only `listed` tells.
+    fn had_images(&self, seen: &Seen, revision: &Revision, listed: &str) -> bool {
+        match (seen.workload(), seen.observe().mover().template(revision)) {
+            (Some(workload), Some(template)) => images::are_in(&self.images, workload, &template),
+            _ => images::are_listed(&self.images, listed),
+        }
+    }
+
+    /// Whether the flags leave it open that this release was of the caller's change.
+    fn may_be_ours(&self, seen: &Seen, past: &PastRelease) -> bool {
+        let is_named = |revision: &String| *revision == past.revision.0;
+        self.revision.as_ref().is_none_or(is_named)
+            && (self.images.is_empty() || self.had_images(seen, &past.revision, &past.images))
+    }
+
+    /// Fails unless what serves has the images, or with `--for gate`, what waits there.
+    fn require_live(&self, seen: &Seen) -> Result<(), Failure> {
+        let status = &seen.record.status;
+        let at_gate = match (self.milestone, status.advancing()) {
+            (Milestone::Gate, Some(release)) if release.gate.is_some() => Some(&release.revision),
+            _ => None,
+        };
+        let serving = at_gate.or(status.stable_revision.as_ref());
+        // In the Primary style this is the primary's template, which someone may have edited.
+        let template = serving.and_then(|it| seen.observe().mover().template(it));
+        let is_live = match (seen.workload(), template) {
+            (Some(workload), Some(template)) => images::are_in(&self.images, workload, &template),
+            (Some(workload), None) => {
+                serving.is_none_or(|it| it == workload.revision()) && self.is_in_live_template(seen)
+            }
+            (None, _) => false,
+        };
+        if is_live {
+            return Ok(());
+        }
+        Err(self.not_live(seen.record.workload()))
+    }
+
+    fn not_live(&self, workload: impl std::fmt::Display) -> Failure {
+        let message = format!("{workload} does not run {}", images::describe(&self.images));
+        Failure::new(Exit::Superseded, message)
+    }
+
+    /// A Rollout that `start` made is deleted when its release ends, and leaves the outcome on the
+    /// workload.
+    async fn without_rollout(&self, cluster: &Cluster) -> Result<(), Failure> {
+        let workload = self.name.read_workload(cluster).await?;
+        let last = workload.as_ref().and_then(target::last_release);
+        let last = last.unwrap_or(json!({}));
+        let revision = Revision(text(&last["revision"]).to_owned());
+        let is_current = |workload: &Object| {
+            last["template"] == workload.revision().0
+                && self.revision.as_ref().is_none_or(|it| *it == revision.0)
+        };
+        let outcome = serde_json::from_value(last["outcome"].clone());
+        let (Some(workload), Ok(outcome)) = (workload.filter(is_current), outcome) else {
+            return Err(self.name.missing(cluster).await);
+        };
+        let ended = verdict::ended(&revision, outcome, text(&last["message"]));
+        if self.images.is_empty() {
+            return ended;
+        }
+        let is_live =
+            images::set_all(&self.images, &workload, workload.template())? == *workload.template();
+        // A note from version 0.1.0 lists no images.
+        let listed = last["images"].as_str();
+        if listed.map_or(!is_live, |listed| images::are_listed(&self.images, listed)) {
+            ended?;
+        }
+        let pods = workload.pod_counts();
+        if !is_live {
+            Err(self.not_live(&workload))
+        } else if pods.updated < pods.all || (pods.available == 0 && workload.size() > 0) {
+            Err(Failure::error(format!(
+                "{workload} has the images in its template, but of its {} pods {} run them and {} \
+                 are available",
+                pods.all, pods.updated, pods.available
+            )))
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// The revision of the live template, or with the workload gone, the one in flight.
+fn live(seen: &Seen) -> Revision {
+    let in_flight = seen.record.status.release.as_ref().map(|it| &it.revision);
+    let live = seen.workload().map(Object::revision);
+    live.or(in_flight).cloned().unwrap_or_default()
+}

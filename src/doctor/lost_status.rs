@@ -1,0 +1,101 @@
+//! Works out a status from the cluster, for a record whose own cannot be read. How far a release had
+//! got and who approved it is lost, so the only safe way for it is back.
+
+use crate::{
+    api::{Attribution, Cause, Ending, Outcome, Reason, Record, Release, Revision, Status, Style},
+    cluster::{Api, Cluster},
+    engine::{self, Seen, movers},
+    model::{Kind, Object, marks, template},
+};
+
+/// `record` has an empty status. The error says why there can be no other for now.
+pub async fn recover_status(
+    cluster: &Cluster,
+    record: &Record,
+    act: &Attribution,
+) -> Result<Status, String> {
+    let mut record = record.clone();
+    let query = movers::workload_query(&record);
+    let workload = cluster.get(&record.namespace, &query).await;
+    let workload = workload.map_err(|error| error.to_string())?;
+    // Without the spec, neither the style nor the routes are known.
+    if record.invalid.is_some() {
+        return Err("its spec is invalid too".to_owned());
+    }
+    let Some(workload) = workload.filter(|it| movers::is_held_by(it, &record)) else {
+        return Err(format!("it does not hold {}", record.workload()));
+    };
+    record.status.binding = Some(movers::binding(&record.spec, &workload));
+    let needs = |so_far: &_| engine::needs(&record, so_far);
+    let snapshot = cluster.gather(&record.namespace, needs).await;
+    let seen = Seen::new(record, snapshot.map_err(|error| error.to_string())?);
+    if let Some((_, why)) = seen.snapshot.unreadable.first() {
+        return Err(why.clone());
+    }
+    let workload = seen.workload().unwrap_or(&workload);
+    let stable = stable_revision(&seen, workload)?;
+    let release = (stable != *workload.revision()).then(|| Release {
+        number: 1,
+        revision: workload.revision().clone(),
+        from: stable.clone(),
+        images: template::images(workload.template()),
+        hash: release_hash(&seen, workload),
+        started: act.clone(),
+        ending: Some(Ending {
+            outcome: Outcome::RolledBack,
+            cause: Cause::new(Reason::RollbackRequested, act.describe("rolled back")),
+            template_restored: false,
+        }),
+        ..Release::default()
+    });
+    let mut status = Status {
+        stable_revision: Some(stable),
+        release,
+        // The last driver may still have a write on its way, so start with a fence.
+        epoch: 1,
+        ..seen.record.status.clone()
+    };
+    let message = "the status could not be read, and was worked out from the cluster";
+    status.log(act.at, Reason::Unreadable, message);
+    Ok(status)
+}
+
+fn stable_revision(seen: &Seen, workload: &Object) -> Result<Revision, String> {
+    let running = seen.observe().inventory().running.clone();
+    if seen.record.style() != Style::InPlace {
+        return running.map_err(|cause| cause.message);
+    }
+    // In place, the stable revision is the one that has pods and is not the live template's.
+    let has_pods = |past: &&Object| {
+        seen.snapshot.pods().any(|pod| {
+            let hash = pod.label("controller-revision-hash");
+            pod.controller() == Some(past.uid()) || hash.is_some_and(|it| past.name().ends_with(it))
+        })
+    };
+    let mut old: Vec<&Revision> = [Kind::REPLICA_SET, Kind::CONTROLLER_REVISION]
+        .into_iter()
+        .flat_map(|kind| seen.snapshot.all(kind))
+        .filter(|past| past.controller() == Some(workload.uid()))
+        .filter(has_pods)
+        .map(Object::revision)
+        .filter(|revision| *revision != workload.revision())
+        .collect();
+    old.dedup();
+    match old[..] {
+        [] => Ok(workload.revision().clone()),
+        [only] => Ok(only.clone()),
+        _ => Err(format!("{workload} runs more than one earlier revision")),
+    }
+}
+
+/// The value of the release's labels. Pods keep those of earlier releases, but not the marker.
+fn release_hash(seen: &Seen, workload: &Object) -> String {
+    let revision = &workload.revision().0;
+    let pods = || seen.snapshot.pods().filter(|pod| !pod.is_terminating());
+    let marker = pods().find_map(|pod| pod.label(marks::STABLE));
+    let on_new_pods = pods()
+        .filter_map(|pod| pod.label(marks::RELEASE))
+        .chain(workload.template_label(marks::RELEASE))
+        .find(|hash| hash.starts_with(revision));
+    marker.or(on_new_pods).unwrap_or(revision).to_owned()
+}
