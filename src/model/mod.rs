@@ -3,6 +3,7 @@
 //! Objects stay raw JSON, so fields that we have never heard of survive our writes.
 
 pub mod config;
+mod fault;
 pub mod json;
 mod kind;
 pub mod marks;
@@ -16,6 +17,7 @@ pub mod template;
 mod time;
 mod write;
 
+pub use fault::{Blame, Fault, FaultKind, Past};
 pub use kind::Kind;
 pub use metadata::Metadata;
 pub use object::{Object, PodCounts, WeakObject};

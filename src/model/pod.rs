@@ -8,6 +8,14 @@ use std::ops::Deref;
 use serde_json::{Value, json};
 
 use super::{Metadata, Object, Write, json::*};
+use crate::api::Time;
+
+/// OpenKruise notes here when it last updated a pod without making it again.
+const IN_PLACE_UPDATE: &str = "apps.kruise.io/inplace-update-state";
+
+fn time(value: &Value) -> Option<Time> {
+    value.as_str()?.parse().ok()
+}
 
 /// A trimmed pod.
 #[derive(Clone, Copy, Debug)]
@@ -17,18 +25,19 @@ pub struct Pod<'a>(Metadata<'a>);
 #[derive(Clone, Copy, Debug)]
 pub struct Container<'a> {
     pub name: &'a str,
+    pub is_init: bool,
     pub ready: bool,
     pub restarts: u32,
-    /// The API's `state.waiting`, `state.terminated` and `lastState.terminated`. Each is complete,
-    /// or null.
+    /// The API's `state.waiting`, `state.terminated` and `lastState.terminated`, or null.
     pub waiting: &'a Value,
     pub terminated: &'a Value,
     pub last_terminated: &'a Value,
 }
 
 impl<'a> Container<'a> {
-    fn new(status: &'a Value) -> Self {
+    fn new(status: &'a Value, is_init: bool) -> Self {
         Self {
+            is_init,
             name: text(&status["name"]),
             ready: status["ready"] == true,
             restarts: count(&status["restartCount"]),
@@ -39,22 +48,50 @@ impl<'a> Container<'a> {
     }
 
     fn trim(status: &Value) -> Value {
-        let mut kept = pick(status, &["name", "ready", "restartCount", "lastState"]);
-        if status["state"]["running"].is_null() {
-            set(&mut kept, &["state"], status["state"].clone());
+        let mut kept = pick(status, &["name", "ready", "restartCount"]);
+        if let Some(waiting) = status["state"].get("waiting") {
+            set(&mut kept, &["state", "waiting"], waiting.clone());
+        }
+        for state in ["state", "lastState"] {
+            let Some(exit) = status[state].get("terminated") else {
+                continue;
+            };
+            let mut fields = vec!["reason", "exitCode", "finishedAt"];
+            // Any other message is the container's own output, which must not reach notifications.
+            if matches!(text(&exit["reason"]), "StartError" | "ContainerCannotRun") {
+                fields.push("message");
+            }
+            set(&mut kept, &[state, "terminated"], pick(exit, &fields));
         }
         kept
     }
 
-    fn problem(self) -> Option<&'a str> {
-        match self.waiting["reason"].as_str() {
-            Some("ContainerCreating" | "PodInitializing") => None,
-            Some(_) if self.last_terminated["reason"] == "OOMKilled" => Some("OOMKilled"),
-            Some(reason) => Some(reason),
-            None => self.terminated["reason"]
-                .as_str()
-                .filter(|reason| *reason != "Completed"),
+    pub fn is_running(self) -> bool {
+        self.waiting.is_null() && self.terminated.is_null()
+    }
+
+    /// An init container that has done its work.
+    pub fn has_completed(self) -> bool {
+        self.is_init && self.terminated["exitCode"] == 0
+    }
+
+    /// How the last run that ended did so, or null.
+    pub fn last_exit(self) -> &'a Value {
+        if self.terminated.is_null() {
+            self.last_terminated
+        } else {
+            self.terminated
         }
+    }
+
+    pub fn stopped_at(self) -> Option<Time> {
+        time(&self.last_exit()["finishedAt"])
+    }
+
+    /// How many of its runs have ended.
+    pub fn exits(self) -> u32 {
+        let is_down = !self.is_running() && !self.last_exit().is_null();
+        self.restarts.saturating_add(is_down.into())
     }
 }
 
@@ -84,27 +121,32 @@ impl<'a> Pod<'a> {
             owners.collect::<Value>(),
         );
 
+        let update = text(&pod["metadata"]["annotations"][IN_PLACE_UPDATE]);
+        if let Ok(update) = serde_json::from_str::<Value>(update) {
+            set(
+                &mut metadata,
+                &["updated"],
+                update["updateTimestamp"].clone(),
+            );
+        }
+
         let status = &pod["status"];
-        let containers =
-            |list: &str| -> Value { items(&status[list]).iter().map(Container::trim).collect() };
-        let is_read = |condition: &&Value| {
-            let unscheduled = condition["type"] == "PodScheduled" && condition["status"] != "True";
-            condition["type"] == "Ready" || unscheduled
+        let mut kept = pick(status, &["phase", "reason", "message"]);
+        for list in ["containerStatuses", "initContainerStatuses"] {
+            let containers: Value = items(&status[list]).iter().map(Container::trim).collect();
+            set(&mut kept, &[list], containers);
+        }
+        let condition = |condition: &Value| {
+            let all = ["type", "status", "reason", "message", "lastTransitionTime"];
+            match (text(&condition["type"]), condition["status"] == "True") {
+                ("Ready", true) | ("DisruptionTarget", true) => Some(pick(condition, &all[..2])),
+                ("Ready" | "PodScheduled", false) => Some(pick(condition, &all)),
+                _ => None,
+            }
         };
-        let conditions = items(&status["conditions"])
-            .iter()
-            .filter(is_read)
-            .map(|condition| pick(condition, &["type", "status", "reason", "message"]));
-        json!({
-            "metadata": metadata,
-            "spec": pick(&pod["spec"], &["nodeName"]),
-            "status": {
-                "phase": status["phase"],
-                "conditions": conditions.collect::<Value>(),
-                "containerStatuses": containers("containerStatuses"),
-                "initContainerStatuses": containers("initContainerStatuses"),
-            },
-        })
+        let conditions = items(&status["conditions"]).iter().filter_map(condition);
+        set(&mut kept, &["conditions"], conditions.collect::<Value>());
+        json!({"metadata": metadata, "spec": pick(&pod["spec"], &["nodeName"]), "status": kept})
     }
 
     fn object(self) -> &'a Object {
@@ -142,7 +184,7 @@ impl<'a> Pod<'a> {
         };
         self.condition("Ready").is_some_and(marked_unready)
             && !containers.is_empty()
-            && containers.iter().all(|it| Container::new(it).ready)
+            && containers.iter().all(|it| it["ready"] == true)
     }
 
     pub fn restarts(self) -> u32 {
@@ -150,20 +192,44 @@ impl<'a> Pod<'a> {
             .fold(0, |sum, it| sum.saturating_add(it.restarts))
     }
 
-    /// Why the pod is not running, unless it is only starting: `CrashLoopBackOff`, `Unschedulable`.
-    pub fn problem(self) -> Option<&'a str> {
-        self.containers()
-            .find_map(Container::problem)
-            .or_else(|| self.condition("PodScheduled")?["reason"].as_str())
+    /// Whether a drain, a preemption, a taint or its node's trouble is taking it away.
+    pub fn is_disrupted(self) -> bool {
+        self.condition("DisruptionTarget")
+            .is_some_and(|it| it["status"] == "True")
+    }
+
+    pub fn created_at(self) -> Option<Time> {
+        self.created().parse().ok()
+    }
+
+    /// When it was last given a new template without being made again, if that is noted on it.
+    pub fn updated_at(self) -> Option<Time> {
+        time(&self.object()["metadata"]["updated"])
+    }
+
+    /// The last time that it was made, updated or stopped being ready, or that a container stopped.
+    pub fn changed_at(self) -> Option<Time> {
+        let unready = self.condition("Ready");
+        let unready = unready.and_then(|it| time(&it["lastTransitionTime"]));
+        let exits = self.containers().map(Container::stopped_at);
+        let own = [self.created_at(), self.updated_at(), unready];
+        exits.chain(own).max().flatten()
+    }
+
+    /// The reason and the message of a pod that the kubelet has evicted or rejected.
+    pub fn status_reason(self) -> Option<(&'a str, &'a str)> {
+        let status = &self.object()["status"];
+        Some((status["reason"].as_str()?, text(&status["message"]).trim()))
     }
 
     /// The containers, then the init containers.
     pub fn containers(self) -> impl Iterator<Item = Container<'a>> {
         let status = &self.object()["status"];
-        items(&status["containerStatuses"])
-            .iter()
-            .chain(items(&status["initContainerStatuses"]))
-            .map(Container::new)
+        let list = |name: &str, is_init| {
+            let statuses = items(&status[name]).iter();
+            statuses.map(move |it| Container::new(it, is_init))
+        };
+        list("containerStatuses", false).chain(list("initContainerStatuses", true))
     }
 
     /// A delete that the pod's disruption budget may refuse.
@@ -171,7 +237,7 @@ impl<'a> Pod<'a> {
         Write::evict(self.object())
     }
 
-    fn condition(self, name: &str) -> Option<&'a Value> {
+    pub(super) fn condition(self, name: &str) -> Option<&'a Value> {
         items(&self.object()["status"]["conditions"])
             .iter()
             .find(|it| it["type"] == name)
