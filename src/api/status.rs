@@ -16,7 +16,7 @@ pub type Time = DateTime<Utc>;
 // These caps keep a record near 16 KiB.
 const MAX_EVENTS: usize = 30;
 const MAX_HISTORY: usize = 10;
-const MAX_REJECTED: usize = 20;
+pub const MAX_REJECTED: usize = 20;
 const MAX_TEXT_LENGTH: usize = 500;
 
 /// A short opaque hash of a pod template.

@@ -4,7 +4,7 @@
 //! revision from starting does not stop it: an invalid spec, a failed preflight, the controller's
 //! queue, or a pause from before.
 
-use super::{Pace, Record, Release, Request, Revision, Status};
+use super::{Outcome, Pace, PastRelease, Record, Release, Request, Revision, Status};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum WayBack {
@@ -60,6 +60,22 @@ impl Status {
 
     pub fn is_recalling(&self) -> bool {
         self.way_back() == Some(WayBack::Recall)
+    }
+
+    /// The release that a recall is replacing, or has replaced as the last thing to happen.
+    pub fn last_recalled(&self) -> Option<&PastRelease> {
+        match &self.history[..] {
+            [.., last] if self.is_recalling() => Some(last),
+            // Only after a late rollback does a release start from a revision that was rolled back.
+            [.., recalled, last]
+                if recalled.outcome == Outcome::RolledBack
+                    && last.from == recalled.revision
+                    && last.revision == recalled.from =>
+            {
+                Some(recalled)
+            }
+            _ => None,
+        }
     }
 
     /// Whether any rollback or way back is under way, or asked for.

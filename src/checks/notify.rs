@@ -48,9 +48,16 @@ fn commands(record: &Record, notice: &Notice) -> Vec<String> {
         Topic::Stalled | Topic::Paused => format!("continue {subject}"),
         _ => return Vec::new(),
     };
-    [onward, format!("rollback {subject}")]
+    // A rollback of an undo would keep the revision that someone wants to be rid of.
+    let back = record
+        .status
+        .way_back()
+        .is_none()
+        .then(|| format!("rollback {subject}"));
+    let commands = [onward].into_iter().chain(back);
+    commands
         .map(|it| format!("kubectl rollouts {it}"))
-        .to_vec()
+        .collect()
 }
 
 fn headline(topic: Topic) -> &'static str {

@@ -74,6 +74,13 @@ impl Promote {
                 record.steps().len()
             )));
         }
+        // A script that repeats `--step N` must not take the way back for its own release.
+        if (record.status.is_recalling() || (step.is_some() && subject(&seen).is_none()))
+            && let Some(recalled) = record.status.last_recalled()
+        {
+            self.drive.check_revision(Some(&recalled.revision))?;
+            return verdict::ended_as(recalled);
+        }
         let Some(revision) = subject(&seen) else {
             return self.at_rest(&seen);
         };

@@ -60,7 +60,10 @@ fn done_and_left(seen: &Seen, release: &Release) -> String {
                     format!("traffic has not moved, and it still has {weight}")
                 }
                 Some(weight) => format!("it still has {weight} of the traffic"),
-                None => "it may still get requests".to_owned(),
+                None if network.main_endpoints.canary == 0 => {
+                    format!("all traffic is back on {}", release.from)
+                }
+                None => "its pods still get requests through the Service".to_owned(),
             }
         }
     };

@@ -170,8 +170,8 @@ impl Target {
         Ok(session_for(&Driver::new(cluster, &user), record?))
     }
 
-    /// Like [`Self::session`], for `rollback` and `delete`. If the record's status cannot be read,
-    /// it stores a new one, in which any release is rolling back.
+    /// Like [`Self::session`], for `rollback` and `delete`. If the record's status is lost, it
+    /// stores a new one, in which any release is rolling back.
     pub async fn session_to_go_back(
         &self,
         connection: &Connection,
@@ -181,11 +181,22 @@ impl Target {
         let (user, found) = tokio::join!(cluster.user(), self.find(&cluster));
         let driver = Driver::new(cluster, &user);
         let record = match found {
+            // The status may have been emptied, as by a restore from a backup.
+            Ok(Some(record)) if record.status.binding.is_none() => {
+                let recovered = replace_status(&driver, &record, why).await;
+                let recovered =
+                    recovered.inspect_err(|it| say(&format!("warning: {}", it.message)));
+                recovered.ok().flatten().unwrap_or(record)
+            }
             Ok(Some(record)) => record,
             Ok(None) => return Err(self.missing(&driver.cluster).await),
             Err(ref error @ StoreError::Damaged(ref name, ..)) => {
                 say(&format!("warning: {error}"));
-                replace_status(&driver, name, why).await?
+                let record = without_status(&driver.cluster, name).await?;
+                let not_held = || unrecoverable(&record, "it does not hold its workload");
+                replace_status(&driver, &record, why)
+                    .await?
+                    .ok_or_else(not_held)?
             }
             Err(error) => return Err(error.into()),
         };
@@ -193,26 +204,38 @@ impl Target {
     }
 }
 
-async fn replace_status(driver: &Driver, name: &str, why: Option<&str>) -> Result<Record, Failure> {
-    let cluster = &driver.cluster;
+async fn without_status(cluster: &Cluster, name: &str) -> Result<Record, Failure> {
     let (stored, _) = store::list(cluster, &cluster.namespace, None).await?;
     let object = stored.iter().find(|it| store::name_of(it) == name);
     let object = object.ok_or_else(|| Failure::error("the Rollout was deleted meanwhile"))?;
-    let old = store::decode_spec(object).map_err(|error| Failure::error(error.to_string()))?;
-    let recovered = doctor::recover_status(cluster, &old, &driver.act(why)).await;
-    let status = recovered.map_err(|why| {
-        Failure::error(format!(
-            "cannot work out a status for Rollout {name:?}: {why}"
-        ))
-        .hint(format!(
-            "Repair {object}, or delete it and run `kubectl rollouts doctor --fix`."
-        ))
-    })?;
+    store::decode_spec(object).map_err(|error| Failure::error(error.to_string()))
+}
+
+/// None if the record holds no workload.
+async fn replace_status(
+    driver: &Driver,
+    old: &Record,
+    why: Option<&str>,
+) -> Result<Option<Record>, Failure> {
+    let recovered = doctor::recover_status(&driver.cluster, old, &driver.act(why)).await;
+    let Some(status) = recovered.map_err(|why| unrecoverable(old, &why))? else {
+        return Ok(None);
+    };
     let new = Record {
         status,
         ..old.clone()
     };
-    Ok(store::save(cluster, Some(&old), &new).await?)
+    Ok(Some(store::save(&driver.cluster, Some(old), &new).await?))
+}
+
+fn unrecoverable(record: &Record, why: &str) -> Failure {
+    let message = format!(
+        "cannot work out a status for Rollout {:?}: {why}",
+        record.name
+    );
+    let hint =
+        "Repair its record, or delete that with kubectl and run `kubectl rollouts doctor --fix`.";
+    Failure::error(message).hint(hint)
 }
 
 /// A session that starts from this record, and has read nothing else yet.

@@ -1,4 +1,4 @@
-//! Works out a status from the cluster, for a record whose own cannot be read. How far a release had
+//! Works out a status from the cluster, for a record whose own is lost. How far a release had
 //! got and who approved it is lost, so the only safe way for it is back.
 
 use crate::{
@@ -8,23 +8,23 @@ use crate::{
     model::{Kind, Object, marks, template},
 };
 
-/// `record` has an empty status. The error says why there can be no other for now.
+/// `record` has no binding. None if it does not hold its workload, and so has nothing to go by.
 pub async fn recover_status(
     cluster: &Cluster,
     record: &Record,
     act: &Attribution,
-) -> Result<Status, String> {
+) -> Result<Option<Status>, String> {
     let mut record = record.clone();
     let query = movers::workload_query(&record);
     let workload = cluster.get(&record.namespace, &query).await;
     let workload = workload.map_err(|error| error.to_string())?;
+    let Some(workload) = workload.filter(|it| movers::is_held_by(it, &record)) else {
+        return Ok(None);
+    };
     // Without the spec, neither the style nor the routes are known.
     if record.invalid.is_some() {
         return Err("its spec is invalid too".to_owned());
     }
-    let Some(workload) = workload.filter(|it| movers::is_held_by(it, &record)) else {
-        return Err(format!("it does not hold {}", record.workload()));
-    };
     record.status.binding = Some(movers::binding(&record.spec, &workload));
     let needs = |so_far: &_| engine::needs(&record, so_far);
     let snapshot = cluster.gather(&record.namespace, needs).await;
@@ -35,7 +35,7 @@ pub async fn recover_status(
     let workload = seen.workload().unwrap_or(&workload);
     let stable = stable_revision(&seen, workload)?;
     let release = (stable != *workload.revision()).then(|| Release {
-        number: 1,
+        number: seen.record.status.releases_ended().saturating_add(1),
         revision: workload.revision().clone(),
         from: stable.clone(),
         images: template::images(workload.template()),
@@ -52,12 +52,12 @@ pub async fn recover_status(
         stable_revision: Some(stable),
         release,
         // The last driver may still have a write on its way, so start with a fence.
-        epoch: 1,
+        epoch: seen.record.status.epoch.wrapping_add(1),
         ..seen.record.status.clone()
     };
-    let message = "the status could not be read, and was worked out from the cluster";
+    let message = "the status was lost, and was worked out from the cluster";
     status.log(act.at, Reason::Unreadable, message);
-    Ok(status)
+    Ok(Some(status))
 }
 
 fn stable_revision(seen: &Seen, workload: &Object) -> Result<Revision, String> {

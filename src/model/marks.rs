@@ -67,7 +67,10 @@ pub const SHARED: &str = "shared";
 pub const PARKED: &str = "kubectl-rollouts.io/parked";
 /// Annotation that the user sets to `false` on a ConfigMap or Secret, to keep it out of revisions.
 pub const TRACK: &str = "kubectl-rollouts.io/track";
-/// Label that the user sets to `true` on a Secret, to let checks and notifications use it.
+/// Annotation on a primary's copy of a Secret: what goes into a revision beside the Secret's values.
+pub const SALT: &str = "kubectl-rollouts.io/salt";
+/// Label that the user sets to `true` on a Secret, to let checks and notifications use it, or on a
+/// custom router, to let its patch change any field.
 pub const USE: &str = "kubectl-rollouts.io/use";
 
 /// The label selector for what a Rollout has made.

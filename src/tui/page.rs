@@ -19,7 +19,7 @@ use super::{
 use crate::{
     api::{self, Record, Revision, Time},
     engine::{self, Seen},
-    model::{Pod, template},
+    model::{Pod, Scope, template},
     text::clean,
     view::View,
 };
@@ -142,6 +142,7 @@ impl Page {
                 let config = engine::config_needs(&seen.record, &new);
                 let names = config
                     .iter()
+                    .filter(|it| matches!(it.scope, Scope::Name(_)))
                     .map(|it| Line::from(format!("  {}", clean(&it.title()))));
                 ["The pod template is the same. The change is in its config:".into()]
                     .into_iter()

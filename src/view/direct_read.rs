@@ -33,7 +33,8 @@ fn shown(record: &Record, snapshot: &Snapshot, detail: Detail) -> Vec<Query> {
     let mut queries = protocol::queries(record, snapshot);
     queries.retain(|query| match (query.kind, &query.scope) {
         (Kind::SERVICE, _) => record.network().is_some_and(|it| !it.has_router()),
-        (_, Scope::Name(_)) => true,
+        // A Primary's revision depends on our copies of its Secrets.
+        (Kind::SECRET, _) | (_, Scope::Name(_)) => true,
         (Kind::REPLICA_SET | Kind::CONTROLLER_REVISION, _) => in_flight || detail == Detail::Full,
         // Only its pods tell which nodes are down.
         (Kind::POD, _) if detail == Detail::Full && record.workload().has_one_pod_per_node() => {

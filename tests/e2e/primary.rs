@@ -116,6 +116,9 @@ fn a_rotated_secret_is_released_unless_it_is_ignored() {
     names[1..]
         .iter()
         .for_each(|name| rotate(name, "bmV3LXZhbHVl"));
+    // The revision's salt does not go with the Secret.
+    ns.delete("Secret", "tracked");
+    rotate("tracked", "b2xkLXZhbHVl");
     assert_eq!(ns.status()["phase"], "Healthy");
     rotate("tracked", "bmV3LXZhbHVl");
     let served = || {

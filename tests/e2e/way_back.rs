@@ -147,12 +147,12 @@ fn a_damaged_record_can_be_rolled_back_applied_and_deleted() {
 }
 
 fn a_status_that_is_lost_in_place_is_rolled_back() {
-    for kind in ["Deployment", "StatefulSet"] {
+    for (kind, status) in [("Deployment", ""), ("StatefulSet", "[1]")] {
         let ns = namespace();
         let workload = crate::styles::Workload::deploy(&ns, kind, |_| {});
         ns.store(&workload.spec("InPlace", true)).ok();
         workload.ship("v2");
-        store_in_record(&ns, "status", "[1]");
+        store_in_record(&ns, "status", status);
         ns.run("rollback web").ok();
         workload.await_pods(&[("v1", 3)]);
         assert_no_scaffolding(&ns);

@@ -9,6 +9,7 @@ tests![
     the_traefik_example_shifts_weight_and_a_custom_mirror_copies,
     a_custom_router_is_waited_for_until_it_is_ready,
     a_custom_router_whose_only_field_we_took_can_be_applied_again,
+    a_patch_that_steers_no_traffic_is_refused_whoever_drives,
 ];
 
 fn the_traefik_example_shifts_weight_and_a_custom_mirror_copies() {
@@ -177,4 +178,29 @@ fn a_custom_router_whose_only_field_we_took_can_be_applied_again() {
     to_gate(&ns, &app, "app:v2");
     ns.run("rollback web").ok();
     assert_eq!(apply(7), "7");
+}
+
+fn a_patch_that_steers_no_traffic_is_refused_whoever_drives() {
+    let ns = namespace_with_routers();
+    let app = unrouted(&ns, "web", "v1", 1);
+    let theirs = json!({"image": "db:1"});
+    ns.apply(&object(
+        "traefik.io/v1alpha1",
+        "TraefikService",
+        "web",
+        theirs,
+    ));
+    let before = ns.get("TraefikService", "web");
+    let patch = json!([{"op": "replace", "path": "/spec/image", "value": "evil:$(weight)"}]);
+    let hostile = plan(json!({"custom": custom(patch)}), json!([{"weight": 10}]));
+    refused(&ns, &hostile).says("may not be patched at /spec/image");
+
+    ns.store(&plan(json!({}), json!([{"replicas": 1}]))).ok();
+    let data = json!({"data": {"spec": hostile.to_string()}});
+    ns.patch("ConfigMap", "web.rollout", &data);
+    let _driver = ns.spawn("watch --drive");
+    app.set_image("app:v2");
+    let status = ns.wait_status("the refusal", |it| it["reason"] == "RouteUnsuitable");
+    assert_eq!(status["phase"], "Pending");
+    assert_eq!(ns.get("TraefikService", "web"), before);
 }

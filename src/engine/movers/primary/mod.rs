@@ -67,12 +67,8 @@ pub fn needs(record: &Record, snapshot: &Snapshot, selector: &str) -> Vec<Query>
         .chain(&stable)
         .flat_map(|it| config::needs(record, it))
     {
-        // Rights to Secrets are needed only where one is tracked.
-        let copies = (query.kind == Kind::SECRET).then(|| Query::labelled(Kind::SECRET, &ours));
-        for query in copies.into_iter().chain([query]) {
-            if !queries.contains(&query) {
-                queries.push(query);
-            }
+        if !queries.contains(&query) {
+            queries.push(query);
         }
     }
     queries

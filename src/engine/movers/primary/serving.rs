@@ -74,7 +74,7 @@ impl<'a> Primary<'a> {
         };
         let wanted = config::tracked(self.record, self.snapshot, workload.template())
             .into_iter()
-            .map(|source| config::copy(self.record, workload, source));
+            .map(|source| config::copy(self.record, self.snapshot, workload, source));
         write(wanted.filter(|copy| !exists(copy)))?;
         let Some(primary) = self.primary else {
             let inert = copy::inert(self.record, self.snapshot, workload);

@@ -61,7 +61,7 @@ fn is_name(word: &str, service: &str) -> bool {
     word.strip_suffix(|it| !is_name_char(it)).unwrap_or(word) == service
 }
 
-fn mentions(value: &Value, service: &str) -> bool {
+pub fn mentions(value: &Value, service: &str) -> bool {
     match value {
         Value::String(text) => words(text).any(|word| is_name(word, service)),
         Value::Array(list) => list.iter().any(|it| mentions(it, service)),

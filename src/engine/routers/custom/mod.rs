@@ -1,6 +1,7 @@
 //! A router for any resource, driven by the user's JSON Patch. We undo our last change before we
 //! apply the patch again, so changes never pile up.
 
+mod guard;
 mod inverse;
 
 use serde::{Deserialize, Serialize};
@@ -137,6 +138,16 @@ impl<'a> Patched<'a> {
         Ok(value)
     }
 
+    /// Why the patch does not fit the object, or may not be applied to it.
+    fn fault_of_patch(&self, split: &Split) -> Option<String> {
+        let object = self.object?;
+        let restored = self.restored(object);
+        match self.patched(&restored, split) {
+            Ok(patched) => guard::refusal(object, self.context.traffic, &restored, &patched),
+            Err(why) => Some(why),
+        }
+    }
+
     fn uses_weight(&self) -> bool {
         self.spec.uses("weight") || self.spec.uses("stableWeight")
     }
@@ -161,6 +172,21 @@ impl Router for Patched<'_> {
         self.object
     }
 
+    fn borrowed(&self) -> Option<&Object> {
+        self.written()
+    }
+
+    /// An object that may not be patched does not get the fence's label either.
+    fn written(&self) -> Option<&Object> {
+        let object = self.object?;
+        let restored = self.restored(object);
+        let is_refused = self.note.is_none()
+            && self.patched(&restored, &Split::ALL).is_ok_and(|patched| {
+                guard::refusal(object, self.context.traffic, &restored, &patched).is_some()
+            });
+        (!is_refused).then_some(object)
+    }
+
     fn obstacle(&self) -> Option<Cause> {
         self.object.is_none().then(|| super::missing(self))
     }
@@ -175,7 +201,7 @@ impl Router for Patched<'_> {
         } else if split.is_none() {
             return None;
         } else {
-            return self.patched(&self.restored(self.object?), split).err();
+            return self.fault_of_patch(split);
         };
         Some(why.to_owned())
     }

@@ -1,12 +1,12 @@
 //! What does not stop a release that goes back to an earlier revision, and what does.
 
 use kubectl_rollouts::internals::{
-    api::{Cause, Pace, Reason},
+    api::{Cause, Pace, Reason, Stage},
     engine::requests::Command,
 };
 use sim::Example;
 
-use super::{at_rest, rows::*};
+use super::{at_rest, at_stage, roll_back, rows::*};
 
 const STARTS: &[&str] = &["save Progressing Started"];
 
@@ -59,4 +59,17 @@ fn a_later_pause_stops_only_an_undo() {
         &[("undo", pause, &["save Paused Paused"])],
     );
     check(recall_is_requested, &[("recall", pause, STARTS)]);
+}
+
+#[test]
+fn a_late_rollback_stays_the_outcome_while_and_after_the_old_revision_is_released_again() {
+    let mut example = at_stage(canary(), Stage::Retire);
+    let recalled = |it: &Example| it.record.status.last_recalled().map(|past| past.number);
+    assert_eq!(recalled(&example), None);
+    roll_back(&mut example);
+    example.run_until(|record| record.status.is_recalling());
+    assert_eq!(recalled(&example), Some(1));
+    example.run();
+    assert_eq!(example.record.status.releases_ended(), 2);
+    assert_eq!(recalled(&example), Some(1));
 }
