@@ -17,8 +17,12 @@ pub struct Process {
 impl Process {
     /// `args` is split at white space.
     pub fn new(program: &'static str, args: &str) -> Self {
-        // Collecting garbage less often trades some memory for the processor time that tests compete for.
-        let env = vec![("GOGC".into(), "200".into())];
+        // Tests compete for processor time. Collecting garbage less often saves some for a little
+        // memory, and so does having no second thread that spins in search of work.
+        let env = vec![
+            ("GOGC".into(), "400".into()),
+            ("GOMAXPROCS".into(), "1".into()),
+        ];
         Self {
             program,
             args: args.split_whitespace().map(Into::into).collect(),

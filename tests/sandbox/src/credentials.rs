@@ -17,7 +17,7 @@ pub const USERS: [&str; 3] = ["alice", "bob", "sam"];
 
 pub const ADMIN: &str = "admin";
 pub const CERTIFICATE: &str = "apiserver.crt";
-const CERTIFICATE_KEY: &str = "apiserver.key";
+pub const CERTIFICATE_KEY: &str = "apiserver.key";
 /// The administrator's kubeconfig for processes inside the namespaces.
 pub const INNER_KUBECONFIG: &str = "inner.kubeconfig";
 

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use crate::control::{Order, Port};
 use crate::control_plane::Process;
 use crate::crds::GROUP;
-use crate::credentials::INNER_KUBECONFIG;
+use crate::credentials::{CERTIFICATE, CERTIFICATE_KEY, INNER_KUBECONFIG};
 use crate::{Cluster, Traffic, items};
 
 /// Serves the routes of one namespace, over plain HTTP.
@@ -62,8 +62,19 @@ impl Gateway {
             "spec": {"gatewayClassName": "traefik", "listeners": [{"name": "http", "protocol": "HTTP", "port": 80}]},
         }))?;
 
+        // Without a default certificate, Traefik makes a new RSA key whenever a route or a pod
+        // changes. That costs as much as all its other work, and delays the change.
+        let certificate = json!({"certFile": CERTIFICATE, "keyFile": CERTIFICATE_KEY});
+        let tls = json!({"tls": {"stores": {"default": {"defaultCertificate": certificate}}}});
+        let (host, process) = (&cluster.host, format!("traefik-{namespace}"));
+        std::fs::write(
+            cluster.dir().join(format!("{process}.yaml")),
+            tls.to_string(),
+        )?;
+
         let mut args = format!(
             "--entrypoints.web.address={address}:80 --providers.providersthrottleduration=0s
+            --providers.file.filename={process}.yaml --providers.file.watch=false
             --providers.kubernetesgateway --providers.kubernetesgateway.namespaces={namespace}
             --global.checknewversion=false --global.sendanonymoususage=false --log.level=ERROR --log.nocolor"
         );
@@ -79,7 +90,6 @@ impl Gateway {
         if providers.contains(&Provider::Crd) {
             args += &format!(" --providers.kubernetescrd.namespaces={namespace}");
         }
-        let (host, process) = (&cluster.host, format!("traefik-{namespace}"));
         let port = host.control.forward((address, 80).into())?;
         host.start(
             &process,
