@@ -100,6 +100,9 @@ pub enum Reason {
     CheckNoData,
     CheckError,
     NotificationFailed,
+    WeightLowered,
+    NotServing,
+    StableRestored,
 
     /// Also stands for any reason that only a later version knows.
     #[default]
@@ -126,7 +129,8 @@ impl Reason {
             | PodsRefused | DisruptionBudget | ConfigMissing | PreflightFailed
             | ConfigNotRestored | Unreadable | WriteRefused | DeadlineExceeded
             | RollbackTooLate | InvalidSpec | PodsFailing | CheckFailing | CheckFailed
-            | CheckNoData | CheckError | NotificationFailed => true,
+            | CheckNoData | CheckError | NotificationFailed | WeightLowered | NotServing
+            | StableRestored => true,
         }
     }
 }

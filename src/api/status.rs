@@ -211,7 +211,8 @@ pub struct Release {
     /// resets stall the release.
     pub resets: u32,
     /// The resets that `resets` last counted, as `uid/version` separated by spaces. One sync can
-    /// reset several objects, and must count only once.
+    /// reset several objects, and must count only once. A lowered weight that has stalled the
+    /// release is listed too.
     pub last_reset: String,
     /// Why the release is stopped until a person continues it or rolls it back.
     pub stall: Option<Cause>,
@@ -223,7 +224,7 @@ pub struct Release {
     /// The checks that run before the release have passed, so it may start pods.
     pub begun: bool,
     /// The step whose traffic the `During` checks measure: the last one that got its traffic. The
-    /// finish counts as one step more than the last. 0 turns those checks off.
+    /// finish counts as one step more than the last. 0 until a step has all of its traffic.
     #[serde(rename = "exposed")]
     pub measured_step: usize,
     /// The results of the checks so far.
@@ -237,7 +238,12 @@ pub struct Release {
 }
 
 impl Release {
-    /// Whether it is going forward and has yet to commit, so that a failing check can stop it.
+    /// Whether the old pods are still there to go back to, so that a failing check can roll back.
+    pub fn is_checked(&self) -> bool {
+        self.ending.is_none() && self.stage <= Stage::Commit
+    }
+
+    /// Whether it is going forward and has yet to commit, so that it can still be stopped.
     pub fn is_before_commit(&self) -> bool {
         self.ending.is_none() && self.stage < Stage::Commit
     }

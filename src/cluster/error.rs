@@ -35,6 +35,12 @@ impl ApiError {
         }
     }
 
+    /// Whether the API server could not call an admission webhook. It answers 500, but unlike after
+    /// other server errors, the write is sure not to land.
+    pub fn is_from_a_webhook(&self) -> bool {
+        self.cause.contains("failed calling webhook")
+    }
+
     /// For a write of this Secret. The API server or a webhook may quote what it refuses, and the
     /// error goes on into the status, the Events and the log.
     pub(super) fn without_values_of(mut self, secret: &Value) -> Self {

@@ -7,8 +7,9 @@ use serde_json::json;
 
 use super::{
     checks::job,
+    deadline::{Awaited, Task},
     flow::*,
-    memory::{Awaited, Timer},
+    memory::Timer,
     network::Network,
     ownership,
     pass::Pass,
@@ -22,6 +23,9 @@ use crate::{
 
 /// Most waits are over sooner than this, and are not worth a write to the record.
 const WORTH_STORING: Duration = Duration::from_millis(300);
+
+/// No task waits for the network to settle more often, unless others keep changing it.
+const MOST_SETTLES: u32 = 6;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Decision {
@@ -51,28 +55,15 @@ impl Decision {
     }
 }
 
-/// What a release is working on. Each task gets the whole progress deadline.
-#[derive(Hash)]
-struct Task {
-    release: u64,
-    stage: u8,
-    step: usize,
-    measured_step: usize,
-    replicas: u32,
-    is_rolling_back: bool,
-    is_stalled: bool,
-}
-
 /// Runs before the transitions, since these timers must see every change however the pass ends.
 pub fn update_timers(pass: &mut Pass) {
     let (record, inventory, tick) = (pass.record, pass.inventory(), pass.now.tick);
     let release = record.status.release.as_ref();
     let task = release.map(|release| Task {
         release: release.number,
-        stage: release.stage as u8,
+        stage: release.stage,
         step: release.step,
-        measured_step: release.measured_step,
-        replicas: release.replicas,
+
         is_rolling_back: release.ending.is_some(),
         is_stalled: release.stall.is_some(),
     });
@@ -88,11 +79,17 @@ pub fn update_timers(pass: &mut Pass) {
         }
         _ => 0,
     };
+    let is_urgent = task.as_ref().is_some_and(|task| task.is_rolling_back)
+        || record.status.requests.rollback.is_some();
+    pass.memory.setbacks.set_urgent(is_urgent);
+    let progress = ready.saturating_add(updated);
     pass.memory
-        .note_progress(task, ready.saturating_add(updated));
+        .deadline
+        .note_progress(task, inventory.desired, progress);
+    pass.memory.is_canary_lost &= release.is_some_and(|release| !release.routed.is_none());
 
     let is_needed = |name: &str, release: &Release| {
-        let runs_checks = release.is_before_commit() && release.pace < Pace::Full;
+        let runs_checks = release.is_checked() && release.pace < Pace::Full;
         let is_listed = record.spec.checks.iter().any(|check| check.name == name);
         name == POD_HEALTH || (runs_checks && is_listed)
     };
@@ -113,17 +110,28 @@ pub fn update_timers(pass: &mut Pass) {
 }
 
 /// `pending_events` are those that the memory had before the pass.
-pub fn conclude(pass: Pass, flow: Flow, pending_events: Vec<(Time, Cause)>) -> Decision {
+pub fn conclude(mut pass: Pass, flow: Flow, pending_events: Vec<(Time, Cause)>) -> Decision {
+    if matches!(flow, Flow::Break(Next::Wait(..))) {
+        pass.memory.setbacks.caught_up();
+    }
     let (next, retry) = without_refused_writes(&pass, flow.break_value().unwrap_or(Next::Save));
+    // Writes and the results of checks take turns, so that neither can keep the other waiting.
+    let has_result = has_new_result(&pass);
+    let owes_result = std::mem::take(&mut pass.memory.owes_result);
     let housekeeping = match next {
-        Next::Write(writes) => return Decision::Write(writes),
-        // Housekeeping could fail for ever, and must not keep a check's result from being stored.
-        Next::Save if has_new_result(&pass) => Vec::new(),
+        Next::Write(_) if has_result && owes_result => Vec::new(),
+        Next::Write(writes) => {
+            pass.memory.owes_result = has_result;
+            return Decision::Write(writes);
+        }
+        Next::Save if has_verdict(&pass) => Vec::new(),
+        _ if has_result && owes_result => Vec::new(),
         _ => housekeeping(&pass),
     };
     if !housekeeping.is_empty() {
         // This pass's status is dropped, so the events that were moved into it are pending again.
         pass.memory.pending_events = pending_events;
+        pass.memory.owes_result = has_result;
         return Decision::Write(housekeeping);
     }
     match next {
@@ -133,13 +141,20 @@ pub fn conclude(pass: Pass, flow: Flow, pending_events: Vec<(Time, Cause)>) -> D
     }
 }
 
+fn releases<'a>(pass: &'a Pass) -> Option<(&'a Release, &'a Release)> {
+    let stored = pass.record.status.release.as_ref();
+    pass.status.release.as_ref().zip(stored)
+}
+
 fn has_new_result(pass: &Pass) -> bool {
-    let (Some(new), Some(old)) = (&pass.status.release, &pass.record.status.release) else {
-        return false;
-    };
-    new.checks != old.checks
-        || new.stall != old.stall
-        || new.ending.is_some() != old.ending.is_some()
+    releases(pass).is_some_and(|(new, old)| new.checks != old.checks)
+}
+
+/// Whether this pass has stopped the release or turned it back.
+fn has_verdict(pass: &Pass) -> bool {
+    releases(pass).is_some_and(|(new, old)| {
+        new.stall != old.stall || new.ending.is_some() != old.ending.is_some()
+    })
 }
 
 /// Drops writes that were just refused. If none is left, waits, and says when to try them again.
@@ -149,11 +164,11 @@ fn without_refused_writes(pass: &Pass, next: Next) -> (Next, Option<Tick>) {
     };
     let refusal = writes
         .iter()
-        .find_map(|write| pass.memory.refusal(write, pass.now.tick));
+        .find_map(|write| pass.memory.setbacks.refusal(write, pass.now.tick));
     writes.retain(|write| !pass.memory.is_refused(write, pass.now.tick));
     match refusal {
         Some((cause, retry)) if writes.is_empty() => {
-            (Next::Wait(cause.clone(), Limit::Deadline), Some(*retry))
+            (Next::Wait(cause.clone(), Limit::Deadline), Some(retry))
         }
         _ => (Next::Write(writes), None),
     }
@@ -208,59 +223,68 @@ fn save(mut pass: Pass) -> Decision {
     }
 }
 
-fn awaited(cause: &Cause) -> Awaited {
-    match cause.reason {
-        Reason::CheckNoData | Reason::CheckError => Awaited::Measurement,
-        _ => Awaited::Cluster,
+fn awaited(cause: &Cause, limit: Limit) -> Option<Awaited> {
+    match (limit, cause.reason) {
+        (Limit::Deadline, Reason::CheckNoData | Reason::CheckError) => Some(Awaited::Measurement),
+        (Limit::Deadline, Reason::NotServing) => Some(Awaited::StablePods),
+        (Limit::Deadline, _) => Some(Awaited::Cluster),
+        (Limit::Settled(_), _) => Some(Awaited::Network),
+        (Limit::Until(_) | Limit::Person | Limit::Rest, _) => None,
     }
 }
 
-/// Runs or halts the progress deadline, and says when this wait ends by itself.
-fn end_of_wait(pass: &mut Pass, cause: &Cause, limit: Limit) -> Option<Tick> {
-    let (tick, allowed) = (pass.now.tick, pass.record.spec.progress_deadline);
-    match limit {
-        Limit::Deadline => Some(pass.memory.run_deadline(awaited(cause), allowed.0, tick)),
-        Limit::Until(until) => {
-            pass.memory.halt_deadline(tick);
-            Some(until)
+/// Runs or halts the progress deadline, and says when it passes.
+fn run_deadline(pass: &mut Pass, cause: &Cause, limit: Limit) -> Option<Tick> {
+    let (tick, deadline) = (pass.now.tick, &mut pass.memory.deadline);
+    let Some(awaited) = awaited(cause, limit) else {
+        deadline.halt(tick);
+        if limit == Limit::Rest {
+            deadline.reset();
         }
-        Limit::Person => {
-            pass.memory.halt_deadline(tick);
-            None
-        }
-        Limit::Rest => {
-            pass.memory.reset_deadline();
-            None
-        }
+        return None;
+    };
+    let mut allowed = pass.record.spec.progress_deadline.0;
+    if let (Awaited::Network, Some(network)) = (awaited, pass.network) {
+        allowed = allowed.max(network.traffic.settle.0.saturating_mul(MOST_SETTLES));
     }
+    Some(deadline.run(awaited, allowed, tick))
 }
 
 /// What it means that the deadline has passed while waiting for `cause`.
-fn missed_deadline(pass: &Pass, cause: &Cause) -> (Cause, Consequence) {
+fn missed_deadline(pass: &Pass, cause: &Cause, limit: Limit) -> (Cause, Consequence) {
     let (spec, message) = (&pass.record.spec, &cause.message);
     let allowed = spec.progress_deadline;
-    match awaited(cause) {
+    let exceeded = |message| {
+        (
+            Cause::new(Reason::DeadlineExceeded, message),
+            spec.on_failure().into(),
+        )
+    };
+    match awaited(cause, limit) {
         // Not knowing is no reason to roll back.
-        Awaited::Measurement => (
+        Some(Awaited::Measurement) => (
             Cause::new(cause.reason, format!("no verdict for {allowed}: {message}")),
             Consequence::Pause,
         ),
-        Awaited::Cluster => (
-            Cause::new(
-                Reason::DeadlineExceeded,
-                format!("no progress for {allowed}: {message}"),
-            ),
-            spec.on_failure().into(),
-        ),
+        // Nor are pods that a rollback would send even more requests.
+        Some(Awaited::StablePods) => (cause.clone(), Consequence::Warn),
+        Some(Awaited::Network) => exceeded(format!(
+            "a route or a Service keeps changing, and the network never settles: {message}"
+        )),
+        Some(Awaited::Cluster) | None => exceeded(format!("no progress for {allowed}: {message}")),
     }
 }
 
 fn conclude_wait(mut pass: Pass, mut cause: Cause, limit: Limit, retry: Option<Tick>) -> Decision {
     let (stored, tick) = (&pass.record.status, pass.now.tick);
-    let mut until = end_of_wait(&mut pass, &cause, limit);
-    let is_overdue = limit == Limit::Deadline && until.is_some_and(|until| until <= tick);
+    let mut until = match limit {
+        Limit::Settled(until) | Limit::Until(until) => Some(until),
+        Limit::Deadline | Limit::Person | Limit::Rest => None,
+    };
+    let deadline = run_deadline(&mut pass, &cause, limit);
+    let is_overdue = deadline.is_some_and(|deadline| deadline <= tick);
     if is_overdue {
-        let (missed, consequence) = missed_deadline(&pass, &cause);
+        let (missed, consequence) = missed_deadline(&pass, &cause, limit);
         let flow = pass.with_release(|pass, release| {
             if release.is_before_commit() && release.stall.is_none() {
                 pass.condemn(release, consequence, missed.clone())
@@ -273,7 +297,8 @@ fn conclude_wait(mut pass: Pass, mut cause: Cause, limit: Limit, retry: Option<T
         }
         // There is no release left to stop. Keep trying, and show the Rollout as stalled.
         cause = missed;
-        until = None;
+    } else {
+        until = until.into_iter().chain(deadline).min();
     }
 
     let has_changed = pass.status != *stored;

@@ -83,7 +83,9 @@ impl Pass<'_> {
     ) -> Flow {
         match consequence {
             Consequence::Rollback => self.begin_rollback(release, Outcome::RolledBack, cause),
-            Consequence::Pause if release.stall.is_none() => self.stall(release, cause),
+            Consequence::Pause if release.is_before_commit() && release.stall.is_none() => {
+                self.stall(release, cause)
+            }
             _ => GO_ON,
         }
     }

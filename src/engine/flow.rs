@@ -31,6 +31,9 @@ pub enum Next {
 pub enum Limit {
     /// The progress deadline.
     Deadline,
+    /// The network has settled then, unless it changes again. The deadline ends a series of those.
+    Settled(Tick),
+    /// A pause of the plan.
     Until(Tick),
     /// Only a person.
     Person,

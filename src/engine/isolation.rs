@@ -4,22 +4,11 @@
 //! *marker*, and the Service is *narrowed* to select on it. New pods get a Service of their own.
 //! With Istio's subsets, a DestinationRule is narrowed in the Service's place.
 
-use super::{flow::*, memory::Timer, network::Network, pass::Pass, routers::Reset};
+use super::{flow::*, interference::reason_for, memory::Timer, network::Network, pass::Pass};
 use crate::{
-    api::{Cause, Reason, Release, Side, Split, Stage},
-    model::{Kind, Write},
+    api::{Reason, Release, Side, Split, Stage},
+    model::Write,
 };
-
-/// How often in one step another tool may undo our writes before the release stalls.
-const MOST_RESETS: u32 = 3;
-
-fn reason_for(reset: &Reset) -> Reason {
-    if reset.object.kind() == Kind::SERVICE {
-        Reason::ServiceReset
-    } else {
-        Reason::RouteReset
-    }
-}
 
 impl Pass<'_> {
     /// Gives each side a Service of its own, before there is any new pod.
@@ -66,7 +55,8 @@ impl Pass<'_> {
         if network.selected_side().is_some() {
             self.narrow(network)?;
         }
-        if !network.canary_serves() {
+        if !network.canary_serves() || self.memory.is_canary_lost {
+            self.memory.is_canary_lost = !release.routed.is_none();
             write(network.render(&Split::NONE))?;
             let had_traffic = !std::mem::take(&mut release.routed).is_none();
             if had_traffic && inventory.desired > 0 {
@@ -88,35 +78,6 @@ impl Pass<'_> {
             self.narrow(network)?;
         }
         GO_ON
-    }
-
-    /// A tool that keeps undoing our writes wins: fighting it would make traffic flap for ever.
-    pub fn count_reset(&mut self, release: &mut Release, reset: &Reset) -> Flow {
-        let (uid, deed) = (reset.object.uid(), &reset.what_happened);
-        // `last_reset` lists, as `uid/version`, the objects that the last counted sync has reset.
-        let entry = format!("{uid}/{}", reset.version);
-        let counted = release.last_reset.split_whitespace();
-        if counted.clone().any(|earlier| earlier == entry) {
-            return GO_ON;
-        }
-        // One sync resets several objects. Only the same object reset again is another sync.
-        if release.resets == 0 || release.last_reset.contains(uid) {
-            release.resets = release.resets.saturating_add(1);
-            release.last_reset = entry;
-        } else {
-            let entries: Vec<&str> = counted.take(20).chain([entry.as_str()]).collect();
-            release.last_reset = entries.join(" ");
-        }
-        if release.resets < MOST_RESETS {
-            return self.save(reason_for(reset), format!("{deed}; putting it back"));
-        }
-        release.routed = Split::NONE;
-        let message = format!(
-            "{deed} {MOST_RESETS} times in this step. Have it ignore the field, then run \
-             `kubectl rollouts continue {}`. {}",
-            self.record.name, reset.remedy
-        );
-        self.stall(release, Cause::new(Reason::RouteContested, message))
     }
 
     /// With no router, the Service's selector moves all traffic at once. This is the first write of

@@ -3,12 +3,11 @@
 use std::{
     collections::BTreeMap,
     hash::{DefaultHasher, Hash, Hasher},
-    time::Duration,
 };
 
-use super::tracks::Tracks;
+use super::{deadline::Deadline, setbacks::Setbacks, tracks::Tracks};
 use crate::{
-    api::{Cause, Reason, Status, Time},
+    api::{Cause, Status, Time},
     model::{Now, Tick, Write},
 };
 
@@ -41,39 +40,22 @@ pub enum Timer {
     PodFault,
 }
 
-const RETRY_REFUSED: Duration = Duration::from_secs(2);
-
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Memory {
     /// A fingerprint of what each timer watches, and since when it has been that.
     timers: BTreeMap<Timer, (u64, Tick)>,
-    progress: Progress,
+    pub(super) deadline: Deadline,
     pub tracks: Tracks,
     /// Why the next release may not start, for what only the driver can find out.
     pub objection: Option<Cause>,
-    /// Writes that the API server turned down, and when to try each again.
-    refusals: BTreeMap<String, (Cause, Tick)>,
+    pub setbacks: Setbacks,
+    /// We have begun to take the weight from a canary that has no endpoints, and the record does
+    /// not show that yet. If the canary is back before it does, nobody else has reset the route.
+    pub(super) is_canary_lost: bool,
+    /// A write has gone ahead of a check's result, so the result is stored before the next.
+    pub(super) owes_result: bool,
     /// What our writes have done. It is logged with the next status, and delays no other write.
     pub(super) pending_events: Vec<(Time, Cause)>,
-}
-
-/// The deadline's clock. It adds up the time spent waiting on the cluster, so pods that flap run it
-/// down, and a blip after hours at a gate does not.
-#[derive(Clone, Debug, Default, PartialEq)]
-struct Progress {
-    task: u64,
-    /// The most pods that have been ready during this task.
-    high: u32,
-    spent: BTreeMap<Awaited, Duration>,
-    running: Option<(Awaited, Tick)>,
-}
-
-/// What a wait is for. Each has its own deadline, as only a wait for the cluster may end in a
-/// rollback.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Awaited {
-    Cluster,
-    Measurement,
 }
 
 fn fingerprint(state: impl Hash) -> u64 {
@@ -84,16 +66,9 @@ fn fingerprint(state: impl Hash) -> u64 {
 
 impl Memory {
     pub fn landed(&mut self, write: &Write, now: Now) {
-        self.refusals.remove(&write.title());
+        self.setbacks.sent(write, now.tick);
         self.pending_events
             .extend(write.event.clone().map(|event| (now.wall, event)));
-    }
-
-    pub fn refused(&mut self, write: &Write, reason: Reason, message: &str, now: Now) {
-        self.refusals.insert(
-            write.title(),
-            (Cause::new(reason, message), now.tick + RETRY_REFUSED),
-        );
     }
 
     /// Moves the pending events into the status's log.
@@ -113,7 +88,7 @@ impl Memory {
     pub fn has_timers_of(&self, other: &Self) -> bool {
         let bare = |memory: &Self| {
             let mut memory = Self {
-                progress: Progress::default(),
+                deadline: Deadline::default(),
                 ..memory.clone()
             };
             memory.stop(Timer::Message);
@@ -123,14 +98,7 @@ impl Memory {
     }
 
     pub(super) fn is_refused(&self, write: &Write, now: Tick) -> bool {
-        self.refusal(write, now).is_some()
-    }
-
-    /// Why this write was refused, and when to try it again, if that time is still ahead.
-    pub(super) fn refusal(&self, write: &Write, now: Tick) -> Option<&(Cause, Tick)> {
-        self.refusals
-            .get(&write.title())
-            .filter(|(_, retry)| *retry > now)
+        self.setbacks.refusal(write, now).is_some()
     }
 
     /// Since when this driver has seen `state` unchanged.
@@ -150,66 +118,5 @@ impl Memory {
 
     pub(super) fn stop(&mut self, timer: Timer) {
         self.timers.remove(&timer);
-    }
-
-    /// A new task or a new high of ready pods winds the deadline's clock back to zero.
-    pub(super) fn note_progress(&mut self, task: impl Hash, ready: u32) {
-        let task = fingerprint(task);
-        if task != self.progress.task || ready > self.progress.high {
-            self.progress = Progress {
-                task,
-                high: ready,
-                ..Progress::default()
-            };
-        }
-    }
-
-    /// Runs the deadline's clock, and says when it will have run for `allowed`.
-    pub(super) fn run_deadline(&mut self, awaited: Awaited, allowed: Duration, now: Tick) -> Tick {
-        if self.progress.running.is_some_and(|(it, _)| it != awaited) {
-            self.halt_deadline(now);
-        }
-        let (_, since) = *self.progress.running.get_or_insert((awaited, now));
-        since
-            + allowed.saturating_sub(
-                self.progress
-                    .spent
-                    .get(&awaited)
-                    .copied()
-                    .unwrap_or_default(),
-            )
-    }
-
-    pub(super) fn halt_deadline(&mut self, now: Tick) {
-        if let Some((awaited, since)) = self.progress.running.take() {
-            *self.progress.spent.entry(awaited).or_default() += now.saturating_sub(since);
-        }
-    }
-
-    pub(super) fn reset_deadline(&mut self) {
-        self.progress.spent.clear();
-        self.progress.running = None;
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn time_without_a_measurement_is_not_held_against_the_pods() {
-        let (mut memory, at) = (Memory::default(), Duration::from_secs);
-        assert_eq!(
-            memory.run_deadline(Awaited::Measurement, at(600), at(0)),
-            at(600)
-        );
-        assert_eq!(
-            memory.run_deadline(Awaited::Cluster, at(600), at(590)),
-            at(1190)
-        );
-        assert_eq!(
-            memory.run_deadline(Awaited::Measurement, at(600), at(700)),
-            at(710)
-        );
     }
 }

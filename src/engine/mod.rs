@@ -15,11 +15,13 @@
 //! `tests/sim/tests/decisions`.
 
 pub mod checks;
+mod deadline;
 mod decision;
 mod ending;
 mod fence;
 mod flow;
 mod hold;
+mod interference;
 mod isolation;
 mod memory;
 pub mod movers;
@@ -33,6 +35,7 @@ pub mod probe;
 mod release;
 pub mod requests;
 pub mod routers;
+pub mod setbacks;
 mod start;
 mod steps;
 mod styles;
@@ -45,6 +48,7 @@ pub use decision::Decision;
 pub use memory::Memory;
 pub use observed::{Seen, observe};
 pub use outline::{Outline, is_due};
+pub use steps::Place;
 pub use styles::{config_needs, resolve_revision, revision};
 
 use crate::{

@@ -9,7 +9,7 @@ use super::{
     styles::{self, ReleaseStyle},
 };
 use crate::{
-    api::{Record, Side, State},
+    api::{Record, State},
     model::{Object, Snapshot},
 };
 
@@ -114,14 +114,10 @@ impl Observed<'_> {
         let Some(network) = self.network() else {
             return self.inventory().canary.size == 0;
         };
-        let subsets = network.subsets.as_ref();
-        let is_kept_out = network.main_endpoints.canary == 0
-            || subsets.is_some_and(|subsets| subsets.selects() == Some(Side::Stable));
         pass::unreadable(self.record, self.snapshot)
             .next()
             .is_none()
             && fence::are_routers_fenced(self.record, &network)
-            && !network.routers.iter().any(|router| router.feeds_canary())
-            && is_kept_out
+            && !network.reaches_new_pods()
     }
 }

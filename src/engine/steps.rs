@@ -6,6 +6,7 @@ use serde_json::json;
 use super::{
     flow::*,
     memory::Timer,
+    movers::Inventory,
     pass::{Goal, Pass},
     styles::ReleaseStyle,
 };
@@ -65,7 +66,11 @@ pub fn advance(pass: &mut Pass, style: &dyn ReleaseStyle, release: &mut Release)
 pub fn finish(pass: &mut Pass, style: &dyn ReleaseStyle, release: &mut Release) -> Flow {
     let checks = pass.require_checks(release, When::BeforeFinish);
     if checks.is_break() {
-        keep_traffic_safe(pass, style, release)?;
+        if let Some(network) = pass.network {
+            writes_of(style.mend_traffic(pass, network, release))?;
+            let routed = release.routed.clone();
+            writes_of(pass.write_split(network, release, &routed))?;
+        }
         return checks;
     }
     let everything = Goal {
@@ -109,7 +114,13 @@ pub fn stand_still(
     stop: Stop,
 ) -> Flow {
     restart_pauses(pass);
-    keep_traffic_safe(pass, style, release)?;
+    if let Some(network) = pass.network {
+        writes_of(style.mend_traffic(pass, network, release))?;
+        // Whoever stopped the release wants no more exposure, so a weight is never put back.
+        if pass.can_stable_take_over() {
+            write(network.render_at_most(&release.routed))?;
+        }
+    }
     let record = pass.record;
     let cause = match stop {
         Stop::InvalidSpec => record.invalid_spec(),
@@ -127,17 +138,8 @@ pub fn stand_still(
     wait(Reason::Paused, message, Limit::Person)
 }
 
-/// Makes the writes that keep the routes as the record has them. A wait among them is dropped, so
-/// that the caller can say why the release is not moving.
-fn keep_traffic_safe(pass: &mut Pass, style: &dyn ReleaseStyle, release: &mut Release) -> Flow {
-    let Some(network) = pass.network else {
-        return GO_ON;
-    };
-    let mut flow = style.mend_traffic(pass, network, release);
-    if flow.is_continue() {
-        let routed = release.routed.clone();
-        flow = pass.write_split(network, release, &routed);
-    }
+/// Drops a wait, so that the caller can say why the release is not moving.
+fn writes_of(flow: Flow) -> Flow {
     match flow {
         Flow::Break(Next::Wait(..)) => GO_ON,
         flow => flow,
@@ -174,15 +176,11 @@ pub fn follow_plan_edit(pass: &mut Pass, release: &mut Release) -> Flow {
     if release.stage != Stage::Steps {
         return GO_ON;
     }
-    let (steps, inventory) = (&pass.record.steps(), pass.inventory());
-    let in_range =
-        (1..=steps.len()).contains(&release.step) || (steps.is_empty() && release.step == 0);
-    if in_range && release.plan == digest(steps, release.step) {
+    let steps = &pass.record.steps();
+    if !is_edited(steps, release) {
         return GO_ON;
     }
-    let passed = release.passed.last().map(|passed| &passed.plan);
-    let pods = inventory.canary.size.min(inventory.desired);
-    release.step = relocate(steps, passed, pods, inventory.desired);
+    release.step = Place::of(steps, release, pass.inventory()).step;
     release.plan = digest(steps, release.step);
     release.gate = None;
     release.resets = 0;
@@ -193,6 +191,45 @@ pub fn follow_plan_edit(pass: &mut Pass, release: &mut Release) -> Flow {
         steps.len()
     );
     pass.save(Reason::PlanEdited, message)
+}
+
+fn is_edited(steps: &[Step], release: &Release) -> bool {
+    let in_range =
+        (1..=steps.len()).contains(&release.step) || (steps.is_empty() && release.step == 0);
+    !in_range || release.plan != digest(steps, release.step)
+}
+
+/// Where a release stands in the plan as it is now, even if no driver has seen an edit to it.
+pub struct Place<'a> {
+    /// From 1.
+    pub step: usize,
+    /// For each step, the record of its having been passed. An approval stays with the step that it
+    /// was given for, wherever that moves.
+    pub passed: Vec<Option<&'a Passed>>,
+}
+
+impl<'a> Place<'a> {
+    pub fn of(steps: &[Step], release: &'a Release, inventory: &Inventory) -> Self {
+        let step = if release.stage == Stage::Steps && is_edited(steps, release) {
+            let last = release.passed.last().map(|passed| &passed.plan);
+            let pods = inventory.canary.size.min(inventory.desired);
+            relocate(steps, last, pods, inventory.desired)
+        } else {
+            release.step
+        };
+        let mut unused: Vec<&Passed> = release.passed.iter().collect();
+        let find = |(number, planned): (usize, &Step)| {
+            let is_behind = number < step || release.stage > Stage::Steps;
+            let at = unused
+                .iter()
+                .position(|it| is_behind && it.plan == *planned)?;
+            Some(unused.remove(at))
+        };
+        Self {
+            step,
+            passed: (1..).zip(steps).map(find).collect(),
+        }
+    }
 }
 
 /// Where a release stands in an edited plan, from 1: at the first step that has room for the pods
@@ -264,7 +301,12 @@ fn wait_at_gate(pass: &mut Pass, release: &mut Release, step: &Step) -> Flow {
 fn pass_gate(pass: &mut Pass, release: &mut Release, step: &Step) -> Flow {
     let steps = &pass.record.steps();
     let number = release.step;
-    release.passed.retain(|passed| passed.step < number);
+    // Edits to the plan can bring a release back to a step again and again.
+    let excess = release.passed.len().saturating_sub(2 * steps.len());
+    release.passed.drain(..excess);
+    release
+        .passed
+        .retain(|passed| passed.step < number || passed.plan != *step);
     release.passed.push(Passed {
         step: number,
         plan: step.clone(),

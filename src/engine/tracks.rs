@@ -21,8 +21,12 @@ pub(super) struct Track {
     key: TrackKey,
     /// When the next measurement may start.
     pub due: Tick,
+    /// When the traffic will have been steady for long enough to be measured.
+    pub steady_at: Tick,
+    /// How far changing weights may put the next measurement off. None until they do.
+    latest: Option<Tick>,
     pub attempt: Option<Attempt>,
-    /// The last result that the record shows, and when its answer came.
+    /// The last result, and when its answer came.
     pub last: Option<(Judgement, Tick)>,
 }
 
@@ -44,6 +48,8 @@ pub(super) struct Attempt {
     pub serial: u64,
     /// When to give up waiting for the answer.
     pub expiry: Tick,
+    /// The traffic has not been steady for it, so it can only fail.
+    pub is_early: bool,
     /// None for a Job.
     pub probe: Option<Probe>,
     /// Its Job had ended before this attempt began: an earlier driver started it.
@@ -63,6 +69,26 @@ impl Track {
         {
             self.last = Some((stored.result, at));
             self.due = at + interval;
+            if !attempt.is_early {
+                self.latest = None;
+            }
+        }
+    }
+
+    /// Starts over after a change of weights. Weights that keep changing would put every
+    /// measurement off, so it waits for at most twice the usual time, and then measures early.
+    fn restart(&mut self, key: TrackKey, steady_at: Tick, now: Tick) {
+        let latest = *self
+            .latest
+            .get_or_insert(steady_at + steady_at.saturating_sub(now));
+        self.key = key;
+        self.steady_at = steady_at;
+        if now <= latest {
+            self.due = steady_at.min(latest);
+            self.attempt = None;
+            self.last = None;
+        } else if let Some(attempt) = &mut self.attempt {
+            attempt.is_early = true;
         }
     }
 }
@@ -104,9 +130,15 @@ impl Tracks {
 
     /// Removes a check's track, for the caller to change and [`put`](Self::put) back. If there is
     /// none with this key, returns a new one.
-    pub(super) fn take(&mut self, name: &str, key: TrackKey, first_due: Tick) -> Track {
+    pub(super) fn take(&mut self, name: &str, key: TrackKey, first_due: Tick, now: Tick) -> Track {
         match self.0.remove(name) {
             Some(track) if track.key == key => track,
+            Some(mut track)
+                if track.key.occasion == key.occasion && track.key.forgiven == key.forgiven =>
+            {
+                track.restart(key, first_due, now);
+                track
+            }
             _ => Track {
                 key,
                 due: first_due,
@@ -129,6 +161,7 @@ impl Tracks {
             serial: 0,
             expiry: Tick::ZERO,
             probe: Some(probe),
+            is_early: false,
             job_had_ended: false,
             answer: None,
         };

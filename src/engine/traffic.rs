@@ -141,7 +141,7 @@ impl Pass<'_> {
                     let since = self.memory.started(Timer::Routes).unwrap_or(self.now.tick);
                     let until = since + REJECTION_GRACE;
                     if until > self.now.tick {
-                        return wait(Reason::RoutePending, message, Limit::Until(until));
+                        return wait(Reason::RoutePending, message, Limit::Settled(until));
                     }
                     return self.stall(release, Cause::new(Reason::RouteRejected, message));
                 }

@@ -61,12 +61,18 @@ pub fn run(pass: &mut Pass, style: &dyn ReleaseStyle, state: State) -> Flow {
             style.pull_traffic(pass, network)?;
         }
 
-        // 2. Keep Kubernetes and earlier drivers from acting behind our back.
+        // 2. Pod health and the checks, whatever the release is doing or waiting for. They end the
+        //    pass only with a verdict, so a write that fails for ever cannot keep them from it.
+        if state.is_before_commit() {
+            pass.watch(release)?;
+        }
+
+        // 3. Keep Kubernetes and earlier drivers from acting behind our back.
         pass.require_readable()?;
         hold::put_back(pass)?;
         pass.fence()?;
 
-        // 3. Catch up with what has happened to the workload.
+        // 4. Catch up with what has happened to the workload.
         if matches!(state, State::Committing(_)) && inventory.handed_over {
             return release::record_hand_over(pass, release);
         }
@@ -75,7 +81,7 @@ pub fn run(pass: &mut Pass, style: &dyn ReleaseStyle, state: State) -> Flow {
         hold::enforce_stable(pass, style)?;
         release::drop_stale_requests(pass, Some(&release.revision));
 
-        // 4. A release whose outcome is settled only has to clean up.
+        // 5. A release whose outcome is settled only has to clean up.
         let workload = match (state, inventory.workload) {
             (State::RollingBack(..), _) | (_, None) => {
                 return release::roll_back(pass, style, release);
@@ -86,7 +92,7 @@ pub fn run(pass: &mut Pass, style: &dyn ReleaseStyle, state: State) -> Flow {
             (_, Some(workload)) => workload,
         };
 
-        // 5. What people have asked for, by a command or by an edit.
+        // 6. What people have asked for, by a command or by an edit.
         pass.roll_back_if_asked(release)?;
         if state.is_before_commit() {
             release::cancel_if_unwanted(pass, release)?;
@@ -94,19 +100,18 @@ pub fn run(pass: &mut Pass, style: &dyn ReleaseStyle, state: State) -> Flow {
         style.end_if_template_changed(pass, release, workload)?;
         release::note_deferred_edit(pass, release)?;
         release::change_pace_if_asked(pass, release)?;
+        if let Some(network) = pass.network {
+            pass.respect_lowered_weight(network, release)?;
+        }
         if let State::Committing(_) = state {
+            pass.watch(release)?;
             return release::commit(pass, style, release, workload);
         }
 
-        // 6. Checks run whatever the release waits for. If the stored spec is invalid,
-        // `record.spec`
-        //    is only a placeholder with no steps and no `onFailure`, so neither is followed.
+        // If the stored spec is invalid, its steps may be only a placeholder.
         if let State::Stopped(_, stop @ Stop::InvalidSpec) = state {
-            pass.run_checks(release)?;
             return steps::stand_still(pass, style, release, stop);
         }
-        pass.judge_pod_health(release)?;
-        pass.run_checks(release)?;
 
         // 7. Go forward.
         steps::follow_plan_edit(pass, release)?;

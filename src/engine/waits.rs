@@ -119,7 +119,7 @@ impl Pass<'_> {
             return GO_ON;
         }
         let message = format!("giving the network {settle} to settle {purpose}");
-        wait_because(Cause::new(Reason::Settling, message), Limit::Until(until))
+        wait_because(Cause::new(Reason::Settling, message), Limit::Settled(until))
     }
 }
 

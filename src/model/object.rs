@@ -224,6 +224,27 @@ impl Object {
         }
     }
 
+    /// The field manager, other than us, that last changed the field at this JSON Pointer, or the
+    /// list that holds it. If none owns it, the one that wrote the object last.
+    pub fn writer_of(&self, pointer: &str) -> &str {
+        let owns = |entry: &&Value| {
+            let (mut fields, mut value) = (&entry["fieldsV1"], &**self);
+            for key in pointer.split('/').skip(1) {
+                if value.is_array() {
+                    break;
+                }
+                let key = key.replace("~1", "/").replace("~0", "~");
+                (fields, value) = (&fields[format!("f:{key}")], &value[key]);
+            }
+            entry["manager"] != marks::FIELD_MANAGER && !fields.is_null()
+        };
+        let owners = items(&self["metadata"]["managedFields"])
+            .iter()
+            .filter(owns);
+        let last = owners.max_by_key(|entry| text(&entry["time"]));
+        last.map_or_else(|| self.last_writer(), |entry| text(&entry["manager"]))
+    }
+
     /// The field manager, other than us, that wrote it last.
     pub fn last_writer(&self) -> &str {
         items(&self["metadata"]["managedFields"])

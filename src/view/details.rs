@@ -4,7 +4,7 @@ use super::*;
 use crate::{
     api::{Driver, Percent, Record, Release, Side, State, Step},
     engine::{
-        Seen,
+        Place, Seen,
         movers::{Mover, Pods},
         network::Network,
         routers::{Acceptance, Router, Share},
@@ -103,7 +103,8 @@ fn batches(record: &Record, mover: &dyn Mover, routed: bool) -> Vec<Batch> {
     let replicas = mover.inventory().desired;
     let release = record.status.release.as_ref();
     let past_steps = release.is_some_and(|it| it.stage > Stage::Steps);
-    let current = release.map_or(0, |it| it.step);
+    let place = release.map(|it| Place::of(&record.steps(), it, mover.inventory()));
+    let current = place.as_ref().map_or(0, |it| it.step);
     let step = |(index, step): (usize, &Step)| {
         let (number, pods) = (index + 1, mover.batch_size(step));
         let beside = if record.style() == Style::InPlace {
@@ -113,7 +114,7 @@ fn batches(record: &Record, mover: &dyn Mover, routed: bool) -> Vec<Batch> {
         };
         let share = Percent::share(pods.into(), u64::from(beside) + u64::from(replicas));
         let split = step.split(pods, replicas);
-        let passed = release.and_then(|it| it.passed.iter().find(|it| it.step == number));
+        let passed = place.as_ref().and_then(|it| *it.passed.get(index)?);
         Batch {
             step: Some(number),
             pods,
@@ -197,11 +198,13 @@ fn routes(router: &dyn Router, seen: &Seen, desired_weight: u8) -> Vec<Route> {
             &why.unwrap_or_default(),
         )];
     }
-    let (state, message) = match (router.acceptance(), router.object()) {
-        (_, Some(object)) if router.is_noted() && !router.feeds_canary() => (
-            RouteState::Reset,
-            format!("reset by {}", object.last_writer()),
-        ),
+    let (state, message) = match (router.acceptance(), router.reset()) {
+        (_, Some(reset)) if router.is_lowered_by_hand() => {
+            (RouteState::Reset, format!("lowered by {}", reset.writer))
+        }
+        (_, Some(reset)) if router.is_noted() && !router.feeds_canary() => {
+            (RouteState::Reset, format!("reset by {}", reset.writer))
+        }
         (Acceptance::Silent, _) => (
             RouteState::Written,
             "written; its controller reports nothing".to_owned(),

@@ -29,6 +29,7 @@ impl Protocol {
         if self.own_writes == OwnWrites::Unconfirmed
             || self.role == Role::TakeOver
             || self.has_pending()
+            || self.unreadable_since.is_some()
             || self.must_add_finalizer(&cached.record)
             || !is_usable
         {

@@ -132,6 +132,8 @@ pub struct Protocol {
     prefetched: Option<reading::LiveRead>,
     /// Until when a change that calls for no write may go without a live read.
     debounce_until: Option<Tick>,
+    /// Since when every live read has had an error that a retry may cure.
+    unreadable_since: Option<Tick>,
     memory: Memory,
     own_writes: OwnWrites,
     heartbeat: Option<Heartbeat>,
@@ -173,6 +175,7 @@ impl Protocol {
             pending_events: Vec::new(),
             prefetched: None,
             debounce_until: None,
+            unreadable_since: None,
             memory: Memory::default(),
             own_writes: OwnWrites::Confirmed,
             heartbeat: None,

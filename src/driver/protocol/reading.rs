@@ -20,8 +20,11 @@ use crate::{
         store::{self, StoreError},
     },
     engine::Seen,
-    model::{Kind, Query, Snapshot},
+    model::{Kind, Query, Snapshot, Tick},
 };
+
+/// How long a read that fails holds up a release's checks.
+const READ_PATIENCE: Tick = Tick::from_secs(3);
 
 /// Objects as they were read live.
 pub(super) struct LiveRead {
@@ -82,9 +85,20 @@ impl Protocol {
                 read = self.read(api, needed, &read.snapshot).await?;
                 continue;
             }
-            // A rollback goes on with what could be read. Anything else can wait for a retry.
+            // A rollback goes on with what could be read. So do the checks and the deadline of any
+            // release, once the error has lasted. Anything else can wait for a retry.
+            let now = api.now().tick;
+            self.unreadable_since = read
+                .transient_error
+                .as_ref()
+                .and(self.unreadable_since.or(Some(now)));
+            let has_lasted = self
+                .unreadable_since
+                .is_some_and(|since| since + READ_PATIENCE <= now);
+            let goes_on =
+                is_rolling_back(&record.status) || (has_lasted && record.status.release.is_some());
             if let Some(error) = read.transient_error
-                && !is_rolling_back(&record.status)
+                && !goes_on
             {
                 return Err(error.into());
             }

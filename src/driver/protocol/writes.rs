@@ -4,7 +4,7 @@ use futures::StreamExt;
 
 use super::{Freshness, OwnWrites, Protocol, Turn};
 use crate::{
-    api::{Reason, Record},
+    api::{Cause, Reason, Record},
     cluster::{Api, ApiError, Fault, store},
     driver::events,
     engine::{Seen, notices},
@@ -69,7 +69,7 @@ impl Protocol {
             futures::stream::iter(&writes).map(|write| api.write(&self.namespace, write));
         let replies: Vec<_> = requests.buffered(MAX_PARALLEL_WRITES).collect().await;
         let mut errors = replies.iter().filter_map(|reply| reply.as_ref().err());
-        if errors.all(|error| error.fault != Fault::Unknown) {
+        if errors.all(|error| error.fault != Fault::Unknown || error.is_from_a_webhook()) {
             self.own_writes = OwnWrites::Confirmed;
         }
         let mut failure = None;
@@ -93,6 +93,7 @@ impl Protocol {
                 Err(error) => match error.fault {
                     Fault::Conflict => {
                         self.freshness = Freshness::Outdated;
+                        self.memory.setbacks.sent(write, api.now().tick);
                         continue;
                     }
                     Fault::NotFound if !matches!(write.change, Change::Create(_)) => continue,
@@ -107,13 +108,24 @@ impl Protocol {
                     Fault::Forbidden | Fault::Refused | Fault::NotFound => {
                         (Reason::WriteRefused, error.to_string())
                     }
-                    Fault::Unauthorized | Fault::Throttled | Fault::Unknown => {
+                    Fault::Unknown if error.is_from_a_webhook() => {
+                        (Reason::WriteRefused, error.to_string())
+                    }
+                    Fault::Unauthorized => {
                         failure = Some(error);
+                        continue;
+                    }
+                    Fault::Throttled | Fault::Unknown => {
+                        let setbacks = &mut self.memory.setbacks;
+                        if !setbacks.unanswered(write, &error.to_string(), api.now().tick) {
+                            failure = Some(error);
+                        }
                         continue;
                     }
                 },
             };
-            self.memory.refused(write, reason, &message, api.now());
+            let cause = Cause::new(reason, message);
+            self.memory.setbacks.refused(write, cause, api.now().tick);
         }
         // In a rollback, keep the patched objects. `rollback --no-wait` then sees that the traffic
         // is withdrawn, and can exit without a further read.

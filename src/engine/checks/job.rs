@@ -146,11 +146,7 @@ pub fn create(
 /// Deletes the Jobs that no check waits for any more. A failed one stays, as its log says why it
 /// failed.
 pub fn sweep(record: &Record, snapshot: &Snapshot) -> Vec<Write> {
-    let release = record
-        .status
-        .release
-        .as_ref()
-        .filter(|it| it.is_before_commit());
+    let release = record.status.release.as_ref().filter(|it| it.is_checked());
     let awaited: Vec<String> = release
         .iter()
         .flat_map(|release| release.checks.iter().map(|it| name(record, release, it)))

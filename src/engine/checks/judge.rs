@@ -132,6 +132,21 @@ pub fn measurement(check: &Check, answer: &Answer, at: Time) -> Option<Measureme
     })
 }
 
+/// Judges an answer from before the traffic has been steady for the check's window. It can show
+/// that the new pods fail, but not that they bear their present share.
+pub fn early_measurement(check: &Check, answer: &Answer, at: Time) -> Option<Measurement> {
+    let check = Check {
+        on_no_data: OnNoData::Wait,
+        ..check.clone()
+    };
+    let mut measurement = measurement(&check, answer, at)?;
+    if measurement.result == Judgement::Pass {
+        measurement.result = Judgement::NoData;
+        measurement.message = "the canary's weight has not been steady for long enough".to_owned();
+    }
+    Some(measurement)
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;

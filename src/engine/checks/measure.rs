@@ -68,15 +68,13 @@ fn state_of<'r>(release: &'r mut Release, check: &Check) -> &'r mut CheckState {
 }
 
 impl Pass<'_> {
-    /// Returns the check's state for `occasion`. If that is a new occasion, or the check was
-    /// edited, it first resets the state and saves it.
+    /// Resets the state of each check that is new to `occasion` or was edited, and saves that.
     pub(super) fn begin_occasion(
         &self,
         release: &mut Release,
-        check: &Check,
+        checks: &[Check],
         occasion: &str,
-    ) -> ControlFlow<Next, CheckState> {
-        let occasion = digest(&json!([occasion, check]));
+    ) -> Flow {
         release.checks.retain(|state| {
             self.record
                 .spec
@@ -84,26 +82,32 @@ impl Pass<'_> {
                 .iter()
                 .any(|it| it.name == state.name)
         });
-        let state = state_of(release, check);
-        if state.occasion != occasion {
-            state.occasion = occasion;
-            state.failures = 0;
-            state.passed = false;
-            state.serial = state.serial.wrapping_add(1);
-            SAVE?;
+        let mut flow = GO_ON;
+        for check in checks {
+            let occasion = digest(&json!([occasion, check]));
+            let state = state_of(release, check);
+            if state.occasion != occasion {
+                state.occasion = occasion;
+                state.failures = 0;
+                state.passed = false;
+                state.serial = state.serial.wrapping_add(1);
+                flow = SAVE;
+            }
         }
-        ControlFlow::Continue(state.clone())
+        flow
     }
 
     /// Starts a measurement if one is due, and counts its answer once there is one. None is due
     /// before `first_due`. For `measuring_since`, see [`TrackKey`].
+    ///
+    /// It ends the pass only with a verdict. It gives the write that creates a Job, if one is due.
     pub(super) fn measure(
         &mut self,
         release: &mut Release,
         check: &Check,
         measuring_since: Option<Tick>,
         first_due: Tick,
-    ) -> Flow {
+    ) -> ControlFlow<Next, Option<Write>> {
         let now = self.now.tick;
         let state = state_of(release, check).clone();
         let key = TrackKey {
@@ -111,7 +115,7 @@ impl Pass<'_> {
             measuring_since,
             forgiven: release.forgiven,
         };
-        let mut track = self.memory.tracks.take(&check.name, key, first_due);
+        let mut track = self.memory.tracks.take(&check.name, key, first_due, now);
         track.end_attempt_if_stored(&state, check.interval.0);
         let has_failed = state.failures >= check.threshold() && release.stall.is_some();
         if track.attempt.is_none() && track.due <= now && !has_failed {
@@ -119,11 +123,14 @@ impl Pass<'_> {
             if track.due + GRACE < now {
                 track.last = None;
             }
-            track.attempt = Some(self.new_attempt(release, check, &state));
+            track.attempt = Some(Attempt {
+                is_early: now < track.steady_at,
+                ..self.new_attempt(release, check, &state)
+            });
         }
 
         let mut create_job = None;
-        let mut answered = None;
+        let mut measurement = None;
         if let Some(attempt) = &mut track.attempt {
             if attempt.answer.is_none() {
                 let (answer, write) = self.poll(release, check, &state, attempt);
@@ -137,19 +144,25 @@ impl Pass<'_> {
                 if check.job.is_none() && *at + check.interval.0.max(GRACE) < now {
                     *answer = Answer::Outdated;
                 }
-                answered = Some((attempt.serial, answer.clone()));
+                state_of(release, check).serial = attempt.serial;
+                create_job = None;
+                measurement = if attempt.is_early {
+                    judge::early_measurement(check, answer, self.now.wall)
+                } else {
+                    judge::measurement(check, answer, self.now.wall)
+                };
+                // A gate later in this pass must go by this result, although it is not stored yet.
+                track.last = measurement
+                    .as_ref()
+                    .map(|it| (it.result, *at))
+                    .or(track.last);
             }
         }
         self.memory.tracks.put(&check.name, track);
-
-        let Some((serial, answer)) = answered else {
-            return write(create_job);
-        };
-        state_of(release, check).serial = serial;
-        match judge::measurement(check, &answer, self.now.wall) {
-            Some(measurement) => self.count(release, check, measurement),
-            None => SAVE,
+        if let Some(measurement) = measurement {
+            self.count(release, check, measurement)?;
         }
+        ControlFlow::Continue(create_job)
     }
 
     fn values(&self, release: &Release) -> Variables<'_> {
@@ -165,6 +178,7 @@ impl Pass<'_> {
             serial,
             expiry: now + undo::patience(release, check).unwrap_or(check.timeout().0 + GRACE),
             probe: variables::probe(check, &self.values(release), &id),
+            is_early: false,
             job_had_ended: job.and_then(job::outcome).is_some(),
             answer: None,
         }
@@ -212,7 +226,7 @@ impl Pass<'_> {
         match job::create(self.snapshot, spec, &name, &self.values(release)) {
             Err(why) => (Some(Answer::Error(why)), None),
             Ok(write) => {
-                let refusal = self.memory.refusal(&write, self.now.tick);
+                let refusal = self.memory.setbacks.refusal(&write, self.now.tick);
                 let answer = refusal.map(|(cause, _)| Answer::Error(cause.message.clone()));
                 (answer, Some(write))
             }
@@ -277,6 +291,6 @@ impl Pass<'_> {
         if let Some(event) = event {
             self.status.log(self.now.wall, event.reason, &event.message);
         }
-        SAVE
+        GO_ON
     }
 }

@@ -15,10 +15,10 @@ use std::cmp::Reverse;
 
 use measure::{failing, no_data, unmeasurable};
 
-use super::{flow::*, memory::Timer, pass::Pass};
+use super::{flow::*, memory::Timer, network::Network, pass::Pass};
 use crate::{
     api::{Check, Consequence, Judgement, Pace, Reason, Release, Split, Stage, When},
-    model::{Tick, json::digest},
+    model::{Kind, Tick, json::digest},
 };
 
 /// What [`Timer::Measuring`] watches.
@@ -103,13 +103,23 @@ impl Pass<'_> {
         };
         // A pass that allowed an eviction an hour ago says nothing about now, so measure again.
         let pass_expires = when == When::BeforeEviction;
-        let mut pending = Vec::new();
-        for check in checks {
-            if !self.begin_occasion(release, &check, &occasion)?.passed || pass_expires {
-                self.measure(release, &check, None, self.now.tick)?;
-                pending.push(check);
-            }
+        self.begin_occasion(release, &checks, &occasion)?;
+        let has_passed = |check: &Check| {
+            let mut states = release.checks.iter();
+            states.any(|state| state.name == check.name && state.passed)
+        };
+        let mut pending = checks;
+        pending.retain(|check| pass_expires || !has_passed(check));
+        let before = release.checks.clone();
+        let mut jobs = Vec::new();
+        for check in &pending {
+            jobs.extend(self.measure(release, check, None, self.now.tick)?);
         }
+        // What such a check allows must not be done before its pass is stored.
+        if release.checks != before {
+            return SAVE;
+        }
+        write(jobs)?;
         self.await_passes(release, &pending, when)
     }
 
@@ -124,10 +134,20 @@ impl Pass<'_> {
         SAVE
     }
 
-    /// Keeps measuring the last step that got its traffic, whatever the release is waiting for.
-    pub(super) fn run_checks(&mut self, release: &mut Release) -> Flow {
-        let checks = self.checks_of(release, When::During, release.measured_step);
-        if checks.is_empty() || release.measured_step == 0 || self.inventory().desired == 0 {
+    /// Judges the new pods and measures the `During` checks. Results are left in `release`, to be
+    /// stored however the pass ends.
+    pub(super) fn watch(&mut self, release: &mut Release) -> Flow {
+        self.judge_pod_health(release)?;
+        // Before a step has all of its traffic, its first pods may have some already.
+        let step = match release.measured_step {
+            0 if self.do_new_pods_get_requests() => release.step,
+            0 => return GO_ON,
+            step => step,
+        };
+        let mut checks = self.checks_of(release, When::During, step);
+        // A Job that cannot be read would look missing, and be made again.
+        checks.retain(|check| check.job.is_none() || self.snapshot.could_read(Kind::JOB));
+        if checks.is_empty() || release.replicas == 0 {
             return GO_ON;
         }
         let key = MeasuringKey {
@@ -141,17 +161,17 @@ impl Pass<'_> {
                 .network
                 .map(|it| it.traffic.settle.0)
                 .unwrap_or_default();
-        // Create a Job only after the loop. If it cannot be created, the other checks must still be
-        // measured.
-        let mut create_job = GO_ON;
+        self.begin_occasion(release, &checks, &release.measured_step.to_string())?;
+        let mut jobs = Vec::new();
         for check in &checks {
-            self.begin_occasion(release, check, &release.measured_step.to_string())?;
-            match self.measure(release, check, Some(since), settled + check.window().0) {
-                flow @ Flow::Break(Next::Write(_)) => create_job = flow,
-                flow => flow?,
-            }
+            jobs.extend(self.measure(release, check, Some(since), settled + check.window().0)?);
         }
-        create_job
+        jobs.retain(|job| !self.memory.is_refused(job, self.now.tick));
+        write(jobs)
+    }
+
+    fn do_new_pods_get_requests(&self) -> bool {
+        self.inventory().canary.ready() > 0 && self.network.is_none_or(Network::reaches_new_pods)
     }
 
     /// Goes on once each `During` check has a recent pass.

@@ -11,7 +11,7 @@ use serde_json::{Map, Value, json};
 
 use super::{
     movers::Inventory,
-    routers::{self, Reset, Router, RouterContext, istio::Subsets},
+    routers::{self, Reset, Role, Router, RouterContext, istio::Subsets},
 };
 use crate::{
     api::{Cause, Percent, Reason, Record, Release, Side, Split, Step, Traffic},
@@ -423,6 +423,35 @@ impl<'a> Network<'a> {
             .unwrap_or_default()
     }
 
+    /// The routers on which a person has taken traffic from the canary.
+    pub fn lowered(&self) -> impl Iterator<Item = &dyn Router> {
+        let routers = self.routers.iter().map(|router| &**router as &dyn Router);
+        routers.filter(|router| router.is_lowered_by_hand())
+    }
+
+    /// The highest weight that would raise none that a person has lowered.
+    pub fn weight_ceiling(&self) -> Percent {
+        let lowest = |router: &dyn Router| {
+            let weights = router.shares().into_iter().map(|share| share.weight);
+            weights.min().unwrap_or_default()
+        };
+        self.lowered()
+            .map(lowest)
+            .fold(self.live_weight(), Percent::min)
+    }
+
+    /// Whether some requests go to the canary Service, or to new pods behind the user's.
+    pub fn reaches_new_pods(&self) -> bool {
+        self.routers.iter().any(|router| router.feeds_canary())
+            || (self.main_endpoints.canary > 0 && !self.has_pinned_subsets())
+    }
+
+    /// Whether Istio's subsets keep new pods from the requests for the user's Service.
+    pub fn has_pinned_subsets(&self) -> bool {
+        let subsets = self.subsets.as_ref();
+        subsets.is_some_and(|subsets| subsets.selects() == Some(Side::Stable))
+    }
+
     /// Whether the user's Service leads to every ready stable pod.
     pub fn leads_to_stable(&self) -> bool {
         self.inventory
@@ -446,6 +475,21 @@ impl<'a> Network<'a> {
 
     pub fn delete_canary_service(&self) -> Option<Write> {
         Write::delete(self.canary_service?)
+    }
+
+    /// The writes that give this split to the routers where the canary has more.
+    pub fn render_at_most(&self, split: &Split) -> Vec<Write> {
+        let exceeds = |router: &dyn Router| {
+            let selects = router.shares().iter().any(|it| it.role != Role::Weight);
+            router.weight() > split.weight || (selects && !split.matches_or_mirrors())
+        };
+        self.routers
+            .iter()
+            .filter(|router| {
+                split.is_none() || (exceeds(&***router) && !router.is_lowered_by_hand())
+            })
+            .filter_map(|router| router.render(split))
+            .collect()
     }
 
     /// The writes that give every router this split.

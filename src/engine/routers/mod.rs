@@ -76,6 +76,8 @@ pub struct Reset<'a> {
     pub object: &'a Object,
     /// Differs from one reset to the next, so that each is counted once.
     pub version: String,
+    /// The field manager that did it.
+    pub writer: &'a str,
     /// What happened, such as "argocd reset httproute/web".
     pub what_happened: String,
     /// How to stop it from happening again.
@@ -99,10 +101,12 @@ impl<'a> Reset<'a> {
             0 => object.resource_version().to_owned(),
             generation => generation.to_string(),
         };
+        let writer = object.writer_of(pointers.split(',').next().unwrap_or_default());
         Self {
             object,
             version,
-            what_happened: format!("{} reset {object}", object.last_writer()),
+            writer,
+            what_happened: format!("{writer} reset {object}"),
             remedy,
         }
     }
@@ -145,7 +149,17 @@ pub trait Router {
     fn is_noted(&self) -> bool;
     /// What to report if it turns out that our change was undone.
     fn reset(&self) -> Option<Reset<'_>>;
+    /// Whether the canary has less than our note says, in a way that no manifest would give it.
+    fn is_lowered(&self) -> bool;
     fn acceptance(&self) -> Acceptance;
+
+    /// Whether a person has taken traffic from the canary. A route that is as its manifest has it
+    /// counts only if kubectl has edited or patched it, as deploy tools do neither.
+    fn is_lowered_by_hand(&self) -> bool {
+        let is_by_hand = |reset: Reset| ["kubectl-edit", "kubectl-patch"].contains(&reset.writer);
+        self.is_lowered()
+            || (self.is_noted() && !self.feeds_canary() && self.reset().is_some_and(is_by_hand))
+    }
 
     /// The UID and a version of the written object. The version changes whenever the proxies have
     /// something new to load, which restarts the wait for `settle`.

@@ -467,6 +467,32 @@ impl<F: Format> Router for Route<'_, F> {
         self.note.is_some()
     }
 
+    fn is_lowered(&self) -> bool {
+        let Some(note) = &self.note else {
+            return false;
+        };
+        // A manifest that is applied again takes the canary out of every rule, not out of some.
+        let (added, feeds_canary) = (self.added(), self.feeds_canary());
+        let is_lowered = |noted: &RuleNote| {
+            let same = self.live_rules().filter(|(table, index, rule)| {
+                *table == noted.table
+                    && (*table > 0 || !added.contains(index))
+                    && digest(&rule[F::MATCHES]) == noted.matches
+            });
+            // Of several rules with the same matches, the one that we changed has our backends.
+            let rule = same.min_by_key(|(_, index, rule)| {
+                let backends = items(&rule[F::BACKENDS]);
+                let is_edited = !weights::is_unedited(&self.format, backends, &noted.backends);
+                (is_edited, index.abs_diff(noted.index))
+            });
+            rule.is_some_and(|(.., rule)| {
+                weights::is_lowered(&self.format, items(&rule[F::BACKENDS]), &noted.backends)
+                    || (feeds_canary && self.share(rule) == Some(Percent::ZERO))
+            })
+        };
+        note.rules.iter().any(is_lowered) || (feeds_canary && added.len() < note.added.len())
+    }
+
     fn reset(&self) -> Option<Reset<'_>> {
         let used = (0..F::TABLES.len()).filter(|it| !self.live(*it).is_empty());
         let pointers: Vec<String> = used.map(|it| format!("/spec/{}", F::TABLES[it])).collect();

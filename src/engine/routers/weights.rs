@@ -131,6 +131,29 @@ pub fn is_unedited(sides: &impl Backends, list: &[Value], note: &[Changed]) -> b
     list.len() == note.len() && list.iter().zip(weights(sides, list)).zip(note).all(same)
 }
 
+/// Whether the canary has a smaller share than we gave it. A weight of 0 counts only on a backend
+/// that we added: one that the user wrote gets that from their manifest.
+pub fn is_lowered(sides: &impl Backends, list: &[Value], note: &[Changed]) -> bool {
+    // The weights of each side: now, and as we left them.
+    let (mut stable, mut canary, mut is_ours) = ((0, 0), (0, 0), false);
+    let mut unused: Vec<&Changed> = note.iter().collect();
+    for (backend, weight) in list.iter().zip(weights(sides, list)) {
+        let at = unused.iter().position(|it| it.id == sides.id(backend));
+        let left = at.map(|at| unused.remove(at));
+        let side = if sides.is_canary(backend) {
+            is_ours |= left.is_some_and(|it| it.added);
+            &mut canary
+        } else if sides.is_stable(backend) {
+            &mut stable
+        } else {
+            continue;
+        };
+        side.0 += u128::from(weight);
+        side.1 += left.map_or(0, |it| u128::from(it.now.min(MAX_WEIGHT)));
+    }
+    (canary.0 > 0 || is_ours) && canary.0 * (stable.1 + canary.1) < canary.1 * (stable.0 + canary.0)
+}
+
 /// Removes the backends that we added if someone has set their weight to 0, provided that the list
 /// still has the same backends in the same order.
 pub fn drop_idle(sides: &impl Backends, list: &mut Vec<Value>, note: &[Changed]) {

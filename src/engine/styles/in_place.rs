@@ -47,7 +47,7 @@ pub fn weight_stable_cannot_absorb(pass: &Pass, network: &Network) -> Split {
     }
     let replicas = u64::from(inventory.desired);
     let uncovered = replicas.saturating_sub(2 * u64::from(inventory.stable.ready()));
-    Split::of(Percent::share(uncovered, replicas).min(network.live_weight()))
+    Split::of(Percent::share(uncovered, replicas).min(network.weight_ceiling()))
 }
 
 /// Brings stable back to half of the pods, while the canary carries what stable cannot yet.

@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::model::json::*;
+use crate::{api::Percent, model::json::*};
 
 /// A change to one field. A list counts as one field, and null stands for absent.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -215,7 +215,40 @@ fn undo_list(was: &[Value], now: &[Value], live: &[Value], canary: &str) -> Vec<
     list
 }
 
+/// A number, or a string that is one, as in an annotation.
+fn number(value: &Value) -> Option<f64> {
+    value.as_f64().or_else(|| value.as_str()?.parse().ok())
+}
+
+/// The sum of the numbers in the entries for the canary Service. A port among them stays the same,
+/// so the sum falls with the weight.
+fn canary_numbers(value: &Value, canary: &str) -> f64 {
+    match value {
+        Value::Array(list) => list.iter().map(|it| canary_numbers(it, canary)).sum(),
+        _ if is_canary_entry(value, canary) => {
+            entries(value).filter_map(|(_, it)| number(it)).sum()
+        }
+        _ => entries(value)
+            .map(|(_, it)| canary_numbers(it, canary))
+            .sum(),
+    }
+}
+
 impl Edit {
+    /// Whether the field gives the canary less than the `weight` that we wrote, and is not simply
+    /// back at what it was.
+    pub fn is_lowered(&self, object: &Value, canary: &str, weight: Percent) -> bool {
+        let live = self.path.iter().fold(object, |value, key| &value[key]);
+        let amount = |value: &Value| match number(&self.now) {
+            Some(written) if written == f64::from(weight.get()) => number(value),
+            Some(_) => None,
+            None => Some(canary_numbers(value, canary)).filter(|sum| *sum > 0.0),
+        };
+        amount(live).is_some()
+            && amount(live) < amount(&self.now)
+            && amount(live) != amount(&self.was)
+    }
+
     fn path(&self) -> Vec<&str> {
         self.path.iter().map(String::as_str).collect()
     }

@@ -281,6 +281,14 @@ impl Router for Patched<'_> {
         self.note.is_some()
     }
 
+    fn is_lowered(&self) -> bool {
+        let (Some(object), Some(note)) = (self.object, &self.note) else {
+            return false;
+        };
+        let mut edits = note.edits.iter();
+        edits.any(|edit| edit.is_lowered(object, &note.canary, note.weight))
+    }
+
     fn reset(&self) -> Option<Reset<'_>> {
         let pointers: Vec<String> = self
             .note

@@ -284,7 +284,7 @@ impl<'a> Ingress<'a> {
             &["metadata", "labels", marks::ROLLOUT],
             &*self.context.record.name,
         );
-        let note = json!({"canary": traffic.canary_service(), "of": self.name});
+        let note = json!({"canary": traffic.canary_service(), "of": self.name, "weight": split.weight.get()});
         put(
             &mut copy,
             &["metadata", "annotations", marks::ORIGINAL],
@@ -411,11 +411,21 @@ impl Router for Ingress<'_> {
         self.feeds_canary()
     }
 
+    fn is_lowered(&self) -> bool {
+        let Some(copy) = self.live_copy() else {
+            return false;
+        };
+        let note = Notes::of(Some(copy)).get::<Value>(&self.context.traffic.service);
+        let written = note.and_then(|note| note["weight"].as_u64());
+        Some(annotations::read(copy).0.get().into()) < written
+    }
+
     fn reset(&self) -> Option<Reset<'_>> {
         let copy = self.live_copy()?;
         Some(Reset {
             object: self.original?,
             version: copy.resource_version().to_owned(),
+            writer: copy.last_writer(),
             what_happened: format!("something removed or reset {copy}"),
             remedy: format!("It has the label {}", marks::ROLLOUT),
         })
