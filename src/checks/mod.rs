@@ -45,6 +45,11 @@ pub async fn take(cluster: &Cluster, namespace: &str, probe: &Probe) -> Answer {
                 .await
                 .map(Answer::Log)
                 .map_err(|it| it.to_string()),
+            Question::Events { kind, name } => cluster
+                .events(namespace, *kind, name)
+                .await
+                .map(Answer::Events)
+                .map_err(|it| it.to_string()),
         }
     };
     let late = || Err(format!("no answer within {}", probe.timeout));

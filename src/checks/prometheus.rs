@@ -38,6 +38,18 @@ fn value(data: &Value) -> Result<Option<f64>, String> {
     Ok(Some(number).filter(|it| !it.is_nan()))
 }
 
+/// Why the reply may leave series out. Thanos, VictoriaMetrics and remote reads answer 200 when a
+/// store is down, and the value is then that of the others.
+fn incompleteness(body: &Value) -> Option<&str> {
+    if body["isPartial"] == true {
+        return Some("it is marked as partial");
+    }
+    // Prometheus 2.48 and later add advice on the query, such as on a counter's name. Their
+    // "PromQL warning" is another matter: it says that samples were dropped.
+    let mut warnings = items(&body["warnings"]).iter().map(text);
+    warnings.find(|it| !it.starts_with("PromQL info:"))
+}
+
 async fn ask(
     cluster: &Cluster,
     target: &Target,
@@ -75,9 +87,15 @@ async fn ask(
     let reply = send(cluster, target, request).await?;
     let body: Value = serde_json::from_slice(&reply.body).unwrap_or_default();
     match text(&body["status"]) {
-        "success" if reply.status == 200 => {
-            value(&body["data"]).map_err(|why| format!("the query {}", quote(target, &why)))
-        }
+        "success" if reply.status == 200 => match incompleteness(&body) {
+            Some(why) => Err(format!(
+                "Prometheus warns that its answer may be incomplete: {}",
+                quote(target, why)
+            )),
+            None => {
+                value(&body["data"]).map_err(|why| format!("the query {}", quote(target, &why)))
+            }
+        },
         "error" => Err(format!(
             "Prometheus refuses the query: {}",
             quote(target, text(&body["error"]))
@@ -107,6 +125,24 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_warning_or_a_partial_answer_is_no_value_but_advice_is_harmless() {
+        let advice = "PromQL info: metric might not be a counter";
+        for (body, is_incomplete) in [
+            (
+                json!({"warnings": [advice, "receive series from store: unavailable"]}),
+                true,
+            ),
+            (json!({"isPartial": true}), true),
+            (
+                json!({"isPartial": false, "warnings": [advice], "infos": ["x"]}),
+                false,
+            ),
+        ] {
+            assert_eq!(incompleteness(&body).is_some(), is_incomplete, "{body}");
+        }
+    }
 
     #[test]
     fn only_one_number_is_a_value() {

@@ -15,9 +15,7 @@ use super::{
     pass::Pass,
 };
 use crate::{
-    api::{
-        Cause, Consequence, POD_HEALTH, Pace, Phase, Reason, Release, Stage, State, Status, Time,
-    },
+    api::{Cause, Consequence, Pace, Phase, Reason, Release, Stage, State, Status, Time},
     model::{Pod, Tick, Write, marks},
 };
 
@@ -91,7 +89,7 @@ pub fn update_timers(pass: &mut Pass) {
     let is_needed = |name: &str, release: &Release| {
         let runs_checks = release.is_checked() && release.pace < Pace::Full;
         let is_listed = record.spec.checks.iter().any(|check| check.name == name);
-        name == POD_HEALTH || (runs_checks && is_listed)
+        runs_checks && is_listed
     };
     pass.memory
         .tracks
@@ -184,7 +182,7 @@ fn housekeeping(pass: &Pass) -> Vec<Write> {
     borrowed
         .filter_map(ownership::return_fields)
         .chain(label_batch(pass))
-        .chain(job::sweep(pass.record, pass.snapshot))
+        .chain(job::sweep(pass.record, pass.snapshot, pass.now.wall))
         .filter(|write| !pass.memory.is_refused(write, pass.now.tick))
         .collect()
 }

@@ -5,7 +5,7 @@ use std::{
     hash::{DefaultHasher, Hash, Hasher},
 };
 
-use super::{deadline::Deadline, setbacks::Setbacks, tracks::Tracks};
+use super::{deadline::Deadline, pod_history::PodHistory, setbacks::Setbacks, tracks::Tracks};
 use crate::{
     api::{Cause, Status, Time},
     model::{Now, Tick, Write},
@@ -36,8 +36,6 @@ pub enum Timer {
     Measuring,
     /// Restarts when the release begins to wait for checks. Much older passes do not count.
     AwaitingChecks,
-    /// Starts when a new pod has a fault that may pass. Pod health waits for it before failing.
-    PodFault,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -46,6 +44,7 @@ pub struct Memory {
     timers: BTreeMap<Timer, (u64, Tick)>,
     pub(super) deadline: Deadline,
     pub tracks: Tracks,
+    pub pods: PodHistory,
     /// Why the next release may not start, for what only the driver can find out.
     pub objection: Option<Cause>,
     pub setbacks: Setbacks,
@@ -83,12 +82,13 @@ impl Memory {
         self.pending_events = earlier.pending_events;
     }
 
-    /// Whether the two are equal, leaving out the deadline and the message timer. Those two never
-    /// decide whether a write to the cluster is due.
+    /// Whether the two are equal, leaving out the deadline, the pods' history and the message timer.
+    /// No write to the cluster waits for those to the millisecond.
     pub fn has_timers_of(&self, other: &Self) -> bool {
         let bare = |memory: &Self| {
             let mut memory = Self {
                 deadline: Deadline::default(),
+                pods: PodHistory::default(),
                 ..memory.clone()
             };
             memory.stop(Timer::Message);

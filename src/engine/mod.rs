@@ -21,6 +21,7 @@ mod ending;
 mod fence;
 mod flow;
 mod hold;
+mod inquiries;
 mod interference;
 mod isolation;
 mod memory;
@@ -31,6 +32,7 @@ mod observed;
 mod outline;
 mod ownership;
 mod pass;
+mod pod_history;
 pub mod probe;
 mod release;
 pub mod requests;
@@ -81,7 +83,7 @@ pub fn decide(record: &Record, snapshot: &Snapshot, memory: &mut Memory, now: No
 pub fn needs(record: &Record, snapshot: &Snapshot) -> Vec<Query> {
     let mut queries = styles::needs(record, snapshot);
     queries.extend(hold::same_name_config_map(record, snapshot));
-    queries.extend(checks::job::needs(record));
+    queries.extend(checks::job::needs(record, snapshot));
     if let Some(traffic) = record.traffic() {
         queries.push(Query::named(Kind::SERVICE, &traffic.service));
     }

@@ -2,7 +2,10 @@
 
 use serde_json::Value;
 
-use crate::api::{Endpoint, Span};
+use crate::{
+    api::{Endpoint, Span},
+    model::{Event, Kind},
+};
 
 /// One request for the driver to make, with every variable filled in.
 #[derive(Clone, Debug, PartialEq)]
@@ -31,6 +34,11 @@ pub enum Question {
         container: String,
         previous: bool,
     },
+    /// The Events about an object that is in trouble.
+    Events {
+        kind: Kind,
+        name: String,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -42,6 +50,7 @@ pub enum Answer {
     /// The check could not be measured, which says nothing about the release.
     Error(String),
     Log(String),
+    Events(Vec<Event>),
     /// The engine puts this in place of an answer that is too old to count.
     Outdated,
 }

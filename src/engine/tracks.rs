@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use super::probe::{Answer, Probe};
 use crate::{
-    api::{CheckState, Judgement, POD_HEALTH, Time},
+    api::{CheckState, Judgement, Time},
     model::{Now, Tick},
 };
 
@@ -153,30 +153,5 @@ impl Tracks {
 
     pub(super) fn last(&self, name: &str) -> Option<(Judgement, Tick)> {
         self.0.get(name)?.last
-    }
-
-    /// Asks the driver for a failing pod's log, in the track of pod health.
-    pub(super) fn ask_for_log(&mut self, probe: Probe) {
-        let attempt = Attempt {
-            serial: 0,
-            expiry: Tick::ZERO,
-            probe: Some(probe),
-            is_early: false,
-            job_had_ended: false,
-            answer: None,
-        };
-        self.put(
-            POD_HEALTH,
-            Track {
-                attempt: Some(attempt),
-                ..Track::default()
-            },
-        );
-    }
-
-    /// The answer to [`Self::ask_for_log`].
-    pub(super) fn log(&self) -> Option<&Answer> {
-        let attempt = self.0.get(POD_HEALTH)?.attempt.as_ref()?;
-        attempt.answer.as_ref().map(|(answer, _)| answer)
     }
 }

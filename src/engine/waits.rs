@@ -30,12 +30,10 @@ impl Pass<'_> {
         if side.available >= self.least_ready(pods) && side.size >= pods {
             return GO_ON;
         }
-        if let Some(refusal) = &side.refusal {
+        if let Some(refusal) = self.why_refused(side) {
             return wait(Reason::PodsRefused, refusal, Limit::Deadline);
         }
-        let mut live = side.pods.iter().filter(|pod| !pod.is_terminating());
-        let problem = live.find_map(|pod| pod.problem());
-        let detail = problem.map(|it| format!(" ({it})")).unwrap_or_default();
+        let detail = self.why_unready(side);
         let pods = counted(pods, "new pod");
         let message = format!("waiting for {pods} to be ready{detail}");
         wait(Reason::PodsStarting, message, Limit::Deadline)

@@ -35,6 +35,10 @@ pub enum FaultKind {
 }
 
 impl FaultKind {
+    pub fn is_pull(self) -> bool {
+        matches!(self, Self::MissingImage | Self::FailedPull)
+    }
+
     /// How long it must last before it counts. The kubelet pulls again after 10 to 30 s, and looks
     /// for config every 10 to 15 s.
     pub fn patience(self) -> Duration {

@@ -3,6 +3,7 @@
 //! Objects stay raw JSON, so fields that we have never heard of survive our writes.
 
 pub mod config;
+mod events;
 mod fault;
 pub mod json;
 mod kind;
@@ -17,6 +18,7 @@ pub mod template;
 mod time;
 mod write;
 
+pub use events::{Event, Events};
 pub use fault::{Blame, Fault, FaultKind, Past};
 pub use kind::Kind;
 pub use metadata::Metadata;

@@ -48,6 +48,15 @@ fn grants(rule: &Value, right: &Right, verb: &str) -> bool {
 
 /// The rights that the caller lacks for a release of this Rollout, or for its rollback.
 pub async fn missing_rights(cluster: &Cluster, record: &Record) -> Result<Vec<Right>, ApiError> {
+    missing_rights_and(cluster, record, None).await
+}
+
+/// The same, and `optional` if the caller lacks that too.
+pub(super) async fn missing_rights_and(
+    cluster: &Cluster,
+    record: &Record,
+    optional: Option<Right>,
+) -> Result<Vec<Right>, ApiError> {
     let review = async |kind: &str, spec: Value| {
         let body = json!({"apiVersion": "authorization.k8s.io/v1", "kind": kind, "spec": spec});
         cluster
@@ -99,7 +108,8 @@ pub async fn missing_rights(cluster: &Cluster, record: &Record) -> Result<Vec<Ri
         )
     };
     let mut missing: Vec<Right> = Vec::new();
-    for right in needed(record, tracks_secrets(cluster, record).await) {
+    let needed = needed(record, tracks_secrets(cluster, record).await);
+    for right in needed.into_iter().chain(optional) {
         // Skip a kind that the cluster does not serve. The object is then reported as missing.
         let right = match cluster.resolve(right.kind).await {
             Err(error) if error.fault == Fault::NotFound => continue,

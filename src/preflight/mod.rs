@@ -180,9 +180,11 @@ pub async fn run(
     let query = movers::workload_query(&bound);
     let (workload, lacking) = tokio::join!(
         cluster.get(namespace, &query),
-        missing_rights(cluster, &bound)
+        authorization::missing_rights_and(cluster, &bound, Some(rights::to_list_events()))
     );
-    let mut refusals: Vec<Finding> = rights::refusal(namespace, &lacking?).into_iter().collect();
+    let mut lacking = lacking?;
+    let lacks_events = lacking.pop_if(|it| it.kind == Kind::EVENT).is_some();
+    let mut refusals: Vec<Finding> = rights::refusal(namespace, &lacking).into_iter().collect();
     let workload = match workload {
         Ok(workload) => workload,
         Err(error) if refusals.is_empty() => return Err(error),
@@ -222,6 +224,7 @@ pub async fn run(
         list(cluster, namespace, quota::QUOTA),
     );
     let snapshot = engine::resolve_revision(&bound, snapshot?);
+    warnings.extend(lacks_events.then(|| rights::without_events(namespace)));
     if let Some(object) = crate::doctor::lost_release(cluster, record, &workload).await? {
         let finding = Finding::new(format!("{object} shows a release whose record is gone"));
         refusals.push(

@@ -147,7 +147,7 @@ fn for_releases(extras: &[Extra]) -> Vec<Right> {
     rights.extend(for_routes(&routers::KINDS.map(|it| it.kind())));
     rights.extend(for_jobs());
     rights.extend([
-        right(Kind::EVENT, &["create"], None),
+        right(Kind::EVENT, &["create", "list"], None),
         right(Kind::new("v1", "Log", "pods/log"), &["get"], None),
         right(super::quota::QUOTA, &["list"], None),
         right(
@@ -234,6 +234,19 @@ pub(super) fn needed(record: &Record, tracks_secrets: bool) -> Vec<Right> {
         (None, None) => {}
     }
     rights
+}
+
+/// A release goes ahead without it, as the Roles that earlier versions printed lack it.
+pub(super) fn to_list_events() -> Right {
+    right(Kind::EVENT, &["list"], None)
+}
+
+pub(super) fn without_events(namespace: &str) -> Finding {
+    Finding::new(format!(
+        "you may not list events in namespace {namespace:?}, so some failures of pods are caught \
+         later and not explained"
+    ))
+    .advise("The Role that `kubectl rollouts install --role-only` prints has that right.")
 }
 
 /// A Role as YAML, or a ClusterRole if the rights include Nodes.

@@ -9,6 +9,7 @@ mod runner;
 mod support;
 
 mod machine;
+mod pods;
 mod styles;
 mod web;
 
@@ -22,7 +23,7 @@ const THREADS: usize = 10;
 fn main() -> ExitCode {
     sandbox::intercept();
     machine::intercept_owner();
-    let modules = [styles::trials(), machine::trials()];
+    let modules = [styles::trials(), pods::trials(), machine::trials()];
     runner::run(modules.into_iter().flatten().collect(), THREADS)
 }
 

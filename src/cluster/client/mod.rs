@@ -24,7 +24,7 @@ use super::{
     projection::project,
     request_log, transport,
 };
-use crate::model::{Change, Kind, Now, Object, Query, Scope, Write, json::*, marks};
+use crate::model::{Change, Event, Kind, Now, Object, Query, Scope, Write, json::*, marks};
 
 const PAGE_SIZE: &str = "250";
 const LOG_LIMITS: &str = "tailLines=500&limitBytes=524288";
@@ -253,6 +253,28 @@ impl Cluster {
             })
             .await?;
         Ok(String::from_utf8_lossy(&log).into_owned())
+    }
+
+    /// The Events about the objects that have had this kind and name. One page is enough: repeats
+    /// are folded into one Event, and the kubelet limits how many it writes.
+    pub async fn events(
+        &self,
+        namespace: &str,
+        kind: Kind,
+        name: &str,
+    ) -> Result<Vec<Event>, ApiError> {
+        let about = format!(
+            "involvedObject.kind={},involvedObject.name={name}",
+            kind.name
+        );
+        let events = collection_path(Kind::EVENT, namespace);
+        let path = format!(
+            "{events}?limit={PAGE_SIZE}&fieldSelector={}",
+            encode(&about)
+        );
+        let attempt = || format!("list the events of {}", kind.title(name));
+        let page = self.call(Method::GET, &path, None, attempt).await?;
+        Ok(items(&page["items"]).iter().map(Event::new).collect())
     }
 
     /// A dry run: returns what the API server would store, and stores nothing.

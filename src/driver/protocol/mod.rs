@@ -257,11 +257,13 @@ impl Protocol {
 
     /// What the engine wants measured.
     pub fn probes(&self) -> impl Iterator<Item = &Probe> {
-        self.memory.tracks.probes()
+        let inquiries = self.memory.pods.inquiries.probes();
+        self.memory.tracks.probes().chain(inquiries)
     }
 
     /// Gives the engine the answer to one of its [`Self::probes`].
     pub fn answer(&mut self, id: &str, answer: Answer, now: Now) {
+        self.memory.pods.inquiries.answer(id, &answer);
         self.memory.tracks.answer(id, answer, now);
     }
 

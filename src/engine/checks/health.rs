@@ -1,290 +1,298 @@
-//! Pod health, the check that needs no configuration. It fails a release whose new pods crash or
-//! cannot start.
-
-use std::time::Duration;
+//! Pod health, the check that needs no configuration. It fails a release whose new pods crash,
+//! cannot start or are evicted, and says why in the kubelet's words.
 
 use crate::{
-    api::{Cause, POD_HEALTH, Pace, Reason, Release, Span, Time},
+    api::{Cause, Reason, Release, WayBack},
     engine::{
         flow::*,
-        memory::Timer,
+        inquiries::Topic,
         pass::Pass,
-        probe::{Answer, Probe, Question},
+        pod_history::{CLOCK_SLACK, Known, Loss, PodHistory},
     },
-    model::{Container, Pod, Tick, json::*},
+    model::{Blame, Container, Events, FaultKind, Kind, Pod, Tick, marks},
 };
 
-/// How long a transient fault is tolerated. The kubelet retries after ten seconds, which gets past
-/// a brief registry outage or a Secret that is created late.
-const TRANSIENT_GRACE: Duration = Duration::from_secs(12);
-const LOG_LINES: usize = 8;
-const LOG_WIDTH: usize = 160;
+/// A loss that need not be the template's fault counts once it has struck a pod, its replacement,
+/// and so on, this many times.
+const LOSSES_IN_A_ROW: usize = 3;
 
-/// What is wrong with a container of a new pod.
-struct Fault<'a> {
-    pod: Pod<'a>,
-    container: Container<'a>,
-    reason: &'a str,
-    detail: String,
-    /// It may go away by itself, so it counts only after [`TRANSIENT_GRACE`].
-    transient: bool,
+/// A new pod that counts against the release.
+struct Failure<'a> {
+    name: String,
+    words: String,
+    /// The pod and the container, if one has a fault.
+    container: Option<(Pod<'a>, String)>,
 }
 
-/// What [`Timer::PodFault`] watches.
-#[derive(Hash)]
-struct FaultTimerKey {
-    release: u64,
-    forgiven: Option<Time>,
-}
-
-/// The first fault among the pod's containers. A crash before `forgiven` does not count: a person
-/// saw it and continued the release.
-fn fault(pod: Pod<'_>, forgiven: Option<Time>) -> Option<Fault<'_>> {
-    if pod.is_terminating() {
-        return None;
-    }
-    pod.containers()
-        .find_map(|container| container_fault(pod, container, forgiven))
-}
-
-fn container_fault<'a>(
-    pod: Pod<'a>,
-    container: Container<'a>,
-    forgiven: Option<Time>,
-) -> Option<Fault<'a>> {
-    let Container {
-        waiting,
-        terminated,
-        restarts,
-        ..
-    } = container;
-    let last_exit = if terminated.is_null() {
-        container.last_terminated
-    } else {
-        terminated
-    };
-    let is_new =
-        forgiven.is_none() || text(&last_exit["finishedAt"]).parse::<Time>().ok() > forgiven;
-    let reason = text(&waiting["reason"]);
-    let message = text(&waiting["message"]);
-    let is_down =
-        reason == "CrashLoopBackOff" || terminated["exitCode"].as_i64().is_some_and(|it| it != 0);
-    let (reason, detail, transient) = match reason {
-        _ if is_new && last_exit["reason"] == "OOMKilled" => {
-            ("OOMKilled", "it ran out of memory".to_owned(), false)
+/// When the pod's trouble starts to count, and the words for it. `events` may be a sibling's.
+fn verdict(pod: Pod, known: &Known, events: &Events) -> Option<(Tick, String)> {
+    let Some(trouble) = &known.trouble else {
+        let has_started = |it: Container| it.waiting.is_null() || it.exits() > 0;
+        if pod.containers().any(has_started) || pod.is_disrupted() {
+            return None;
         }
-        _ if is_new && is_down && restarts >= 2 => (
-            "CrashLoopBackOff",
-            format!(
-                "exit code {} after {restarts} restarts",
-                last_exit["exitCode"]
-            ),
-            false,
-        ),
-        "InvalidImageName" | "ErrImageNeverPull" => (reason, message.to_owned(), false),
-        "ErrImagePull" | "ImagePullBackOff" => {
-            let is_missing = message.contains("not found") || message.contains("manifest unknown");
-            (reason, message.to_owned(), !is_missing)
-        }
-        "CreateContainerConfigError" | "CreateContainerError" => (reason, message.to_owned(), true),
-        _ => return None,
+        let patience = FaultKind::CannotCreate.patience();
+        return Some((known.unready_since? + patience, events.missing_config()?));
     };
-    Some(Fault {
-        pod,
-        container,
-        reason,
-        detail,
-        transient,
-    })
+    let failed_pulls = events.failed_pulls(&trouble.container);
+    let patience = match trouble.kind {
+        FaultKind::OutOfMemory | FaultKind::CrashLoop => Tick::ZERO,
+        kind if kind.is_pull() && events.is_pulling() => return None,
+        _ if known.was_updated_in_place => FaultKind::FailedPull.patience(),
+        // It may have been pushed a moment late, so it gets a second try, but no more.
+        FaultKind::MissingImage if failed_pulls >= 2 => Tick::ZERO,
+        kind => kind.patience(),
+    };
+    Some((trouble.since + patience, trouble.words.clone()))
 }
 
-impl Fault<'_> {
-    /// The probe for the log of the run that failed. None if no run has ended.
-    fn log(&self) -> Option<Probe> {
-        let ended = !self.container.terminated.is_null();
-        let pod = self.pod.name().to_owned();
-        let container = self.container.name.to_owned();
-        let id = format!("{POD_HEALTH}/{pod}/{}", self.container.restarts);
-        (ended || !self.container.last_terminated.is_null()).then(|| Probe {
-            id,
-            timeout: Span::seconds(5),
-            question: Question::Log {
-                pod,
-                container,
-                previous: !ended,
-            },
-        })
+/// The losses that count. If stable pods have been ended as well, a single one proves nothing.
+fn counted_losses(history: &PodHistory, stable_too: bool) -> Vec<&Loss> {
+    let losses = history.losses().filter(|it| it.blame != Blame::Node);
+    let mut losses: Vec<&Loss> = losses.collect();
+    losses.sort_by_key(|it| it.ended);
+    // Pods that were lost together, as to one node's trouble, are one round.
+    let mut rounds: Vec<&Loss> = Vec::new();
+    for &loss in &losses {
+        let replaces = |earlier: &&Loss| {
+            loss.created > earlier.created && earlier.ended - loss.created <= CLOCK_SLACK
+        };
+        if rounds.last().is_none_or(replaces) {
+            rounds.push(loss);
+        }
     }
+    if rounds.len() < LOSSES_IN_A_ROW {
+        losses.retain(|it| it.blame == Blame::Template && !stable_too);
+    }
+    losses
 }
 
-impl Pass<'_> {
-    /// When transient faults will start to count, if that is still ahead.
+impl<'a> Pass<'a> {
+    /// When pod health must be judged again although nothing has changed.
     pub fn transient_faults_count_at(&self) -> Option<Tick> {
-        self.memory
-            .started(Timer::PodFault)
-            .map(|it| it + TRANSIENT_GRACE)
-            .filter(|it| *it > self.now.tick)
+        self.memory.pods.wake.filter(|it| *it > self.now.tick)
     }
 
-    /// Applies `onFailure` if more new pods have a fault than `maxUnready` tolerates. It never
-    /// tolerates all of them.
+    /// Applies `onFailure` if more new pods fail than `maxUnready` tolerates. It never tolerates
+    /// all of them.
     pub fn judge_pod_health(&mut self, release: &mut Release) -> Flow {
-        let canary = &self.inventory().canary;
-        let mut faults: Vec<Fault> = canary
-            .pods
-            .iter()
-            .filter_map(|pod| fault(*pod, release.forgiven))
-            .collect();
-        let tolerated = self
-            .record
-            .spec
-            .max_unready
-            .of(canary.size)
-            .min(canary.size.saturating_sub(1)) as usize;
+        // Pods that could not be read, or sorted into sides, would look as if they had vanished.
+        let kinds = [Kind::POD, Kind::REPLICA_SET, Kind::CONTROLLER_REVISION];
+        if !kinds.into_iter().all(|it| self.snapshot.could_read(it)) {
+            return GO_ON;
+        }
+        self.observe_pods(release);
         // A recall releases the previous revision again, so there is nothing better to go back to.
-        if faults.len() <= tolerated || release.pace == Pace::Recall {
-            self.memory.stop(Timer::PodFault);
+        if release.way_back() == Some(WayBack::Recall) {
             return GO_ON;
         }
-        let key = FaultTimerKey {
-            release: release.number,
-            forgiven: release.forgiven,
-        };
-        let since = self.memory.since(Timer::PodFault, key, self.now.tick);
-        faults.retain(|it| !it.transient || since + TRANSIENT_GRACE <= self.now.tick);
-        if faults.len() <= tolerated {
+        let size = self.inventory().canary.size;
+        let tolerated = self.record.spec.max_unready.of(size);
+        let tolerated = tolerated.min(size.saturating_sub(1)) as usize;
+        let failures = self.failures(release);
+        let Some(first) = failures.first().filter(|_| failures.len() > tolerated) else {
             return GO_ON;
+        };
+        let others = match failures.len() - 1 {
+            0 => String::new(),
+            more => format!(", and {more} more"),
+        };
+        let message = format!("pod/{} is failing{others}: {}", first.name, first.words);
+        let mut cause = Cause::new(Reason::PodsFailing, message);
+        if let Some((pod, container)) = &first.container {
+            self.say_why_killed(&mut cause, pod.uid(), container);
         }
-        let Some(first) = faults.first() else {
-            return GO_ON;
-        };
-        let others = if faults.len() > 1 {
-            format!(", and {} more", faults.len() - 1)
-        } else {
-            String::new()
-        };
-        let Fault {
-            pod,
-            container,
-            reason,
-            detail,
-            ..
-        } = first;
-        let message = format!(
-            "{} is failing{others}: {reason} in container {}: {detail}",
-            **pod, container.name
-        );
-        let flow = self.condemn(
-            release,
-            self.record.spec.on_failure().into(),
-            Cause::new(Reason::PodsFailing, message),
-        );
-        // The rollback does not wait for the log. `attach_log` adds it to the record when it comes.
-        if flow.is_break()
-            && let Some(probe) = first.log()
-        {
-            self.memory.tracks.ask_for_log(probe);
+        let flow = self.condemn(release, self.record.spec.on_failure().into(), cause);
+        if flow.is_break() {
+            self.gather_evidence(first.container.as_ref());
         }
         flow
     }
 
-    /// Copies the end of the failing pod's log into the release, once the driver has fetched it.
-    pub fn attach_log(&self, release: &mut Release) {
-        let cause = release
-            .ending
-            .as_ref()
-            .map(|it| &it.cause)
-            .or(release.stall.as_ref());
-        if cause.is_some_and(|it| it.reason == Reason::PodsFailing)
-            && let Some(Answer::Log(log)) = self.memory.tracks.log()
-        {
-            let lines: Vec<&str> = log.lines().filter(|it| !it.trim().is_empty()).collect();
-            let tail = &lines[lines.len().saturating_sub(LOG_LINES)..];
-            release.log = tail
-                .iter()
-                .map(|it| it.chars().take(LOG_WIDTH).collect())
-                .collect();
+    fn observe_pods(&mut self, release: &Release) {
+        let (inventory, workload) = (self.inventory(), self.record.workload());
+        // No side counts a pod that has ended.
+        let ended = self
+            .snapshot
+            .pods()
+            .filter(|pod| pod.has_ended() && pod.label(marks::RELEASE) == Some(&release.hash));
+        let pods: Vec<Pod> = inventory.canary.pods.iter().copied().chain(ended).collect();
+        let updates_in_place = Kind::of(workload).group() != "apps";
+        let history = &mut self.memory.pods;
+        history.observe(release, &pods, updates_in_place, self.now);
+
+        // A ReplicaSet says in its status why it lacks pods. Other kinds say it only in Events.
+        let is_short = if inventory.replaces_pods {
+            inventory.all_pods().count() < inventory.desired as usize
+        } else {
+            inventory.canary.pods.len() < inventory.canary.size as usize
+        };
+        let short = inventory
+            .workload
+            .filter(|_| is_short && !workload.is_deployment());
+        history.observe_shortage(short, self.now.tick);
+    }
+
+    fn failures(&mut self, release: &Release) -> Vec<Failure<'a>> {
+        let (history, now) = (&self.memory.pods, self.now.tick);
+        let pods = &self.inventory().canary.pods;
+        let events_of = |pod: &Pod| history.inquiries.events(Topic::TroubledPod, pod.uid());
+        let events = pods.iter().map(events_of).find(|it| !it.is_empty());
+        let events = events.unwrap_or_default();
+
+        let (mut failures, mut pending) = (Vec::new(), Vec::new());
+        for &pod in pods {
+            let Some(known) = history.known(pod) else {
+                continue;
+            };
+            match verdict(pod, known, &events) {
+                Some((counts_at, _)) if counts_at > now => pending.push(counts_at),
+                Some((_, words)) => failures.push(Failure {
+                    name: pod.name().to_owned(),
+                    words,
+                    container: known.trouble.as_ref().map(|it| (pod, it.container.clone())),
+                }),
+                None => {}
+            }
         }
+        let losses = counted_losses(history, self.has_stable_lost_pods(release));
+        failures.extend(losses.into_iter().map(|loss| Failure {
+            name: loss.name.clone(),
+            words: loss.words.clone(),
+            container: None,
+        }));
+        self.memory.pods.wake_at(pending.into_iter().min(), now);
+        failures
+    }
+
+    /// Whether, during this release, the kubelet has ended a stable pod that may itself be at fault.
+    fn has_stable_lost_pods(&self, release: &Release) -> bool {
+        let stable = &self.inventory().stable.pods;
+        self.snapshot.pods().any(|pod| {
+            pod.ending().is_some_and(|(blame, _)| blame != Blame::Node)
+                && pod.changed_at() > Some(release.started.at)
+                && pod.label(marks::RELEASE) != Some(&release.hash)
+                && stable.iter().any(|it| it.controller() == pod.controller())
+        })
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use std::time::Duration;
+
+    use chrono::TimeDelta;
+    use serde_json::{Value, json};
 
     use super::*;
-    use crate::model::{Kind, Object};
+    use crate::{
+        api::Time,
+        model::{Event, Now, Object},
+    };
+
+    /// The release starts at second 0.
+    fn time(second: i64) -> Time {
+        Time::UNIX_EPOCH + TimeDelta::seconds(second)
+    }
+
+    fn pod(created: i64, status: Value) -> Object {
+        let metadata = json!({"uid": created.to_string(), "creationTimestamp": time(created)});
+        Object::new(
+            Kind::POD,
+            Pod::trim(&json!({"metadata": metadata, "status": status})),
+        )
+    }
+
+    fn observe(history: &mut PodHistory, pods: &[Object], in_place: bool, second: u32) {
+        let now = Now {
+            wall: time(second.into()),
+            tick: Duration::from_secs(second.into()),
+        };
+        let pods: Vec<Pod> = pods.iter().map(Pod::new).collect();
+        history.observe(&Release::default(), &pods, in_place, now);
+    }
+
+    /// The second from which the pod counts as failing.
+    fn counts_at(history: &PodHistory, pod: &Object, events: &[Event]) -> Option<u64> {
+        let (pod, events) = (Pod::new(pod), Events::about("", events));
+        verdict(pod, history.known(pod)?, &events).map(|(at, _)| at.as_secs())
+    }
 
     #[test]
-    fn one_restart_or_a_slow_start_is_no_fault() {
-        let waiting = |reason, message| json!({"waiting": {"reason": reason, "message": message}});
-        let ended = |reason| {
-            let at = "2026-01-01T10:00:00Z";
-            json!({"terminated": {"reason": reason, "exitCode": 1, "finishedAt": at}})
+    fn a_pod_that_is_updated_in_place_answers_only_for_what_it_does_afterwards() {
+        let crashed = |restarts: u32, reason: &str, at: i64| {
+            let exit = json!({"reason": reason, "exitCode": 1, "finishedAt": time(at)});
+            let container = json!({"restartCount": restarts, "state": {"terminated": exit}});
+            pod(-9000, json!({"containerStatuses": [container]}))
         };
-        let (running, looping) = (json!({"running": {}}), waiting("CrashLoopBackOff", ""));
-        for (state, last, restarts, expected, once_forgiven) in [
-            (waiting("ContainerCreating", ""), json!({}), 0, None, false),
-            (running.clone(), ended("Error"), 1, None, false),
-            (looping.clone(), ended("Error"), 1, None, false),
-            (running.clone(), ended("Error"), 2, None, false),
-            (
-                looping,
-                ended("Error"),
-                2,
-                Some(("CrashLoopBackOff", false)),
-                false,
-            ),
-            (
-                ended("Error"),
-                ended("Error"),
-                2,
-                Some(("CrashLoopBackOff", false)),
-                false,
-            ),
-            (
-                running,
-                ended("OOMKilled"),
-                1,
-                Some(("OOMKilled", false)),
-                false,
-            ),
-            (
-                waiting("ErrImagePull", "app:v9: not found"),
-                json!({}),
-                0,
-                Some(("ErrImagePull", false)),
-                true,
-            ),
-            (
-                waiting("ErrImagePull", "pull QPS exceeded"),
-                json!({}),
-                0,
-                Some(("ErrImagePull", true)),
-                true,
-            ),
-            (
-                waiting("CreateContainerConfigError", "not found"),
-                json!({}),
-                0,
-                Some(("CreateContainerConfigError", true)),
-                true,
-            ),
+        let mut history = PodHistory::default();
+        // The old revision still ran out of memory after the release had begun.
+        for (pod, second, expected) in [
+            (crashed(40, "OOMKilled", 5), 10, None),
+            (crashed(41, "Error", 11), 11, None),
+            (crashed(42, "Error", 12), 12, None),
+            (crashed(43, "Error", 13), 13, Some(13)),
         ] {
-            let container = json!({"state": state, "lastState": last, "restartCount": restarts});
-            for list in ["containerStatuses", "initContainerStatuses"] {
-                let pod = Object::new(Kind::POD, json!({"status": {(list): [container]}}));
-                assert_eq!(
-                    fault(Pod::new(&pod), None).map(|it| (it.reason, it.transient)),
-                    expected,
-                    "{container}"
-                );
-                assert_eq!(
-                    fault(Pod::new(&pod), "2026-01-01T11:00:00Z".parse().ok()).is_some(),
-                    once_forgiven,
-                    "{container}"
-                );
-            }
+            observe(&mut history, std::slice::from_ref(&pod), true, second);
+            assert_eq!(counts_at(&history, &pod, &[]), expected, "at {second}");
+        }
+    }
+
+    #[test]
+    fn a_pull_is_not_judged_while_the_next_one_is_under_way() {
+        for (error, pulls, failures, expected) in [
+            ("503", 0, 0, Some(60)),
+            ("503", 2, 2, Some(60)),
+            ("503", 2, 1, None),
+            ("not found", 1, 1, Some(40)),
+            ("not found", 2, 1, None),
+            ("not found", 2, 2, Some(0)),
+        ] {
+            let waiting = json!({"reason": "ErrImagePull", "message": error});
+            let pods = [pod(
+                0,
+                json!({"containerStatuses": [{"state": {"waiting": waiting}}]}),
+            )];
+            let mut history = PodHistory::default();
+            observe(&mut history, &pods, false, 0);
+            let pull = Event::new(&json!({"reason": "Pulling"}));
+            let failure =
+                Event::new(&json!({"reason": "Failed", "message": "Failed to pull image"}));
+            let events = [vec![pull; pulls], vec![failure; failures]].concat();
+            let at = counts_at(&history, &pods[0], &events);
+            assert_eq!(at, expected, "{error}, {failures} of {pulls}");
+        }
+    }
+
+    #[test]
+    fn an_eviction_counts_at_once_only_if_the_pod_broke_its_own_limit() {
+        let own = "Usage of EmptyDir volume exceeds the limit";
+        let node = "The node was low on resource: memory.";
+        let greedy = "The node was low on resource: memory. Container app was using 2Gi";
+        let in_a_row = [(0, 10), (10, 20), (20, 30)];
+        for (message, lives, stable_too, expected) in [
+            (own, &in_a_row[..1], false, 1),
+            (own, &in_a_row[..1], true, 0),
+            (own, &in_a_row, true, 3),
+            (node, &in_a_row, false, 0),
+            (greedy, &in_a_row, false, 3),
+            (greedy, &[(0, 30), (1, 30), (2, 31)], false, 0),
+        ] {
+            let evicted = |&(created, ended): &(i64, i64)| {
+                let unready = json!({"type": "Ready", "lastTransitionTime": time(ended)});
+                let status = json!({
+                    "phase": "Failed",
+                    "reason": "Evicted",
+                    "message": message,
+                    "conditions": [unready],
+                });
+                pod(created, status)
+            };
+            let pods: Vec<Object> = lives.iter().map(evicted).collect();
+            let mut history = PodHistory::default();
+            observe(&mut history, &pods, false, 40);
+            let counted = counted_losses(&history, stable_too).len();
+            assert_eq!(counted, expected, "{message} {lives:?} {stable_too}");
         }
     }
 }

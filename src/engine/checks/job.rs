@@ -3,15 +3,17 @@
 
 use serde_json::{Value, json};
 
-use super::variables::Variables;
+use super::{job_run::Run, variables::Variables};
 use crate::{
-    api::{CheckState, Job, Record, Release},
+    api::{CheckState, Job, Record, Release, Time},
     engine::probe::Answer,
     model::{Kind, Object, Query, Snapshot, Write, json::*, marks},
 };
 
 /// How long a failed Job stays, so that its log can be read, unless its template sets that.
 const DEFAULT_TTL_SECONDS: u32 = 3600;
+/// For a template with no `backoffLimit`. Kubernetes' own default of 6 takes over five minutes.
+const DEFAULT_RETRIES: u32 = 2;
 /// The environment variables that a Job's containers get, and the check variable of each.
 const ENVIRONMENT: [(&str, &str); 7] = [
     ("ROLLOUT_NAME", "name"),
@@ -23,14 +25,19 @@ const ENVIRONMENT: [(&str, &str); 7] = [
     ("ROLLOUT_CANARY_SERVICE", "canaryService"),
 ];
 
-/// What to watch: each check's CronJob, and the Jobs that we made.
-pub fn needs(record: &Record) -> Vec<Query> {
+/// What to watch: each check's CronJob, the Jobs that we made, and their pods.
+pub fn needs(record: &Record, snapshot: &Snapshot) -> Vec<Query> {
     let templates = record.spec.checks.iter().filter_map(|it| it.job.as_ref());
     let mut queries: Vec<Query> = templates
         .map(|it| Query::named(Kind::CRON_JOB, &it.cron_job))
         .collect();
     if !queries.is_empty() {
         queries.push(Query::labelled(Kind::JOB, marks::made_by(&record.name)));
+    }
+    let names: Vec<&str> = snapshot.all(Kind::JOB).map(Object::name).collect();
+    if !queries.is_empty() && !names.is_empty() {
+        let selector = format!("job-name in ({})", names.join(","));
+        queries.push(Query::labelled(Kind::POD, selector));
     }
     queries
 }
@@ -59,28 +66,40 @@ pub fn find<'a>(
     snapshot: &'a Snapshot,
     release: &Release,
     state: &CheckState,
-) -> Option<&'a Object> {
-    snapshot.get(Kind::JOB, &name(record, release, state))
+) -> Option<Run<'a>> {
+    let job = snapshot.get(Kind::JOB, &name(record, release, state))?;
+    Some(Run::new(job, snapshot))
 }
 
-/// None while the Job runs.
-pub fn outcome(job: &Object) -> Option<Answer> {
-    let condition = |names: [&str; 2]| {
-        items(&job["status"]["conditions"])
-            .iter()
-            .find(|it| names.contains(&text(&it["type"])) && it["status"] == "True")
-    };
-    let Some(failure) = condition(["Failed", "FailureTarget"]) else {
-        return condition(["Complete", "SuccessCriteriaMet"])
-            .map(|_| Answer::Passed(format!("{job} succeeded")));
-    };
-    Some(match text(&failure["reason"]) {
-        "DeadlineExceeded" => Answer::Error(format!("{job} did not end in time")),
-        reason => Answer::Failed(format!(
-            "{job} failed ({reason}); see `kubectl logs {job} -n {}`",
-            job.namespace()
-        )),
+pub fn all(snapshot: &Snapshot) -> impl Iterator<Item = Run<'_>> {
+    snapshot.all(Kind::JOB).map(|job| Run::new(job, snapshot))
+}
+
+/// Whether a check's next measurement is the Job of this name.
+pub fn is_awaited(record: &Record, job: &str) -> bool {
+    let release = record.status.release.as_ref();
+    release.is_some_and(|release| {
+        let mut names = release.checks.iter().map(|it| name(record, release, it));
+        release.is_checked() && names.any(|name| name == job)
     })
+}
+
+/// Makes the Job end in time with a verdict that is the check's own, and with its log.
+fn set_retries(spec: &mut Value) {
+    if spec["backoffLimit"].is_null() && spec["backoffLimitPerIndex"].is_null() {
+        set(spec, &["backoffLimit"], DEFAULT_RETRIES);
+    }
+    // With OnFailure, the Job controller deletes the pod when it gives up, and the log with it.
+    set(spec, &["template", "spec", "restartPolicy"], "Never");
+    // A drain or a preemption says nothing about the release, so it uses up no try.
+    let may_have_policy = spec["podReplacementPolicy"] != "TerminatingOrFailed";
+    if spec["podFailurePolicy"].is_null() && may_have_policy {
+        let rule = json!({
+            "action": "Ignore",
+            "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}],
+        });
+        set(spec, &["podFailurePolicy"], json!({"rules": [rule]}));
+    }
 }
 
 /// The CronJob to use as a template. It must be suspended, which is how its owner consents.
@@ -108,7 +127,9 @@ pub fn create(
         "annotations": template["metadata"]["annotations"],
         "ownerReferences": [cron.as_owner()],
     });
-    let mut job = json!({"metadata": metadata, "spec": template["spec"]});
+    let mut job_spec = template["spec"].clone();
+    set_retries(&mut job_spec);
+    let mut job = json!({"metadata": metadata, "spec": job_spec});
     set(
         &mut job,
         &["metadata", "labels", marks::ROLLOUT],
@@ -145,19 +166,12 @@ pub fn create(
 
 /// Deletes the Jobs that no check waits for any more. A failed one stays, as its log says why it
 /// failed.
-pub fn sweep(record: &Record, snapshot: &Snapshot) -> Vec<Write> {
-    let release = record.status.release.as_ref().filter(|it| it.is_checked());
-    let awaited: Vec<String> = release
-        .iter()
-        .flat_map(|release| release.checks.iter().map(|it| name(record, release, it)))
-        .collect();
-    let is_unneeded = |job: &&Object| {
-        !awaited.iter().any(|it| it == job.name())
-            && !matches!(outcome(job), Some(Answer::Failed(_)))
+pub fn sweep(record: &Record, snapshot: &Snapshot, now: Time) -> Vec<Write> {
+    let is_unneeded = |run: &Run| {
+        !is_awaited(record, run.name()) && !matches!(run.outcome(now), Some(Answer::Failed(_)))
     };
-    snapshot
-        .all(Kind::JOB)
+    all(snapshot)
         .filter(is_unneeded)
-        .filter_map(Write::delete)
+        .filter_map(|run| Write::delete(run.job))
         .collect()
 }

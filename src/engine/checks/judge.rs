@@ -97,7 +97,7 @@ fn compare(limits: Limits, value: Option<f64>, stable: Option<f64>) -> (Judgemen
     }
 }
 
-/// Judges an answer. None for one that is no measurement: a pod's log, or an outdated answer.
+/// Judges an answer. None for one that is no measurement, or is outdated.
 pub fn measurement(check: &Check, answer: &Answer, at: Time) -> Option<Measurement> {
     let side = |index: usize| match answer {
         // JSON has no infinity, so clamp the value before it is stored.
@@ -116,7 +116,7 @@ pub fn measurement(check: &Check, answer: &Answer, at: Time) -> Option<Measureme
         Answer::Passed(message) => (Judgement::Pass, message.clone()),
         Answer::Failed(message) => (Judgement::Fail, message.clone()),
         Answer::Error(message) => (Judgement::Error, message.clone()),
-        Answer::Log(_) | Answer::Outdated => return None,
+        Answer::Log(_) | Answer::Events(_) | Answer::Outdated => return None,
     };
     let result = match (result, check.on_no_data) {
         (Judgement::NoData, OnNoData::Pass) => Judgement::Pass,

@@ -179,7 +179,7 @@ impl Pass<'_> {
             expiry: now + undo::patience(release, check).unwrap_or(check.timeout().0 + GRACE),
             probe: variables::probe(check, &self.values(release), &id),
             is_early: false,
-            job_had_ended: job.and_then(job::outcome).is_some(),
+            job_had_ended: job.and_then(|it| it.outcome(self.now.wall)).is_some(),
             answer: None,
         }
     }
@@ -220,7 +220,7 @@ impl Pass<'_> {
             return (None, None);
         };
         if let Some(job) = job::find(self.record, self.snapshot, release, state) {
-            return (job::outcome(job), None);
+            return (job.outcome(self.now.wall), None);
         }
         let name = job::name(self.record, release, state);
         match job::create(self.snapshot, spec, &name, &self.values(release)) {

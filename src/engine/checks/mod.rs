@@ -4,8 +4,10 @@
 //! A gate needs a recent pass that this driver measured, so after a takeover checks are measured
 //! again. A check that runs once, such as `BeforeTraffic`, stays passed: that is in the record.
 
+mod evidence;
 mod health;
 pub mod job;
+mod job_run;
 pub mod judge;
 mod measure;
 mod undo;

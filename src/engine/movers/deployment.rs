@@ -169,3 +169,17 @@ pub fn floor(deployment: &Object) -> u32 {
         .max(1)
         .min(deployment.replicas())
 }
+
+/// Why the ReplicaSet cannot create pods.
+pub(super) fn refusal(set: &Object) -> Option<String> {
+    let conditions = items(&set["status"]["conditions"]);
+    let failure = conditions
+        .iter()
+        .find(|it| it["type"] == "ReplicaFailure")?;
+    let message = text(&failure["message"]);
+    // The message starts with the name of a pod, which differs at each attempt.
+    let why = message
+        .split_once("is forbidden: ")
+        .map_or(message, |(_, why)| why);
+    Some(format!("{set} cannot create pods: {why}"))
+}

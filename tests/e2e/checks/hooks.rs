@@ -12,6 +12,7 @@ tests![
     a_failure_waits_warns_pauses_or_rolls_back_and_full_skips_checks,
     the_finish_is_checked_after_a_step_that_took_all_traffic,
     a_job_outlives_its_driver_and_decides_the_release,
+    a_job_that_fails_until_its_timeout_has_failed_and_one_that_hangs_has_not,
     a_check_is_judged_though_reads_take_longer_than_its_interval,
 ];
 
@@ -217,6 +218,40 @@ fn a_job_outlives_its_driver_and_decides_the_release() {
     assert_stands(&ns, "WaitingForApproval", 50);
     ns.run("promote web").ok();
     assert_eq!(ns.list("Job", ""), [] as [Value; 0]);
+}
+
+fn a_job_that_fails_until_its_timeout_has_failed_and_one_that_hangs_has_not() {
+    let ns = namespace();
+    let job = json!({"cronJob": "web-smoke", "timeout": "6s"});
+    let check = json!({"name": "smoke", "when": "BeforeRelease", "interval": "1s", "job": job});
+    smoke_test(&ns, "test:succeed3600", true);
+    let (app, _) = held(&ns, 1, &judged("manual", json!([check])));
+    app.set_image("app:v2");
+    let wait = ns.spawn("wait web");
+    wait.wait_to_say("waiting for check smoke");
+    wait_for("the first Job", || {
+        ns.list("Job", "").pop().ok_or(wait.stderr())
+    });
+
+    // The next Job has Kubernetes' defaults: it is retried, and in the same pod.
+    let pod = json!({"restartPolicy": "OnFailure", "containers": [{"name": "test", "image": "test:fail0"}]});
+    let job = json!({"backoffLimit": null, "template": {"spec": pod}});
+    ns.patch(
+        "CronJob",
+        "web-smoke",
+        &json!({"spec": {"jobTemplate": {"spec": job}}}),
+    );
+    wait.finish()
+        .exits(3)
+        .says("did not end in time")
+        .says("check smoke failed")
+        .says("container test: exit code 1");
+    ns.run("status web").ok().prints("a test has failed");
+    let [job] = &ns.list("Job", "")[..] else {
+        panic!("only the failed Job stays")
+    };
+    let job = format!("job/{}", job["metadata"]["name"].as_str().unwrap());
+    assert!(ns.kubectl(&["logs", &job]).contains("a test has failed"));
 }
 
 fn a_check_is_judged_though_reads_take_longer_than_its_interval() {

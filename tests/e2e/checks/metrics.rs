@@ -1,6 +1,6 @@
 //! A real Prometheus, reached through the API server's service proxy, scrapes pods under the gateway's load.
 
-use ::sandbox::{App, Prometheus, wait_for};
+use ::sandbox::{App, Prometheus, Response, wait_for};
 
 use super::*;
 use crate::namespace;
@@ -11,6 +11,7 @@ tests![
     a_release_slower_than_stable_is_rolled_back,
     no_traffic_is_neither_a_pass_nor_a_failure,
     several_series_or_a_stopped_prometheus_are_neither,
+    a_partial_answer_is_neither,
     the_example_releases_by_itself,
 ];
 
@@ -197,6 +198,21 @@ fn several_series_or_a_stopped_prometheus_are_neither() {
     ns.prometheus().start();
     ns.prometheus().wait_value("max(up) == 1");
     ns.run("continue web").ok().says("is released");
+}
+
+fn a_partial_answer_is_neither() {
+    let (ns, mock) = (namespace(), Mock::start());
+    mock.answer("/", Response::PartialSample(0.0));
+    let source = json!({"url": mock.url("/"), "query": "errors", "max": 1});
+    let check =
+        json!({"name": "it", "when": "BeforeRelease", "interval": "1s", "prometheus": source});
+    let (app, _) = held(&ns, 1, &judged("manual", json!([check])));
+    app.set_image("app:v2");
+    let wait = ns.spawn("wait web --for gate");
+    wait.wait_to_say("may be incomplete: a store is unavailable");
+    assert!(app.pods_of("app:v2").is_empty());
+    mock.answer("/", Response::Sample(0.0));
+    wait.finish().ok();
 }
 
 fn the_example_releases_by_itself() {

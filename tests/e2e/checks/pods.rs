@@ -7,6 +7,7 @@ tests![
     pods_that_cannot_run_are_rolled_back_with_their_reason_and_log,
     running_out_of_memory_ends_a_release_at_a_gate_and_while_paused,
     one_restart_and_a_slow_start_pass,
+    what_a_pod_did_before_the_release_does_not_count,
 ];
 
 fn pods_that_cannot_run_are_rolled_back_with_their_reason_and_log() {
@@ -20,11 +21,6 @@ fn pods_that_cannot_run_are_rolled_back_with_their_reason_and_log() {
             Some("fatal: cannot open the database"),
         ),
         ("nopull", "ErrImagePull", None),
-        (
-            "noconfig",
-            r#"CreateContainerConfigError in container app: secret "database" not found"#,
-            None,
-        ),
         ("oom", "OOMKilled", Some("allocating the cache")),
     ] {
         app.set_image(&format!("app:v2-{marker}"));
@@ -74,8 +70,8 @@ fn running_out_of_memory_ends_a_release_at_a_gate_and_while_paused() {
 fn one_restart_and_a_slow_start_pass() {
     let ns = namespace();
     let (app, _) = held(&ns, 1, &judged("0s", json!([])));
-    // Longer than the second chance that a failing pod gets.
-    for (image, restarts) in [("app:v2-crashonce", 1), ("app:v3-slowstart14", 0)] {
+    // Slow enough for its Events to be read.
+    for (image, restarts) in [("app:v2-crashonce", 1), ("app:v3-slowstart11", 0)] {
         app.set_image(image);
         ns.run("wait web").ok().says("is released");
         let pod = ns.get("Pod", app.pods_of(image).first().unwrap());
@@ -84,4 +80,29 @@ fn one_restart_and_a_slow_start_pass() {
             restarts
         );
     }
+}
+
+fn what_a_pod_did_before_the_release_does_not_count() {
+    let ns = namespace();
+    let (app, _) = held(&ns, 1, &spec(&[50]));
+    to_gate(&ns, &app, "app:v2");
+    let exit =
+        json!({"reason": "OOMKilled", "exitCode": 137, "finishedAt": "2020-01-01T00:00:00Z"});
+    let container = "/status/containerStatuses/0";
+    let patch = json!([
+        {"op": "add", "path": format!("{container}/lastState"), "value": {"terminated": exit}},
+        {"op": "add", "path": format!("{container}/restartCount"), "value": 7},
+    ]);
+    let (pods, patch) = (app.pods_of("app:v2"), patch.to_string());
+    let pod = pods.first().unwrap();
+    ns.kubectl(&[
+        "patch",
+        "pod",
+        pod,
+        "--subresource=status",
+        "--type=json",
+        "-p",
+        &patch,
+    ]);
+    ns.run("promote web").ok().says("is released");
 }

@@ -37,6 +37,8 @@ pub enum Response {
     Echo(u16),
     /// A Prometheus's answer to an instant query.
     Sample(f64),
+    /// The same from a Thanos that could not reach one of its stores.
+    PartialSample(f64),
     /// 307, to this URL.
     Redirect(String),
     /// 200, with this many bytes.
@@ -191,12 +193,14 @@ async fn respond(
                 .collect();
             reply.status(code).body(words.join(" "))
         }
-        Response::Sample(value) => {
+        Response::Sample(value) | Response::PartialSample(value) => {
             let result = json!([{"metric": {}, "value": [0, value.to_string()]}]);
-            reply.body(
-                json!({"status": "success", "data": {"resultType": "vector", "result": result}})
-                    .to_string(),
-            )
+            let mut body =
+                json!({"status": "success", "data": {"resultType": "vector", "result": result}});
+            if matches!(response, Response::PartialSample(_)) {
+                body["warnings"] = json!(["a store is unavailable"]);
+            }
+            reply.body(body.to_string())
         }
         Response::Redirect(url) => reply
             .status(307)

@@ -73,6 +73,12 @@ impl<'a> Primary<'a> {
             canary_size = canary_size.min(1) * inventory.desired;
         }
         set_counts(&mut inventory.canary, workload, canary_size);
+        inventory.canary.refusal = history
+            .iter()
+            .filter(|set| {
+                set.replicas() > 0 && workload.is_some_and(|it| set.controller() == Some(it.uid()))
+            })
+            .find_map(|set| deployment::refusal(set));
         inventory.canary.counted = match workload {
             Some(workload) if release.is_some() => workload.pod_counts().all as usize,
             _ => 0,

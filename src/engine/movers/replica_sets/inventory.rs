@@ -16,22 +16,9 @@ fn side<'a>(set: Option<&Object>, pods: Vec<Pod<'a>>) -> Pods<'a> {
         side.size = set.replicas();
         side.counted = count(&set["status"]["replicas"]) as usize;
         side.available = count(&set["status"]["availableReplicas"]).min(side.ready());
-        side.refusal = refusal(set);
+        side.refusal = deployment::refusal(set);
     }
     side
-}
-
-fn refusal(set: &Object) -> Option<String> {
-    let conditions = items(&set["status"]["conditions"]);
-    let failure = conditions
-        .iter()
-        .find(|it| it["type"] == "ReplicaFailure")?;
-    let message = text(&failure["message"]);
-    // The message starts with the name of a pod, which differs at each attempt.
-    let why = message
-        .split_once("is forbidden: ")
-        .map_or(message, |(_, why)| why);
-    Some(format!("{set} cannot create pods: {why}"))
 }
 
 fn hash_of(set: &Object) -> Option<&str> {

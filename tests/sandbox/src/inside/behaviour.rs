@@ -6,6 +6,8 @@ use std::time::Duration;
 const CRASH_UPTIME: Duration = Duration::from_millis(300);
 /// Shorter than the kubelet's, and constant, so that tests see several restarts soon.
 const BACK_OFF: Duration = Duration::from_secs(2);
+/// How much of that a container shows as terminated. The first restart has no back-off, so before it that is all.
+const EXITED: Duration = Duration::from_millis(500);
 
 /// Read from the markers in an image's tag: words between dashes, each with an optional number, as in `v2-errors20`.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -45,6 +47,10 @@ const FAILURE: Exit = Exit {
     code: 1,
     reason: "Error",
 };
+const SIGTERM: Exit = Exit {
+    code: 143,
+    reason: "Error",
+};
 const OUT_OF_MEMORY: Exit = Exit {
     code: 137,
     reason: "OOMKilled",
@@ -65,6 +71,8 @@ pub enum Activity {
     Ready,
     /// Listening, but failing its readiness probe.
     Unready,
+    /// It has crashed at this age, and will be restarted.
+    Exited(Exit, Duration),
     CrashBackOff,
     /// With its exit, and its age at the time.
     Ended(Exit, Duration),
@@ -133,6 +141,14 @@ impl Behaviour {
         self
     }
 
+    /// How it exits when its pod is deleted. A server shuts down cleanly, and a Job's work is cut short.
+    pub fn exit_when_stopped(&self) -> Exit {
+        match self.trouble {
+            Some(Trouble::Ending { .. }) => SIGTERM,
+            _ => SUCCESS,
+        }
+    }
+
     pub fn at(&self, age: Duration) -> State {
         let first_run = |activity, until| State {
             activity,
@@ -144,10 +160,17 @@ impl Behaviour {
         let periods =
             |span: Duration, period: Duration| (span.as_millis() / period.as_millis()) as u32;
         match self.trouble {
-            Some(Trouble::NoPull) if age < BACK_OFF => {
-                first_run(Activity::PullFailed, Some(BACK_OFF))
+            // Each back-off lasts twice as long as the one before.
+            Some(Trouble::NoPull) => {
+                let first = BACK_OFF + EXITED;
+                let tries = 1 << (periods(age, first) + 1).ilog2();
+                let tried = first * (tries - 1);
+                if age < tried + BACK_OFF {
+                    first_run(Activity::PullFailed, Some(tried + BACK_OFF))
+                } else {
+                    first_run(Activity::PullBackOff, Some(first * (2 * tries - 1)))
+                }
             }
-            Some(Trouble::NoPull) => first_run(Activity::PullBackOff, None),
             Some(Trouble::NoConfig) => first_run(Activity::ConfigError, None),
             Some(Trouble::Ending { after, .. }) if age < after => {
                 first_run(Activity::Ready, Some(after))
@@ -189,9 +212,15 @@ impl Behaviour {
                 } else {
                     self.startup
                 };
+                let exited = if restarts == 0 { BACK_OFF } else { EXITED };
                 let (activity, until, last_start) = match age - started {
                     run if run < ready => (Activity::Starting, ready, started.checked_sub(cycle)),
                     run if run < uptime => (Activity::Ready, uptime, started.checked_sub(cycle)),
+                    run if run < uptime + exited => (
+                        Activity::Exited(exit, started + uptime),
+                        uptime + exited,
+                        started.checked_sub(cycle),
+                    ),
                     _ => (Activity::CrashBackOff, cycle, Some(started)),
                 };
                 let last = last_start.map(|start| (exit, start, start + uptime));
@@ -244,14 +273,22 @@ mod tests {
             ("v2-flapping", 2000, Unready, 0),
             ("v2-flapping", 4000, Ready, 0),
             ("v2-crash", 0, Starting, 0),
-            ("v2-crash", 300, CrashBackOff, 0),
+            ("v2-crash", 300, Exited(FAILURE, CRASH_UPTIME), 0),
             ("v2-crash", 2300, Starting, 1),
+            ("v2-crash", 3100, CrashBackOff, 1),
             ("v2-oom5", 4999, Ready, 0),
-            ("v2-oom5", 5000, CrashBackOff, 0),
+            (
+                "v2-oom5",
+                5000,
+                Exited(OUT_OF_MEMORY, Duration::from_secs(5)),
+                0,
+            ),
             ("v2-oom5", 7000, Ready, 1),
-            ("v2-nopull", 9000, PullBackOff, 0),
+            ("v2-nopull", 2000, PullBackOff, 0),
+            ("v2-nopull", 2500, PullFailed, 0),
+            ("v2-nopull", 7000, PullBackOff, 0),
             ("v2-noconfig", 9000, ConfigError, 0),
-            ("v2-crashonce", 300, CrashBackOff, 0),
+            ("v2-crashonce", 300, Exited(FAILURE, CRASH_UPTIME), 0),
             ("v2-crashonce", 60_000, Ready, 1),
             ("v2-succeed3", 2999, Ready, 0),
             (

@@ -40,14 +40,13 @@ impl PodLogs {
             );
             vec![starting, "reading the configuration".into(), last.into()]
         };
-        let previous = container
-            .state
-            .last
-            .map(|(Exit { reason, .. }, ..)| match reason {
-                "OOMKilled" => run("allocating the cache"),
-                _ => run("fatal: cannot open the database"),
-            });
+        let crashed = |exit: Exit| match exit.reason {
+            "OOMKilled" => run("allocating the cache"),
+            _ => run("fatal: cannot open the database"),
+        };
+        let previous = container.state.last.map(|(exit, ..)| crashed(exit));
         let current = status::has_run(container).then(|| match container.state.activity {
+            Activity::Exited(exit, _) => crashed(exit),
             Activity::CrashBackOff => previous.clone().unwrap_or_default(),
             Activity::Ready => run("ready to serve"),
             Activity::Unready => run("not ready: waiting for the database"),

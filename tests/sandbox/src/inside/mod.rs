@@ -1,6 +1,7 @@
 //! What runs inside the namespaces: the supervisor, its relays and the stand-in kubelet.
 
 mod behaviour;
+mod events;
 mod kubelet;
 mod logs;
 mod network;

@@ -14,7 +14,7 @@ use super::behaviour::{Activity, Behaviour, State};
 use super::kubelet::RETRY;
 use super::logs::Logs;
 use super::server::Server;
-use super::{network, status};
+use super::{events, network, status};
 use crate::{api, items, text};
 
 /// How long a pod serves after its deletion begins, unless a container sets `DRAIN_SECONDS`.
@@ -56,6 +56,15 @@ impl Container {
         }
     }
 
+    /// Stops it for good, as its pod is deleted.
+    fn stop(&mut self) {
+        self.server = None;
+        self.state.activity = match self.state.activity {
+            Activity::Exited(exit, at) | Activity::Ended(exit, at) => Activity::Ended(exit, at),
+            _ => Activity::Ended(self.behaviour.exit_when_stopped(), self.created.elapsed()),
+        };
+    }
+
     /// Catches up with the clock, and with a change of image. Returns when to call again.
     async fn advance(&mut self, spec: &Value, pod: &str, address: Ipv4Addr) -> Option<Instant> {
         if spec["image"] != self.image {
@@ -87,6 +96,17 @@ pub async fn run(client: Client, logs: Logs, mut updates: watch::Receiver<Dynami
         .collect();
     let mut reporter = status::Reporter::new(address);
     let mut drained = None;
+    let reference = json!({"kind": "Pod", "namespace": namespace, "name": name, "uid": pod.uid()});
+    let events_path = format!("/api/v1/namespaces/{namespace}/events");
+    let mut activities = vec![None; containers.len()];
+    let mut report = async |containers: &[Container]| {
+        if let Some(status) = reporter.change(containers) {
+            // The UID keeps a late write off a successor of the same name.
+            let patch = json!({"metadata": {"uid": pod.uid()}, "status": status});
+            let path = format!("{path}/status");
+            insist(&client, "PATCH", &path, api::STRATEGIC, &patch).await;
+        }
+    };
 
     loop {
         let latest = updates.borrow_and_update().clone();
@@ -110,25 +130,26 @@ pub async fn run(client: Client, logs: Logs, mut updates: watch::Receiver<Dynami
                 .min();
             logs.record(container);
         }
-        if let Some(status) = reporter.change(&containers) {
-            // The UID keeps a late write off a successor of the same name.
-            let patch = json!({"metadata": {"uid": pod.uid()}, "status": status});
-            insist(
-                &client,
-                "PATCH",
-                &format!("{path}/status"),
-                api::STRATEGIC,
-                &patch,
-            )
-            .await;
+        for (container, before) in containers.iter().zip(&mut activities) {
+            let activity = container.state.activity;
+            if before.replace(activity) != Some(activity) {
+                for event in events::of(container, &reference) {
+                    // As with the real kubelet, an Event may be lost.
+                    let body = Some((api::JSON, &event));
+                    api::send(&client, "POST", &events_path, body).await.ok();
+                }
+            }
         }
+        report(&containers).await;
         tokio::select! {
             changed = updates.changed() => if changed.is_err() { return },
             () = sleep_until(wake.unwrap_or_else(Instant::now)), if wake.is_some() => {}
         }
     }
 
-    drop(containers);
+    // The kubelet gives a pod its final phase before it removes it, and a Job waits for that.
+    containers.iter_mut().for_each(Container::stop);
+    report(&containers).await;
     let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": pod.uid()}});
     insist(&client, "DELETE", &path, api::JSON, &options).await;
 }

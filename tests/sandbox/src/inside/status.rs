@@ -37,16 +37,33 @@ impl Reporter {
         if ready != self.ready.0 {
             self.ready = (ready, Timestamp::now());
         }
+        let phase = phase(containers);
+        let unready = containers
+            .iter()
+            .filter(|container| container.state.activity != Activity::Ready);
+        let unready: Vec<&str> = unready.map(|container| &*container.name).collect();
+        let (reason, message) = match phase {
+            "Succeeded" => ("PodCompleted", None),
+            "Failed" => ("PodFailed", None),
+            _ => (
+                "ContainersNotReady",
+                Some(format!(
+                    "containers with unready status: [{}]",
+                    unready.join(" ")
+                )),
+            ),
+        };
         let condition = |kind: &str, (holds, since): (bool, Timestamp)| {
             json!({
                 "type": kind,
                 "status": if holds { "True" } else { "False" },
-                "reason": (!holds).then_some("ContainersNotReady"),
+                "reason": (!holds).then_some(reason),
+                "message": message.as_ref().filter(|_| !holds),
                 "lastTransitionTime": time(since),
             })
         };
         let status = json!({
-            "phase": phase(containers),
+            "phase": phase,
             "hostIP": HOST,
             "hostIPs": [{"ip": HOST}],
             "podIP": self.address,
@@ -91,6 +108,12 @@ fn pulled(container: &Container) -> bool {
     )
 }
 
+pub fn pull_error(image: &str) -> String {
+    format!(
+        "rpc error: code = NotFound desc = failed to pull and unpack image {image:?}: not found"
+    )
+}
+
 fn container_status(container: &Container) -> Value {
     let Container {
         name, image, state, ..
@@ -100,22 +123,22 @@ fn container_status(container: &Container) -> Value {
         |reason: &str, message: String| json!({"waiting": {"reason": reason, "message": message}});
     let ended = |exit: Exit, start, end| json!({"terminated": {"exitCode": exit.code, "reason": exit.reason, "startedAt": at(start), "finishedAt": at(end)}});
     let current = match state.activity {
-        Activity::PullFailed => waiting(
-            "ErrImagePull",
-            format!("failed to pull image {image:?}: not found"),
-        ),
+        Activity::PullFailed => waiting("ErrImagePull", pull_error(image)),
         Activity::PullBackOff => waiting(
             "ImagePullBackOff",
-            format!("Back-off pulling image {image:?}"),
+            format!(
+                "Back-off pulling image {image:?}: ErrImagePull: {}",
+                pull_error(image)
+            ),
         ),
         Activity::ConfigError => waiting(
             "CreateContainerConfigError",
             r#"secret "database" not found"#.into(),
         ),
-        Activity::Ended(exit, end) => ended(exit, state.started, end),
+        Activity::Exited(exit, end) | Activity::Ended(exit, end) => ended(exit, state.started, end),
         Activity::CrashBackOff => waiting(
             "CrashLoopBackOff",
-            format!("back-off restarting failed container={name}"),
+            format!("back-off 2s restarting failed container={name}"),
         ),
         Activity::Starting | Activity::Ready | Activity::Unready => {
             json!({"running": {"startedAt": at(state.started)}})

@@ -103,6 +103,8 @@ fn kubelet() -> Value {
         "serializeImagePulls": false,
         "kubeAPIQPS": 500,
         "kubeAPIBurst": 1000,
+        // By default a full emptyDir goes unnoticed for up to two minutes.
+        "volumeStatsAggPeriod": "5s",
         "imageGCHighThresholdPercent": 100,
         "evictionHard": {"memory.available": "100Mi"},
     })

@@ -71,6 +71,9 @@ pub struct Answers {
 impl Promises {
     /// `record` is what the driver knew when it asked.
     pub fn answer(&mut self, run: &Run, driver: &str, record: &Record, probe: &Probe) -> Answer {
+        if let Question::Events { .. } = probe.question {
+            return Answer::Events(Vec::new());
+        }
         let Question::Prometheus { .. } = probe.question else {
             return self.answer_hook(record, probe);
         };
