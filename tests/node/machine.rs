@@ -16,6 +16,8 @@ tests![
     nothing_is_left_after_the_owner_is_killed,
     a_container_finds_a_service_by_name,
     a_pull_can_fail_once,
+    every_pull_goes_to_the_nodes_own_registry,
+    a_pod_that_is_gone_fails_requests_on_both_ways_in,
     a_user_who_is_not_root_is_told_so,
 ];
 
@@ -108,6 +110,30 @@ fn a_pull_can_fail_once() {
     let events = ns.list("Event", "");
     let refused = |event: &Value| event["message"].to_string().contains("503");
     assert!(events.iter().any(refused), "{events:?}");
+}
+
+/// Nothing listens on that port of the node.
+fn every_pull_goes_to_the_nodes_own_registry() {
+    run_pod(&namespace(), "127.0.0.1:1/team/app:v1");
+}
+
+/// Otherwise a load without failures would show nothing.
+fn a_pod_that_is_gone_fails_requests_on_both_ways_in() {
+    let ns = namespace();
+    let web = Web::deploy(&ns, "Deployment", 1);
+    let load = web.load();
+    ns.delete("Deployment", "web");
+    for traffic in [&web.gateway, &web.cluster_ip] {
+        wait_for("a failure", || {
+            let report = traffic.sample(1);
+            (report.failures().len() == 1)
+                .then_some(())
+                .ok_or(report.to_string())
+        });
+    }
+    for report in load.stop() {
+        assert!(!report.failures().is_empty(), "{report}");
+    }
 }
 
 fn a_user_who_is_not_root_is_told_so() {

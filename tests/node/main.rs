@@ -18,7 +18,7 @@ use std::process::ExitCode;
 use sandbox::{Cluster, Namespace};
 
 /// These tests wait for the kubelet's timers more than they work.
-const THREADS: usize = 10;
+const THREADS: usize = 12;
 
 fn main() -> ExitCode {
     sandbox::intercept();

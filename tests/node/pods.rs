@@ -149,7 +149,10 @@ fn a_crash_is_caught_without_the_right_to_events() {
     let role = ns.apply_yaml(&role.replace(may_list, "[events], verbs: [create]"));
     ns.grant("sam", "Role", role[0]["metadata"]["name"].as_str().unwrap());
     web.ship("v2-crash", json!({}), json!({}));
-    ns.run_with(&ns.kubeconfig_for("sam"), "wait web").exits(3);
+    let sam = ns.kubeconfig_for("sam");
+    let ran = ns.run_with(&sam, "plan web").ok();
+    ran.says("warning: you may not list events");
+    ns.run_with(&sam, "wait web").exits(3);
     let words = ["CrashLoopBackOff in container app: exit code 1", CRASH_LOG];
     assert_last_release(&ns, "PodsFailing", &words);
 }

@@ -1,9 +1,13 @@
 //! Every style, rolled back and then released with users' defaults, while no request fails.
 
-use sandbox::{Traffic, wait_for};
+use sandbox::{App, Traffic, wait_for};
 use serde_json::{Value, json};
 
-use crate::{namespace, support::*, web::Web};
+use crate::{
+    namespace,
+    support::*,
+    web::{Web, probe},
+};
 
 tests![
     primary,
@@ -16,6 +20,7 @@ tests![
     canary_with_no_router,
     blue_green_behind_a_router,
     blue_green_as_a_service_switch,
+    a_daemon_set_in_place,
 ];
 
 /// Who answers on one way in while the release waits at its gate.
@@ -47,6 +52,11 @@ fn await_versions(traffic: &Traffic, wanted: &[&str]) {
 fn roll_back_then_release(kind: &'static str, pods: usize, plan: &Value, at_gate: [&[&str]; 2]) {
     let ns = namespace();
     let web = Web::deploy(&ns, kind, pods);
+    if kind == "DaemonSet" {
+        // Without a surge, Kubernetes stops the node's one pod before it starts the next.
+        let surge = json!({"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}});
+        ns.patch(kind, "web", &json!({"spec": {"updateStrategy": surge}}));
+    }
     let load = web.load();
     web.hold(plan);
 
@@ -103,4 +113,34 @@ fn primary() {
 
 fn primary_for_a_daemon_set() {
     roll_back_then_release("DaemonSet", 1, &plan("Primary", true), [BOTH, OLD]);
+}
+
+/// The one node's pod is the whole batch. A Deployment serves for the pods of other nodes.
+fn a_daemon_set_in_place() {
+    let ns = namespace();
+    let web = Web::deploy(&ns, "DaemonSet", 1);
+    let [mut others, ..] = App::manifests("others", "app:other", 1);
+    let labels = json!({"app": "web", "role": "other"});
+    others["spec"]["selector"]["matchLabels"] = labels.clone();
+    let template = &mut others["spec"]["template"];
+    template["metadata"]["labels"] = labels;
+    template["spec"]["containers"][0]["readinessProbe"] = probe("/ready");
+    ns.apply(&others);
+    let await_version = |version| {
+        await_versions(&web.gateway, &["other", version]);
+        await_versions(&web.cluster_ip, &["other", version]);
+    };
+    await_version("v1");
+    let load = web.load();
+    web.hold(&plan("InPlace", false));
+
+    for (version, verdict, outcome) in [("v2", "rollback", "v1"), ("v3", "promote", "v3")] {
+        web.ship(version);
+        ns.run("wait web --for gate").ok();
+        await_version(version);
+        ns.run(&format!("{verdict} web")).ok();
+        await_version(outcome);
+    }
+    assert_eq!(ns.status()["phase"], "Healthy");
+    load.assert_no_failures();
 }

@@ -33,7 +33,12 @@ impl<'a> Web<'a> {
         let spec = &mut manifest["spec"];
         spec["template"]["spec"]["containers"][0]["readinessProbe"] = probe("/ready");
         match kind {
-            "DaemonSet" => drop(spec.as_object_mut().unwrap().remove("replicas")),
+            "DaemonSet" => {
+                spec.as_object_mut().unwrap().remove("replicas");
+                // So that the Service can also lead to pods that are not the DaemonSet's.
+                spec["selector"]["matchLabels"]["role"] = json!("daemon");
+                spec["template"]["metadata"]["labels"]["role"] = json!("daemon");
+            }
             "StatefulSet" => spec["serviceName"] = json!("peers"),
             _ => {}
         }

@@ -34,12 +34,12 @@ pub fn configure(host: &Host) -> Result<[Process; 4]> {
     let corefile = format!(
         "cluster.local {{\nbind {HOST}\nkubernetes {{\nkubeconfig {INNER_KUBECONFIG} sandbox\n}}\n}}"
     );
-    // Our registry takes the place of the default one, so that images have short names.
+    // Our registry takes the place of every other, whichever an image names.
     // containerd 1.6 ignores a file without the empty table.
     let hosts = format!("server = \"http://{}\"\n[host]\n", registry::ADDRESS);
     for (file, contents) in [
         (state.join("containerd.toml"), containerd),
-        (registries.join("docker.io/hosts.toml"), hosts),
+        (registries.join("_default/hosts.toml"), hosts),
         (cni.join("pods.conflist"), network().to_string()),
         (state.join("kubelet.json"), kubelet().to_string()),
         (state.join("Corefile"), corefile),
