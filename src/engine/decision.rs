@@ -61,7 +61,6 @@ pub fn update_timers(pass: &mut Pass) {
         release: release.number,
         stage: release.stage,
         step: release.step,
-
         is_rolling_back: release.ending.is_some(),
         is_stalled: release.stall.is_some(),
     });
@@ -108,7 +107,7 @@ pub fn update_timers(pass: &mut Pass) {
 }
 
 /// `pending_events` are those that the memory had before the pass.
-pub fn conclude(mut pass: Pass, flow: Flow, pending_events: Vec<(Time, Cause)>) -> Decision {
+pub fn conclude(pass: Pass, flow: Flow, pending_events: Vec<(Time, Cause)>) -> Decision {
     if matches!(flow, Flow::Break(Next::Wait(..))) {
         pass.memory.setbacks.caught_up();
     }

@@ -149,7 +149,9 @@ impl Pass<'_> {
         let mut checks = self.checks_of(release, When::During, step);
         // A Job that cannot be read would look missing, and be made again.
         checks.retain(|check| check.job.is_none() || self.snapshot.could_read(Kind::JOB));
-        if checks.is_empty() || release.replicas == 0 {
+        // Either size may be wrong: the workload can be unreadable, and the record behind.
+        let has_no_pods = release.replicas == 0 && self.inventory().desired == 0;
+        if checks.is_empty() || has_no_pods {
             return GO_ON;
         }
         let key = MeasuringKey {

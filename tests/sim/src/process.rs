@@ -152,9 +152,7 @@ impl Link {
             .refused_until
             .get(&write.kind)
             .filter(|until| **until > now)?;
-        run.promises()
-            .attendance
-            .refuse(write.kind, now + LAST_RETRY);
+        run.promises().attendance.refuse(write.kind, now);
         Some(if until.as_millis() % 2 == 0 {
             Refusal::Forbidden
         } else {

@@ -237,7 +237,18 @@ impl Mover for ReplicaSets<'_> {
     }
 
     fn writable(&self) -> Vec<Metadata<'_>> {
-        let stamped = |set: &&&Object| set.replicas() > 0 || set.label(marks::EPOCH).is_some();
+        // Most ReplicaSets with no pods are only history, which no driver writes.
+        let stamped = |set: &&&Object| {
+            let has = |key: &&str| set.label(key).or(set.template_label(key)).is_some();
+            set.replicas() > 0
+                || [marks::EPOCH, marks::STABLE, marks::RELEASE]
+                    .iter()
+                    .any(has)
+                || self.stable.is_some_and(|it| it.uid() == set.uid())
+                || self
+                    .release
+                    .is_some_and(|it| it.revision == *set.revision())
+        };
         self.inventory
             .workload
             .iter()

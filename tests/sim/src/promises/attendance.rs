@@ -5,7 +5,12 @@ use std::{
     time::Duration,
 };
 
-use crate::{cluster::lease, model::Kind, schedule::SETTLE};
+use crate::{
+    cluster::lease,
+    engine::setbacks::{FIRST_RETRY, LONGEST_RETRY},
+    model::Kind,
+    schedule::SETTLE,
+};
 
 /// How long a dead driver is waited for. `settle` is added where no Lease can be written.
 const TAKEOVER: Duration = lease::DURATION.saturating_add(SETTLE);
@@ -19,8 +24,10 @@ pub struct Attendance {
     held_up: BTreeMap<String, Duration>,
     ended: BTreeSet<String>,
     outage_until: Duration,
-    /// For each kind, when its last refused write may be tried again.
-    retries: BTreeMap<Kind, Duration>,
+    /// For each kind, when a write to it was first and last refused.
+    refusals: BTreeMap<Kind, (Duration, Duration)>,
+    /// A rollback does not back off.
+    pub is_rolling_back: bool,
 }
 
 impl Attendance {
@@ -48,8 +55,8 @@ impl Attendance {
         self.outage_until = until.max(self.outage_until);
     }
 
-    pub fn refuse(&mut self, kind: Kind, retry: Duration) {
-        self.retries.insert(kind, retry);
+    pub fn refuse(&mut self, kind: Kind, now: Duration) {
+        self.refusals.entry(kind).or_insert((now, now)).1 = now;
     }
 
     /// From when on a driver can act. A fault of a process that does not drive changes nothing.
@@ -65,9 +72,14 @@ impl Attendance {
 
     /// From when on a driver can act, and write the kinds that it `needs`.
     pub fn writer_from(&self, needs: impl Fn(Kind) -> bool) -> Duration {
-        let refused = self.retries.iter().filter(|(kind, _)| needs(**kind));
+        let longest = if self.is_rolling_back {
+            FIRST_RETRY
+        } else {
+            LONGEST_RETRY
+        };
+        let refused = self.refusals.iter().filter(|(kind, _)| needs(**kind));
         refused
-            .map(|(_, retry)| *retry)
+            .map(|(_, &(first, last))| last + ((last - first) / 2).clamp(FIRST_RETRY, longest))
             .fold(self.driver_from(), Duration::max)
     }
 }

@@ -9,12 +9,12 @@ use serde_json::{Value, json};
 
 use super::{Landing, Promises, Verdict};
 use crate::{
-    api::{Pace, Record, Release, Stage},
+    api::{Judgement, Pace, Record, Release, Stage},
     clock::secs,
     engine::probe::{Answer, Probe, Question},
     model::Kind,
     run::Run,
-    schedule::{Metrics, SETTLE},
+    schedule::{Metrics, SETTLE, Traffic},
     world::image,
 };
 
@@ -177,11 +177,16 @@ impl Promises {
             let state = release.checks.iter().find(|state| state.name == METRIC);
             state.and_then(|state| state.last.clone())
         };
-        if stored(before) != stored(after) {
+        let is_pass = stored(after).is_some_and(|it| it.result == Judgement::Pass);
+        if is_pass && stored(before) != stored(after) {
+            // With no `traffic` in the spec there is no `settle` either.
+            let has_settle =
+                self.setting.traffic != Traffic::NoRouter || self.setting.is_a_switch();
+            let settle = if has_settle { SETTLE } else { Duration::ZERO };
             let steady_for = measurement.map(|it| it.steady_for);
             require!(
-                steady_for >= Some(SETTLE + WINDOW),
-                "a measurement counts that came {steady_for:?} after the weight rose"
+                steady_for >= Some(settle + WINDOW),
+                "a pass counts that came {steady_for:?} after the weight rose"
             );
         }
         if after.passed.last() != before.passed.last() {

@@ -141,6 +141,7 @@ impl Promises {
     }
 
     pub(super) fn follow_rollback(&mut self, run: &Run) {
+        self.attendance.is_rolling_back = self.retreating().is_some();
         let release = self.retreating();
         if release.is_some_and(|release| self.is_overfed(run, release)) {
             self.overfed_since.get_or_insert(run.now());

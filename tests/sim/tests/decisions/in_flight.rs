@@ -1,7 +1,7 @@
 //! The transitions of a release in flight.
 
 use kubectl_rollouts::internals::{
-    api::{OnFailure, Outcome, Pace, Phase, Reason, Stage},
+    api::{Cause, OnFailure, Outcome, Pace, Phase, Reason, Stage},
     engine::{Decision, requests::Command},
     model::{Kind, marks},
 };
@@ -237,8 +237,8 @@ fn the_more_urgent_comes_first() {
                     panic!()
                 };
                 let now = it.now();
-                it.memory
-                    .refused(&writes[0], Reason::WriteRefused, "denied", now);
+                let cause = Cause::new(Reason::WriteRefused, "denied");
+                it.memory.setbacks.refused(&writes[0], cause, now.tick);
             },
             &[
                 "patch deployment/web image=app:v1",
