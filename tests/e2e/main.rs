@@ -22,6 +22,7 @@ mod interference;
 mod kinds;
 mod krew;
 mod kruise;
+mod lowered_weight;
 mod mistakes;
 mod model;
 mod plan_edits;
@@ -62,6 +63,7 @@ fn main() -> ExitCode {
         checks::notices::trials(),
         checks::pods::trials(),
         checks::untrusted::trials(),
+        checks::vigilance::trials(),
         commands::trials(),
         compat::carry_on::trials(),
         compat::interface::trials(),
@@ -83,6 +85,7 @@ fn main() -> ExitCode {
         kinds::trials(),
         krew::trials(),
         kruise::trials(),
+        lowered_weight::trials(),
         plan_edits::trials(),
         workload_changes::trials(),
         mistakes::trials(),

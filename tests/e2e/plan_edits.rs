@@ -1,11 +1,12 @@
 //! The Rollout changes in the middle of a release.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{namespace, support::*};
 
 tests![
     edited_steps_pass_no_gate_unapproved,
+    an_approval_stays_with_its_step_when_one_is_inserted_before_it,
     an_edit_of_the_traffic_waits_for_the_end_of_the_release,
     deleting_between_batches_ships_nothing_and_gives_every_field_back,
     disabling_ships_nothing_and_enabling_holds_again,
@@ -37,6 +38,26 @@ fn edited_steps_pass_no_gate_unapproved() {
     assert_eq!(app.pods_of("app:v2").len(), 1);
     events(&ns, "PlanEdited", 2);
     load.stop().assert_no_failures();
+}
+
+fn an_approval_stays_with_its_step_when_one_is_inserted_before_it() {
+    let ns = namespace();
+    let (app, _) = held(&ns, 4, &spec(&[10, 50]));
+    to_gate(&ns, &app, "app:v2");
+    ns.run("promote web").ok();
+    let approved = || {
+        let batches = ns.status()["batches"].as_array().unwrap().clone();
+        let approved = batches.iter().filter(|it| it["approval"].is_object());
+        Value::from_iter(approved.map(|it| it["weight"].clone()))
+    };
+    assert_eq!(approved(), json!([10]));
+
+    ns.store(&spec(&[5, 10, 50])).ok();
+    assert_eq!(approved(), json!([10]));
+    ns.run("wait web --for gate").ok();
+    assert_eq!(approved(), json!([10]));
+    let status = ns.status();
+    assert_eq!(json!([status["step"], status["weight"]]), json!([3, 50]));
 }
 
 fn an_edit_of_the_traffic_waits_for_the_end_of_the_release() {

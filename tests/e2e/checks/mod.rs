@@ -5,6 +5,7 @@ pub mod metrics;
 pub mod notices;
 pub mod pods;
 pub mod untrusted;
+pub mod vigilance;
 
 use ::sandbox::{Mock, Namespace};
 use serde_json::{Value, json};
