@@ -77,7 +77,7 @@ impl Example {
     }
 
     pub fn set_image(&mut self, image: &str) {
-        let containers = json!([{"name": "app", "image": image}]);
+        let containers = world::containers(image);
         self.patch_workload(json!({"spec": {"template": {"spec": {"containers": containers}}}}));
     }
 

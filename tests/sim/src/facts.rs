@@ -198,7 +198,7 @@ fn held_by(plane: &mut dyn Plane, kind: Kind, strategy: Value) {
 }
 
 fn template(image: &str) -> Value {
-    json!({"template": {"spec": {"containers": [{"name": "app", "image": image}]}}})
+    json!({"template": {"spec": {"containers": world::containers(image)}}})
 }
 
 fn change(plane: &mut dyn Plane, spec: Value) {

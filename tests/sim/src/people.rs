@@ -116,7 +116,8 @@ impl Run {
 
     fn set_image(&self, image: &str) {
         self.note(|| format!("the user applies {image}"));
-        let patch = json!({"spec": {"template": {"spec": {"containers": [{"name": "app", "image": image}]}}}});
+        let patch =
+            json!({"spec": {"template": {"spec": {"containers": world::containers(image)}}}});
         let kind = self.schedule.setting.mover.kind();
         self.world.store.borrow_mut().patch(kind, "web", &patch);
         if !self.promises().is_held(self) {

@@ -8,7 +8,7 @@ use crate::{
     cluster::Fault,
     model::{Change, Kind, Object, Pod, Write, json::*, marks, slice::SERVICE_NAME},
     run::Run,
-    world::{as_received, image, routers::canary_weight},
+    world::{as_received, has_port, image, routers::canary_weight},
 };
 
 #[derive(Default)]
@@ -53,7 +53,12 @@ impl Run {
         let endpoints = |slices: &[Object]| {
             let count = |slice: &Object| {
                 let service = slice.label(SERVICE_NAME).unwrap_or_default();
-                format!("{service} {}", items(&slice["endpoints"]).len())
+                let count = items(&slice["endpoints"]).len();
+                if count > 0 && !has_port(slice) {
+                    format!("{service} {count} without the port")
+                } else {
+                    format!("{service} {count}")
+                }
             };
             Vec::from_iter(slices.iter().map(count)).join(", ")
         };

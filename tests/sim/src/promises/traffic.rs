@@ -12,7 +12,7 @@ use crate::{
     run::Run,
     schedule::SETTLE,
     world::{
-        Store, image,
+        Store, has_port, image,
         routers::{Target, targets},
     },
 };
@@ -20,13 +20,13 @@ use crate::{
 /// A watch's delay, a live read and a write or two.
 const WITHDRAWAL: Duration = ms(200);
 
-/// The `targetRef`s of a Service's endpoints.
+/// The `targetRef`s of the endpoints behind a Service's port.
 pub fn endpoints<'a>(
     slices: impl Iterator<Item = &'a Object>,
     service: &str,
 ) -> impl Iterator<Item = &'a Value> {
     slices
-        .filter(move |slice| slice.label(SERVICE_NAME) == Some(service))
+        .filter(move |slice| slice.label(SERVICE_NAME) == Some(service) && has_port(slice))
         .flat_map(|slice| items(&slice["endpoints"]))
         .map(|endpoint| &endpoint["targetRef"])
 }

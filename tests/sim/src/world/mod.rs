@@ -1,6 +1,7 @@
 //! A model of the cluster: only what the promises lean on. `facts` holds it against a real one.
 
 mod deployments;
+mod endpoints;
 mod pods;
 mod replacing;
 pub mod routers;
@@ -14,7 +15,8 @@ use std::{
     time::Duration,
 };
 
-pub use pods::{image, never_gets_ready};
+pub use endpoints::has_port;
+pub use pods::{containers, image, never_gets_ready};
 pub use replacing::{REVISION_HASH, set_nodes};
 use routers::Router;
 use serde_json::{Value, json};
@@ -64,7 +66,8 @@ pub struct World {
 /// A workload, its Service and its route, all named `web`.
 pub fn manifests(kind: Kind, replicas: u32, router: Router) -> Vec<(Kind, Value)> {
     let (labels, metadata) = (json!({"app": "web"}), json!({"name": "web"}));
-    let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [{"name": "app", "image": "app:v1"}]}});
+    let template =
+        json!({"metadata": {"labels": labels}, "spec": {"containers": containers("app:v1")}});
     let rolling = |limits| json!({"type": "RollingUpdate", "rollingUpdate": limits});
     let mut workload = match kind {
         Kind::STATEFUL_SET => {
@@ -80,7 +83,7 @@ pub fn manifests(kind: Kind, replicas: u32, router: Router) -> Vec<(Kind, Value)
         (kind, workload),
         (
             Kind::SERVICE,
-            json!({"selector": labels, "ports": [{"port": 80}]}),
+            json!({"selector": labels, "ports": endpoints::service_ports()}),
         ),
     ];
     let manifest = |(kind, spec): (Kind, Value)| {
@@ -210,7 +213,7 @@ impl World {
     }
 
     fn sync_endpoints(&self) {
-        pods::sync_endpoints(
+        endpoints::sync(
             &mut self.store.borrow_mut(),
             &self.seen_services.borrow(),
             &self.seen_pods.borrow(),

@@ -1,9 +1,9 @@
-//! The ReplicaSet controller, the garbage collector and the endpoints controller.
+//! The ReplicaSet controller and the garbage collector.
 
 use serde_json::{Value, json};
 
-use super::{Store, deployments::controller};
-use crate::model::{Kind, Object, Pod, Selector, json::*, slice::SERVICE_NAME};
+use super::{Store, deployments::controller, endpoints::PORT};
+use crate::model::{Kind, Object, Pod, json::*};
 
 /// Of a pod, or of the template of anything else.
 pub fn image(object: &Object) -> &str {
@@ -13,6 +13,16 @@ pub fn image(object: &Object) -> &str {
         &object.template()["spec"]
     };
     text(&spec["containers"][0]["image"])
+}
+
+/// A template's containers. An image with `renamed` in its tag has another name for its port.
+pub fn containers(image: &str) -> Value {
+    let port = if image.contains("renamed") {
+        "other"
+    } else {
+        PORT
+    };
+    json!([{"name": "app", "image": image, "ports": [{"name": port, "containerPort": 8080}]}])
 }
 
 pub fn never_gets_ready(pod: &Object) -> bool {
@@ -86,44 +96,6 @@ pub fn collect(store: &mut Store, route: Kind) {
             {
                 store.delete(kind, object.name());
             }
-        }
-    }
-}
-
-/// Its watches of Services and of pods lag apart from each other.
-pub fn sync_endpoints(store: &mut Store, services: &[Object], pods: &[Object]) {
-    for service in services {
-        if store
-            .get(Kind::SERVICE, service.name())
-            .is_none_or(|it| it.uid() != service.uid())
-        {
-            continue;
-        }
-        let selector = Selector::of_labels(&service["spec"]["selector"]);
-        let ready = pods
-            .iter()
-            .filter(|pod| Pod::new(pod).is_ready() && selector.matches(&pod["metadata"]["labels"]));
-        let name = format!("{}-{}", service.name(), service.uid());
-        let slice = store.get(Kind::ENDPOINT_SLICE, &name);
-        if slice.as_ref().is_some_and(|slice| {
-            items(&slice["endpoints"])
-                .iter()
-                .map(|it| text(&it["targetRef"]["uid"]))
-                .eq(ready.clone().map(Object::uid))
-        }) {
-            continue;
-        }
-        let endpoints: Value = ready.map(|pod| json!({"conditions": {"ready": true}, "targetRef": {"name": pod.name(), "uid": pod.uid()}})).collect();
-        if slice.is_some() {
-            store.edit(Kind::ENDPOINT_SLICE, &name, |slice| {
-                slice["endpoints"] = endpoints
-            });
-        } else {
-            let metadata = json!({"name": name, "labels": {SERVICE_NAME: service.name()}, "ownerReferences": [controller(service)]});
-            store.create(
-                Kind::ENDPOINT_SLICE,
-                json!({"metadata": metadata, "endpoints": endpoints}),
-            );
         }
     }
 }

@@ -70,7 +70,7 @@ impl Router {
                 json!({"parentRefs": [{"name": "gateway"}], "rules": [{"backendRefs": [{"name": "web", "port": 80, "weight": 1}]}]})
             }
             Self::Ingress => {
-                json!({"ingressClassName": "nginx", "rules": [{"http": {"paths": [{"path": "/", "backend": {"service": {"name": "web"}}}]}}]})
+                json!({"ingressClassName": "nginx", "rules": [{"http": {"paths": [{"path": "/", "backend": {"service": {"name": "web", "port": {"number": 80}}}}]}}]})
             }
             Self::Istio | Self::Subsets => {
                 json!({"http": [{"route": [{"destination": {"host": "web"}}]}]})
