@@ -29,6 +29,8 @@ struct MeasuringKey {
     release: u64,
     step: usize,
     weights_changed_at: Option<Tick>,
+    /// With no router no weight shows that the first step's traffic has grown to its full share.
+    is_filling: bool,
 }
 
 /// What [`Timer::AwaitingChecks`] watches.
@@ -154,9 +156,11 @@ impl Pass<'_> {
         if checks.is_empty() || has_no_pods {
             return GO_ON;
         }
+        let is_routed = self.network.is_some_and(|it| !it.routers.is_empty());
         let key = MeasuringKey {
             release: release.number,
-            step: release.measured_step,
+            step,
+            is_filling: release.measured_step == 0 && !is_routed,
             weights_changed_at: self.memory.started(Timer::Shares),
         };
         let since = self.memory.since(Timer::Measuring, key, self.now.tick);
@@ -165,7 +169,7 @@ impl Pass<'_> {
                 .network
                 .map(|it| it.traffic.settle.0)
                 .unwrap_or_default();
-        self.begin_occasion(release, &checks, &release.measured_step.to_string())?;
+        self.begin_occasion(release, &checks, &step.to_string())?;
         let mut jobs = Vec::new();
         for check in &checks {
             jobs.extend(self.measure(release, check, Some(since), settled + check.window().0)?);
