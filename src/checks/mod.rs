@@ -40,11 +40,14 @@ pub async fn take(cluster: &Cluster, namespace: &str, probe: &Probe) -> Answer {
                 pod,
                 container,
                 previous,
-            } => cluster
-                .log(namespace, pod, container, *previous)
-                .await
-                .map(Answer::Log)
-                .map_err(|it| it.to_string()),
+                may_have_restarted,
+            } => {
+                let mut log = cluster.log(namespace, pod, container, *previous).await;
+                if *may_have_restarted {
+                    log = cluster.log(namespace, pod, container, true).await.or(log);
+                }
+                log.map(Answer::Log).map_err(|it| it.to_string())
+            }
             Question::Events { kind, name } => cluster
                 .events(namespace, *kind, name)
                 .await

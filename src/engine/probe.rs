@@ -33,6 +33,9 @@ pub enum Question {
         pod: String,
         container: String,
         previous: bool,
+        /// Its first run has just ended. The kubelet starts the second at once, so by the time the
+        /// log is read, it may be that of the previous run.
+        may_have_restarted: bool,
     },
     /// The Events about an object that is in trouble.
     Events {

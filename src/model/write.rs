@@ -1,6 +1,6 @@
 //! A change to one object, as a value. The engine decides on writes, and the driver sends them.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Kind, Object, json::*};
 use crate::api::{Cause, Reason};
@@ -14,6 +14,9 @@ pub struct Write {
     pub change: Change,
     /// What to log once it has landed.
     pub event: Option<Cause>,
+    /// The same change as a JSON Patch that a newer status does not fail. It is sent if the first
+    /// meets a conflict.
+    pub despite_status: Option<Value>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -44,6 +47,7 @@ impl Write {
             name: name.to_owned(),
             change: Change::Create(object),
             event: None,
+            despite_status: None,
         }
     }
 
@@ -90,6 +94,26 @@ impl Write {
         Self::field(object, &["spec", "replicas"], Some(replicas))
     }
 
+    /// Scales a ReplicaSet of ours to 0. If the kubelet rejects its pods, it replaces them without
+    /// pause, and its status changes faster than we can read it and write. The tests on its labels
+    /// keep the fence working.
+    pub fn scale_to_zero(set: &Object) -> Option<Self> {
+        let test = |field: &str| {
+            let path = format!("/metadata/{field}");
+            json!({"op": "test", "path": path, "value": set["metadata"][field]})
+        };
+        let patch = json!([
+            test("uid"),
+            test("generation"),
+            test("labels"),
+            {"op": "add", "path": "/spec/replicas", "value": 0},
+        ]);
+        Some(Self {
+            despite_status: Some(patch),
+            ..Self::scale(set, 0)?
+        })
+    }
+
     /// None if it is being deleted already.
     pub fn delete(object: &Object) -> Option<Self> {
         if object.is_terminating() {
@@ -118,6 +142,7 @@ impl Write {
             name: object.name().to_owned(),
             change,
             event: None,
+            despite_status: None,
         }
     }
 

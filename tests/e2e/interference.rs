@@ -1,6 +1,8 @@
 //! Others delete, edit or reset what a release depends on.
 
-use ::sandbox::{App, Namespace};
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use ::sandbox::{Api, App, Fault, Namespace};
 use serde_json::{Value, json};
 
 use crate::{namespace, recipes, support::*};
@@ -14,6 +16,7 @@ tests![
     a_tool_that_keeps_resetting_the_route_wins,
     a_tool_that_keeps_resetting_the_service_wins,
     a_write_during_the_clean_up_does_not_stop_it,
+    a_replica_set_whose_status_keeps_changing_is_scaled_down,
     helm_meets_no_conflict,
     server_side_apply_meets_no_conflict,
     forced_server_side_apply_changes_nothing_else,
@@ -231,6 +234,32 @@ fn a_write_during_the_clean_up_does_not_stop_it() {
         ns.get("Deployment", "web")["spec"]["strategy"]["rollingUpdate"]["maxSurge"],
         3
     );
+}
+
+fn a_replica_set_whose_status_keeps_changing_is_scaled_down() {
+    let ns = namespace();
+    let (app, _) = held(&ns, 1, &spec(&[50]));
+    to_gate(&ns, &app, "app:v2");
+    let (api, tries) = (Api::clone(&ns), AtomicU32::new(0));
+    let proxy = ns.proxy(move |it| {
+        if it.method == "PATCH" && it.body["spec"]["replicas"] == 0 {
+            let name = it.path.rsplit('/').next().unwrap();
+            let count = tries.fetch_add(1, Ordering::Relaxed);
+            // The first time, as another driver's fence would.
+            if count == 0 {
+                let label = json!({"metadata": {"labels": {"changed": "yes"}}});
+                api.patch("ReplicaSet", name, &label);
+            }
+            let condition = json!({"type": format!("Try{count}"), "status": "True"});
+            let status = json!({"status": {"conditions": [condition]}});
+            api.patch("ReplicaSet", &format!("{name}/status"), &status);
+        }
+        Fault::Pass
+    });
+    ns.run_with(proxy.kubeconfig(), "rollback web").ok();
+    let second_tries = proxy.requests().into_iter().filter(|it| it.body.is_array());
+    let codes: Vec<_> = second_tries.map(|it| it.code).collect();
+    assert_eq!(codes, [Some(422), Some(200)]);
 }
 
 /// `deploy` applies the whole app with an image, and must succeed at every point.

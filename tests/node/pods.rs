@@ -72,6 +72,7 @@ impl<'a> Workload<'a> {
         let mut spec = json!({
             "workloadRef": {"kind": kind, "name": "web"},
             "steps": [{"replicas": 1}],
+            "onFailure": "Rollback",
         });
         json_patch::merge(&mut spec, &more);
         ns.kubectl(&["rollout", "status", kind, "web", "--timeout=90s"]);
@@ -126,7 +127,6 @@ fn assert_last_release(ns: &Namespace, reason: &str, words: &[&str]) {
         last["message"].as_str().unwrap(),
         status["failureLog"]
     );
-    println!("{told}");
     for words in words {
         assert!(told.contains(words), "{words:?} is not in: {told}");
     }
@@ -266,6 +266,7 @@ fn a_missing_config_map_in_a_volume() {
     fails("v2", mount, volume, &words);
 }
 
+/// Their ReplicaSet replaces them as fast as it can, until the rollback scales it down.
 fn pods_that_the_kubelet_rejects() {
     let ns = namespace();
     let web = Workload::held(&ns, "Deployment", json!({}));

@@ -127,10 +127,10 @@ impl Cluster {
         body: Option<&Value>,
         attempt: impl Fn() -> String,
     ) -> Result<Vec<u8>, ApiError> {
-        let content_type = if method == Method::PATCH {
-            "application/merge-patch+json"
-        } else {
-            "application/json"
+        let content_type = match body {
+            _ if method != Method::PATCH => "application/json",
+            Some(Value::Array(_)) => "application/json-patch+json",
+            _ => "application/merge-patch+json",
         };
         let request = Request::builder()
             .method(method)
@@ -326,7 +326,17 @@ impl Cluster {
             }
         };
         let attempt = || format!("{verb} {} in namespace {namespace:?}", write.title());
-        match self.call(method, &path, Some(body), attempt).await {
+        let mut reply = self.call(method, &path, Some(body), attempt).await;
+        if let (Err(error), Some(patch)) = (&reply, &write.despite_status)
+            && error.fault == Fault::Conflict
+        {
+            match self.call(Method::PATCH, &path, Some(patch), attempt).await {
+                // One of its tests has failed, so the conflict stands.
+                Err(error) if error.fault == Fault::Refused => {}
+                second => reply = second,
+            }
+        }
+        match reply {
             Ok(stored) => Ok(project(write.kind, stored)),
             Err(error) if write.kind == Kind::SECRET => Err(error.without_values_of(body)),
             Err(error) => Err(error),

@@ -138,6 +138,7 @@ pub async fn save(api: &impl Api, old: Option<&Record>, new: &Record) -> Result<
             name: new.name.clone(),
             change: Change::Status(object),
             event: None,
+            despite_status: None,
         };
         write(api, &mut saved, change).await?;
     }

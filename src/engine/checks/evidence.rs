@@ -17,6 +17,7 @@ fn log_of(pod: Pod, container: Container) -> Question {
         pod: pod.name().to_owned(),
         container: container.name.to_owned(),
         previous: container.terminated.is_null(),
+        may_have_restarted: container.restarts == 0 && !container.terminated.is_null(),
     }
 }
 

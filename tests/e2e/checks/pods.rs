@@ -1,11 +1,16 @@
 //! Pod health, which needs no configuration.
 
+use std::time::Duration;
+
+use ::sandbox::Fault;
+
 use super::*;
 use crate::namespace;
 
 tests![
     pods_that_cannot_run_are_rolled_back_with_their_reason_and_log,
     running_out_of_memory_ends_a_release_at_a_gate_and_while_paused,
+    the_log_is_that_of_the_run_that_failed_though_it_is_read_late,
     one_restart_and_a_slow_start_pass,
     what_a_pod_did_before_the_release_does_not_count,
 ];
@@ -65,6 +70,24 @@ fn running_out_of_memory_ends_a_release_at_a_gate_and_while_paused() {
         driver.finish();
     }
     original.assert_restored(&ns);
+}
+
+fn the_log_is_that_of_the_run_that_failed_though_it_is_read_late() {
+    let ns = namespace();
+    let (app, _) = held(&ns, 1, &with(spec(&[50]), json!({"onFailure": "Pause"})));
+    // The container is restarted two seconds after it is killed.
+    let proxy = ns.proxy(|it| {
+        if it.path.ends_with("/log") && it.query.contains("previous=false") {
+            Fault::Delay(Duration::from_millis(2500))
+        } else {
+            Fault::Pass
+        }
+    });
+    let mut watch = ns.plugin("watch web");
+    let _driver = Running::start(watch.env("KUBECONFIG", proxy.kubeconfig()), ns.dir());
+    app.set_image("app:v2-oom5");
+    let status = ns.wait_status("the log", |it| it["failureLog"][0].is_string());
+    assert_eq!(status["failureLog"][2], "allocating the cache");
 }
 
 fn one_restart_and_a_slow_start_pass() {

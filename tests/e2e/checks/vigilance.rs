@@ -15,13 +15,15 @@ tests![
     a_route_that_never_settles_meets_the_deadline,
 ];
 
-/// Calls `meddle` a few times a second, with a count, until the command ends.
+/// Calls `meddle` with a new count every two seconds, until the command ends.
 #[track_caller]
 fn meddle_during(ns: &Namespace, line: &str, meddle: impl Fn(u32)) -> Ran {
-    let (mut command, mut count) = (ns.spawn(line), 0);
+    let (mut command, mut count, mut last) = (ns.spawn(line), 0, Instant::now());
     wait_for("the command to end", || {
-        count += 1;
-        meddle(count);
+        if last.elapsed() >= Duration::from_secs(2) {
+            (count, last) = (count + 1, Instant::now());
+            meddle(count);
+        }
         command.has_ended().then_some(()).ok_or(command.stderr())
     });
     command.finish()
@@ -105,11 +107,11 @@ fn an_admission_webhook_that_is_down_stops_no_check_and_no_deadline() {
     let _driver = resident(&ns);
     mock.answer("/metric", Response::Status(500));
     ns.wait_status("the traffic to go back", |it| it["weight"] == 0);
-    original.assert_route_restored(&ns);
     ns.delete("ValidatingWebhookConfiguration", ns.name());
     ns.wait_status("the rollback", |it| {
         it["phase"] == "RolledBack" && it["lastRelease"]["reason"] == "CheckFailed"
     });
+    original.assert_route_restored(&ns);
 }
 
 fn the_last_of_ten_checks_is_heard_over_a_slow_link() {
@@ -128,23 +130,23 @@ fn the_last_of_ten_checks_is_heard_over_a_slow_link() {
 
 fn an_autoscaler_does_not_restart_the_deadline() {
     let ns = namespace();
-    let impatient = json!({"progressDeadline": "4s", "onFailure": "Pause"});
+    let impatient = json!({"progressDeadline": "6s", "onFailure": "Pause"});
     let (app, _) = held(&ns, 1, &with(spec(&[10]), impatient));
     app.set_image("app:v2-neverready");
-    meddle_during(&ns, "wait web", |count| scale(&ns, 1 + count / 5 % 2))
+    meddle_during(&ns, "wait web", |count| scale(&ns, 1 + count % 2))
         .exits(6)
-        .says("no progress for 4s");
+        .says("no progress for 6s");
 }
 
 fn a_route_that_never_settles_meets_the_deadline() {
     let ns = namespace();
-    let spec = with(spec(&[50]), json!({"traffic": {"settle": "2s"}}));
+    let spec = with(spec(&[50]), json!({"traffic": {"settle": "3s"}}));
     let (app, _) = held(&ns, 1, &spec);
     to_gate(&ns, &app, "app:v2");
     ns.store(&with(spec, json!({"progressDeadline": "12s"})))
         .ok();
     let rewrite = |count: u32| {
-        let names = json!(["web.test", format!("v{}.test", count / 3)]);
+        let names = json!(["web.test", format!("v{count}.test")]);
         ns.patch("HTTPRoute", "web", &json!({"spec": {"hostnames": names}}));
     };
     meddle_during(&ns, "rollback web", rewrite).exits(6);

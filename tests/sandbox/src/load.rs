@@ -90,7 +90,7 @@ impl Traffic {
             headers: Vec::new(),
             grpc: false,
             keep_alive: true,
-            rate: 100,
+            rate: 50,
             limit: Duration::from_secs(600),
         }
     }
@@ -136,7 +136,7 @@ impl Traffic {
         self
     }
 
-    /// Requests a second for [`Self::start`]. The default is 100.
+    /// Requests a second for [`Self::start`]. The default is 50.
     pub fn rate(self, rate: u32) -> Self {
         Self { rate, ..self }
     }

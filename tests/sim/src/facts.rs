@@ -339,6 +339,7 @@ impl Plane for Model {
                 name: name.to_owned(),
                 change,
                 event: None,
+                despite_status: None,
             })
             .is_ok()
     }

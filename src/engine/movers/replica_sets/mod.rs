@@ -335,6 +335,9 @@ impl Mover for ReplicaSets<'_> {
 
     fn shrink(&self, pods: u32) -> Flow {
         if let Some(set) = self.canary.filter(|set| set.replicas() > pods) {
+            if pods == 0 {
+                return write(Write::scale_to_zero(set));
+            }
             return write(Write::scale(set, pods));
         }
         if pods > 0 {

@@ -100,7 +100,7 @@ fn demo() -> Result<()> {
     let app = App::existing(&namespace, "web");
     let plugin = Plugin::new(&namespace, &executable);
     println!("Sending 100 requests a second through the gateway");
-    let load = app.traffic().limit(TRAFFIC_LIMIT).start();
+    let load = app.traffic().rate(100).limit(TRAFFIC_LIMIT).start();
 
     namespace.write("rollout.yaml", ROLLOUT);
     println!("\n$ cat rollout.yaml\n{}", ROLLOUT.trim_end());
