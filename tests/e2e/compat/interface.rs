@@ -278,12 +278,17 @@ fn observe_names(program: &Program, reasons: &[&str], facts: &mut Facts) {
         facts.add(format!("reason {}", text(&event["reason"])), [""; 0]);
     }
 
-    // For the others it calls the record damaged, and lists what it expected.
-    for (field, status) in [
-        ("phase", json!({"phase": "?"})),
+    // For the others it calls the record damaged, and lists what it expected. It would read
+    // around one bad field, but not if a release has lost its stable revision too.
+    for (field, mut status) in [
+        ("phase", json!({"phase": "?", "release": {}})),
         ("stage", json!({"release": {"stage": "?"}})),
-        ("outcome", json!({"history": [{"outcome": "?"}]})),
+        (
+            "outcome",
+            json!({"history": [{"outcome": "?"}], "release": {}}),
+        ),
     ] {
+        status["stableRevision"] = json!(1);
         let refusal = show(status).exits(1).says("expected one of").stderr;
         let (_, list) = refusal.split_once("expected one of").unwrap();
         let list = list.lines().next().unwrap();
