@@ -42,12 +42,15 @@ impl Deadline {
     /// A new task or a new high of ready pods winds the clocks back to zero. So does a new size,
     /// but only if the last was reached: an autoscaler must not keep a stuck release alive.
     pub fn note_progress(&mut self, task: Option<Task>, replicas: u32, ready: u32) {
-        if task != self.task || ready > self.high || (replicas != self.replicas && self.is_met) {
-            *self = Self {
-                task,
-                high: ready,
-                ..Self::default()
-            };
+        let is_new_task = task != self.task;
+        if is_new_task || ready > self.high || (replicas != self.replicas && self.is_met) {
+            // More pods, or fewer, bring a verdict no nearer.
+            let goes_on = |awaited: &Awaited| !is_new_task && *awaited == Awaited::Measurement;
+            self.spent.retain(|awaited, _| goes_on(awaited));
+            self.running.take_if(|(awaited, _)| !goes_on(awaited));
+            self.task = task;
+            self.high = ready;
+            self.is_met = false;
         }
         self.replicas = replicas;
     }
@@ -91,6 +94,16 @@ mod tests {
         assert_eq!(deadline.run(Measurement, at(600), at(0)), at(600));
         assert_eq!(deadline.run(Cluster, at(600), at(590)), at(1190));
         assert_eq!(deadline.run(Measurement, at(600), at(700)), at(710));
+    }
+
+    #[test]
+    fn scaling_does_not_restart_the_wait_for_a_verdict() {
+        let mut deadline = Deadline::default();
+        deadline.run(Measurement, at(600), at(0));
+        deadline.note_progress(None, 5, 1);
+        deadline.run(Cluster, at(600), at(100));
+        deadline.note_progress(None, 5, 2);
+        assert_eq!(deadline.run(Measurement, at(600), at(110)), at(610));
     }
 
     #[test]
