@@ -5,6 +5,7 @@ use kubectl_rollouts::internals::{api, cluster, driver, engine, model};
 mod clock;
 mod example;
 pub mod facts;
+mod flaws;
 mod people;
 mod process;
 mod promises;

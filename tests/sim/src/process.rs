@@ -11,11 +11,12 @@ use std::{
 use futures::future::{self, Either};
 
 use crate::{
-    api::{self, Attribution, Record, Time},
+    api::{self, Attribution, Record, Revision, Time},
     clock::{ms, secs},
     cluster::{Api, ApiError, Fault as Refusal, lease::Leases, store},
     driver::protocol::{AskError, DriverKind, Protocol, Role, Turn},
-    engine::{Seen, requests::Command},
+    engine::{Seen, probe::Answer, requests::Command},
+    flaws::{ATTENTION_SPAN, Flaw},
     model::{Kind, Now, Object, Query, Snapshot, Write},
     run::Run,
     schedule::{Fault, Storage},
@@ -33,6 +34,8 @@ pub struct Disruptions {
     unreachable_until: Duration,
     writes_fail_until: Duration,
     refused_until: BTreeMap<Kind, Duration>,
+    /// For each kind, until when its writes get a server error, and the error's words.
+    failing_until: BTreeMap<Kind, (Duration, &'static str)>,
 }
 
 fn prolong(until: &mut Duration, to: Duration) {
@@ -70,7 +73,8 @@ fn error(fault: Refusal) -> ApiError {
 impl Link {
     async fn travel(&self) {
         let clock = &self.run.world.clock;
-        clock.sleep(self.run.some_ms(1..8)).await;
+        let latency = self.run.schedule.setting.latency;
+        clock.sleep(latency + self.run.some_ms(1..8)).await;
         self.thaw().await;
     }
 
@@ -97,7 +101,10 @@ impl Link {
 
     async fn back_off(&self, failures: u32) {
         let span = LAST_RETRY.min(FIRST_RETRY * 2u32.pow(failures.min(8)));
-        self.hold_up(span);
+        let until = self.run.now() + span;
+        self.run
+            .promises()
+            .backing_off(&self.run, &self.name, until);
         self.run.world.clock.sleep(span).await;
     }
 
@@ -137,27 +144,37 @@ impl Link {
             Fault::RefuseLeases(span) => {
                 prolong(refused.entry(Kind::LEASE).or_default(), now + span)
             }
+            Fault::KindFails(span) => {
+                disruptions.failing_until.insert(kind, (now + span, "500"));
+            }
+            Fault::WebhookDown(span) => {
+                let words = "failed calling webhook \"policy.example\"";
+                disruptions.failing_until.insert(kind, (now + span, words));
+            }
             _ => {}
         }
     }
 
     /// What a fault that lasts answers to this write.
-    fn rejection(&self, write: &Write) -> Option<Refusal> {
+    fn rejection(&self, write: &Write) -> Option<ApiError> {
         let (run, now) = (&self.run, self.run.now());
         let disruptions = run.disruptions.borrow();
-        if self.is_cut_off() || disruptions.writes_fail_until > now {
-            return Some(Refusal::Unknown);
-        }
-        let until = disruptions
-            .refused_until
-            .get(&write.kind)
-            .filter(|until| **until > now)?;
-        run.promises().attendance.refuse(write.kind, now);
-        Some(if until.as_millis() % 2 == 0 {
-            Refusal::Forbidden
+        let failing = disruptions.failing_until.get(&write.kind);
+        let refused = disruptions.refused_until.get(&write.kind);
+        let rejection = if self.is_cut_off() || disruptions.writes_fail_until > now {
+            error(Refusal::Unknown)
+        } else if let Some((_, words)) = failing.filter(|(until, _)| *until > now) {
+            ApiError {
+                cause: (*words).to_owned(),
+                ..error(Refusal::Unknown)
+            }
+        } else if refused.filter(|until| **until > now)?.as_millis() % 2 == 0 {
+            error(Refusal::Forbidden)
         } else {
-            Refusal::Refused
-        })
+            error(Refusal::Refused)
+        };
+        run.promises().attendance.refuse(write.kind, now);
+        Some(rejection)
     }
 }
 
@@ -229,16 +246,16 @@ impl Api for Link {
         }
         self.travel().await;
         let reply = match self.rejection(write) {
-            Some(refusal) => {
-                run.note(|| format!("{} {} fails: {refusal:?}", self.name, write.title()));
-                Err(refusal)
+            Some(error) => {
+                run.note(|| format!("{} {} fails: {}", self.name, write.title(), error.cause));
+                Err(error)
             }
-            None => run.land(&self.name, write, sent),
+            None => run.land(&self.name, write, sent).map_err(error),
         };
         match fault {
             Some(Fault::CrashAfter) => self.crash().await,
             Some(Fault::LoseReply) => Err(error(Refusal::Unknown)),
-            _ => reply.map(|object| as_received(&object)).map_err(error),
+            _ => reply.map(|object| as_received(&object)),
         }
     }
 }
@@ -296,6 +313,50 @@ impl Process {
         }
     }
 
+    /// The revision of the workload's template and config.
+    pub async fn read_revision(&mut self) -> Option<Revision> {
+        let (link, leases) = (&*self.link, &self.leases);
+        while self.protocol.read_live(link, leases, None).await.is_err() {
+            link.back_off(u32::MAX).await;
+        }
+        Some(self.protocol.seen.as_ref()?.workload()?.revision().clone())
+    }
+
+    /// What a driver with a [`Flaw`] does before a turn.
+    async fn go_wrong(&mut self, restarted_at: &mut Duration) {
+        let run = self.link.run.clone();
+        if run.has_flaw(Flaw::RestartsClocks) && *restarted_at + ATTENTION_SPAN < run.now() {
+            *restarted_at = run.now();
+            self.protocol = Protocol::new(NAMESPACE, "web", Role::Drive);
+        }
+        if run.has_flaw(Flaw::ContinuesAlone) {
+            self.ask(&Command::Continue).await;
+        }
+    }
+
+    /// Takes the measurements that the engine wants. False if there are none.
+    fn measure(&mut self) -> bool {
+        let (link, run) = (&self.link, &self.link.run);
+        let probes: Vec<_> = self.protocol.probes().cloned().collect();
+        for probe in &probes {
+            let Some(seen) = &self.protocol.seen else {
+                break;
+            };
+            if run.has_flaw(Flaw::RestsWhilePaused) && seen.record.is_paused() {
+                return false;
+            }
+            let mut answer = run.promises().answer(run, &link.name, &seen.record, probe);
+            run.note(|| format!("{} asks {}: {answer:?}", link.name, probe.id));
+            if let Answer::Values(values) = &mut answer
+                && run.has_flaw(Flaw::MisreadsMetrics)
+            {
+                values.fill(Some(0.0));
+            }
+            self.protocol.answer(&probe.id, answer, link.now());
+        }
+        !probes.is_empty()
+    }
+
     pub async fn leave(&mut self) {
         if self.protocol.leave(&*self.link, &self.leases).await.is_ok() {
             self.protocol.release_lease(&*self.link, &self.leases).await;
@@ -341,8 +402,10 @@ impl Process {
         let (mut slept, mut failures) = (false, 0);
         let (run, world) = (&link.run, &link.run.world);
         let (watcher, watched) = (world.new_watcher(), run.schedule.setting.watched());
+        let mut restarted_at = run.now();
         loop {
             link.thaw().await;
+            self.go_wrong(&mut restarted_at).await;
             let since = world.store.borrow().version(&watched);
             let cached = std::mem::take(&mut slept).then(|| self.cached()).flatten();
             let turn = self.protocol.turn(&*link, &self.leases, cached).await;
@@ -351,21 +414,13 @@ impl Process {
                 self.leave().await;
                 return run.start_driver(Duration::ZERO, Duration::ZERO);
             }
-            let probes: Vec<_> = self.protocol.probes().cloned().collect();
-            for probe in &probes {
-                let Some(seen) = &self.protocol.seen else {
-                    break;
-                };
-                let answer = run.promises().answer(run, &link.name, &seen.record, probe);
-                run.note(|| format!("{} asks {}: {answer:?}", link.name, probe.id));
-                self.protocol.answer(&probe.id, answer, link.now());
-            }
+            let has_measured = self.measure();
             failures = if turn.is_err() { failures + 1 } else { 0 };
             let until = match turn {
                 Ok(Turn::Gone) => return,
                 _ if self.protocol.seen.as_ref().is_some_and(&done) => return,
                 Ok(Turn::Again) => continue,
-                Ok(Turn::Sleep(_)) if !probes.is_empty() => Some(Duration::ZERO),
+                Ok(Turn::Sleep(_)) if has_measured => Some(Duration::ZERO),
                 Ok(Turn::Sleep(until)) => until.map(|until| until + link.born),
                 Err(_) => {
                     link.back_off(failures - 1).await;

@@ -23,8 +23,9 @@ use crate::{
 };
 
 const LONGEST_RUN: Duration = secs(1800);
-/// A driver that fights itself would take long to get that far.
-const MOST_POINTS: usize = 900;
+/// A driver that fights itself would take long to get that far. One that must fence out a failing
+/// write for minutes takes over half as many.
+const MOST_POINTS: usize = 2500;
 
 pub struct Run {
     pub world: Rc<World>,

@@ -2,15 +2,22 @@
 
 use std::time::Duration;
 
-pub use crate::world::{Lags, routers::Router};
 use crate::{
     clock::{ms, secs},
     cluster::store::Backend,
     model::{Kind, Query, Write},
 };
+pub use crate::{
+    flaws::Flaw,
+    world::{Lags, routers::Router},
+};
 
 /// The Rollout's `settle`. Every lag of the network is shorter.
 pub const SETTLE: Duration = secs(3);
+/// The Rollout's `progressDeadline`.
+pub const DEADLINE: Duration = secs(90);
+/// Longer than the promises let a release go without a verdict, or past its deadline.
+pub const FOR_GOOD: Duration = secs(240);
 
 #[derive(Clone, Debug)]
 pub struct Schedule {
@@ -37,6 +44,9 @@ pub struct Setting {
     pub metrics: Metrics,
     pub storage: Storage,
     pub lags: Lags,
+    /// How much longer each request to the API server takes.
+    pub latency: Duration,
+    pub flaw: Option<Flaw>,
 }
 
 /// Where the record is.
@@ -57,6 +67,8 @@ pub enum Metrics {
     Bad,
     /// No data and then errors, each for longer than the deadline, and good after that.
     Late,
+    /// Good, and listed after nine other queries that are measured every second.
+    Crowded,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -154,6 +166,10 @@ pub enum Fault {
     Refuse(Duration),
     /// The same for Leases.
     RefuseLeases(Duration),
+    /// For a while, every write of ours to this write's kind gets a server error.
+    KindFails(Duration),
+    /// The same, and the error names an admission webhook.
+    WebhookDown(Duration),
 }
 
 pub const WATCHED: [Kind; 9] = [
@@ -196,6 +212,24 @@ pub enum Deed {
     RepeatApproval,
     /// The ConfigMap that the pods of the Primary style read.
     ChangeConfig,
+    /// A step of 5% goes before the others.
+    InsertStep,
+    /// The release is paused for long, and its steps are edited meanwhile.
+    PauseAndEdit,
+    /// The query gives a bad value for long.
+    SpoilMetric,
+    /// The new pods run out of memory once, and are ready again at once.
+    OomKill,
+    /// For long, an autoscaler adds a pod and takes it away again.
+    KeepScaling,
+    /// For long, a tool changes another field of the route more often than it can settle.
+    KeepRewritingRoute,
+    /// A person patches the canary's weight down to this percentage.
+    LowerWeight(u64),
+    /// Once a release is complete, every check's server goes down and a person runs `undo`.
+    Undo {
+        paused: bool,
+    },
 }
 
 impl Deed {
@@ -225,18 +259,46 @@ impl Deed {
 
     /// Those that mean something in this setting.
     pub fn all(setting: &Setting) -> Vec<Self> {
-        let applies = |deed: &Self| match deed {
+        let all = Self::ALL.into_iter();
+        all.filter(|deed| deed.applies(setting)).collect()
+    }
+
+    pub fn applies(self, setting: &Setting) -> bool {
+        let is_routed = setting.traffic != Traffic::NoRouter;
+        match self {
+            Self::SpoilMetric => setting.metrics != Metrics::Unchecked,
+            // Of a custom route, only its field manager could tell this from a tool's reset.
+            Self::LowerWeight(0) => is_routed && setting.router != Router::Custom,
+            Self::LowerWeight(_) | Self::KeepRewritingRoute | Self::ResetRoute => is_routed,
             Self::ChangeConfig => setting.mover.has_primary(),
             Self::DeleteCanarySet => {
                 setting.mover.kind() == Kind::DEPLOYMENT && !setting.mover.has_primary()
             }
-            Self::ResetRoute => setting.traffic != Traffic::NoRouter,
-            Self::ResetService | Self::DeleteCanaryService => {
-                setting.traffic != Traffic::NoRouter || setting.is_a_switch()
-            }
+            Self::ResetService | Self::DeleteCanaryService => is_routed || setting.is_a_switch(),
             _ => true,
-        };
-        Self::ALL.into_iter().filter(applies).collect()
+        }
+    }
+}
+
+impl Event {
+    /// Those that make a run several times as long, and so are tried less often.
+    pub fn lasting(setting: &Setting) -> Vec<Self> {
+        let deeds = [
+            Deed::InsertStep,
+            Deed::PauseAndEdit,
+            Deed::KeepScaling,
+            Deed::KeepRewritingRoute,
+            Deed::LowerWeight(5),
+            Deed::LowerWeight(0),
+            Deed::Undo { paused: false },
+            Deed::Undo { paused: true },
+        ];
+        let deeds = deeds.into_iter().filter(|deed| deed.applies(setting));
+        let faults = [Fault::KindFails(FOR_GOOD), Fault::WebhookDown(FOR_GOOD)];
+        deeds
+            .map(Self::Deed)
+            .chain(faults.map(Self::Fault))
+            .collect()
     }
 }
 
@@ -293,6 +355,8 @@ impl Setting {
             metrics: Metrics::Unchecked,
             storage: Storage::ConfigMap,
             lags,
+            latency: Duration::ZERO,
+            flaw: None,
         }
     }
 
@@ -308,7 +372,7 @@ impl Setting {
     /// [`WATCHED`], for this kind of workload and of route.
     pub(crate) fn watched(&self) -> [Kind; 9] {
         WATCHED.map(|kind| match kind {
-            Kind::CONFIG_MAP => self.record_query().kind,
+            Kind::CONFIG_MAP => self.record_kind(),
             // A primary has no subsets, and has config to watch.
             Kind::DESTINATION_RULE if self.mover.has_primary() => Kind::CONFIG_MAP,
             Kind::DEPLOYMENT => self.mover.kind(),
@@ -322,6 +386,13 @@ impl Setting {
         match self.storage {
             Storage::ConfigMap => Backend::ConfigMap.query("web"),
             Storage::Resource | Storage::GuardedResource => Backend::Resource.query("web"),
+        }
+    }
+
+    pub(crate) fn record_kind(&self) -> Kind {
+        match self.storage {
+            Storage::ConfigMap => Kind::CONFIG_MAP,
+            Storage::Resource | Storage::GuardedResource => Kind::ROLLOUT,
         }
     }
 
@@ -412,6 +483,8 @@ impl Schedule {
                 _ => Storage::ConfigMap,
             },
             lags,
+            latency: Duration::ZERO,
+            flaw: None,
         };
         // Events come in clusters, since a fault matters most when something happens during it.
         let (mut point, deeds) = (rng.usize(..60), Deed::all(&setting));
@@ -432,6 +505,26 @@ impl Schedule {
             };
             (point, event)
         });
-        Self::new(seed, setting, events.collect())
+        let mut schedule = Self::new(seed, setting, events.collect());
+        if rng.u8(..4) == 0 {
+            schedule.add_lasting_event(&mut rng);
+        }
+        schedule
+    }
+
+    /// Often the new pods go bad while it lasts.
+    fn add_lasting_event(&mut self, rng: &mut fastrand::Rng) {
+        let (point, events) = (rng.usize(10..60), Event::lasting(&self.setting));
+        self.events.push((point, events[rng.usize(..events.len())]));
+        let failure = match rng.u8(..4) {
+            0 => Deed::SpoilMetric,
+            1 => Deed::OomKill,
+            _ => return,
+        };
+        if !failure.applies(&self.setting) {
+            self.setting.metrics = Metrics::Good;
+        }
+        self.events
+            .push((point + rng.usize(..5), Event::Deed(failure)));
     }
 }

@@ -1,10 +1,11 @@
 //! The schedules that the promises are checked on. `harness` lists the environment variables.
 
 mod harness;
+mod troubles;
 
 use std::time::Duration;
 
-use harness::{at_each_point, check};
+use harness::{at_each_point, check, check_sample};
 use sim::schedule::{
     Deed, Event, Fault, Lags, Metrics, Mover, Router, Schedule, Setting, Storage, Traffic,
 };
@@ -25,7 +26,7 @@ fn a_release_reaches_the_same_end_whatever_fault_strikes_whichever_write() {
         timed: traffic == Traffic::Marker,
         ..Setting::plain(traffic)
     });
-    check(
+    check_sample(
         &settings
             .map(|setting| at_each_point(setting, &[], &each_fault()))
             .concat(),
@@ -49,17 +50,17 @@ fn each_fault_after(deed: Deed) -> Vec<Schedule> {
 
 #[test]
 fn a_rollback_reaches_the_same_end_whatever_fault_strikes_whichever_write() {
-    check(&each_fault_after(Deed::Rollback), Some("app:v1"));
+    check_sample(&each_fault_after(Deed::Rollback), Some("app:v1"));
 }
 
 #[test]
 fn a_delete_leaves_nothing_behind_whatever_fault_strikes_whichever_write() {
-    check(&each_fault_after(Deed::Delete), Some("app:v1"));
+    check_sample(&each_fault_after(Deed::Delete), Some("app:v1"));
 }
 
 #[test]
 fn anything_may_happen_at_any_point() {
-    check(
+    check_sample(
         &TRAFFIC
             .map(|traffic| each_deed_at_each_point(Setting::plain(traffic)))
             .concat(),
@@ -109,12 +110,12 @@ macro_rules! variants {
                 let faults = [Fault::CrashAfter, Fault::CrashInFlight(LONG), Fault::Delay(LONG), Fault::Refuse(LONG)];
                 let faults = faults.map(|fault| vec![Event::Fault(fault)]);
                 let schedules = $settings.into_iter().flat_map(|it| at_each_point(it, &[], &faults));
-                check(&schedules.collect::<Vec<_>>(), Some("app:v2"));
+                check_sample(&schedules.collect::<Vec<_>>(), Some("app:v2"));
             }
 
             #[test]
             fn bears_each_deed_at_every_third_point() {
-                check(&$settings.iter().flat_map(each_deed_at_every_third_point).collect::<Vec<_>>(), None);
+                check_sample(&$settings.iter().flat_map(each_deed_at_every_third_point).collect::<Vec<_>>(), None);
             }
         }
     )*};
@@ -178,7 +179,7 @@ fn a_late_write_undoes_no_rollback() {
             );
         }
     }
-    check(
+    check_sample(
         &at_each_point(Setting::plain(Traffic::Marker), &[], &groups),
         None,
     );
@@ -188,7 +189,7 @@ fn a_late_write_undoes_no_rollback() {
 fn a_sleeper_undoes_nothing_of_the_driver_that_took_over() {
     let sleeps = [Fault::Freeze, Fault::FreezeAfterRead]
         .map(|fault| [17, 21, 25].map(|span| vec![Event::Fault(fault(Duration::from_secs(span)))]));
-    check(
+    check_sample(
         &at_each_point(
             Setting {
                 standby: true,
@@ -217,6 +218,15 @@ fn random_schedules_keep_the_promises() {
             None,
         ),
     }
+}
+
+#[test]
+fn random_schedules_that_once_broke_a_promise_keep_them() {
+    let seeds = [
+        11590, // A late write to a ReplicaSet with no pods.
+        20069, // An autoscaler restarted the wait for a verdict.
+    ];
+    check(&seeds.map(Schedule::random), None);
 }
 
 #[test]
@@ -443,6 +453,7 @@ fn a_workload_whose_pods_have_just_become_ready_is_not_parked_before_its_primary
         .to_vec();
     check(&[Schedule::new(5314, setting, events)], Some("app:v1"));
 }
+
 #[test]
 fn the_routes_do_not_wait_with_a_canary_service_that_is_lost_during_the_commit() {
     let mut setting = Setting::plain(Traffic::Marker);

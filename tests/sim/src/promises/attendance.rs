@@ -22,6 +22,8 @@ pub struct Attendance {
     driver_since: Duration,
     /// Until when a fault holds each process up. For a dead one, until its successor starts.
     held_up: BTreeMap<String, Duration>,
+    /// Until when each process waits after a turn that failed.
+    backing_off: BTreeMap<String, Duration>,
     ended: BTreeSet<String>,
     outage_until: Duration,
     /// For each kind, when a write to it was first and last refused.
@@ -47,6 +49,10 @@ impl Attendance {
         *known = until.max(*known);
     }
 
+    pub fn back_off(&mut self, process: &str, until: Duration) {
+        self.backing_off.insert(process.to_owned(), until);
+    }
+
     pub fn end(&mut self, process: &str) {
         self.ended.insert(process.to_owned());
     }
@@ -59,15 +65,29 @@ impl Attendance {
         self.refusals.entry(kind).or_insert((now, now)).1 = now;
     }
 
-    /// From when on a driver can act. A fault of a process that does not drive changes nothing.
-    pub fn driver_from(&self) -> Duration {
+    /// From when on a driver runs. A fault of a process that does not drive changes nothing.
+    fn free_from(&self, held_up: &BTreeMap<String, Duration>) -> Duration {
         let at_least = self.driver_since.max(self.outage_until);
-        let anyone = || self.held_up.values().copied().fold(at_least, Duration::max);
+        let anyone = || held_up.values().copied().fold(at_least, Duration::max);
         match &self.driver {
             Some(driver) if self.ended.contains(driver) => anyone() + TAKEOVER,
-            Some(driver) => at_least.max(self.held_up.get(driver).copied().unwrap_or_default()),
+            Some(driver) => at_least.max(held_up.get(driver).copied().unwrap_or_default()),
             None => anyone(),
         }
+    }
+
+    /// From when on a driver can act.
+    pub fn driver_from(&self) -> Duration {
+        let backing_off = self.free_from(&self.backing_off);
+        backing_off.max(self.free_from(&self.held_up))
+    }
+
+    /// From when on a driver runs, and can write its Lease and this kind of `record`. No other
+    /// write that fails may keep it from judging, so backing off after one does not count.
+    pub fn judge_from(&self, record: Kind) -> Duration {
+        let refused = [record, Kind::LEASE].map(|kind| self.refusals.get(&kind));
+        let retries = refused.into_iter().flatten().map(|it| it.1 + FIRST_RETRY);
+        retries.fold(self.free_from(&self.held_up), Duration::max)
     }
 
     /// From when on a driver can act, and write the kinds that it `needs`.

@@ -28,6 +28,11 @@ impl Promises {
         self.note_absence(run);
     }
 
+    pub fn backing_off(&mut self, run: &Run, process: &str, until: Duration) {
+        self.attendance.back_off(process, until);
+        self.note_absence(run);
+    }
+
     pub fn cut_off(&mut self, run: &Run, until: Duration) {
         self.attendance.cut_off(until);
         self.note_absence(run);

@@ -14,32 +14,36 @@ use crate::{
     engine::probe::{Answer, Probe, Question},
     model::Kind,
     run::Run,
-    schedule::{Metrics, SETTLE, Traffic},
+    schedule::{FOR_GOOD, Metrics, SETTLE, Traffic},
     world::image,
 };
 
-const WINDOW: Duration = secs(10);
-const INTERVAL: Duration = secs(8);
+pub const WINDOW: Duration = secs(10);
+pub const INTERVAL: Duration = secs(8);
 /// How much later than it is due a driver may ask for a measurement, and still go by the last one.
-const GRACE: Duration = secs(5);
+pub const GRACE: Duration = secs(5);
+pub const THRESHOLD: usize = 2;
 const METRIC: &str = "errors";
 pub const BEFORE_RELEASE: &str = "before-release";
 pub const BEFORE_TRAFFIC: &str = "before-traffic";
 pub const BEFORE_EVICTION: &str = "before-eviction";
 pub const BEFORE_FINISH: &str = "before-finish";
 
-pub fn checks() -> Value {
+pub fn checks(metrics: Metrics) -> Value {
     let span = |span: Duration| format!("{}s", span.as_secs());
     let prometheus =
         json!({"url": "http://prometheus", "query": "errors", "window": span(WINDOW), "max": 1});
     let hook = |name: &str, when: &str| json!({"name": name, "when": when, "interval": "2s", "webhook": {"url": "http://hook"}});
-    json!([
-        {"name": METRIC, "interval": span(INTERVAL), "failureThreshold": 2, "prometheus": prometheus},
+    let other = |index| json!({"name": format!("other-{index}"), "interval": "1s", "prometheus": prometheus});
+    let others = (0..if metrics == Metrics::Crowded { 9 } else { 0 }).map(other);
+    let own = [
+        json!({"name": METRIC, "interval": span(INTERVAL), "failureThreshold": THRESHOLD, "prometheus": prometheus}),
         hook(BEFORE_RELEASE, "BeforeRelease"),
         hook(BEFORE_TRAFFIC, "BeforeTraffic"),
         hook(BEFORE_EVICTION, "BeforeEviction"),
         hook(BEFORE_FINISH, "BeforeFinish"),
-    ])
+    ];
+    others.chain(own).collect()
 }
 
 /// The number of a release, its step, and whether it has come to the finish.
@@ -66,24 +70,39 @@ pub struct Answers {
     /// For each release, the most weight of a step that `BeforeTraffic` has passed.
     cleared_weight: BTreeMap<u64, u64>,
     weight_since: Duration,
+    bad_until: Duration,
+    /// Until when no server answers.
+    pub down_until: Duration,
 }
 
 impl Promises {
+    pub fn spoil_metric(&mut self, run: &Run) {
+        self.answers.bad_until = run.now() + FOR_GOOD / 2;
+    }
+
     /// `record` is what the driver knew when it asked.
     pub fn answer(&mut self, run: &Run, driver: &str, record: &Record, probe: &Probe) -> Answer {
         if let Question::Events { .. } = probe.question {
             return Answer::Events(Vec::new());
         }
-        let Question::Prometheus { .. } = probe.question else {
-            return self.answer_hook(record, probe);
-        };
         let now = run.now();
+        let is_down = now < self.answers.down_until;
+        match probe.question {
+            Question::Log { .. } => return Answer::Log(String::new()),
+            Question::Prometheus { .. } if probe.id.starts_with(METRIC) => {}
+            _ if is_down => return Answer::Error("down".to_owned()),
+            Question::Prometheus { .. } => return Answer::Values(vec![Some(0.0)]),
+            _ => return self.answer_hook(record, probe),
+        }
         let (answer, passed) = match self.setting.metrics {
+            _ if is_down => (Answer::Error("down".to_owned()), false),
+            _ if now < self.answers.bad_until => (Answer::Values(vec![Some(2.0)]), false),
             Metrics::Bad => (Answer::Values(vec![Some(2.0)]), false),
             Metrics::Late if now < secs(150) => (Answer::Values(vec![None]), false),
             Metrics::Late if now < secs(300) => (Answer::Error("down".to_owned()), false),
             _ => (Answer::Values(vec![Some(0.0)]), true),
         };
+        self.measured(driver, now, answer == Answer::Values(vec![Some(2.0)]));
         let measurement = Measurement {
             at: now,
             passed,
@@ -118,8 +137,11 @@ impl Promises {
         Answer::Passed(String::new())
     }
 
+    /// Whether the release has to wait for its checks to pass.
     fn is_checked(&self, release: &Release) -> bool {
-        self.setting.metrics != Metrics::Unchecked && release.pace < Pace::Full
+        self.setting.metrics != Metrics::Unchecked
+            && release.pace < Pace::Full
+            && !self.is_undo(release)
     }
 
     /// The webhook has passed at some time in this release.

@@ -92,8 +92,16 @@ impl Promises {
         for (kind, manifest) in &manifests[1..] {
             let objects = store.all(*kind).filter(|it| !self.is_left_over(it));
             let left: Vec<_> = objects.map(|it| essence(it)).collect();
+            // A weight that a person gave the user's own backend is an edit of theirs.
+            let mut edited = manifest.clone();
+            for backend in ["/spec/rules/0/backendRefs/0", "/spec/http/0/route/0"] {
+                if let Some(backend) = edited.pointer_mut(backend) {
+                    put(backend, &["weight"], self.way_back.stable_weight);
+                }
+            }
             require!(
-                left == [essence(manifest)],
+                left == [essence(manifest)]
+                    || (self.way_back.stable_weight.is_some() && left == [essence(&edited)]),
                 "P5: the {}s end as {}",
                 kind.name,
                 json!(left)

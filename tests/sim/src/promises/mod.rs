@@ -21,6 +21,8 @@ mod pods;
 mod record;
 mod traffic;
 mod versions;
+mod vigilance;
+mod way_back;
 mod writes;
 
 use std::{collections::BTreeSet, rc::Rc, time::Duration};
@@ -30,7 +32,7 @@ pub use excuses::Cause;
 pub use writes::Landing;
 
 use crate::{
-    api::{Record, Release, Spec, Status},
+    api::{Record, Release, Spec, Status, Step},
     model::Kind,
     run::Run,
     schedule::Setting,
@@ -50,9 +52,13 @@ pub struct Promises {
     answers: checks::Answers,
     size: pods::Size,
     pods: pods::Pods,
+    vigilance: vigilance::Vigilance,
+    way_back: way_back::WayBack,
     /// The visits to a gate that the user has approved.
     approved: BTreeSet<u64>,
     gate_since: Duration,
+    /// The step as it was when its gate opened.
+    gate_step: Option<Step>,
     /// Since when a release that is being taken back has had more traffic than it may keep.
     overfed_since: Option<Duration>,
     /// The versions of the store and of the gateway at the last check.
@@ -71,8 +77,11 @@ impl Promises {
             answers: Default::default(),
             size: pods::Size::new(setting.replicas),
             pods: Default::default(),
+            vigilance: Default::default(),
+            way_back: Default::default(),
             approved: BTreeSet::new(),
             gate_since: Duration::ZERO,
+            gate_step: None,
             overfed_since: None,
             checked: (0, 0),
         }
@@ -86,7 +95,8 @@ impl Promises {
         self.status()?.release.as_ref()
     }
 
-    pub fn plan_edited(&mut self, spec: &Spec) {
+    pub fn plan_edited(&mut self, run: &Run, spec: &Spec) {
+        self.vigilance.edited_at = run.now();
         self.limits
             .edit_plan(spec.steps.clone().unwrap_or_default());
     }
@@ -100,6 +110,8 @@ impl Promises {
     /// `now` is the time of the next event.
     pub fn pass_time(&mut self, run: &Run, now: Duration) -> Verdict {
         self.check_withdrawal(now)?;
+        self.check_vigilance(now)?;
+        self.check_undo(now)?;
         self.follow_growth(now);
         if self.excuses.is_empty() {
             return Ok(());
@@ -128,6 +140,7 @@ impl Promises {
         if versions.0 != next_write {
             self.follow_template(run);
             self.follow_rollback(run);
+            self.follow_exposure(run);
         }
         if has_changed(&[Kind::POD]) {
             self.check_pods(run)?;

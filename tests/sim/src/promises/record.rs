@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Landing, Promises, Verdict};
 use crate::{
-    api::{Pause, Reason, Release},
+    api::{Pause, Reason, Release, Step},
     people::TIMED_PAUSE,
     run::Run,
 };
@@ -19,7 +19,8 @@ impl Promises {
         let (Some(old), Some(new)) = (old, new) else {
             return Ok(());
         };
-        let (old, new) = (&old.status, &new.status);
+        let (steps, old, new) = (new.steps(), &old.status, &new.status);
+        self.follow_undo(new, now);
         if let Some(release) = &new.release {
             match old
                 .release
@@ -27,7 +28,8 @@ impl Promises {
                 .filter(|it| it.number == release.number)
             {
                 Some(before) => {
-                    self.check_gate(now, before, release)?;
+                    self.check_gate(now, &steps, before, release)?;
+                    self.check_lowered(landing, before, release)?;
                     self.check_answers(run, landing, before, release)?;
                 }
                 None => self.limits.begin(release),
@@ -41,12 +43,24 @@ impl Promises {
     }
 
     /// P6: a gate is passed on an approval of this visit to it, or once its pause has run its time.
-    fn check_gate(&mut self, now: Duration, before: &Release, after: &Release) -> Verdict {
+    fn check_gate(
+        &mut self,
+        now: Duration,
+        steps: &[Step],
+        before: &Release,
+        after: &Release,
+    ) -> Verdict {
         let visit = |release: &Release| release.gate.as_ref().map(|gate| gate.visit);
         if let Some(passed) = after.passed.last()
             && before.passed.last() != Some(passed)
         {
-            let approved = visit(before).is_some_and(|visit| self.approved.contains(&visit));
+            let approved = self.is_undo(after)
+                || visit(before).is_some_and(|visit| self.approved.contains(&visit));
+            require!(
+                before.gate.is_none() || self.gate_step.as_ref() == Some(&passed.plan),
+                "P6: step {} was passed at the gate of another step",
+                passed.step
+            );
             require!(
                 approved || passed.plan.pause != Pause::Manual,
                 "P6: step {} was passed with no approval",
@@ -61,6 +75,7 @@ impl Promises {
         }
         if visit(before) != visit(after) {
             self.gate_since = now;
+            self.gate_step = steps.get(after.step.saturating_sub(1)).cloned();
         }
         Ok(())
     }

@@ -168,6 +168,7 @@ impl Promises {
         let committed = release.stage >= Stage::Commit;
         let needs = |kind| committed || kind == self.switch();
         let allowed = if committed { SETTLE } else { WITHDRAWAL };
+        let allowed = allowed + 6 * self.setting.latency;
         require!(
             now <= since.max(self.attendance.writer_from(needs)) + allowed,
             "P7: {} still has traffic {allowed:?} after a driver could take it back",

@@ -125,6 +125,7 @@ impl Promises {
         if new <= old {
             return Ok(());
         }
+        self.check_raise(writer, old)?;
         let allowed = self.limit(release).weight;
         let Some(release) = release.filter(|_| new <= allowed) else {
             return Err(format!(
@@ -207,6 +208,9 @@ impl Promises {
             );
         }
         let switched = landing.change(|it| it["spec"]["selector"][marks::RELEASE].is_string());
+        if switched == (false, true) && self.release().is_some_and(|it| it.stage == Stage::Commit) {
+            self.check_going_on(landing)?;
+        }
         // Scaled far down, a steered Deployment may have kept only new pods to lead it to.
         require!(
             switched != (false, true)

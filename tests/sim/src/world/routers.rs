@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::Store;
 use crate::model::{Kind, Object, json::*};
 
 const SPLITTER: Kind = Kind::new("example.com/v1", "Splitter", "");
@@ -180,4 +181,25 @@ pub fn canary_weight(route: &Object) -> u64 {
         sum(true) + sum(false)
     };
     (100 * sum(true) / whole.max(1)).max(all.iter().any(Target::is_canary).into())
+}
+
+/// What a person does with `kubectl patch`: the canary gets this percentage, and stable the rest.
+pub fn set_weight(store: &mut Store, router: Router, percent: u64) {
+    if router == Router::Ingress {
+        let annotations = json!({"nginx.ingress.kubernetes.io/canary-weight": percent.to_string()});
+        let patch = json!({"metadata": {"annotations": annotations}});
+        store.patch(Kind::INGRESS, "web-canary", &patch);
+        return;
+    }
+    let (rules, backends) = match router {
+        Router::Istio | Router::Subsets => ("http", "route"),
+        _ => ("rules", "backendRefs"),
+    };
+    store.edit(router.kind(), "web", |route| {
+        for rule in route["spec"][rules].as_array_mut().into_iter().flatten() {
+            if let Some([stable, canary]) = rule[backends].as_array_mut().map(Vec::as_mut_slice) {
+                (stable["weight"], canary["weight"]) = (json!(100 - percent), json!(percent));
+            }
+        }
+    });
 }

@@ -2,16 +2,16 @@
 //!
 //! | Variable | Effect |
 //! |---|---|
-//! | `SIM_SAMPLE=N` | Runs about one in N of each long list of schedules |
-//! | `SIM_RUNS=N` | Runs N random schedules, in place of 10,000 |
-//! | `SIM_FROM=N` | Starts their seeds at N, in place of 0. `fresh` picks an N, and prints it. |
+//! | `SIM_SAMPLE=N` | Runs about one in N of each list of schedules. 1 runs all. |
+//! | `SIM_RUNS=N` | Runs N random schedules, in place of 2,000 |
+//! | `SIM_FROM=N` | Starts their seeds at N, and draws other samples. `fresh` picks an N, and prints it. |
 //! | `SIM_SEED=N` | Runs only that random schedule, and prints its trace |
 
 use std::{
     io::Write,
     ops::Range,
     sync::{
-        Mutex,
+        Mutex, OnceLock,
         atomic::{AtomicUsize, Ordering},
     },
 };
@@ -26,6 +26,9 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const MOST_FAILURES: usize = 60;
 /// A list of schedules is never sampled down to fewer.
 const LEAST_SAMPLE: u64 = 10;
+/// Of a list that tries everything at every write, one schedule in so many runs by default.
+const USUAL_SAMPLE: u64 = 4;
+const USUAL_RUNS: u64 = 2_000;
 
 fn number(variable: &str) -> Option<u64> {
     let value = std::env::var(variable).ok()?;
@@ -45,15 +48,21 @@ pub fn seed_to_replay() -> Option<u64> {
     number("SIM_SEED")
 }
 
+fn first_seed() -> u64 {
+    static FIRST: OnceLock<u64> = OnceLock::new();
+    *FIRST.get_or_init(|| {
+        if std::env::var("SIM_FROM").is_ok_and(|value| value == "fresh") {
+            let first = fastrand::u32(..).into();
+            show(&format!("SIM_FROM={first}"));
+            first
+        } else {
+            number("SIM_FROM").unwrap_or(0)
+        }
+    })
+}
+
 pub fn seeds() -> Range<u64> {
-    let first = if std::env::var("SIM_FROM").is_ok_and(|value| value == "fresh") {
-        let first = fastrand::u32(..).into();
-        show(&format!("SIM_FROM={first}"));
-        first
-    } else {
-        number("SIM_FROM").unwrap_or(0)
-    };
-    first..first.saturating_add(number("SIM_RUNS").unwrap_or(10_000))
+    first_seed()..first_seed().saturating_add(number("SIM_RUNS").unwrap_or(USUAL_RUNS))
 }
 
 pub fn replay(schedule: &Schedule) {
@@ -64,10 +73,10 @@ pub fn replay(schedule: &Schedule) {
 
 /// The same ones each time. They are drawn at random, as every Nth could miss a whole kind of
 /// event.
-fn sample(schedules: &[Schedule]) -> Vec<&Schedule> {
+fn sample(schedules: &[Schedule], usually: u64) -> Vec<&Schedule> {
     let all = schedules.len() as u64;
-    let wanted = (all / number("SIM_SAMPLE").unwrap_or(1).max(1)).max(LEAST_SAMPLE);
-    let mut rng = fastrand::Rng::with_seed(0);
+    let wanted = (all / number("SIM_SAMPLE").unwrap_or(usually).max(1)).max(LEAST_SAMPLE);
+    let mut rng = fastrand::Rng::with_seed(first_seed());
     schedules
         .iter()
         .filter(|_| rng.u64(..all) < wanted)
@@ -85,7 +94,15 @@ fn failure(schedule: &Schedule, image: Option<&str>) -> Option<String> {
 
 /// With `image`, that must be what runs at the end of each.
 pub fn check(schedules: &[Schedule], image: Option<&str>) {
-    let schedules = sample(schedules);
+    check_each(&sample(schedules, 1), image);
+}
+
+/// Like [`check`], for a list that is too long to run whole each time.
+pub fn check_sample(schedules: &[Schedule], image: Option<&str>) {
+    check_each(&sample(schedules, USUAL_SAMPLE), image);
+}
+
+fn check_each(schedules: &[&Schedule], image: Option<&str>) {
     assert!(!schedules.is_empty());
     let (next, failures) = (AtomicUsize::new(0), Mutex::new(Vec::new()));
     std::thread::scope(|scope| {
@@ -152,4 +169,11 @@ pub fn at_each_point(
     (first..points)
         .flat_map(|point| groups.iter().map(move |group| schedule(point, group)))
         .collect()
+}
+
+/// Thins a list out, as [`sample`] does, that would be too long even for a full run.
+pub fn one_in(n: u64, schedules: impl IntoIterator<Item = Schedule>) -> Vec<Schedule> {
+    let mut rng = fastrand::Rng::with_seed(first_seed().wrapping_add(n));
+    let schedules = schedules.into_iter();
+    schedules.filter(|_| rng.u64(..n) == 0).collect()
 }

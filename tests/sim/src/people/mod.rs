@@ -1,5 +1,7 @@
 //! The user, who approves every gate in the end, and everything that others do in a run.
 
+mod lasting;
+
 use std::{rc::Rc, time::Duration};
 
 use serde_json::{Value, json};
@@ -19,7 +21,7 @@ use crate::{
     process::Process,
     promises::Cause,
     run::Run,
-    schedule::{Deed, Metrics, Mover, Router, SETTLE, Setting, Storage, Traffic},
+    schedule::{DEADLINE, Deed, Flaw, Metrics, Mover, Router, SETTLE, Setting, Storage, Traffic},
     world::{self, image},
 };
 
@@ -56,7 +58,7 @@ pub fn spec(setting: &Setting) -> Spec {
         "style": style,
         "onFailure": "Rollback",
         "steps": [{"weight": "10%"}, {"weight": "60%", "pause": if setting.timed { format!("{}s", TIMED_PAUSE.as_secs()) } else { "manual".to_owned() }}],
-        "progressDeadline": "90s",
+        "progressDeadline": format!("{}s", DEADLINE.as_secs()),
     });
     if setting.traffic != Traffic::NoRouter {
         spec["traffic"] = json!({"service": "web", "settle": format!("{}s", SETTLE.as_secs())});
@@ -73,7 +75,7 @@ pub fn spec(setting: &Setting) -> Spec {
         spec["traffic"]["isolationLabel"] = json!("track");
     }
     if setting.metrics != Metrics::Unchecked {
-        spec["checks"] = crate::promises::checks();
+        spec["checks"] = crate::promises::checks(setting.metrics);
     }
     serde_json::from_value(spec).expect("a valid spec")
 }
@@ -127,11 +129,15 @@ impl Run {
     }
 
     fn edit_spec(&self, change: impl FnOnce(&mut Spec)) {
-        let Some(mut spec) = self.record().map(|record| record.spec.clone()) else {
-            return;
-        };
+        let Some(record) = self.record() else { return };
+        let mut spec = record.spec.clone();
         change(&mut spec);
-        self.promises().plan_edited(&spec);
+        if spec.steps != record.spec.steps {
+            self.promises().plan_edited(self, &spec);
+        }
+        if self.has_flaw(Flaw::KeepsGate) {
+            self.hide_plan_edit(&record, &spec);
+        }
         let mut store = self.world.store.borrow_mut();
         if self.schedule.setting.storage == Storage::ConfigMap {
             let patch = json!({"data": {"spec": json!(spec).to_string()}});
@@ -139,6 +145,13 @@ impl Run {
         } else {
             store.edit(Kind::ROLLOUT, "web", |it| it["spec"] = json!(spec));
         }
+    }
+
+    fn edit_plan(&self, steps: Value) {
+        // A smaller step stops some of the pods behind the canary Service.
+        self.drain_pods();
+        let steps = plan(&self.schedule.setting, steps);
+        self.edit_spec(|spec| spec.steps = serde_json::from_value(steps).expect("valid steps"));
     }
 
     fn scale(&self, replicas: u32) {
@@ -166,7 +179,7 @@ impl Run {
     /// Ships the new revision once the workload is held, then answers whatever waits for a person.
     pub async fn be_the_user(self: Rc<Self>, setting: Setting) {
         let (world, watcher, mut shipped) = (&self.world, self.world.new_watcher(), false);
-        let records = [setting.record_query().kind];
+        let records = [setting.record_kind()];
         loop {
             let since = world.store.borrow().version(&records);
             let Some(record) = self.record() else { return };
@@ -281,18 +294,20 @@ impl Run {
 
                 self.scale(setting.replicas);
             }
-            Deed::EditPlan { grow } => {
-                // A smaller step stops some of the pods behind the canary Service.
-                self.drain_pods();
-                let steps = if grow {
-                    json!([{"weight": "5%"}, {"weight": "40%"}, {"weight": "90%"}])
-                } else {
-                    json!([{"weight": "5%"}])
-                };
-                self.edit_spec(|spec| {
-                    spec.steps = serde_json::from_value(plan(&setting, steps)).expect("valid steps")
-                });
+            Deed::EditPlan { grow: true } => {
+                self.edit_plan(json!([{"weight": "5%"}, {"weight": "40%"}, {"weight": "90%"}]))
             }
+            Deed::EditPlan { grow: false } => self.edit_plan(json!([{"weight": "5%"}])),
+            Deed::InsertStep => {
+                self.edit_plan(json!([{"weight": "5%"}, {"weight": "10%"}, {"weight": "60%"}]))
+            }
+            Deed::PauseAndEdit => self.pause_and_edit().await,
+            Deed::SpoilMetric => self.promises().spoil_metric(&self),
+            Deed::OomKill => self.oom_kill(),
+            Deed::KeepScaling => self.keep_scaling().await,
+            Deed::KeepRewritingRoute => self.keep_rewriting_route().await,
+            Deed::LowerWeight(percent) => self.lower_weight(percent),
+            Deed::Undo { paused } => self.undo(paused).await,
             Deed::Delete if setting.storage == Storage::GuardedResource => {
                 world.store.borrow_mut().delete(Kind::ROLLOUT, "web")
             }
@@ -318,6 +333,7 @@ impl Run {
                     .patch(kind, "web", &json!({"spec": spec}));
             }
             Deed::ResetRoute => {
+                self.promises().resetting_route();
                 let mut store = world.store.borrow_mut();
                 // A tool that prunes takes the canary Ingress.
                 store.remove(Kind::INGRESS, "web-canary");

@@ -1,0 +1,52 @@
+//! Faults put into the product on purpose, to show that the checker would catch them.
+
+use std::time::Duration;
+
+use serde_json::json;
+
+use crate::{
+    api::{Record, Spec},
+    clock::secs,
+    model::{Kind, json::*},
+    run::Run,
+};
+
+/// How often a driver with [`Flaw::RestartsClocks`] does so.
+pub const ATTENTION_SPAN: Duration = secs(40);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Flaw {
+    /// While the release is paused, the driver takes no measurement.
+    RestsWhilePaused,
+    /// It takes every value of a metric for a good one.
+    MisreadsMetrics,
+    /// It never learns what has happened to a pod's containers.
+    OverlooksCrashes,
+    /// It keeps forgetting how long it has waited.
+    RestartsClocks,
+    /// It goes on past a stall by itself.
+    ContinuesAlone,
+    /// `undo` asks for an ordinary release with no pauses.
+    ForgetsUndo,
+    /// A gate stays open when its step is edited.
+    KeepsGate,
+}
+
+impl Run {
+    pub fn has_flaw(&self, flaw: Flaw) -> bool {
+        self.schedule.setting.flaw == Some(flaw)
+    }
+
+    /// Makes a ConfigMap's release look as if it had always had the steps of `spec`.
+    pub fn hide_plan_edit(&self, record: &Record, spec: &Spec) {
+        let (Some(release), Some(steps)) = (&record.status.release, &spec.steps) else {
+            return;
+        };
+        let plan = digest(&json!(steps[..release.step.min(steps.len())]));
+        let mut store = self.world.store.borrow_mut();
+        store.edit(Kind::CONFIG_MAP, "web.rollout", |it| {
+            let status = text(&it["data"]["status"]).replace(&release.plan, &plan);
+            it["data"]["status"] = json!(status);
+        });
+    }
+}

@@ -1,0 +1,179 @@
+//! Troubles that last, new pods that go bad meanwhile, and the ways back: P8, P10 and P11.
+
+use std::time::Duration;
+
+use sim::schedule::{
+    Deed, Event, FOR_GOOD, Fault, Flaw, Metrics, Mover, Router, Schedule, Setting, Traffic,
+};
+
+use crate::{
+    LONG,
+    harness::{at_each_point, check, check_sample, one_in},
+    moved, routed,
+};
+
+fn each_style() -> impl Iterator<Item = Setting> {
+    Mover::ALL.into_iter().flat_map(moved)
+}
+
+fn checked(setting: Setting) -> Setting {
+    Setting {
+        metrics: Metrics::Good,
+        ..setting
+    }
+}
+
+fn deeds(deeds: &[Deed]) -> Vec<Event> {
+    deeds.iter().copied().map(Event::Deed).collect()
+}
+
+#[test]
+fn new_pods_that_go_bad_are_rolled_back_whatever_else_goes_on() {
+    let schedules = each_style().map(checked).flat_map(|setting| {
+        let with_failure =
+            |trouble| [Deed::SpoilMetric, Deed::OomKill].map(|it| vec![trouble, Event::Deed(it)]);
+        let groups = Event::lasting(&setting).into_iter().flat_map(with_failure);
+        at_each_point(setting, &[], &Vec::from_iter(groups))
+    });
+    check_sample(&one_in(20, schedules), None);
+}
+
+#[test]
+fn the_deadline_passes_whatever_else_goes_on() {
+    let troubles = [
+        Event::Deed(Deed::KeepScaling),
+        Event::Deed(Deed::KeepRewritingRoute),
+        Event::Fault(Fault::KindFails(FOR_GOOD)),
+        Event::Fault(Fault::WebhookDown(FOR_GOOD)),
+    ];
+    let schedules = each_style().flat_map(|setting| {
+        let broken = Setting {
+            broken: true,
+            ..setting
+        };
+        let groups = troubles.map(|trouble| vec![trouble]);
+        [setting, broken].map(|it| at_each_point(it, &[], &groups))
+    });
+    check_sample(&one_in(12, schedules.flatten()), None);
+}
+
+#[test]
+fn an_autoscaler_does_not_keep_a_step_with_no_verdict_from_its_deadline() {
+    let setting = Setting {
+        metrics: Metrics::Late,
+        ..Setting::plain(Traffic::Marker)
+    };
+    let events = vec![(10, Event::Deed(Deed::KeepScaling))];
+    check(&[Schedule::new(0, setting, events)], Some("app:v2"));
+}
+
+#[test]
+fn the_last_of_ten_checks_rolls_back_though_the_api_server_is_far_away() {
+    let setting = Setting {
+        metrics: Metrics::Crowded,
+        latency: Duration::from_millis(80),
+        ..Setting::plain(Traffic::Marker)
+    };
+    let spoil = |point| Schedule::new(0, setting, vec![(point, Event::Deed(Deed::SpoilMetric))]);
+    check(&[10, 30].map(spoil), Some("app:v1"));
+}
+
+#[test]
+fn an_approval_stays_with_its_step() {
+    let insert = [deeds(&[Deed::InsertStep])];
+    let schedules = at_each_point(Setting::plain(Traffic::Marker), &[], &insert);
+    check(&schedules, Some("app:v2"));
+}
+
+#[test]
+fn a_weight_that_a_person_has_lowered_stays_low() {
+    let styles = Mover::ALL.map(|mover| Setting::of(mover, Traffic::Marker));
+    let routers = Router::ALL.into_iter().flat_map(routed);
+    let schedules = styles.into_iter().chain(routers).flat_map(|setting| {
+        let lowerings = [5, 0].map(Deed::LowerWeight).into_iter();
+        let groups = lowerings.filter(|it| it.applies(&setting)).flat_map(|it| {
+            [
+                deeds(&[it]),
+                deeds(&[it, Deed::PauseForAWhile]),
+                deeds(&[it, Deed::Rollback]),
+                vec![Event::Deed(it), Event::Fault(Fault::CrashAfter)],
+            ]
+        });
+        at_each_point(setting, &[], &Vec::from_iter(groups))
+    });
+    check_sample(&one_in(6, schedules), None);
+}
+
+#[test]
+fn an_undo_goes_through_while_every_check_is_down() {
+    for paused in [false, true] {
+        let undo = [(10, Event::Deed(Deed::Undo { paused }))];
+        let calm = each_style().map(|it| Schedule::new(0, checked(it), undo.to_vec()));
+        let faults = [Fault::CrashAfter, Fault::Refuse(LONG)].map(|it| vec![Event::Fault(it)]);
+        let struck = at_each_point(checked(Setting::plain(Traffic::Marker)), &undo, &faults);
+        check(&Vec::from_iter(calm), Some("app:v1"));
+        check_sample(&one_in(6, struck), Some("app:v1"));
+    }
+}
+
+#[test]
+fn the_checker_catches_each_flaw_and_only_then() {
+    use {Deed::*, Flaw::*};
+    let plain = Setting::plain(Traffic::Marker);
+    let broken = Setting {
+        broken: true,
+        ..plain
+    };
+    let cases: [(_, _, &[Deed], _); _] = [
+        (
+            KeepsGate,
+            plain,
+            &[InsertStep],
+            "P6: step 1 was passed at the gate",
+        ),
+        (
+            RestartsClocks,
+            broken,
+            &[KeepScaling],
+            "P8: step 1 has waited",
+        ),
+        (
+            RestsWhilePaused,
+            checked(plain),
+            &[PauseAndEdit],
+            "P10: new pods get requests",
+        ),
+        (
+            MisreadsMetrics,
+            checked(plain),
+            &[PauseAndEdit, SpoilMetric],
+            "P10: the metric was bad",
+        ),
+        (
+            OverlooksCrashes,
+            plain,
+            &[OomKill],
+            "P10: a new pod has crashed",
+        ),
+        (ContinuesAlone, plain, &[LowerWeight(5)], "P11: driver"),
+        (
+            ForgetsUndo,
+            checked(plain),
+            &[Undo { paused: false }],
+            "P11: an undo is held up",
+        ),
+    ];
+    for (flaw, setting, what_happens, complaint) in cases {
+        let schedules = at_each_point(setting, &[], &[deeds(what_happens)]);
+        let is_caught = |schedule: &&Schedule| {
+            let mut flawed = Schedule::clone(schedule);
+            flawed.setting.flaw = Some(flaw);
+            let broken = sim::run(&flawed, false).broken_promise;
+            broken.is_some_and(|why| why.starts_with(complaint))
+        };
+        let Some(caught) = schedules.iter().skip(10).find(is_caught) else {
+            panic!("{flaw:?} is never caught with {complaint:?}");
+        };
+        check(std::slice::from_ref(caught), None);
+    }
+}
