@@ -62,6 +62,12 @@ fn default_deadline() -> Span {
 }
 
 impl Spec {
+    /// How many of a batch of `pods` must be ready: all but `maxUnready`, and at least one.
+    pub fn least_ready(&self, pods: u32) -> u32 {
+        let tolerated = self.max_unready.of(pods);
+        pods.saturating_sub(tolerated).max(1).min(pods)
+    }
+
     pub fn new(workload_ref: WorkloadRef, steps: Vec<Step>) -> Self {
         Self {
             workload_ref,

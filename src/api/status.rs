@@ -46,6 +46,10 @@ pub struct Status {
     /// The revision that a rollback returns to. None while the workload is not held: before the
     /// first hold, after a release was bypassed, and once the workload is given back.
     pub stable_revision: Option<Revision>,
+    /// Set from a bypass until the workload is held again: the revision that Kubernetes was then
+    /// rolling out. If it ends up at another, that one has passed no gate either.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unheld_at: Option<Revision>,
     /// The release in flight, which may be rolling back. None at rest.
     pub release: Option<Release>,
     /// What people have asked for.

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     api::{Record, Span},
-    cluster::{Cluster, Fault, store},
+    cluster::{Api, Cluster, Fault, store},
     driver::Driver,
     engine::requests::{self, Command},
     manifest::{Document, Files},
@@ -136,7 +136,8 @@ async fn until_held(follower: &mut Follower) -> Result<(), Failure> {
     let seen = follower.refresh().await?;
     let is_pending = seen.record.status.release.is_none()
         && requests::subject(&seen.record, seen.workload()).is_some();
-    if is_pending && let Some(verdict) = Aim::Held.verdict(&seen, Motion::Moving) {
+    let now = follower.session.driver.cluster.now().wall;
+    if is_pending && let Some(verdict) = Aim::Held.verdict(&seen, Motion::Moving, now) {
         return verdict;
     }
     follower.until(&Aim::Held).await

@@ -276,7 +276,8 @@ impl Follower {
             if motion == Motion::Waiting {
                 self.print_wait();
             }
-            let Some(verdict) = aim.verdict(self.seen()?, motion) else {
+            let now = self.session.driver.cluster.now().wall;
+            let Some(verdict) = aim.verdict(self.seen()?, motion, now) else {
                 if motion == Motion::Waiting {
                     self.step_aside_if_denied().await?;
                 }
@@ -289,7 +290,7 @@ impl Follower {
             // verdict with a live read.
             if motion == Motion::Waiting
                 && self.session.refresh().await == Ok(true)
-                && aim.verdict(self.seen()?, motion).is_none()
+                && aim.verdict(self.seen()?, motion, now).is_none()
             {
                 continue;
             }

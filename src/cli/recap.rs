@@ -107,8 +107,8 @@ pub fn next_steps(view: &View) -> Vec<String> {
         None => "Nobody is driving, so nothing moves and nothing is checked.".to_owned(),
     };
     let command = match view.phase {
-        Phase::WaitingForApproval => "promote",
-        Phase::Paused | Phase::Stalled => "continue",
+        _ if view.controls.resume => "continue",
+        Phase::WaitingForApproval | Phase::Stalled if view.controls.approve => "promote",
         _ => "wait",
     };
     let mut lines = vec![

@@ -157,7 +157,7 @@ fn describe(view: &View, now: Time, format: Option<Format>) -> String {
         row![
             it.name,
             it.label(),
-            percent(it.weight),
+            percent(it.share),
             percent(Some(it.desired_weight)),
             it.message
         ]

@@ -2,8 +2,8 @@
 
 use super::failure::{Exit, Failure};
 use crate::{
-    api::{Outcome, PastRelease, Phase, Reason, Record, Revision, State},
-    engine::{Seen, requests},
+    api::{Outcome, PastRelease, Phase, Reason, Record, Revision, State, Time},
+    engine::{Seen, requests, serving::Outlook},
 };
 
 /// What a command waits for.
@@ -74,7 +74,7 @@ pub fn ended_as(past: &PastRelease) -> Result<(), Failure> {
 }
 
 impl Aim {
-    pub fn verdict(&self, seen: &Seen, motion: Motion) -> Verdict {
+    pub fn verdict(&self, seen: &Seen, motion: Motion, now: Time) -> Verdict {
         let status = &seen.record.status;
         let waiting = motion == Motion::Waiting;
         let reached = match self {
@@ -88,13 +88,17 @@ impl Aim {
                 until,
             } => {
                 let until = *until;
-                Following {
+                let following = Following {
                     seen,
                     motion,
                     revision,
                     until,
+                    now,
+                };
+                match following.verdict(*since) {
+                    Some(Ok(())) => following.if_serving(),
+                    other => other,
                 }
-                .verdict(*since)
             }
         };
         if reached.is_some() {
@@ -108,7 +112,17 @@ impl Aim {
         }
         // The stored phase, since only the driver knows that a deadline has passed.
         if waiting && status.phase == Phase::Stalled {
-            let message = format!("the release has stopped: {}", status.message);
+            let message = match status.reason {
+                Reason::NotServing => status.message.clone(),
+                _ if status.release.is_none() && status.unheld_at.is_some() => {
+                    let workload = seen.record.workload();
+                    format!(
+                        "{workload} is not held, so a change to it ships at once: {}",
+                        status.message
+                    )
+                }
+                _ => format!("the release has stopped: {}", status.message),
+            };
             return Some(Err(Failure::new(Exit::NeedsPerson, message)));
         }
         None
@@ -136,6 +150,7 @@ struct Following<'a> {
     motion: Motion,
     revision: &'a Revision,
     until: Until,
+    now: Time,
 }
 
 impl Following<'_> {
@@ -155,6 +170,20 @@ impl Following<'_> {
         }
     }
 
+    /// No success while requests fail. The command waits if that may pass.
+    fn if_serving(&self) -> Verdict {
+        // These two are no end: they lead to an error, or leave the rest to another driver.
+        let is_at_gate = self.until == Until::AnyGate && self.seen.record.status.release.is_some();
+        if is_at_gate || self.until == Until::Withdrawn || self.motion == Motion::Gone {
+            return Some(Ok(()));
+        }
+        let Some(outage) = self.seen.observe().outage(self.now) else {
+            return Some(Ok(()));
+        };
+        let is_final = outage.outlook == Outlook::NeedsPerson && self.motion == Motion::Waiting;
+        is_final.then(|| Err(Failure::new(Exit::NeedsPerson, outage.message)))
+    }
+
     fn is_rollback(&self) -> bool {
         matches!(self.until, Until::RolledBack | Until::Withdrawn)
     }
@@ -172,7 +201,7 @@ impl Following<'_> {
                 is_at_gate && status.phase == Phase::WaitingForApproval
             }
             (Until::AnyGate, State::Stepping(_)) => {
-                is_at_gate && status.reason == Reason::TimedPause
+                is_at_gate && matches!(status.reason, Reason::TimedPause | Reason::NotServing)
             }
             _ => false,
         };
@@ -195,11 +224,14 @@ impl Following<'_> {
 
     fn over(&self, past: &PastRelease) -> Verdict {
         let (record, revision) = (&self.seen.record, self.revision);
-        let stable = record.status.stable_revision.as_ref();
+        let status = &record.status;
+        let stable = status.stable_revision.as_ref();
         // Any clean-up that is left belongs to this command. The next release does not.
         let is_done = match self.motion {
             Motion::Gone => true,
             _ if record.is_leaving() || record.status.is_recalling() => false,
+            // Kubernetes is rolling back by itself. Left unheld, the workload would ship anything.
+            _ if status.unheld_at.is_some() && past.outcome == Outcome::RolledBack => false,
             Motion::Waiting => true,
             Motion::Moving => {
                 stable.is_none() || requests::subject(record, self.seen.workload()).is_some()
@@ -256,6 +288,10 @@ impl Following<'_> {
             _ if is_rejected => rejected(record, revision),
             State::NotHeld if status.binding.is_none() && status.driver.is_none() => {
                 Failure::error(&status.message)
+            }
+            // Holding it may take ready pods, which will not come.
+            State::NotHeld if status.reason != Reason::WorkloadStale => {
+                return self.if_serving().filter(Result::is_err);
             }
             _ => return self.blocked(),
         };

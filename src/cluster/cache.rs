@@ -150,6 +150,16 @@ impl<T: Clone> Feed<T> {
             .cloned()
     }
 
+    /// The objects whose names start with `prefix`.
+    pub fn starting_with(&self, namespace: &str, prefix: &str) -> Vec<T> {
+        let state = self.state.borrow();
+        let from = (namespace.to_owned(), prefix.to_owned());
+        (state.objects.range(from..))
+            .take_while(|(key, _)| key.0 == namespace && key.1.starts_with(prefix))
+            .map(|(_, object)| object.clone())
+            .collect()
+    }
+
     /// What has changed since the last call. It also does [`Self::mark_seen`].
     pub fn changes(&mut self) -> Changes {
         let state = self.state.borrow_and_update();

@@ -7,6 +7,7 @@
 
 mod leftovers;
 mod lost_status;
+mod outages;
 mod rebuild;
 mod records;
 mod scan;
@@ -40,6 +41,7 @@ pub enum Problem {
     UnfinishedFix,
     Unattended,
     HoldLifted,
+    NotServing,
     DamagedRecord,
     /// A record in a ConfigMap, where the CRD is installed.
     InConfigMap,
@@ -119,6 +121,7 @@ pub async fn examine(
         }
         stray_marks::examine(scan, &all, now, &mut report);
         records::examine(scan, now, has_crd, &mut report);
+        outages::examine(cluster, scan, &mut report).await?;
     }
     Ok(report)
 }

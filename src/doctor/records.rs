@@ -62,7 +62,6 @@ pub fn examine(scan: &Scan, now: Time, has_crd: bool, report: &mut Report) {
                 "can become a Rollout resource, which a controller would drive".to_owned(),
             );
             report.migrations.push(stored.clone());
-            continue;
         }
         if (status.release.is_some() || record.is_leaving()) && is_undriven(scan, record, now) {
             let verb = match status.phase {
@@ -86,12 +85,12 @@ pub fn examine(scan: &Scan, now: Time, has_crd: bool, report: &mut Report) {
         let lifted = inventory.workload.is_some() && inventory.hold == Hold::Absent;
         if let Some(workload) = workload
             && lifted
-            && status.stable_revision.is_some()
+            && (status.stable_revision.is_some() || status.unheld_at.is_some())
             && !record.is_leaving()
         {
             let message = format!(
-                "lost its hold, last written by {}; `kubectl rollouts wait {arguments}` puts \
-                 it back",
+                "lost its hold, last written by {}, so a change to it ships at once; \
+                 `kubectl rollouts wait {arguments}` puts it back",
                 workload.last_writer()
             );
             add(Problem::HoldLifted, workload, message);

@@ -23,7 +23,7 @@ fn known_kinds() -> impl Iterator<Item = Kind> {
 
 /// Whether `doctor` goes on when the user may not read this kind.
 fn may_be_denied(kind: Kind) -> bool {
-    kind == Kind::LEASE
+    [Kind::LEASE, Kind::ENDPOINT_SLICE].contains(&kind)
         || routers::kind_of(kind).is_some()
         || WORKLOAD_KINDS
             .iter()
@@ -112,7 +112,7 @@ pub async fn read(
     cluster: &Cluster,
     namespace: &str,
 ) -> Result<(Vec<Scan>, Vec<ApiError>), ApiError> {
-    let whole = known_kinds().chain([Kind::REPLICA_SET, Kind::SERVICE]);
+    let whole = known_kinds().chain([Kind::REPLICA_SET, Kind::SERVICE, Kind::ENDPOINT_SLICE]);
     let mut queries: Vec<Query> = whole.map(|kind| Query::labelled(kind, "")).collect();
     queries.extend([
         Query::labelled(Kind::POD, marks::STABLE),
@@ -183,5 +183,7 @@ pub async fn read(
             .collect();
         scan.snapshot.unreadable.extend(found.unreadable);
     }
+    // Endpoints tell of outages, and of no leftover.
+    denied.retain(|(query, _)| query.kind != Kind::ENDPOINT_SLICE);
     Ok((scans, denied.into_iter().map(|(_, error)| error).collect()))
 }

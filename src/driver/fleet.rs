@@ -1,11 +1,13 @@
-//! Many Rollouts on a few shared watches: the records, the Leases, and each kind of workload.
+//! Many Rollouts on a few shared watches: the records, the Leases, each kind of workload, and
+//! Services with their endpoints.
 //!
-//! Only a Rollout that is selected, in flight or has work due gets a session, with watches of its
-//! own. A thousand at rest cost no more watches than one. The exception is the Primary style: its
-//! revision includes ConfigMaps and Secrets, which only a session watches.
+//! Only a Rollout that is selected, in flight, has work due or may not be serving gets a session,
+//! with watches of its own. A thousand at rest cost no more watches than one. The exception is the
+//! Primary style: its revision includes ConfigMaps and Secrets, which only a session watches.
 //!
 //! The owner of a [`Fleet`] calls `refresh` and `due` in a loop, and `leave` at the end.
 
+mod doubts;
 mod feeds;
 mod listing;
 
@@ -90,8 +92,8 @@ pub enum Rights {
 pub struct Member {
     /// What the shared watches have.
     pub listed: Option<Listed>,
-    /// The resourceVersions behind `listed`.
-    versions: [String; 4],
+    /// The resourceVersions behind `listed`, and whether its Service was in doubt.
+    versions: [String; 5],
     /// Whether `listed` shows work to do. It is cached, since working it out for a thousand members
     /// on every refresh would hold up the sessions.
     is_due: bool,
@@ -159,6 +161,11 @@ impl Member {
                 Drives::Held => self.chosen || is_held(),
                 Drives::All => true,
             }
+    }
+
+    /// Whether the shared watches cannot tell that it serves.
+    pub fn is_in_doubt(&self) -> bool {
+        self.listed.as_ref().is_some_and(|it| it.is_in_doubt)
     }
 
     fn is_in_flight(&self) -> bool {
@@ -245,6 +252,7 @@ impl Fleet {
                 record,
                 workload: None,
                 others: Snapshot::default(),
+                is_in_doubt: false,
             }),
             chosen: true,
             ..Member::default()
@@ -378,7 +386,10 @@ impl Fleet {
                 .record()
                 .is_some_and(|record| record.style() == Style::Primary);
             let needs_session = member.decode_error.is_none()
-                && (urgent || watches_config || (ours && member.has_work(self.drives)));
+                && (urgent
+                    || watches_config
+                    || member.is_in_doubt()
+                    || (ours && member.has_work(self.drives)));
             // A session that drives can only stop by leaving. If need be, a new one observes.
             if (!needs_session || (member.driving && !ours))
                 && let Some(handle) = member.close_session()

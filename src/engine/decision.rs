@@ -13,6 +13,7 @@ use super::{
     network::Network,
     ownership,
     pass::Pass,
+    serving::Outlook,
 };
 use crate::{
     api::{Cause, Consequence, Pace, Phase, Reason, Release, Stage, State, Status, Time},
@@ -21,6 +22,9 @@ use crate::{
 
 /// Most waits are over sooner than this, and are not worth a write to the record.
 const WORTH_STORING: Duration = Duration::from_millis(300);
+
+/// Pods that may only be starting can turn out to have failed, with no change to any object.
+const OUTAGE_RECHECK: Duration = Duration::from_secs(5);
 
 /// No task waits for the network to settle more often, unless others keep changing it.
 const MOST_SETTLES: u32 = 6;
@@ -214,6 +218,14 @@ fn next_phase(pass: &Pass) -> Phase {
 fn save(mut pass: Pass) -> Decision {
     pass.memory.flush_events(&mut pass.status);
     pass.status.phase = next_phase(&pass);
+    if pass.status.phase == Phase::Healthy
+        && let Some(outage) = pass.outage()
+    {
+        // The next pass has a mover for the new status, and judges whether this will pass.
+        let Cause { reason, message } = outage.cause();
+        (pass.status.reason, pass.status.message) = (reason, message);
+        pass.status.phase = Phase::Progressing;
+    }
     Decision::Save {
         status: Box::new(pass.status),
         resting: false,
@@ -272,8 +284,39 @@ fn missed_deadline(pass: &Pass, cause: &Cause, limit: Limit) -> (Cause, Conseque
     }
 }
 
-fn conclude_wait(mut pass: Pass, mut cause: Cause, limit: Limit, retry: Option<Tick>) -> Decision {
+/// Keeps a wait from looking well while requests fail. It gives a phase if that has to differ.
+///
+/// A wait that nothing would end, at rest or at a gate, becomes a wait for the outage. Any other
+/// goes on, since the release may well be what ends the outage.
+fn with_outage(pass: &Pass, cause: Cause, limit: Limit) -> (Cause, Limit, Option<Phase>) {
+    let Some(outage) = pass.outage() else {
+        return (cause, limit, None);
+    };
+    let is_lasting = outage.outlook == Outlook::NeedsPerson;
+    let is_idle = match cause.reason {
+        Reason::WaitingForApproval | Reason::ScaledToZero => true,
+        Reason::Paused | Reason::InvalidSpec => false,
+        _ => limit == Limit::Rest,
+    };
+    if is_idle && is_lasting {
+        return (outage.cause(), limit, Some(Phase::Stalled));
+    }
+    if is_idle {
+        return (outage.cause(), Limit::Deadline, Some(Phase::Progressing));
+    }
+    if cause.reason == Reason::TimedPause {
+        return (outage.cause(), limit, None);
+    }
+    if !is_lasting {
+        return (cause, limit, None);
+    }
+    let message = format!("{}; meanwhile {}", cause.message, outage.message);
+    (Cause::new(cause.reason, message), limit, None)
+}
+
+fn conclude_wait(mut pass: Pass, cause: Cause, limit: Limit, retry: Option<Tick>) -> Decision {
     let (stored, tick) = (&pass.record.status, pass.now.tick);
+    let (mut cause, limit, phase) = with_outage(&pass, cause, limit);
     let mut until = match limit {
         Limit::Settled(until) | Limit::Until(until) => Some(until),
         Limit::Deadline | Limit::Person | Limit::Rest => None,
@@ -304,7 +347,7 @@ fn conclude_wait(mut pass: Pass, mut cause: Cause, limit: Limit, retry: Option<T
     pass.status.phase = if is_overdue {
         Phase::Stalled
     } else {
-        next_phase(&pass)
+        phase.unwrap_or_else(|| next_phase(&pass))
     };
     let resting = limit == Limit::Rest;
     let store_at = pass.memory.since(Timer::Message, &cause.message, tick) + WORTH_STORING;
@@ -321,6 +364,7 @@ fn conclude_wait(mut pass: Pass, mut cause: Cause, limit: Limit, retry: Option<T
     let wakes = [
         until,
         retry,
+        (phase == Some(Phase::Progressing)).then_some(tick + OUTAGE_RECHECK),
         is_unstored.then_some(store_at),
         pass.memory.tracks.next_wake(tick),
         pass.transient_faults_count_at(),
@@ -337,7 +381,10 @@ fn log_if_notable(pass: &mut Pass, cause: &Cause) {
     let is_notable = cause.reason.is_warning() || cause.reason == Reason::Queued;
     let last = pass.status.events.last();
     let is_logged = last.is_some_and(|event| event.message == cause.message);
-    if is_notable && cause.reason != pass.record.status.reason && !is_logged {
+    let stored = &pass.record.status;
+    let is_new = cause.reason != stored.reason
+        || (cause.reason == Reason::NotServing && pass.status.phase != stored.phase);
+    if is_notable && is_new && !is_logged {
         pass.status.log(pass.now.wall, cause.reason, &cause.message);
     }
 }

@@ -110,6 +110,7 @@ pub fn rebind_traffic(pass: &mut Pass, binding: &Binding) -> Flow {
 fn unbind(pass: &mut Pass, cause: Cause) -> Flow {
     pass.status.binding = None;
     pass.status.stable_revision = None;
+    pass.status.unheld_at = None;
     pass.status.requests.release = None;
     pass.status.requests.rollback = None;
     pass.save(cause.reason, cause.message)
@@ -129,6 +130,7 @@ pub fn take(pass: &mut Pass, style: &dyn ReleaseStyle, workload: &Object) -> Flo
         Ok(running) => {
             style.take_hold(pass)?;
             pass.status.stable_revision = Some(running.clone());
+            pass.status.unheld_at = None;
             pass.save(Reason::Held, format!("{workload} is held at {running}"))
         }
         Err(cause) => {

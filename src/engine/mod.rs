@@ -37,6 +37,7 @@ pub mod probe;
 mod release;
 pub mod requests;
 pub mod routers;
+pub mod serving;
 pub mod setbacks;
 mod start;
 mod steps;
@@ -48,7 +49,7 @@ mod waits;
 
 pub use decision::Decision;
 pub use memory::Memory;
-pub use observed::{Seen, observe};
+pub use observed::{Observed, Seen, observe};
 pub use outline::{Outline, is_due};
 pub use steps::Place;
 pub use styles::{config_needs, resolve_revision, revision};
@@ -85,14 +86,17 @@ pub fn needs(record: &Record, snapshot: &Snapshot) -> Vec<Query> {
     queries.extend(hold::same_name_config_map(record, snapshot));
     queries.extend(checks::job::needs(record, snapshot));
     if let Some(traffic) = record.traffic() {
-        queries.push(Query::named(Kind::SERVICE, &traffic.service));
-    }
-    if let Some(traffic) = record.network() {
-        let canary = traffic.canary_service();
-        let slices = format!("{} in ({},{canary})", slice::SERVICE_NAME, traffic.service);
-        queries.push(Query::named(Kind::SERVICE, &canary));
+        let (main, canary) = (&traffic.service, traffic.canary_service());
+        queries.push(Query::named(Kind::SERVICE, main));
+        let services = if record.network().is_some() {
+            queries.push(Query::named(Kind::SERVICE, &canary));
+            format!("{main},{canary}")
+        } else {
+            main.clone()
+        };
+        let slices = format!("{} in ({services})", slice::SERVICE_NAME);
         queries.push(Query::labelled(Kind::ENDPOINT_SLICE, slices));
-        queries.extend(routers::needs(traffic));
     }
+    queries.extend(record.network().into_iter().flat_map(routers::needs));
     queries
 }

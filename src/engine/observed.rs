@@ -6,10 +6,11 @@ use super::{
     network::Network,
     outline::Outline,
     pass,
+    serving::{Outage, Serving},
     styles::{self, ReleaseStyle},
 };
 use crate::{
-    api::{Record, State},
+    api::{Record, State, Time},
     model::{Object, Snapshot},
 };
 
@@ -95,6 +96,26 @@ impl Observed<'_> {
         Network::new(self.record, self.snapshot, self.inventory())
     }
 
+    /// `network` is that of [`Self::network`].
+    pub fn serving<'a>(&'a self, network: Option<&'a Network<'a>>) -> Serving<'a> {
+        Serving {
+            record: self.record,
+            snapshot: self.snapshot,
+            mover: self.mover(),
+            network,
+        }
+    }
+
+    pub fn outage(&self, now: Time) -> Option<Outage> {
+        self.serving(self.network().as_ref()).outage(now)
+    }
+
+    /// Whether it is plain that there is no outage, even if pods and past templates were not read.
+    /// Only those can explain an outage, or show one that a held change causes.
+    pub fn serves_at_rest(&self, now: Time) -> bool {
+        matches!(self.state(), State::Stable { .. } | State::NotHeld) && self.outage(now).is_none()
+    }
+
     /// Whether the workload is held as the spec asks, or as the release in flight found it.
     pub fn is_held(&self) -> bool {
         let record = self.record;
@@ -107,6 +128,11 @@ impl Observed<'_> {
             }
         };
         is_up_to_date && self.inventory().hold != Hold::Absent && !record.spec.disabled
+    }
+
+    /// Why each object that a driver needs now could not be read.
+    pub fn unreadable(&self) -> impl Iterator<Item = &str> {
+        pass::unreadable(self.record, self.snapshot).map(|(_, why)| why.as_str())
     }
 
     /// Whether the new pods get no requests, and no late write can send them any.

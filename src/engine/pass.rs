@@ -6,6 +6,7 @@ use super::{
     memory::Memory,
     movers::{Inventory, Mover},
     network::Network,
+    serving::{Outage, Serving},
 };
 use crate::{
     api::{self, Cause, Reason, Record, Release, Split, Status},
@@ -43,6 +44,19 @@ impl<'a> Pass<'a> {
         self.mover.inventory()
     }
 
+    pub fn serving(&self) -> Serving<'a> {
+        Serving {
+            record: self.record,
+            snapshot: self.snapshot,
+            mover: self.mover,
+            network: self.network,
+        }
+    }
+
+    pub fn outage(&self) -> Option<Outage> {
+        self.serving().outage(self.now.wall)
+    }
+
     /// Lends `work` the release in flight, if there is one. `self.status` lacks it meanwhile.
     pub fn with_release(&mut self, work: impl FnOnce(&mut Self, &mut Release) -> Flow) -> Flow {
         let Some(mut release) = self.status.release.take() else {
@@ -77,7 +91,8 @@ impl<'a> Pass<'a> {
 }
 
 /// What is needed and could not be read. A check's Job and CronJob are needed only to go on with a
-/// new revision, and must keep nobody from going back.
+/// new revision, and must keep nobody from going back. Where traffic follows pod counts, endpoints
+/// only add to what is shown.
 pub fn unreadable<'a>(
     record: &Record,
     snapshot: &'a Snapshot,
@@ -86,5 +101,7 @@ pub fn unreadable<'a>(
     let needs_jobs = advancing.is_some_and(|release| release.way_back().is_none());
     let is_of_job = |query: &Query| [Kind::JOB, Kind::CRON_JOB].contains(&query.kind);
     let all = snapshot.unreadable.iter();
+    let needs_endpoints = record.network().is_some();
     all.filter(move |(query, _)| needs_jobs || !is_of_job(query))
+        .filter(move |(query, _)| needs_endpoints || query.kind != Kind::ENDPOINT_SLICE)
 }

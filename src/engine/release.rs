@@ -38,8 +38,10 @@ pub fn end_if_bypassed(pass: &mut Pass, release: &mut Release) -> Flow {
     let cause = pass.cause_of_bypass(workload);
     // A rollback under way still restores the template, and Kubernetes then rolls back by itself.
     if restores_template(release) {
+        pass.status.unheld_at = Some(release.from.clone());
         return pass.save(cause.reason, cause.message);
     }
+    pass.status.unheld_at = Some(workload.revision().clone());
     pass.begin_rollback(release, Outcome::Bypassed, cause)
 }
 

@@ -2,7 +2,7 @@
 
 use super::{flow::*, pass::Pass, steps};
 use crate::{
-    api::{self, Attribution, Outcome, Pace, Reason, Release, Revision},
+    api::{self, Attribution, Cause, Outcome, Pace, Reason, Release, Revision},
     model::{Object, json::text, template},
 };
 
@@ -15,6 +15,7 @@ pub fn release(pass: &mut Pass, workload: &Object, stable: &Revision) -> Flow {
         // A gateway that has stopped reporting would hold up a rollback's clean-up too.
         pass.await_gateways(network)?;
     }
+    stop_for(pass.serving().objection_to(workload.template()))?;
     let is_way_back = pass.status.way_back_to(workload.revision()).is_some();
     if !is_way_back && let Some(objection) = pass.memory.objection.clone() {
         // A queued release gets its turn when another ends, which may be waiting for a person.
@@ -52,6 +53,21 @@ pub fn record_bypass(pass: &mut Pass, workload: &Object, stable: &Revision) -> F
     let release = new_release(pass, workload, stable);
     let cause = pass.cause_of_bypass(workload);
     pass.status.stable_revision = None;
+    pass.status.unheld_at = Some(release.revision.clone());
+    pass.archive(&release, Outcome::Bypassed, &cause);
+    pass.save(cause.reason, cause.message)
+}
+
+/// So does a change that came after a bypass, before the workload could be held again.
+pub fn record_unheld_change(pass: &mut Pass, workload: &Object) -> Flow {
+    let unheld_at = pass.record.status.unheld_at.as_ref();
+    let Some(before) = unheld_at.filter(|it| *it != workload.revision()) else {
+        return GO_ON;
+    };
+    let release = new_release(pass, workload, before);
+    let message = format!("{workload} was changed while it was not held");
+    let cause = Cause::new(Reason::Bypassed, message);
+    pass.status.unheld_at = Some(release.revision.clone());
     pass.archive(&release, Outcome::Bypassed, &cause);
     pass.save(cause.reason, cause.message)
 }

@@ -277,7 +277,10 @@ fn wait_at_gate(pass: &mut Pass, release: &mut Release, step: &Step) -> Flow {
             until: None,
             approval: None,
         });
-        return pass.save(reason, message);
+        return match pass.outage() {
+            Some(outage) => pass.save(Reason::NotServing, outage.message),
+            None => pass.save(reason, message),
+        };
     };
     if gate.approval.is_some() {
         return GO_ON;

@@ -81,9 +81,15 @@ impl Pass<'_> {
         if goal.split.is_none() && !is_checked {
             return GO_ON;
         }
-        if network.canary_endpoints < self.least_ready(goal.pods) {
+        if network.canary_endpoints < self.record.spec.least_ready(goal.pods) {
             let service = network.traffic.canary_service();
-            let message = format!("waiting for the new pods to be endpoints of service/{service}");
+            let mut message =
+                format!("waiting for the new pods to be endpoints of service/{service}");
+            if let Some(port) = network.port_without_canary {
+                let target = port.target();
+                message +=
+                    &format!("; {port} leads to the container port {target}, which they lack");
+            }
             return wait(Reason::EndpointsPending, message, Limit::Deadline);
         }
         if release.routed.is_none() {

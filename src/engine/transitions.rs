@@ -31,6 +31,7 @@ pub fn run(pass: &mut Pass, style: &dyn ReleaseStyle, state: State) -> Flow {
         hold::put_back(pass)?;
         hold::enforce_stable(pass, style)?;
         let Some(stable) = &status.stable_revision else {
+            start::record_unheld_change(pass, workload)?;
             return hold::take(pass, style, workload);
         };
         start::record_bypass(pass, workload, stable)?;

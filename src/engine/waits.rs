@@ -19,15 +19,9 @@ impl Pass<'_> {
         wait(Reason::WorkloadStale, message, Limit::Deadline)
     }
 
-    /// How many of a batch of `pods` must be ready: all but `maxUnready`, and at least one.
-    pub fn least_ready(&self, pods: u32) -> u32 {
-        let tolerated = self.record.spec.max_unready.of(pods);
-        pods.saturating_sub(tolerated).max(1).min(pods)
-    }
-
     /// Waits until `side` has a batch of this many pods.
     pub fn await_batch(&self, side: &Pods, pods: u32) -> Flow {
-        if side.available >= self.least_ready(pods) && side.size >= pods {
+        if side.available >= self.record.spec.least_ready(pods) && side.size >= pods {
             return GO_ON;
         }
         if let Some(refusal) = self.why_refused(side) {

@@ -1,5 +1,5 @@
 //! An EndpointSlice lists up to a hundred pods and changes with each of them, so it is trimmed on
-//! arrival to the UIDs of its ready pods.
+//! arrival to the UIDs of its ready pods and the names of its ports.
 
 use serde_json::{Value, json};
 
@@ -15,6 +15,10 @@ pub const READY_PODS: &str = "readyPods";
 pub struct Slice<'a>(pub(super) &'a Object);
 
 impl<'a> Slice<'a> {
+    pub fn new(slice: &'a Object) -> Self {
+        Self(slice)
+    }
+
     /// Keeps the fields that the methods below read.
     pub fn trim(slice: &Value) -> Value {
         let identity = [
@@ -30,13 +34,28 @@ impl<'a> Slice<'a> {
             .iter()
             .filter(|it| it["conditions"]["ready"] != false);
         let uids: Value = ready.map(|it| text(&it["targetRef"]["uid"])).collect();
-        json!({"metadata": pick(&slice["metadata"], &identity), READY_PODS: uids})
+        let ports = items(&slice["ports"]).iter();
+        json!({
+            "metadata": pick(&slice["metadata"], &identity),
+            "ports": ports.map(|port| pick(port, &["name"])).collect::<Value>(),
+            READY_PODS: uids,
+        })
     }
 
     /// The UID is compared too, because the slices of a deleted Service linger for a while.
     pub fn belongs_to(self, service: &Object) -> bool {
         self.0.label(SERVICE_NAME) == Some(service.name())
             && self.0.controller().is_none_or(|uid| uid == service.uid())
+    }
+
+    /// The name of its Service.
+    pub fn service(self) -> &'a str {
+        self.0.label(SERVICE_NAME).unwrap_or_default()
+    }
+
+    /// The Service's ports that its pods have.
+    pub fn port_names(self) -> impl Iterator<Item = &'a str> {
+        items(&self.0["ports"]).iter().map(|it| text(&it["name"]))
     }
 
     /// The UIDs of the ready pods. An endpoint that is no pod gives an empty one.

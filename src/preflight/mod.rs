@@ -150,8 +150,8 @@ fn missing_object(
     snapshot: &Snapshot,
     network: Option<&Network>,
 ) -> Option<String> {
-    if let Some((_, why)) = snapshot.unreadable.first() {
-        return Some(why.clone());
+    if let Some(why) = engine::observe(record, snapshot).unreadable().next() {
+        return Some(why.to_owned());
     }
     let service = &record.traffic()?.service;
     let will_be_made = network.is_some_and(|it| it.create_service().is_some());
@@ -274,9 +274,14 @@ pub async fn run(
                 mover
                     .obstacle()
                     .or_else(|| of_network(network?))
+                    .or_else(|| observed.serving(network).objection_to(template))
                     .map(|it| it.message)
             };
             refusals.extend(obstacle.map(Finding::obstacle));
+        }
+        if refusals.is_empty() && !in_flight {
+            let dropped = observed.serving(network).dropped_port(template);
+            warnings.extend(dropped.map(Finding::new));
         }
         if refusals.is_empty()
             && let Some(network) = network

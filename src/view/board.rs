@@ -116,6 +116,9 @@ fn row(fleet: &Fleet, member: &Member, before: Option<&Row>, now: Time) -> Row {
         )),
         (None, None) => None,
     };
+    if member.seen().is_none() && member.is_in_doubt() {
+        view = view.map(View::in_doubt);
+    }
     // We are about to claim it, and an alarm for that moment would be false.
     if gone || (ours && stale.is_none()) {
         view = view.map(View::attended);

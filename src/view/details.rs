@@ -53,6 +53,7 @@ impl View {
                 view.pod_share = Percent::share(ready, ready + u64::from(old.ready)).get();
             }
         }
+        view.add_trouble(record, &observed, network.as_ref(), now);
         view
     }
 
@@ -61,9 +62,18 @@ impl View {
         let desired = release.map_or(0, |release| {
             desired_weight(self.style, release, &self.batches, network.is_a_switch())
         });
+        // From the commit on, and in a batch of all pods, the Service is meant to lead to new pods.
+        let is_split = release.is_some_and(|it| it.stage < Stage::Commit && !it.replacing_all_pods);
+        let share = |weight| {
+            if is_split {
+                network.share(weight)
+            } else {
+                weight
+            }
+        };
         let routers = network.routers.iter();
         self.routes = routers
-            .flat_map(|router| routes(&**router, seen, desired))
+            .flat_map(|router| routes(&**router, seen, desired, share))
             .collect();
         // A batch of all pods leaves no stable side to split from.
         if release.is_some_and(|release| release.replacing_all_pods) {
@@ -75,14 +85,14 @@ impl View {
             Some(match network.selected_side() {
                 Some(Side::Canary) => 100,
                 None if is_retiring => desired,
-                _ => 0,
+                _ => share(Percent::ZERO).get(),
             })
         } else {
             let weighted = self
                 .routes
                 .iter()
                 .filter(|route| route.role == Role::Weight);
-            weighted.filter_map(|route| route.weight).max()
+            weighted.filter_map(|route| route.share).max()
         };
     }
 }
@@ -171,11 +181,17 @@ fn current(batches: &[Batch]) -> Option<&Batch> {
     batches.iter().find(|it| it.state == BatchState::Current)
 }
 
-fn routes(router: &dyn Router, seen: &Seen, desired_weight: u8) -> Vec<Route> {
+fn routes(
+    router: &dyn Router,
+    seen: &Seen,
+    desired_weight: u8,
+    share: impl Fn(Percent) -> Percent,
+) -> Vec<Route> {
     let route = |rule: &str, weight, state, message: &str| Route {
         name: router.title(),
         rule: clean(rule),
         weight,
+        share: weight,
         desired_weight,
         role: Role::Weight,
         state,
@@ -230,7 +246,10 @@ fn routes(router: &dyn Router, seen: &Seen, desired_weight: u8) -> Vec<Route> {
         // A match or mirror rule exists only while the step asks for it, so its weight is as
         // desired.
         if role == Role::Weight {
-            route
+            Route {
+                share: Some(share(weight).get()),
+                ..route
+            }
         } else {
             Route {
                 role,

@@ -12,7 +12,7 @@ use crate::{
     },
     driver::protocol,
     engine::Seen,
-    model::{Kind, Object, Query, Scope, Snapshot},
+    model::{Kind, Object, Query, Scope, Slice, Snapshot},
 };
 
 const READS_AT_ONCE: usize = 8;
@@ -21,37 +21,26 @@ const FEW: usize = 8;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Detail {
-    /// A row of `list`.
-    Row,
-    /// `status`, which between releases also shows the stable images, and nodes that are down.
-    Full,
+    Outline,
+    Pods,
 }
 
-/// What a view of this record shows. At rest, the workload's status stands in for its pods.
+/// What a view shows. With `Detail::Outline`, the workload's status stands in for its pods.
 fn shown(record: &Record, snapshot: &Snapshot, detail: Detail) -> Vec<Query> {
-    let in_flight = record.status.release.is_some();
     let mut queries = protocol::queries(record, snapshot);
     queries.retain(|query| match (query.kind, &query.scope) {
-        (Kind::SERVICE, _) => record.network().is_some_and(|it| !it.has_router()),
         // A Primary's revision depends on our copies of its Secrets.
-        (Kind::SECRET, _) | (_, Scope::Name(_)) => true,
-        (Kind::REPLICA_SET | Kind::CONTROLLER_REVISION, _) => in_flight || detail == Detail::Full,
-        // Only its pods tell which nodes are down.
-        (Kind::POD, _) if detail == Detail::Full && record.workload().has_one_pod_per_node() => {
-            true
-        }
-        (Kind::POD | Kind::NODE, _) => in_flight,
+        (Kind::SECRET | Kind::ENDPOINT_SLICE, _) | (_, Scope::Name(_)) => true,
+        (Kind::REPLICA_SET | Kind::CONTROLLER_REVISION | Kind::POD, _) => detail == Detail::Pods,
+        (Kind::NODE, _) => record.status.release.is_some(),
         _ => false,
     });
     queries
 }
 
 pub async fn one(api: &impl Api, record: Record) -> Result<Seen, ApiError> {
-    let snapshot = api
-        .gather(&record.namespace, |so_far| {
-            shown(&record, so_far, Detail::Full)
-        })
-        .await?;
+    let needs = |so_far: &Snapshot| shown(&record, so_far, Detail::Pods);
+    let snapshot = api.gather(&record.namespace, needs).await?;
     Ok(Seen::new(record, snapshot))
 }
 
@@ -68,60 +57,101 @@ pub async fn all(
         .map(store::decode)
         .chain(denied.map(|it| Err(it.into())))
         .collect();
-    let by_name = records
-        .iter()
-        .flatten()
-        .flat_map(|it| shown(it, &Snapshot::default(), Detail::Row))
-        .filter(|query| matches!(query.scope, Scope::Name(_)));
-    let mut kinds = BTreeSet::new();
+    let mut lists = Lists::default();
     if records.len() > FEW {
-        kinds.extend(by_name.map(|query| query.kind));
-    }
-    let mut listed: HashMap<Kind, HashMap<(String, String), Object>> = HashMap::new();
-    for kind in kinds {
-        match api.read(namespace, &Query::labelled(kind, "")).await {
-            Ok(found) => {
-                let key = |it: &Object| (it.namespace().to_owned(), it.name().to_owned());
-                listed.insert(kind, found.into_iter().map(|it| (key(&it), it)).collect());
-            }
-            // The user may still be allowed to get them by name.
-            Err(error) if error.fault == Fault::Forbidden => {}
-            Err(error) => return Err(error),
-        }
+        lists = Lists::read(api, namespace, records.iter().flatten()).await?;
     }
     let complete = async |record: Result<Record, StoreError>| {
         let record = record?;
-        // None if no list covers the query, and Some(None) if one does and the object is not in it.
-        let known = |query: &Query| match (&query.scope, listed.get(&query.kind)) {
-            (Scope::Name(name), Some(all)) => {
-                Some(all.get(&(record.namespace.clone(), name.clone())).cloned())
+        if record.status.release.is_none() {
+            let seen = lists.complete(api, record.clone(), Detail::Outline).await?;
+            if seen.observe().serves_at_rest(api.now().wall) {
+                return Ok(seen);
             }
-            _ => None,
-        };
-        let from_lists: Vec<Object> = shown(&record, &Snapshot::default(), Detail::Row)
-            .iter()
-            .filter_map(known)
-            .flatten()
-            .collect();
-        let unknown = |so_far: &Snapshot| {
-            shown(
-                &record,
-                &so_far.clone().with(from_lists.clone()),
-                Detail::Row,
-            )
-            .into_iter()
-            .filter(|it| known(it).is_none())
-            .collect()
-        };
-        let snapshot = api
-            .gather(&record.namespace, unknown)
-            .await?
-            .with(from_lists.clone());
-        Ok(Seen::new(record, snapshot))
+        }
+        Ok(lists.complete(api, record, Detail::Pods).await?)
     };
     Ok(futures::stream::iter(records)
         .map(&complete)
         .buffered(READS_AT_ONCE)
         .collect()
         .await)
+}
+
+/// Whole kinds that were listed once for many Rollouts.
+#[derive(Default)]
+struct Lists(HashMap<Kind, HashMap<(String, String), Vec<Object>>>);
+
+impl Lists {
+    async fn read(
+        api: &impl Api,
+        namespace: &str,
+        records: impl Iterator<Item = &Record>,
+    ) -> Result<Self, ApiError> {
+        let kinds: BTreeSet<Kind> = records
+            .flat_map(|record| shown(record, &Snapshot::default(), Detail::Outline))
+            .filter(|it| matches!(it.scope, Scope::Name(_)) || it.kind == Kind::ENDPOINT_SLICE)
+            .map(|query| query.kind)
+            .collect();
+        let mut lists = Self::default();
+        for kind in kinds {
+            let found = match api.read(namespace, &Query::labelled(kind, "")).await {
+                Ok(found) => found,
+                // The user may still be allowed to get them by name.
+                Err(error) if error.fault == Fault::Forbidden => continue,
+                Err(error) => return Err(error),
+            };
+            let list = lists.0.entry(kind).or_default();
+            for object in found {
+                // A slice is looked up by the name of its Service.
+                let name = match kind {
+                    Kind::ENDPOINT_SLICE => Slice::new(&object).service(),
+                    _ => object.name(),
+                };
+                let key = (object.namespace().to_owned(), name.to_owned());
+                list.entry(key).or_default().push(object);
+            }
+        }
+        Ok(lists)
+    }
+
+    /// None if no list covers the query.
+    fn find(&self, record: &Record, query: &Query) -> Option<Vec<Object>> {
+        let list = self.0.get(&query.kind)?;
+        let names = match (&query.scope, record.traffic()) {
+            (Scope::Name(name), _) => vec![name.clone()],
+            (_, Some(traffic)) if query.kind == Kind::ENDPOINT_SLICE => {
+                vec![traffic.service.clone(), traffic.canary_service()]
+            }
+            _ => return None,
+        };
+        let named = |name| list.get(&(record.namespace.clone(), name));
+        Some(
+            names
+                .into_iter()
+                .filter_map(named)
+                .flatten()
+                .cloned()
+                .collect(),
+        )
+    }
+
+    /// Reads what the lists do not have.
+    async fn complete(
+        &self,
+        api: &impl Api,
+        record: Record,
+        detail: Detail,
+    ) -> Result<Seen, ApiError> {
+        let queries = shown(&record, &Snapshot::default(), detail);
+        let listed = queries.iter().filter_map(|query| self.find(&record, query));
+        let listed: Vec<Object> = listed.flatten().collect();
+        let unlisted = |so_far: &Snapshot| {
+            let mut queries = shown(&record, &so_far.clone().with(listed.clone()), detail);
+            queries.retain(|query| self.find(&record, query).is_none());
+            queries
+        };
+        let snapshot = api.gather(&record.namespace, unlisted).await?;
+        Ok(Seen::new(record, snapshot.with(listed)))
+    }
 }

@@ -7,6 +7,7 @@ mod checks;
 mod details;
 pub mod direct_read;
 mod summary;
+mod trouble;
 
 pub use checks::Check;
 use serde::Serialize;
@@ -32,6 +33,8 @@ pub struct View {
     pub phase: Phase,
     pub reason: Reason,
     pub message: String,
+    /// Why requests fail, if they do.
+    pub outage: Option<String>,
     /// The revision in flight, or else that of the live template.
     pub revision: Option<Revision>,
     pub images: String,
@@ -40,7 +43,7 @@ pub struct View {
     /// From 1; 0 at rest.
     pub step: usize,
     pub steps: usize,
-    /// The highest canary weight on the live routes. For a Service that is switched, 0 or 100.
+    /// The highest [`Route::share`]. For a Service that is switched, 0 or 100.
     /// None while traffic follows pod counts.
     pub weight: Option<u8>,
     pub desired_weight: Option<u8>,
@@ -95,7 +98,11 @@ pub struct Route {
     /// Such as `httproute/web`.
     pub name: String,
     pub rule: String,
+    /// The canary's weight in the rule.
     pub weight: Option<u8>,
+    /// The part of the rule's requests that new pods get. Before the commit point it is more than
+    /// the weight only if someone has let the user's Service lead to them too.
+    pub share: Option<u8>,
     pub desired_weight: u8,
     /// Whether the rule is the user's, or ours for a step's matches or mirror.
     pub role: Role,
@@ -127,6 +134,8 @@ pub enum RouteState {
     Rejected,
     /// Someone else has undone our weight.
     Reset,
+    /// The route is in order, but some of its requests find no ready pod.
+    NotServing,
     /// Missing, unreadable, or without a rule for the Service.
     Unusable,
 }
@@ -231,8 +240,11 @@ impl View {
         self.message.strip_prefix(NOBODY).unwrap_or(&self.message)
     }
 
-    /// What the batches do not account for, a sentence each.
+    /// What the message and the batches do not account for, a sentence each.
     pub fn exceptions(&self) -> Vec<String> {
+        let is_told = self.reason == Reason::NotServing;
+        let outage = self.outage.clone();
+        let outage = outage.filter(|it| !is_told && !self.message.contains(it));
         let leaked = match self.leaked_pods {
             0 => None,
             1 => Some("1 pod has the new template ahead of its batch".to_owned()),
@@ -243,7 +255,7 @@ impl View {
         let nodes = &self.left_out_nodes;
         let left_out = (!nodes.is_empty())
             .then(|| format!("nodes that are down are left out: {}", nodes.join(", ")));
-        leaked.into_iter().chain(left_out).collect()
+        [outage, leaked, left_out].into_iter().flatten().collect()
     }
 
     /// What the canary gets now, such as `10% of the traffic and a mirror`.
@@ -270,6 +282,7 @@ impl View {
 
     pub fn needs_attention(&self) -> bool {
         self.unattended
+            || self.outage.is_some()
             || self.reason.is_warning()
             || matches!(
                 self.phase,

@@ -69,6 +69,7 @@ impl View {
             phase,
             reason,
             message: clean(&format!("{prefix}{message}")),
+            outage: None,
             revision: revision.map(clean_revision),
             images: clean(images),
             stable_revision: stable_revision.map(clean_revision),
@@ -105,7 +106,11 @@ impl View {
             unattended,
             lost_driver,
             events: status.events.iter().map(clean_event).collect(),
-            controls: state.controls(phase),
+            // An outage stops nothing: the release can still be approved.
+            controls: state.controls(match reason {
+                Reason::NotServing => state.phase(record, status),
+                _ => phase,
+            }),
             is_way_back: status.way_back().is_some(),
         }
     }
@@ -209,6 +214,13 @@ fn explain_rest(record: &Record, state: State, named: Option<&Outline>) -> Optio
         (_, Some(workload)) if !workload.belongs_to(record) => (
             Reason::WorkloadReplaced,
             format!("{title} was deleted and made again, and is not held yet"),
+        ),
+        (State::NotHeld, _) if record.status.unheld_at.is_some() => (
+            Reason::HoldLifted,
+            format!(
+                "{title} is not held, so a change to it ships at once; \
+                 `kubectl rollouts wait {name}` holds it again"
+            ),
         ),
         (State::NotHeld, _) if is_explained => return None,
         (State::NotHeld, _) => (

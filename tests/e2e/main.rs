@@ -34,6 +34,7 @@ mod resource;
 mod routers;
 mod routing;
 mod sandbox;
+mod serving;
 mod styles;
 mod support;
 mod verbose;
@@ -97,6 +98,7 @@ fn main() -> ExitCode {
         routers::istio::trials(),
         routers::together::trials(),
         sandbox::trials(),
+        serving::trials(),
         verbose::trials(),
         way_back::trials(),
     ];

@@ -8,7 +8,10 @@ use std::{
 
 use futures::{FutureExt, future::LocalBoxFuture};
 
-use super::{Key, Member};
+use super::{
+    Key, Member,
+    doubts::{self, Doubts},
+};
 use crate::{
     api::Record,
     cluster::{ApiError, Cache, Changes, Fault, Feed, store},
@@ -25,6 +28,8 @@ pub(super) struct Feeds {
     /// One for each kind, for as long as a record names it.
     workloads: BTreeMap<Kind, Feed<Outline>>,
     leases: Feed,
+    /// From the first record on that names a Service.
+    doubts: Option<Doubts>,
     /// The kinds that were asked for since the last [`Self::close_unused`].
     used_kinds: BTreeSet<Kind>,
     /// The Rollouts that have to be listed again.
@@ -67,12 +72,13 @@ fn is_built_in(kind: Kind) -> bool {
     kind.group() == "apps"
 }
 
-/// Whether a workload or a Lease of this name may be the record's.
+/// Whether a workload, a Lease, a Service or a slice of this name may be the record's.
 fn refers_to(record: &Record, name: &str) -> bool {
     let workload = &record.workload().name;
     let is_primary =
         || movers::primary::primary_query(record).scope == Scope::Name(name.to_owned());
     (name.starts_with(workload) && (name == workload || is_primary()))
+        || doubts::name_prefix(record).is_some_and(|prefix| name.starts_with(prefix))
         || record
             .status
             .driver
@@ -93,6 +99,7 @@ impl Feeds {
                 .collect(),
             workloads: BTreeMap::new(),
             leases: cache.feed(namespace, &Query::labelled(Kind::LEASE, marks::DRIVER)),
+            doubts: None,
             used_kinds: BTreeSet::new(),
             dirty: BTreeSet::new(),
             all_dirty: false,
@@ -110,6 +117,7 @@ impl Feeds {
         whole
             .map(|feed| feed.changed().boxed_local())
             .chain(outlines)
+            .chain(self.doubts.iter_mut().flat_map(Doubts::changed))
     }
 
     /// Why the list may be out of date. A user who may not read workloads or Leases still gets a
@@ -151,6 +159,7 @@ impl Feeds {
             .values_mut()
             .map(Feed::changes)
             .chain([self.leases.changes()])
+            .chain(self.doubts.iter_mut().flat_map(Doubts::changes))
         {
             let Changes::At(keys) = changes else {
                 self.all_dirty = true;
@@ -211,6 +220,16 @@ impl Feeds {
         });
         Listing::of(feed, |it| is_forbidden(it) || !is_built_in(kind))
             .zip(Listing::of(&self.leases, is_forbidden))
+    }
+
+    /// Whether the record's Service may not be serving. None while that is being listed.
+    pub(super) fn doubts_service(&mut self, record: &Record) -> Option<bool> {
+        if record.traffic().is_none() {
+            return Some(false);
+        }
+        let start = || Doubts::new(&self.cache, &self.namespace);
+        let doubts = self.doubts.get_or_insert_with(start);
+        (!doubts.is_loading()).then(|| doubts.of_service(record))
     }
 
     /// Ends the watches that no record needs any more.

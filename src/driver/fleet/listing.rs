@@ -1,6 +1,6 @@
 //! What the shared watches say about one record, and what follows from that alone.
 
-use super::{Feeds, Member, Rights};
+use super::{Feeds, Member, Rights, doubts};
 use crate::{
     api::{Record, Style},
     cluster::{lease, store},
@@ -14,6 +14,8 @@ pub struct Listed {
     pub workload: Option<Outline>,
     /// Its driver's Lease, and whether that or the workload could not be read.
     pub others: Snapshot,
+    /// It may not be serving, which only its pods, endpoints and routes can settle.
+    pub is_in_doubt: bool,
 }
 
 /// Brings a member up to date with the shared watches. False if it was already, and None while its
@@ -38,7 +40,9 @@ pub(super) fn list(member: &mut Member, object: &Object, feeds: &mut Feeds) -> O
             }
         },
     };
+    let doubts_service = feeds.doubts_service(record);
     let (workloads, leases) = feeds.listings(Kind::of(record.workload()))?;
+    let doubts_service = doubts_service?;
     let (namespace, workload_query) = (&record.namespace, movers::workload_query(record));
     let lease_query = record.status.driver.as_ref().map(lease::query);
     let has_primary = record.style() == Style::Primary;
@@ -56,6 +60,7 @@ pub(super) fn list(member: &mut Member, object: &Object, feeds: &mut Feeds) -> O
             .or(workload.as_ref().map(|it| &*it.resource_version)),
         primary.as_ref().map(|it| &*it.resource_version),
         lease.as_ref().map(Object::resource_version),
+        doubts_service.then_some("in doubt"),
     ]
     .map(|version| version.unwrap_or_default().to_owned());
     if member.versions == versions {
@@ -94,7 +99,12 @@ pub(super) fn list(member: &mut Member, object: &Object, feeds: &mut Feeds) -> O
         member.rights = Rights::Unknown;
     }
     member.is_due = engine::is_due(record, workload.as_ref());
+    let is_in_doubt = record.status.binding.is_some()
+        && workload.as_ref().is_some_and(|workload| {
+            doubts::of_workload(record, workload) || (doubts_service && workload.size > 0)
+        });
     member.listed = Some(Listed {
+        is_in_doubt,
         record: record.clone(),
         workload,
         others,

@@ -3,10 +3,12 @@
 //! To *narrow* the user's Service is to add one of our labels to its selector, so that it leads to
 //! only one side: the stable pods or the new ones.
 
+mod endpoints;
 mod services;
 
 use std::{collections::HashSet, hash::Hash};
 
+pub use endpoints::{ServiceEndpoints, ports_in_use};
 use serde_json::{Map, Value, json};
 
 use super::{
@@ -15,7 +17,7 @@ use super::{
 };
 use crate::{
     api::{Cause, Percent, Reason, Record, Release, Side, Split, Step, Traffic},
-    model::{Kind, Object, Selector, Slice, Snapshot, Write, json::*, marks},
+    model::{Kind, Object, Selector, ServicePort, Snapshot, Write, json::*, marks},
 };
 
 /// The network as one snapshot shows it, and the writes that would change it.
@@ -35,7 +37,9 @@ pub struct Network<'a> {
     pub main_endpoints: Endpoints,
     /// Ready endpoints of the canary Service that are canary pods.
     pub canary_endpoints: u32,
-    /// UIDs of the pods that are ready endpoints of each Service.
+    /// A port in use that the endpoints of the canary Service lack.
+    pub port_without_canary: Option<ServicePort<'a>>,
+    /// UIDs of the pods that are ready endpoints of each Service, for the ports in use.
     behind_main: HashSet<&'a str>,
     behind_canary: HashSet<&'a str>,
 }
@@ -45,17 +49,6 @@ pub struct Network<'a> {
 pub struct Endpoints {
     pub canary: u32,
     pub other: u32,
-}
-
-fn ready_endpoints<'a>(snapshot: &'a Snapshot, service: Option<&Object>) -> HashSet<&'a str> {
-    let Some(service) = service else {
-        return HashSet::new();
-    };
-    snapshot
-        .slices()
-        .filter(|slice| slice.belongs_to(service))
-        .flat_map(Slice::ready_pods)
-        .collect()
 }
 
 impl<'a> Network<'a> {
@@ -70,8 +63,35 @@ impl<'a> Network<'a> {
         let named = snapshot.get(Kind::SERVICE, &traffic.canary_service());
         let is_ours = |service: &&Object| service.label(marks::ROLLOUT) == Some(&record.name);
         let canary_service = named.filter(is_ours);
-        let behind_main = ready_endpoints(snapshot, service);
-        let behind_canary = ready_endpoints(snapshot, canary_service);
+        let context = RouterContext {
+            record,
+            traffic,
+            snapshot,
+            owns_canary: canary_service.is_some() || inventory.canary.size > 0,
+        };
+        let routers = routers::routers(context);
+        let ports = service.map_or(Vec::new(), |service| ports_in_use(service, &routers));
+        let of_main = ServiceEndpoints::new(snapshot, service);
+        let of_canary = ServiceEndpoints::new(snapshot, canary_service);
+        let behind_main = of_main.behind_any(&ports);
+        let mut behind_canary = of_canary.behind_any(&ports);
+        // A new pod has to serve every port that stable does. On the way back one port is enough,
+        // since an earlier revision may lack one that came later.
+        let is_stable = |uid: &str| inventory.stable.pods.iter().any(|pod| pod.uid() == uid);
+        if ports.len() > 1 && record.status.way_back().is_none() {
+            for port in ports
+                .iter()
+                .filter(|it| of_main.behind(**it).any(is_stable))
+            {
+                let behind: HashSet<&str> = of_canary.behind(*port).collect();
+                behind_canary.retain(|uid| behind.contains(uid));
+            }
+        }
+        let is_unserved = |port: &ServicePort| of_canary.behind(*port).next().is_none();
+        let port_without_canary = match of_canary.behind_any(&[]).len() {
+            0 => None,
+            _ => ports.iter().copied().find(is_unserved),
+        };
         let size = |count: usize| u32::try_from(count).unwrap_or(u32::MAX);
         let canary_pods = || inventory.canary.pods.iter();
         let canaries = |behind: &HashSet<&str>| {
@@ -86,12 +106,6 @@ impl<'a> Network<'a> {
                 .filter(|pod| behind_main.contains(pod.uid()))
                 .count(),
         );
-        let context = RouterContext {
-            record,
-            traffic,
-            snapshot,
-            owns_canary: canary_service.is_some() || inventory.canary.size > 0,
-        };
         Some(Self {
             record,
             inventory,
@@ -99,13 +113,14 @@ impl<'a> Network<'a> {
             service,
             canary_service,
             name_conflict: named.filter(|it| !is_ours(it)),
-            routers: routers::routers(context),
+            routers,
             subsets: Subsets::new(context),
             main_endpoints: Endpoints {
                 canary: canaries(&behind_main),
                 other: size(other),
             },
             canary_endpoints: canaries(&behind_canary),
+            port_without_canary,
             behind_main,
             behind_canary,
         })
@@ -444,6 +459,24 @@ impl<'a> Network<'a> {
     pub fn reaches_new_pods(&self) -> bool {
         self.routers.iter().any(|router| router.feeds_canary())
             || (self.main_endpoints.canary > 0 && !self.has_pinned_subsets())
+    }
+
+    /// The part of the requests to the user's Service that reaches pods which are not stable.
+    pub fn leak(&self) -> Percent {
+        if self.has_pinned_subsets() {
+            return Percent::ZERO;
+        }
+        let unstable = self.inventory.canary.pods.iter();
+        let leaked = unstable
+            .chain(&self.inventory.others)
+            .filter(|pod| pod.is_ready() && self.behind_main.contains(pod.uid()));
+        Percent::share(leaked.count() as u64, self.behind_main.len() as u64)
+    }
+
+    /// The part of a rule's requests that reaches new pods, if the canary has this weight in it.
+    pub fn share(&self, weight: Percent) -> Percent {
+        let (weight, leak) = (u64::from(weight.get()), u64::from(self.leak().get()));
+        Percent::share(weight * 100 + (100 - weight) * leak, 100 * 100)
     }
 
     /// Whether Istio's subsets keep new pods from the requests for the user's Service.

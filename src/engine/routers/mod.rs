@@ -21,7 +21,7 @@ use serde::Serialize;
 
 use crate::{
     api::{Cause, Percent, Reason, Record, Split, Traffic},
-    model::{Object, Snapshot, Write},
+    model::{Object, PortRef, Snapshot, Write},
 };
 
 /// What the gateways report about the current version of a route. Even `Accepted` does not prove
@@ -144,6 +144,10 @@ pub trait Router {
     }
     /// The canary's share of each rule that leads to the Service.
     fn shares(&self) -> Vec<Share>;
+    /// The Service's ports that it sends requests to. Empty if it names none.
+    fn ports(&self) -> Vec<PortRef> {
+        Vec::new()
+    }
     /// Whether it shows that we have changed it. For most routers that is our note in an
     /// annotation.
     fn is_noted(&self) -> bool;

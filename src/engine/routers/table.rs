@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     api::{Cause, Match, Percent, Split},
-    model::{Kind, Object, Write, json::*, marks},
+    model::{Kind, Object, PortRef, Write, json::*, marks},
 };
 
 /// How one kind of route writes its rules. [`Route`] builds a [`Router`] on top of it.
@@ -60,6 +60,8 @@ pub trait Format: Backends + Sized {
     }
     /// Why the route must not be given these rules.
     fn objection(&self, route: &Object, split: &Split, rules: &[Value]) -> Option<String>;
+    /// The port that a backend names, or null.
+    fn port(backend: &Value) -> &Value;
     /// What the rule matches, for display.
     fn describe(&self, table: &str, rule: &Value) -> String;
     fn acceptance(&self, route: &Object) -> Acceptance;
@@ -456,6 +458,23 @@ impl<F: Format> Router for Route<'_, F> {
             })
         };
         self.live_rules().filter_map(share).collect()
+    }
+
+    fn ports(&self) -> Vec<PortRef> {
+        let mut ports = Vec::new();
+        for (_, _, rule) in self.live_rules() {
+            let backends = items(&rule[F::BACKENDS]);
+            for (backend, weight) in backends
+                .iter()
+                .zip(weights::weights(&self.format, backends))
+            {
+                if weight > 0 && (self.format.is_stable(backend) || self.format.is_canary(backend))
+                {
+                    ports.extend(PortRef::of(F::port(backend)));
+                }
+            }
+        }
+        ports
     }
 
     fn feeds_canary(&self) -> bool {

@@ -272,11 +272,13 @@ pub fn routes(row: &Row, view: &View, width: usize) -> Panel {
             ),
             RouteState::Pending => ("◐".fg(WAIT), message.fg(WAIT)),
             RouteState::Reset => ("!".fg(BAD).bold(), message.fg(BAD)),
-            RouteState::Rejected | RouteState::Unusable => ("✗".fg(BAD), message.fg(BAD)),
+            RouteState::Rejected | RouteState::NotServing | RouteState::Unusable => {
+                ("✗".fg(BAD), message.fg(BAD))
+            }
         };
         let mut row = vec![mark.into(), fit(route.name.clone().into(), width / 3)];
         row.push(fit(route.label().dim().into(), width / 5));
-        let weights = route.weight.map(|live| {
+        let weights = route.share.map(|live| {
             let text = format!("{live:>3}%").bold();
             let want = format!("{:>3}%", route.desired_weight);
             let text = if live == route.desired_weight {

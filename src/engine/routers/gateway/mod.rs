@@ -316,6 +316,10 @@ impl Format for Gateway<'_> {
         Some(format!("is served by Traefik, which {why}"))
     }
 
+    fn port(backend: &Value) -> &Value {
+        &backend["port"]
+    }
+
     fn describe(&self, _: &str, rule: &Value) -> String {
         RequestSet::of_rule(rule, self.grpc)
             .iter()

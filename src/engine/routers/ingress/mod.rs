@@ -13,7 +13,7 @@ use super::{
 use crate::{
     api::{Cause, IngressController, Reason, Record, Split, Traffic},
     model::{
-        Kind, Object, Query, Snapshot, Write,
+        Kind, Object, PortRef, Query, Snapshot, Write,
         json::*,
         marks::{self, is_deploy_tool_key},
     },
@@ -407,6 +407,14 @@ impl Router for Ingress<'_> {
     }
 
     /// A copy with no traffic is one that we have only just created, so it does not count.
+    fn ports(&self) -> Vec<PortRef> {
+        let all = self.original.into_iter().flat_map(paths);
+        all.filter(|(_, backend)| self.is_stable(backend))
+            .map(|(_, backend)| &backend["service"]["port"])
+            .filter_map(|port| PortRef::of(&port["name"]).or(PortRef::of(&port["number"])))
+            .collect()
+    }
+
     fn is_noted(&self) -> bool {
         self.feeds_canary()
     }

@@ -323,6 +323,10 @@ impl Format for Istio<'_> {
         None
     }
 
+    fn port(backend: &Value) -> &Value {
+        &backend["destination"]["port"]["number"]
+    }
+
     fn describe(&self, table: &str, rule: &Value) -> String {
         let all: Vec<String> = items(&rule["match"])
             .iter()
