@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     api::{Pace, Reason, Release, Revision, Stage},
+    cluster::Api,
     driver::protocol::AskError,
     engine::{
         Seen,
@@ -226,7 +227,15 @@ impl Rollback {
                  revision.",
                 seen.record.name
             ));
-            return Ok(());
+            // Whoever asks for a rollback in an outage must not hear that all is well.
+            let now = follower.session.driver.cluster.now().wall;
+            return match stable.filter(|_| seen.observe().outage(now).is_some()) {
+                Some(stable) => {
+                    let aim = aim(&seen, stable, Until::RolledBack);
+                    follower.pursue(&aim, &self.drive).await
+                }
+                None => Ok(()),
+            };
         };
         self.drive.check_revision(Some(revision))?;
         follower

@@ -272,8 +272,14 @@ impl Wait {
             return Err(self.name.missing(cluster).await);
         };
         let ended = verdict::ended(&revision, outcome, text(&last["message"]));
+        let pods = workload.pod_counts();
         if self.images.is_empty() {
-            return ended;
+            ended?;
+            if pods.ready == 0 && workload.size() > 0 {
+                let message = format!("{revision} was released, but {workload} has no ready pod");
+                return Err(Failure::new(Exit::NeedsPerson, message));
+            }
+            return Ok(());
         }
         let is_live =
             images::set_all(&self.images, &workload, workload.template())? == *workload.template();
@@ -282,7 +288,6 @@ impl Wait {
         if listed.map_or(!is_live, |listed| images::are_listed(&self.images, listed)) {
             ended?;
         }
-        let pods = workload.pod_counts();
         if !is_live {
             Err(self.not_live(&workload))
         } else if pods.updated < pods.all || (pods.available == 0 && workload.size() > 0) {

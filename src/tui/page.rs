@@ -87,7 +87,7 @@ impl Page {
         lines.extend([
             Line::default(),
             style::legend(),
-            "A weight is what the route says. Accepted means that its gateway agreed.".into(),
+            "Live is the share that new pods get. Accepted means the gateway agreed.".into(),
             "UNATTENDED means frozen: no checks, no deadlines and no next step.".into(),
         ]);
         Self::new("Help".to_owned(), lines)

@@ -7,6 +7,7 @@ use crate::{
         Observed,
         movers::Hold,
         network::Network,
+        routers::Acceptance,
         serving::{Outage, Outlook},
     },
     model::Pod,
@@ -132,6 +133,16 @@ fn unnoticed(
 }
 
 fn of_traffic(release: &Release, network: &Network) -> Option<Cause> {
+    let rejection = network.routers.iter().find_map(|router| {
+        let Acceptance::Rejected { gateway, message } = router.acceptance() else {
+            return None;
+        };
+        let message = format!("{gateway} rejects {}: {message}", router.title());
+        Some(Cause::new(Reason::RouteRejected, message))
+    });
+    if let Some(cause) = rejection.or_else(|| network.obstacle()) {
+        return Some(cause);
+    }
     let (share, wanted) = (network.share(network.live_weight()), release.routed.weight);
     let (reason, what) = if network.leak() > Percent::ZERO {
         let service = &network.traffic.service;

@@ -146,6 +146,7 @@ fn a_service_that_breaks_at_rest_shows_everywhere() {
     ns.run("wait web").ok();
     ns.delete("Service", "web");
     assert_named(&ns, "service/web does not exist");
+    ns.run("rollback web").exits(6).says("does not exist");
 }
 
 fn a_gate_is_not_ready_while_stable_lacks_the_port() {
