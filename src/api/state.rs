@@ -69,6 +69,15 @@ impl<'a> State<'a> {
         template: Option<&'a Revision>,
     ) -> Self {
         let Some(release) = &status.release else {
+            let template = template.map(|hash| match &status.stable_set {
+                Some(set)
+                    if set.drifted_to.as_ref() == Some(hash)
+                        && status.stable_revision.as_ref() == Some(&set.revision) =>
+                {
+                    &set.revision
+                }
+                _ => hash,
+            });
             return match template.zip(status.stable_revision.as_ref()) {
                 None => Self::NotHeld,
                 Some((revision, stable)) if revision == stable => Self::Stable {

@@ -50,6 +50,9 @@ pub struct Status {
     /// rolling out. If it ends up at another, that one has passed no gate either.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unheld_at: Option<Revision>,
+    /// The object that had the stable revision when a driver last looked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stable_set: Option<StableSet>,
     /// The release in flight, which may be rolling back. None at rest.
     pub release: Option<Release>,
     /// What people have asked for.
@@ -164,6 +167,21 @@ pub struct Binding {
     /// The workload's label selector. It is stored so that we can find the pods after the workload
     /// is gone.
     pub selector: String,
+}
+
+/// The ReplicaSet or ControllerRevision of the stable pods. Its name outlasts its deletion, and a
+/// change to its template by a webhook or a new default.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct StableSet {
+    pub name: String,
+    pub revision: Revision,
+    /// Its place in the Deployment's history.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub number: Option<u64>,
+    /// The hash of its template, if that is no longer `revision`. A list reads only workloads.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub drifted_to: Option<Revision>,
 }
 
 /// One attempt to go from the stable revision to a new one.

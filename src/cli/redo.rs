@@ -17,7 +17,7 @@ use crate::{
     api::{Outcome, Pace, Record, Revision, Status},
     cluster::{Api, Cluster, Fault},
     engine::{self, Seen, movers::Hold, requests::Command},
-    model::{Object, Snapshot, json, template},
+    model::{Kind, Object, Snapshot, json, template},
     preflight,
 };
 
@@ -33,11 +33,14 @@ pub fn workload(seen: &Seen) -> Result<&Object, Failure> {
 }
 
 impl Follower {
-    async fn revision_of(&self, record: &Record, template: &Value) -> Result<Revision, Failure> {
+    async fn revision_of(&self, seen: &Seen, template: &Value) -> Result<Revision, Failure> {
+        let record = &seen.record;
         let needs = |_: &Snapshot| engine::config_needs(record, template);
         let cluster = &self.session.driver.cluster;
         let config = cluster.gather(&record.namespace, needs).await?;
-        Ok(engine::revision(record, &config, template))
+        // A template whose hash has drifted is known by the ReplicaSet that has it.
+        let sets = seen.snapshot.all(Kind::REPLICA_SET).cloned();
+        Ok(engine::revision(record, &config.with(sets), template))
     }
 
     /// Reads live, once no rollback is under way. Until it is over, the revision is not listed as
@@ -90,7 +93,7 @@ impl Follower {
                     // The new template may name other ConfigMaps and Secrets, and in the Primary
                     // style those are part of its revision. Do not take that from a later read of
                     // the workload: by then a driver may have rolled it back.
-                    let revision = self.revision_of(record, written.template()).await?;
+                    let revision = self.revision_of(&seen, written.template()).await?;
                     let snapshot = seen.snapshot.clone().with([written]);
                     self.session.prime(Seen::new(seen.record, snapshot));
                     self.refresh().await?;
@@ -227,8 +230,7 @@ impl Undo {
         };
         let template = template_of(&seen, &wanted)?;
         let stable = status.stable_revision.as_ref();
-        if stable != Some(&wanted)
-            && stable == Some(&follower.revision_of(record, &template).await?)
+        if stable != Some(&wanted) && stable == Some(&follower.revision_of(&seen, &template).await?)
         {
             let message = format!("{wanted} differs from the stable revision only in its config");
             let hint = "Put the ConfigMaps and Secrets back as they were, which starts a release.";

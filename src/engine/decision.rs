@@ -9,6 +9,7 @@ use super::{
     checks::job,
     deadline::{Awaited, Task},
     flow::*,
+    keep_stable,
     memory::Timer,
     network::Network,
     ownership,
@@ -180,9 +181,19 @@ fn housekeeping(pass: &Pass) -> Vec<Write> {
     if pass.record.status.binding.is_none() {
         return Vec::new();
     }
-    let of_network = pass.network.into_iter().flat_map(Network::borrowed);
-    let borrowed = pass.mover.borrowed().into_iter().chain(of_network);
+    // By itself, as the writes below may go to the workload too.
+    if let Some(write) = keep_stable::save_template(pass)
+        && !pass.memory.is_refused(&write, pass.now.tick)
+    {
+        return vec![write];
+    }
+    let mut borrowed = pass.mover.borrowed();
+    borrowed.extend(pass.network.into_iter().flat_map(Network::borrowed));
+    // A rollback may mend the Service even where a release leaves it alone.
+    borrowed.extend(pass.users_service());
+    borrowed.dedup_by_key(|object| object.uid());
     borrowed
+        .into_iter()
         .filter_map(ownership::return_fields)
         .chain(label_batch(pass))
         .chain(job::sweep(pass.record, pass.snapshot, pass.now.wall))

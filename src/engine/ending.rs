@@ -114,12 +114,14 @@ impl Pass<'_> {
         Cause::new(Reason::Bypassed, message)
     }
 
-    /// It goes on without a write if the cluster no longer has that revision's template.
+    /// It goes on without a write if the cluster no longer has that revision's template, or if a
+    /// webhook turns that into the template that the workload has.
     pub fn restore_template(&self, workload: &Object, revision: &Revision) -> Flow {
         let message = format!("the template of {workload} is back at {revision}");
         let earlier = self.mover.template(revision);
         let restore = earlier.and_then(|earlier| template::replace(workload, &earlier));
-        write(restore.map(|write| write.with_event(Reason::TemplateRestored, message)))
+        let restore = restore.map(|write| write.with_event(Reason::TemplateRestored, message));
+        write(restore.filter(|write| !self.memory.setbacks.was_undone(write)))
     }
 
     /// A change that is still held was never approved, and must not ship when the hold goes.
@@ -128,6 +130,7 @@ impl Pass<'_> {
         let is_held = inventory.hold != Hold::Absent && !inventory.bypassed;
         match &self.status.stable_revision {
             Some(stable) if is_held && stable != workload.revision() => {
+                self.mend_service(workload.revision(), stable)?;
                 self.restore_template(workload, stable)
             }
             _ => GO_ON,

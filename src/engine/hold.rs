@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::{
     flow::*,
+    keep_stable,
     movers::{self, Hold},
     pass::{self, Pass},
     routers,
@@ -111,6 +112,7 @@ fn unbind(pass: &mut Pass, cause: Cause) -> Flow {
     pass.status.binding = None;
     pass.status.stable_revision = None;
     pass.status.unheld_at = None;
+    pass.status.stable_set = None;
     pass.status.requests.release = None;
     pass.status.requests.rollback = None;
     pass.save(cause.reason, cause.message)
@@ -166,14 +168,17 @@ pub fn put_back(pass: &Pass) -> Flow {
     write(hold.map(|write| write.with_event(Reason::HoldLifted, message)))
 }
 
-/// Undoes what Kubernetes began while the hold was lifted.
-pub fn enforce_stable(pass: &Pass, style: &dyn ReleaseStyle) -> Flow {
+/// Brings back stable pods that were deleted, and undoes what Kubernetes began while the hold was
+/// lifted.
+pub fn enforce_stable(pass: &mut Pass, style: &dyn ReleaseStyle) -> Flow {
     if !has_stable_to_keep(pass) {
         return GO_ON;
     }
     if let Some(workload) = pass.inventory().workload {
         stop_for(movers::held_by_another(workload, pass.record))?;
     }
+    keep_stable::restore(pass, style)?;
+    keep_stable::note_identity(pass);
     style.enforce_stable(pass)
 }
 
@@ -187,6 +192,7 @@ pub fn is_unwanted(pass: &Pass, style: &dyn ReleaseStyle) -> bool {
 
 pub fn give_back(pass: &mut Pass, style: &dyn ReleaseStyle, workload: &Object) -> Flow {
     style.give_back(pass, workload)?;
+    keep_stable::remove_template(pass, workload)?;
     // The record may be about to go, so the workload keeps a note of how its last release ended.
     let note = pass.status.history.last().map(|last| {
         let note = json!({

@@ -88,7 +88,8 @@ impl Pass<'_> {
         let is_committed = release.is_some_and(|release| release.stage >= Stage::Commit);
         let is_switched = network.selected_side() == Some(Side::Canary);
         if is_switched && !is_committed && self.inventory().stable.ready() > 0 {
-            self.write_urgently(network.select(Side::Stable))?;
+            let mend = release.and_then(|it| self.service_mend(&it.revision, &it.from));
+            self.write_urgently(mend.or_else(|| network.select(Side::Stable)))?;
         }
         GO_ON
     }

@@ -64,6 +64,15 @@ fn fingerprint(state: impl Hash) -> u64 {
 }
 
 impl Memory {
+    /// What outlasts a driver's rest. Without it, a write that is refused between releases would be
+    /// tried again at once, and for ever.
+    pub fn after_rest(&self) -> Self {
+        Self {
+            setbacks: self.setbacks.clone(),
+            ..Self::default()
+        }
+    }
+
     pub fn landed(&mut self, write: &Write, now: Now) {
         self.setbacks.sent(write, now.tick);
         self.pending_events

@@ -21,6 +21,7 @@ pub struct Outline {
     /// The Rollout that its label names, and whether that one's hold is in place.
     pub held_by: Option<String>,
     pub hold: Hold,
+    pub has_saved_stable: bool,
 }
 
 impl Outline {
@@ -39,6 +40,7 @@ impl Outline {
             } else {
                 Hold::Absent
             },
+            has_saved_stable: workload.annotation(marks::STABLE_TEMPLATE).is_some(),
         }
     }
 
@@ -86,7 +88,18 @@ pub fn is_due(record: &Record, workload: Option<&Outline>) -> bool {
         (State::NotHeld, _) => workload.is_some() && !record.spec.disabled,
         (State::Stable { .. } | State::Rejected(_) | State::ChangeHeld(_), Some(workload)) => {
             let rest = state.reason_to_rest(record, workload.size);
+            // The stable pods were deleted, and Kubernetes has made none, or those of another revision.
+            let PodCounts {
+                all,
+                updated,
+                available,
+                ..
+            } = workload.pods;
+            let may_have_lost_stable = (workload.size > 0 && available == 0)
+                || (matches!(state, State::Stable { .. }) && updated < all);
             workload.hold_of(record) != Hold::Ours
+                || may_have_lost_stable
+                || !workload.has_saved_stable
                 || rest.is_none_or(|cause| cause.reason != status.reason)
         }
         _ => true,

@@ -1,6 +1,6 @@
 //! The transitions of a release in flight, other than its steps. `transitions.rs` has their order.
 
-use super::{flow::*, pass::Pass, styles::ReleaseStyle};
+use super::{flow::*, keep_stable, pass::Pass, styles::ReleaseStyle};
 use crate::{
     api::{Cause, Ending, Outcome, Pace, Reason, Release, Revision, Split, Stage},
     model::{Object, config, template},
@@ -158,6 +158,7 @@ pub fn roll_back(pass: &mut Pass, style: &dyn ReleaseStyle, release: &mut Releas
     let workload = pass.inventory().workload;
     // The template comes first, so that a hold that is lifted during the clean-up ships nothing.
     if let Some(workload) = workload {
+        keep_stable::leave_futile_rollback(pass, release, workload)?;
         restore_template_once(pass, style, release, workload)?;
     }
     style.remove_canary(pass)?;
@@ -197,6 +198,9 @@ fn restore_template_once(
     };
     if !is_wanted || ending.template_restored {
         return GO_ON;
+    }
+    if [&release.revision, &release.from].contains(&workload.revision()) {
+        pass.mend_service(&release.revision, &release.from)?;
     }
     if *workload.revision() == release.revision {
         pass.restore_template(workload, &release.from)?;

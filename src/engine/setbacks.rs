@@ -33,6 +33,8 @@ struct Series {
     count: u32,
     /// Set while writes to the object are held back.
     cause: Option<Cause>,
+    /// The last write that was accepted and changed nothing.
+    undone: Option<Write>,
 }
 
 impl Setbacks {
@@ -86,6 +88,20 @@ impl Setbacks {
         (retry > now).then_some((cause, retry))
     }
 
+    /// The API server has accepted the write, and it changed nothing.
+    pub fn undone(&mut self, write: &Write, now: Tick) {
+        let title = write.title();
+        let message = format!("our change to {title} is undone on arrival, perhaps by a webhook");
+        let series = self.fail(write, now);
+        series.cause = Some(Cause::new(Reason::WriteRefused, message));
+        series.undone = Some(write.clone());
+    }
+
+    pub fn was_undone(&self, write: &Write) -> bool {
+        let series = self.failures.get(&write.title());
+        series.is_some_and(|series| series.undone.as_ref() == Some(write))
+    }
+
     fn fail(&mut self, write: &Write, now: Tick) -> &mut Series {
         self.failures.retain(|_, series| series.last + MEMORY > now);
         let series = self.failures.entry(write.title()).or_insert(Series {
@@ -93,6 +109,7 @@ impl Setbacks {
             last: now,
             count: 0,
             cause: None,
+            undone: None,
         });
         series.last = now;
         series.count = series.count.saturating_add(1);

@@ -1,6 +1,6 @@
 //! Everything that can happen to a Rollout, in order of urgency.
 
-use super::{flow::*, hold, pass::Pass, release, start, steps, styles::ReleaseStyle};
+use super::{flow::*, hold, keep_stable, pass::Pass, release, start, steps, styles::ReleaseStyle};
 use crate::api::{State, Stop};
 
 /// A line runs only when every line above it has nothing to do. The first that has something to
@@ -43,7 +43,10 @@ pub fn run(pass: &mut Pass, style: &dyn ReleaseStyle, state: State) -> Flow {
         release::drop_stale_requests(pass, None);
         start::reject_if_asked(pass, workload, stable)?;
         return match state.reason_to_rest(pass.record, inventory.desired) {
-            Some(cause) => wait_because(cause, Limit::Rest),
+            Some(cause) => {
+                keep_stable::await_restored(pass, style, workload)?;
+                wait_because(cause, Limit::Rest)
+            }
             None => start::release(pass, workload, stable),
         };
     }

@@ -46,7 +46,7 @@ impl Pass<'_> {
 
     /// A canary that serves is not taken away from a workload that cannot.
     pub fn await_stable(&self) -> Flow {
-        if self.can_stable_take_over() {
+        if self.can_stable_take_over() || self.has_service_moved_on() {
             return GO_ON;
         }
         let message = "no stable pod is ready, so the canary keeps its traffic until one is";

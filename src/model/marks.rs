@@ -30,6 +30,8 @@ pub const EPOCH: &str = "kubectl-rollouts.io/epoch";
 pub const HELD_BY: &str = "kubectl-rollouts.io/held-by";
 /// Label on a workload that its owner had paused before we held it.
 pub const WAS_PAUSED: &str = "kubectl-rollouts.io/was-paused";
+/// Annotation on a held workload: the stable template, from which its pods can be made again.
+pub const STABLE_TEMPLATE: &str = "kubectl-rollouts.io/stable-template";
 /// Annotation that stays on a workload after its Rollout is gone.
 pub const LAST_RELEASE: &str = "kubectl-rollouts.io/last-release";
 
@@ -63,6 +65,8 @@ pub const SIZE: &str = "kubectl-rollouts.io/size";
 /// [`SHARED`] if the user's manifest also sets the field that parks it, and else `own`.
 pub const PARKING: &str = "kubectl-rollouts.io/parking";
 pub const SHARED: &str = "shared";
+/// Label on a primary that was deleted and made again, until it is given its size.
+pub const RESTORING: &str = "kubectl-rollouts.io/restoring";
 /// Node selector that no node matches, which parks a DaemonSet.
 pub const PARKED: &str = "kubectl-rollouts.io/parked";
 /// Annotation that the user sets to `false` on a ConfigMap or Secret, to keep it out of revisions.

@@ -35,6 +35,7 @@ mod routers;
 mod routing;
 mod sandbox;
 mod serving;
+mod stable_lost;
 mod styles;
 mod support;
 mod verbose;
@@ -99,6 +100,7 @@ fn main() -> ExitCode {
         routers::together::trials(),
         sandbox::trials(),
         serving::trials(),
+        stable_lost::trials(),
         verbose::trials(),
         way_back::trials(),
     ];

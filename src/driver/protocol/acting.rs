@@ -35,7 +35,7 @@ impl Protocol {
         if !mine {
             // If someone took over from us, their fence has dealt with our unconfirmed write.
             self.own_writes = OwnWrites::Confirmed;
-            self.memory = Memory::default();
+            self.memory = self.memory.after_rest();
         }
         if self.role == Role::TakeOver && (mine || unclaimed) {
             self.role = Role::Drive;

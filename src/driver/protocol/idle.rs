@@ -7,7 +7,7 @@ use super::{
 use crate::{
     api::Record,
     cluster::lease::{self, Leases},
-    engine::{self, Decision, Memory, Seen},
+    engine::{self, Decision, Seen},
     model::{Kind, Now, Tick},
 };
 
@@ -52,7 +52,7 @@ impl Protocol {
         let mut memory = if mine {
             self.memory.clone()
         } else {
-            Memory::default()
+            self.memory.after_rest()
         };
         let decision = engine::decide(&cached.record, &cached.snapshot, &mut memory, now);
         let Decision::Wait { until, resting, .. } = decision else {

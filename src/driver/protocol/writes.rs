@@ -76,13 +76,10 @@ impl Protocol {
         let mut patched = Vec::new();
         for (write, reply) in writes.iter().zip(replies) {
             let (reason, message) = match reply {
-                Ok(object) if had_no_effect(write, &object) => (
-                    Reason::WriteRefused,
-                    format!(
-                        "our change to {} is undone on arrival, perhaps by a webhook",
-                        write.title()
-                    ),
-                ),
+                Ok(object) if had_no_effect(write, &object) => {
+                    self.memory.setbacks.undone(write, api.now().tick);
+                    continue;
+                }
                 Ok(object) => {
                     self.memory.landed(write, api.now());
                     if matches!(write.change, Change::Patch(_)) {

@@ -45,11 +45,11 @@ pub fn lift_hold(
     })
 }
 
+pub const NUMBER: &str = "deployment.kubernetes.io/revision";
+
 /// A ReplicaSet's place in its Deployment's history.
 pub fn number(set: &Object) -> Option<u64> {
-    set.annotation("deployment.kubernetes.io/revision")?
-        .parse()
-        .ok()
+    set.annotation(NUMBER)?.parse().ok()
 }
 
 /// Puts `new`, a ReplicaSet of ours, under the Deployment's control. It gets the annotations by

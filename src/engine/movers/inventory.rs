@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::{
-    api::{Cause, Reason, Record, Revision, Side},
+    api::{Cause, Reason, Record, Revision, Side, StableSet},
     model::{Object, Pod, Snapshot, marks},
 };
 
@@ -61,6 +61,10 @@ pub struct Inventory<'a> {
     /// How many new pods run just before the commit point.
     pub full_size: u32,
     pub stable: Pods<'a>,
+    /// The object that has the stable revision. None for a primary, whose label tells.
+    pub stable_set: Option<StableSet>,
+    /// What made the stable pods was deleted, and there is no template to make it again from.
+    pub stable_is_lost: bool,
     pub canary: Pods<'a>,
     /// The workload's pods of any other revision. After the hand-over, those are the old pods.
     pub others: Vec<Pod<'a>>,
@@ -114,6 +118,8 @@ impl<'a> Inventory<'a> {
             desired,
             full_size: desired,
             stable: Pods::default(),
+            stable_set: None,
+            stable_is_lost: false,
             canary: Pods::default(),
             others: Vec::new(),
             others_counted: 0,

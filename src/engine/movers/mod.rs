@@ -14,14 +14,14 @@ mod steering;
 pub use inventory::{Hold, Inventory, Pods};
 pub use primary::Primary;
 pub use replacing::Replacing;
-pub use replica_sets::ReplicaSets;
+pub use replica_sets::{ReplicaSets, drift};
 use serde_json::Value;
 pub use steered::Steered;
 
 use super::flow::*;
 use crate::{
     api::{Binding, Cause, Reason, Record, Revision, Spec, Step, WorkloadRef},
-    model::{Kind, Metadata, Object, Pod, Query, Selector, Write, json::*, marks},
+    model::{Kind, Metadata, Object, Pod, Query, SavedStable, Selector, Write, json::*, marks},
 };
 
 pub trait Mover {
@@ -36,6 +36,15 @@ pub trait Mover {
     fn writable(&self) -> Vec<Metadata<'_>>;
     /// The template of a revision, if the cluster still has it.
     fn template(&self, revision: &Revision) -> Option<Value>;
+    /// What the workload should keep of the stable revision.
+    fn stable_to_save(&self) -> Option<SavedStable> {
+        let revision = self.inventory().stable_set.as_ref()?.revision.clone();
+        Some(SavedStable {
+            template: Some(self.template(&revision)?),
+            replicas: None,
+            revision,
+        })
+    }
     /// The revisions that have run as stable and whose template the cluster has, newest first.
     fn past_revisions(&self) -> Vec<Revision>;
     /// How many new pods a step has.

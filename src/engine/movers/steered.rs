@@ -58,6 +58,10 @@ impl<'a> Steered<'a> {
         let inventory = self.inventory();
         let (workload, stable) = match (inventory.workload, self.sets.stable) {
             (Some(workload), Some(stable)) => (workload, stable),
+            // A `revisionHistoryLimit` of 0 has pruned stable, which is made again on a scale-up.
+            (Some(workload), None) if workload.replicas() == 0 => {
+                return self.scale_ours(workload, canary, 0);
+            }
             // The release was bypassed. These pods are part of the Deployment's capacity, so they
             // are left for its own rollout to replace.
             (Some(workload), None) if canary.controller().is_some() => {

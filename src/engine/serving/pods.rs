@@ -81,6 +81,10 @@ impl Serving<'_> {
         {
             return (Outlook::MayPass, why);
         }
+        if inventory.stable_is_lost {
+            let why = "the stable pods are gone, and so is their template";
+            return (Outlook::NeedsPerson, why.to_owned());
+        }
         // Where pods are replaced one by one, the size is only how many there are.
         let is_observed = inventory.workload.is_some_and(Object::is_observed);
         if inventory.stable.size > 0 || !self.record.workload().is_deployment() || !is_observed {

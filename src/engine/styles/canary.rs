@@ -26,6 +26,14 @@ impl ReleaseStyle for Canary<'_> {
         &self.sets
     }
 
+    fn restore_stable(&self) -> Flow {
+        self.sets.restore_stable()
+    }
+
+    fn await_restored(&self) -> Flow {
+        self.sets.await_restored()
+    }
+
     fn enforce_stable(&self, _pass: &Pass) -> Flow {
         self.sets.scale_down_others()
     }

@@ -24,6 +24,14 @@ impl ReleaseStyle for InPlaceDeployment<'_> {
         &self.steered
     }
 
+    fn restore_stable(&self) -> Flow {
+        self.steered.sets.restore_stable()
+    }
+
+    fn await_restored(&self) -> Flow {
+        self.steered.sets.await_restored()
+    }
+
     fn enforce_stable(&self, _pass: &Pass) -> Flow {
         self.steered.sets.scale_down_others()
     }

@@ -20,7 +20,7 @@ use serde_json::Value;
 
 use super::{
     flow::*,
-    movers::{self, Inventory, Mover, Primary, Replacing, ReplicaSets, Steered},
+    movers::{self, Inventory, Mover, Primary, Replacing, ReplicaSets, Steered, drift},
     network::Network,
     pass::{Goal, Pass},
     routers,
@@ -36,6 +36,14 @@ pub trait ReleaseStyle {
     /// Holds a workload that runs one revision.
     fn take_hold(&self, _pass: &Pass) -> Flow {
         write(self.mover().hold())
+    }
+    /// Makes the stable pods' owner again if it was deleted, and the workload's controller will not.
+    fn restore_stable(&self) -> Flow {
+        GO_ON
+    }
+    /// Waits while pods of an earlier revision serve in place of stable ones that are starting.
+    fn await_restored(&self) -> Flow {
+        GO_ON
     }
     /// Undoes whatever, other than a release of ours, is replacing the stable revision.
     fn enforce_stable(&self, pass: &Pass) -> Flow;
@@ -149,11 +157,15 @@ pub fn config_needs(record: &Record, template: &Value) -> Vec<Query> {
 pub fn revision(record: &Record, snapshot: &Snapshot, template: &Value) -> Revision {
     match variant(record) {
         Variant::Primary => movers::primary::revision(record, snapshot, template),
-        _ => template::revision(template),
+        Variant::InPlacePods => template::revision(template),
+        Variant::Canary | Variant::InPlaceDeployment => {
+            drift::revision(record, snapshot, template, &template::revision(template))
+        }
     }
 }
 
-/// An object's revision is that of its template alone. This corrects it where config counts too.
+/// An object's revision is that of its template alone. This corrects it where config counts too,
+/// and where the hash has drifted.
 pub fn resolve_revision(record: &Record, snapshot: Snapshot) -> Snapshot {
     match (
         variant(record),
@@ -162,6 +174,14 @@ pub fn resolve_revision(record: &Record, snapshot: Snapshot) -> Snapshot {
         (Variant::Primary, Some(workload)) => {
             let workload = workload.with_revision(revision(record, &snapshot, workload.template()));
             snapshot.with([workload])
+        }
+        (Variant::Canary | Variant::InPlaceDeployment, Some(workload)) => {
+            let renamed = drift::renamed(record, &snapshot, workload);
+            if renamed.is_empty() {
+                snapshot
+            } else {
+                snapshot.with(renamed)
+            }
         }
         _ => snapshot,
     }

@@ -41,12 +41,18 @@ impl ReleaseStyle for PrimaryStyle<'_> {
         write(self.primary.hold())
     }
 
+    fn restore_stable(&self) -> Flow {
+        self.primary.recreate()
+    }
+
     /// This is also what rolls the primary back, if a rollback comes after the commit point.
     fn enforce_stable(&self, _pass: &Pass) -> Flow {
-        self.primary.restore_stable()
+        self.primary.keep_at_stable()
     }
 
     fn give_back(&self, pass: &Pass, _workload: &Object) -> Flow {
+        // The workload gets its template and its size from the primary.
+        self.primary.recreate()?;
         self.remove_canary(pass)?;
         self.primary.unpark()?;
         if let Some(network) = pass.network {

@@ -68,6 +68,7 @@ pub fn api_server(audited: bool, nodes: Nodes) -> Process {
         --service-account-issuer=https://kubernetes.default.svc
         --service-account-key-file=accounts.pub --service-account-signing-key-file=accounts.key
         --disable-admission-plugins={disabled}
+        --feature-gates=MutatingAdmissionPolicy=true --runtime-config=admissionregistration.k8s.io/v1beta1=true
         --kubelet-preferred-address-types=InternalIP --enable-priority-and-fairness=false --profiling=false {audit}"
     );
     Process::new("kube-apiserver", &args)

@@ -252,6 +252,9 @@ impl Example {
 fn changes(key: &str, patch: &Value) -> Vec<String> {
     let key = key.strip_prefix(marks::PREFIX).unwrap_or(key);
     let change = match (key, patch) {
+        ("annotations", _) if patch.get(marks::STABLE_TEMPLATE).is_some() => {
+            return changes(marks::STABLE_TEMPLATE, &patch[marks::STABLE_TEMPLATE]);
+        }
         ("uid" | "resourceVersion" | "managedFields" | "annotations", _) => return Vec::new(),
         ("containers", _) => format!("image={}", text(&patch[0]["image"])),
         ("rules", _) => {

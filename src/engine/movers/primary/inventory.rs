@@ -1,7 +1,7 @@
 //! Reads the Primary style's objects: which pods are the primary's and which the canary's, and
 //! whether the workload is still parked.
 
-use super::{Primary, copy, has_rolled, history_kind, parking, primary_query};
+use super::{Primary, copy, has_rolled, history_kind, parking, primary_query, restore};
 use crate::{
     api::{Cause, Reason, Record, Release, Revision},
     engine::movers::{self, Hold, Inventory, Pods, deployment},
@@ -57,6 +57,16 @@ impl<'a> Primary<'a> {
             workload
         };
         inventory.desired = inventory.serving.map_or(inventory.desired, Object::size);
+        // A DaemonSet's size is in its status, which is 0 until its controller has seen it.
+        let has_size = |it: &Object| {
+            !restore::is_inert(it)
+                && (it.kind() == Kind::DEPLOYMENT || it.size() > 0 || it.is_observed())
+        };
+        if let Some(workload) = workload.filter(|_| noted_size.is_some())
+            && !primary.is_some_and(has_size)
+        {
+            inventory.desired = restore::last_size(record, workload);
+        }
         inventory.full_size = inventory.desired;
         inventory.stable_label = Some((marks::PRIMARY, &record.name));
         inventory.used_hashes = history
@@ -84,7 +94,9 @@ impl<'a> Primary<'a> {
             _ => 0,
         };
         inventory.handed_over = release.zip(primary).is_some_and(|(release, it)| {
-            copy::revision_of(it) == Some(&release.revision.0) && has_rolled(it)
+            copy::revision_of(it) == Some(&release.revision.0)
+                && has_rolled(it)
+                && !restore::is_inert(it)
         });
 
         let mut mover = Self {
@@ -98,6 +110,10 @@ impl<'a> Primary<'a> {
         if let Some(workload) = workload {
             mover.inventory.hold = mover.hold_of(workload);
             mover.inventory.running = mover.running(workload);
+            mover.inventory.stable_is_lost = primary.is_none()
+                && noted_size.is_some()
+                && record.status.stable_revision.is_some()
+                && mover.source(workload).is_none();
         }
         mover
     }

@@ -5,6 +5,7 @@ pub mod config;
 mod copy;
 mod inventory;
 mod parking;
+mod restore;
 mod serving;
 
 pub use config::revision;
@@ -14,7 +15,7 @@ use super::{Inventory, Mover, deployment};
 use crate::{
     api::{Cause, Reason, Record, Release, Revision},
     engine::flow::*,
-    model::{Kind, Metadata, Object, Query, Snapshot, Write, json::*, marks},
+    model::{Kind, Metadata, Object, Query, SavedStable, Snapshot, Write, json::*, marks},
 };
 
 pub struct Primary<'a> {
@@ -186,6 +187,10 @@ impl Mover for Primary<'_> {
         ))
     }
 
+    fn stable_to_save(&self) -> Option<SavedStable> {
+        self.stable_of_primary()
+    }
+
     fn past_revisions(&self) -> Vec<Revision> {
         let mut served: Vec<&Object> = self
             .history
@@ -244,6 +249,10 @@ impl Mover for Primary<'_> {
         let (Some(workload), Some(release)) = (self.inventory.workload, self.release) else {
             return GO_ON;
         };
+        // If its ReplicaSet was deleted, it starts over from no pods.
+        if self.inventory.canary.size > 0 && !self.has_canary_set(workload, release) {
+            return self.shrink(0);
+        }
         if self.inventory.canary.size >= pods || *workload.revision() != release.revision {
             return GO_ON;
         }

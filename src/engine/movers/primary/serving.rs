@@ -1,6 +1,6 @@
 //! What happens to the primary itself: it is made, rolled to a revision, and deleted.
 
-use super::{Primary, config, copy, has_rolled, parking, primary_query};
+use super::{Primary, config, copy, has_rolled, parking};
 use crate::{
     api::{Reason, Stage},
     engine::flow::*,
@@ -59,6 +59,8 @@ impl<'a> Primary<'a> {
     }
 
     pub fn roll_to_new(&self) -> Flow {
+        // This far it has been made again, unless that is refused.
+        self.recreate()?;
         let (Some(workload), Some(primary)) = (self.inventory.workload, self.primary) else {
             return GO_ON;
         };
@@ -66,8 +68,8 @@ impl<'a> Primary<'a> {
         await_roll(primary, "while the canary serves")
     }
 
-    /// Gives the primary the workload's live template, and copies of its config.
-    fn copy_to_primary(&self, workload: &Object) -> Flow {
+    /// Makes the copies of the config that the workload's live template uses.
+    pub(super) fn copy_config(&self, workload: &Object) -> Flow {
         let exists = |wanted: &Write| {
             let mut copies = self.config_copies();
             copies.any(|copy| copy.kind() == wanted.kind && copy.name() == wanted.name)
@@ -75,7 +77,12 @@ impl<'a> Primary<'a> {
         let wanted = config::tracked(self.record, self.snapshot, workload.template())
             .into_iter()
             .map(|source| config::copy(self.record, self.snapshot, workload, source));
-        write(wanted.filter(|copy| !exists(copy)))?;
+        write(wanted.filter(|copy| !exists(copy)))
+    }
+
+    /// Gives the primary the workload's live template, and copies of its config.
+    fn copy_to_primary(&self, workload: &Object) -> Flow {
+        self.copy_config(workload)?;
         let Some(primary) = self.primary else {
             let inert = copy::inert(self.record, self.snapshot, workload);
             let name = copy::name(workload.name());
@@ -91,23 +98,14 @@ impl<'a> Primary<'a> {
     }
 
     /// Points autoscalers at the primary, and outside a commit keeps it at the stable revision.
-    pub fn restore_stable(&self) -> Flow {
+    pub fn keep_at_stable(&self) -> Flow {
         let (Some(workload), Some(stable)) =
             (self.inventory.workload, &self.record.status.stable_revision)
         else {
             return GO_ON;
         };
         let Some(primary) = self.primary else {
-            if self.release.is_some() {
-                return GO_ON;
-            }
-            let message = format!(
-                "{} was deleted, so nothing serves; `kubectl rollouts delete {}` starts {workload} \
-                 again, which then has to be scaled",
-                primary_query(self.record).title(),
-                self.record.name
-            );
-            return wait(Reason::WorkloadMissing, message, Limit::Deadline);
+            return GO_ON;
         };
         self.retarget_autoscalers(workload, primary)?;
         let advancing = self.record.status.advancing();

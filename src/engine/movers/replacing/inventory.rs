@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::Replacing;
 use crate::{
-    api::{Cause, Outcome, Reason, Record, Revision, Stage},
+    api::{Cause, Outcome, Reason, Record, Revision, StableSet, Stage},
     engine::movers::{self, Hold, Inventory, Mover, Pods},
     model::{Kind, Object, Pod, Snapshot, json::*, marks},
 };
@@ -64,11 +64,28 @@ impl<'a> Replacing<'a> {
         history.sort_by_key(|it| std::cmp::Reverse(it["revision"].as_i64()));
         // A pod's label has either the full name of its ControllerRevision, or only the hash at its
         // end.
-        let names = |it: &&'a Object| {
-            [it.name(), it.name().rsplit('-').next().unwrap_or_default()]
-                .map(|name| (name, it.revision()))
+        let names = |(name, revision): (&'a str, &'a Revision)| {
+            [name, name.rsplit('-').next().unwrap_or_default()].map(|name| (name, revision))
         };
-        let revisions: HashMap<&str, &Revision> = history.iter().flat_map(names).collect();
+        // The stable pods keep their label if their ControllerRevision is deleted.
+        let noted = status.stable_set.as_ref();
+        let revisions: HashMap<&str, &Revision> =
+            (noted.iter().map(|it| (&*it.name, &it.revision)))
+                .chain(history.iter().map(|it| (it.name(), it.revision())))
+                .flat_map(names)
+                .collect();
+        let is_stable = |revision: &Revision| status.stable_revision.as_ref() == Some(revision);
+        inventory.stable_set = noted
+            .filter(|it| is_stable(&it.revision))
+            .cloned()
+            .or_else(|| {
+                let found = history.iter().find(|it| is_stable(it.revision()))?;
+                Some(StableSet {
+                    name: found.name().to_owned(),
+                    revision: found.revision().clone(),
+                    ..StableSet::default()
+                })
+            });
 
         let all: Vec<Pod> = snapshot
             .pods()

@@ -16,7 +16,7 @@ use super::{Inventory, Mover, label_pods};
 use crate::{
     api::{Cause, Outcome, Reason, Record, Revision, Step, UpdateStrategy},
     engine::flow::*,
-    model::{Kind, Metadata, Object, Pod, Query, Snapshot, Write, marks, template},
+    model::{Kind, Metadata, Object, Pod, Query, SavedStable, Snapshot, Write, marks, template},
 };
 
 pub struct Replacing<'a> {
@@ -135,6 +135,7 @@ impl Mover for Replacing<'_> {
             .iter()
             .find(|it| it.revision() == revision)
             .map(|it| template::plain(it.template()))
+            .or_else(|| SavedStable::template_of(self.inventory.workload?, revision))
     }
 
     /// The controller keeps a ControllerRevision for every template that it was given. Leave out

@@ -36,6 +36,12 @@ impl<'a> ReplicaSets<'a> {
                 .workload
                 .is_some_and(|it| set.controller() == Some(it.uid()))
         });
+        let used_hashes = owned
+            .iter()
+            .chain(&ours)
+            .filter_map(|set| hash_of(set))
+            .collect();
+        owned.retain(|set| !set.is_terminating());
 
         let is_of_release =
             |set: &&Object| release.is_some_and(|it| hash_of(set) == Some(&it.hash));
@@ -65,6 +71,7 @@ impl<'a> ReplicaSets<'a> {
             inventory,
             owned,
             ours,
+            orphans: Vec::new(),
             stable,
             canary,
         };
@@ -72,12 +79,16 @@ impl<'a> ReplicaSets<'a> {
         sets.sort_pods(snapshot);
         let counted = |set: &Object| count(&set["status"]["replicas"]) as usize;
         sets.inventory.others_counted = sets.others().map(counted).sum();
-        let all = sets.owned.iter().chain(&sets.ours);
-        sets.inventory.used_hashes = all.filter_map(|set| hash_of(set)).collect();
+        sets.inventory.used_hashes = used_hashes;
+        sets.inventory.stable_set = sets.stable_set();
         if let Some(workload) = sets.inventory.workload {
             sets.inventory.hold = deployment::hold_of(workload, record);
             sets.inventory.running = deployment::running(workload, &sets.owned);
-            sets.inventory.bypassed = status.stable_revision.is_some() && sets.is_overrun(workload);
+            if status.stable_revision.is_some() {
+                sets.inventory.stable_is_lost =
+                    stable.is_none() && sets.stable_template().is_none();
+                sets.inventory.bypassed = sets.is_overrun(workload);
+            }
         }
         sets
     }
@@ -97,6 +108,8 @@ impl<'a> ReplicaSets<'a> {
                 self.inventory.others.push(pod);
             } else if self.ours.iter().any(controls) || is_of_release {
                 canary.push(pod);
+            } else if pod.controller().is_none() {
+                self.orphans.push(pod);
             }
         }
         let is_marked = |pod: &Pod| pod.label(marks::STABLE).is_some() && !pod.is_terminating();
@@ -107,22 +120,25 @@ impl<'a> ReplicaSets<'a> {
 
     /// Whether scaling the other ReplicaSets down would leave the Deployment short of pods.
     fn is_overrun(&self, workload: &Object) -> bool {
+        let has_rolled_out = |set: &Object| set.replicas() > 0 && !self.is_revived(set);
         let Some(stable) = self.stable else {
-            return !self.owned.is_empty();
+            if self.inventory.stable_is_lost {
+                return !self.owned.is_empty();
+            }
+            return self.others().any(has_rolled_out);
         };
         // While a release retires, the old ReplicaSet is expected to have pods. But after a scale
-        // to 0 and back, Kubernetes may revive it in place of the new one. That counts as a bypass,
-        // or we would scale it down for ever.
+        // to 0 and back, Kubernetes may revive it in place of the new one. Unless the Deployment's
+        // history shows that, it counts as a bypass, or we would scale it down for ever.
         let retiring = match self.release {
             Some(it) if it.stage == Stage::Retire && stable.replicas() > 0 => Some(&it.from),
             _ => None,
         };
-        let is_unexpected = |set: &Object| set.replicas() > 0 && Some(set.revision()) != retiring;
+        let is_unexpected = |set: &Object| has_rolled_out(set) && Some(set.revision()) != retiring;
         if !self.others().any(is_unexpected) {
             return false;
         }
-        let steered = self.canary.filter(|set| set.controller().is_some());
-        let steered = steered.map_or(0, Object::replicas);
+        let steered = self.steered_pods();
         // If we emptied a saturated set while the controller empties stable, no pod would be left.
         stable.replicas().saturating_add(steered) < deployment::floor(workload)
             || (stable.replicas() == 0 && steered > 0)

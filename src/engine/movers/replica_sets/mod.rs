@@ -2,7 +2,9 @@
 //!
 //! The Deployment knows nothing of ours until the hand-over makes it the Deployment's own.
 
+pub mod drift;
 mod inventory;
+mod restore;
 
 use serde_json::{Value, json};
 
@@ -10,7 +12,9 @@ use super::{Inventory, Mover, deployment, label_pods};
 use crate::{
     api::{Cause, Outcome, Reason, Record, Release, Revision},
     engine::flow::*,
-    model::{Kind, Metadata, Object, Query, Selector, Write, json::*, marks, template},
+    model::{
+        Kind, Metadata, Object, Pod, Query, SavedStable, Selector, Write, json::*, marks, template,
+    },
 };
 
 pub struct ReplicaSets<'a> {
@@ -21,6 +25,8 @@ pub struct ReplicaSets<'a> {
     owned: Vec<&'a Object>,
     /// Those that we made and have not handed over.
     ours: Vec<&'a Object>,
+    /// Pods that the Deployment selects, and that nothing controls.
+    orphans: Vec<Pod<'a>>,
     pub(super) stable: Option<&'a Object>,
     pub(super) canary: Option<&'a Object>,
 }
@@ -48,7 +54,14 @@ impl<'a> ReplicaSets<'a> {
         if self.stable.is_none() {
             return GO_ON;
         }
-        write(self.others().filter_map(|set| Write::scale(set, 0)))
+        let unwanted = self.others().filter(|set| !self.stands_in_for_stable(set));
+        write(unwanted.filter_map(|set| Write::scale(set, 0)))
+    }
+
+    /// The size of our ReplicaSet, if the Deployment controls it.
+    fn steered_pods(&self) -> u32 {
+        let steered = self.canary.filter(|set| set.controller().is_some());
+        steered.map_or(0, Object::replicas)
     }
 
     /// Makes our ReplicaSet if `pods` are wanted, and the live template is still the release's.
@@ -262,15 +275,20 @@ impl Mover for ReplicaSets<'_> {
         if let Some(set) = self.owned.iter().find(|set| set.revision() == revision) {
             return Some(template::plain(set.template()));
         }
-        let set = self
-            .ours
-            .iter()
-            .find(|set| set.label(marks::REVISION) == Some(&revision.0))?;
+        let workload = self.inventory.workload?;
+        let mut ours = self.ours.iter();
+        let Some(set) = ours.find(|set| set.label(marks::REVISION) == Some(&revision.0)) else {
+            return SavedStable::template_of(workload, revision);
+        };
         let mut template = template::plain(set.template());
         if let Some((label, value)) = self.isolation() {
             crate::model::json::set(&mut template, &["metadata", "labels", label], value);
         }
-        Some(template).filter(|it| template::revision(it) == *revision)
+        // Its hash may have drifted. But it is of no use if an isolation label is still missing.
+        let selector = Selector::of(&workload["spec"]["selector"]);
+        let is_whole =
+            self.isolation_label().is_none() && selector.matches(&template["metadata"]["labels"]);
+        (is_whole || template::revision(&template) == *revision).then_some(template)
     }
 
     fn past_revisions(&self) -> Vec<Revision> {

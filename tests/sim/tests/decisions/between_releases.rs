@@ -112,6 +112,7 @@ fn while_it_is_held() {
             "the Rollout is deleted",
             delete,
             &[
+                "patch deployment/web -stable-template",
                 "patch deployment/web -held-by -paused",
                 "save Terminating Deleted",
                 "forget",
@@ -125,6 +126,7 @@ fn while_it_is_held() {
             },
             &[
                 "patch deployment/web image=app:v1",
+                "patch deployment/web -stable-template",
                 "patch deployment/web -held-by -paused",
             ],
         ),

@@ -1,0 +1,202 @@
+//! Leads the user's Service back to the stable pods when their template is restored.
+//!
+//! One apply may change a pod label and the Service's selector with it, or a port and the
+//! `targetPort` that names it. Restoring only the template would then leave the Service with no
+//! endpoints. Only a field that fits the abandoned template, and not the stable one, is changed.
+
+use serde_json::Value;
+
+use super::{flow::*, pass::Pass};
+use crate::{
+    api::{Reason, Revision},
+    model::{Kind, Object, Selector, Write, json::*, marks, template},
+};
+
+impl<'a> Pass<'a> {
+    pub(super) fn users_service(&self) -> Option<&'a Object> {
+        self.snapshot
+            .get(Kind::SERVICE, &self.record.traffic()?.service)
+    }
+
+    /// The write that fits the Service to `stable` again, in place of the `abandoned` revision.
+    pub(super) fn service_mend(&self, abandoned: &Revision, stable: &Revision) -> Option<Write> {
+        let (service, workload) = (self.users_service()?, self.inventory().workload?);
+        let old = self.mover.template(stable)?;
+        let new = if workload.revision() == abandoned {
+            template::plain(workload.template())
+        } else {
+            self.mover.template(abandoned)?
+        };
+        let mut mended = Value::clone(service);
+        mend_selector(
+            &mut mended,
+            &old,
+            &new,
+            &workload["spec"]["selector"]["matchLabels"],
+        );
+        mend_ports(&mut mended, &old, &new);
+        if mended == **service {
+            return None;
+        }
+        // Narrowed to the new pods, it would now select none at all.
+        if remove(&mut mended, &["spec", "selector", marks::RELEASE]).is_some()
+            && let Some((key, value)) = self.inventory().stable_label
+        {
+            set(&mut mended, &["spec", "selector", key], value);
+        }
+        let message = format!("{service} fitted only {abandoned}, and leads to {stable} again");
+        let write = Write::patch(service, merge_patch(service, &mended));
+        Some(write.with_event(Reason::TemplateRestored, message))
+    }
+
+    /// A write that is refused does not hold up the template.
+    pub(super) fn mend_service(&self, abandoned: &Revision, stable: &Revision) -> Flow {
+        let mend = self.service_mend(abandoned, stable);
+        write(mend.filter(|write| !self.memory.is_refused(write, self.now.tick)))
+    }
+
+    /// Whether a newer template is taking over, and the Service no longer selects the stable pods.
+    /// It stays as it is for the newer one, so no stable endpoint can come.
+    pub(super) fn has_service_moved_on(&self) -> bool {
+        let release = self.record.status.release.as_ref();
+        let ending = release.and_then(|release| release.ending.as_ref());
+        let Some(service) = self.users_service() else {
+            return false;
+        };
+        let selector = Selector::of_labels(&users_selector(service));
+        let pods = &self.inventory().stable.pods;
+        ending.is_some_and(|ending| ending.cause.reason == Reason::Superseded)
+            && !pods.is_empty()
+            && !pods.iter().any(|pod| selector.matches(pod.labels()))
+    }
+}
+
+/// The Service's selector without our labels.
+fn users_selector(service: &Value) -> Value {
+    let theirs =
+        entries(&service["spec"]["selector"]).filter(|(key, _)| !key.starts_with(marks::PREFIX));
+    theirs.map(|(key, value)| (key, value.clone())).collect()
+}
+
+/// `common` are the labels that every pod of the workload has.
+fn mend_selector(service: &mut Value, old: &Value, new: &Value, common: &Value) {
+    let (old, new) = (&old["metadata"]["labels"], &new["metadata"]["labels"]);
+    let selector = users_selector(service);
+    if !Selector::of_labels(&selector).matches(new) {
+        return;
+    }
+    for (key, _) in entries(&selector).filter(|(key, value)| old[*key] != **value) {
+        put(service, &["spec", "selector", key], old.get(key).cloned());
+        // With one requirement less, it could select the pods of another workload.
+        if old.get(key).is_none() {
+            for (key, value) in entries(if common.is_object() { common } else { old }) {
+                set(service, &["spec", "selector", key], value.clone());
+            }
+        }
+    }
+}
+
+fn container_ports(template: &Value) -> Vec<&Value> {
+    let containers = ["containers", "initContainers"].map(|list| items(&template["spec"][list]));
+    let containers = containers.into_iter().flatten();
+    containers.flat_map(|it| items(&it["ports"])).collect()
+}
+
+fn mend_ports(service: &mut Value, old: &Value, new: &Value) {
+    let (old, new) = (container_ports(old), container_ports(new));
+    let Some(Value::Array(ports)) = service.pointer_mut("/spec/ports") else {
+        return;
+    };
+    for port in ports {
+        if let Some(target) = earlier_target(&port["targetPort"], &old, &new) {
+            set(port, &["targetPort"], target);
+        }
+    }
+}
+
+/// For a target that only the new ports have, the old port with the same number or name.
+fn earlier_target(target: &Value, old: &[&Value], new: &[&Value]) -> Option<Value> {
+    let (by, other) = match target {
+        Value::String(_) => ("name", "containerPort"),
+        _ => ("containerPort", "name"),
+    };
+    if old.iter().any(|port| port[by] == *target) {
+        return None;
+    }
+    let port = new.iter().find(|port| port[by] == *target)?;
+    let same = old
+        .iter()
+        .find(|it| !port[other].is_null() && it[other] == port[other]);
+    let earlier = match (same, old, new) {
+        (Some(earlier), ..) | (None, [earlier], [_]) => earlier,
+        // Ports need not be declared, and the old pods had no name for this one.
+        (None, [], _) if target.is_string() => return Some(port["containerPort"].clone()),
+        _ => return None,
+    };
+    Some(earlier.get(by).unwrap_or(&earlier["containerPort"]).clone())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_selector_goes_back_only_if_it_fits_the_abandoned_template() {
+        let template = |labels| json!({"metadata": {"labels": labels}});
+        let old = template(json!({"app": "web", "v": "1"}));
+        let new = template(json!({"app": "web", "v": "2", "tier": "front"}));
+        for (selector, expected) in [
+            (
+                json!({"v": "2", marks::STABLE: "x"}),
+                json!({"v": "1", marks::STABLE: "x"}),
+            ),
+            (json!({"tier": "front"}), json!({"app": "web"})),
+            (
+                json!({"app": "other", "v": "2"}),
+                json!({"app": "other", "v": "2"}),
+            ),
+        ] {
+            let mut service = json!({"spec": {"selector": selector}});
+            mend_selector(&mut service, &old, &new, &json!({"app": "web"}));
+            assert_eq!(service["spec"]["selector"], expected);
+        }
+    }
+
+    #[test]
+    fn a_target_port_goes_back_to_its_counterpart() {
+        let port = |name: &str, number: u32| json!({"name": name, "containerPort": number});
+        let (http, admin) = (port("http", 80), port("admin", 81));
+        for (target, old, new, expected) in [
+            (
+                json!("web"),
+                vec![&http, &admin],
+                port("web", 80),
+                Some(json!("http")),
+            ),
+            (
+                json!(90),
+                vec![&http, &admin],
+                port("http", 90),
+                Some(json!(80)),
+            ),
+            (
+                json!("web"),
+                vec![&http],
+                port("web", 90),
+                Some(json!("http")),
+            ),
+            (json!("web"), vec![], port("web", 90), Some(json!(90))),
+            (json!("web"), vec![&http, &admin], port("web", 90), None),
+            (json!("http"), vec![&http], port("http", 90), None),
+            (json!(90), vec![], port("web", 90), None),
+        ] {
+            assert_eq!(
+                earlier_target(&target, &old, &[&new]),
+                expected,
+                "{target} {new}"
+            );
+        }
+    }
+}
