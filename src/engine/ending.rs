@@ -142,6 +142,7 @@ impl Pass<'_> {
     /// that cannot be done, the request is dropped and the release completes.
     pub fn restore_template_late(&mut self, release: &Release, workload: &Object) -> Flow {
         if *workload.revision() == release.revision {
+            self.mend_service(&release.revision, &release.from)?;
             self.restore_template(workload, &release.from)?;
         }
         if *workload.revision() == release.from {

@@ -27,20 +27,30 @@ impl<'a> Pass<'a> {
         } else {
             self.mover.template(abandoned)?
         };
+        let inventory = self.inventory();
+        let is_late = self.record.status.stable_revision.as_ref() == Some(abandoned);
+        // While only the new pods serve, it has to select both versions.
+        let needs_both = is_late || inventory.only_canary_is_ready();
+        let labels = &new["metadata"]["labels"];
+        let wanted: Value = entries(&old["metadata"]["labels"])
+            .filter(|(key, value)| !needs_both || labels[*key] == **value)
+            .map(|(key, value)| (key, value.clone()))
+            .collect();
         let mut mended = Value::clone(service);
-        mend_selector(
-            &mut mended,
-            &old,
-            &new,
-            &workload["spec"]["selector"]["matchLabels"],
-        );
-        mend_ports(&mut mended, &old, &new);
-        if mended == **service {
+        let common = &workload["spec"]["selector"]["matchLabels"];
+        mend_selector(&mut mended, &wanted, labels, common);
+        // No port fits both, and after the hand-over the new pods serve for a whole release more.
+        if !is_late {
+            mend_ports(&mut mended, &old, &new);
+        }
+        let selects = |service: &Value| entries(&users_selector(service)).next().is_some();
+        if mended == **service || selects(service) != selects(&mended) {
             return None;
         }
         // Narrowed to the new pods, it would now select none at all.
-        if remove(&mut mended, &["spec", "selector", marks::RELEASE]).is_some()
-            && let Some((key, value)) = self.inventory().stable_label
+        if !needs_both
+            && remove(&mut mended, &["spec", "selector", marks::RELEASE]).is_some()
+            && let Some((key, value)) = inventory.stable_label
         {
             set(&mut mended, &["spec", "selector", key], value);
         }
@@ -78,9 +88,9 @@ fn users_selector(service: &Value) -> Value {
     theirs.map(|(key, value)| (key, value.clone())).collect()
 }
 
-/// `common` are the labels that every pod of the workload has.
+/// Makes a selector that fits the `new` labels fit the `old`. `common` are those that every
+/// pod of the workload has.
 fn mend_selector(service: &mut Value, old: &Value, new: &Value, common: &Value) {
-    let (old, new) = (&old["metadata"]["labels"], &new["metadata"]["labels"]);
     let selector = users_selector(service);
     if !Selector::of_labels(&selector).matches(new) {
         return;
@@ -144,9 +154,8 @@ mod tests {
 
     #[test]
     fn a_selector_goes_back_only_if_it_fits_the_abandoned_template() {
-        let template = |labels| json!({"metadata": {"labels": labels}});
-        let old = template(json!({"app": "web", "v": "1"}));
-        let new = template(json!({"app": "web", "v": "2", "tier": "front"}));
+        let old = json!({"app": "web", "v": "1"});
+        let new = json!({"app": "web", "v": "2", "tier": "front"});
         for (selector, expected) in [
             (
                 json!({"v": "2", marks::STABLE: "x"}),

@@ -23,6 +23,9 @@ tests![
     a_moved_selector_leaves_both_ways_out_with_no_router,
     a_moved_selector_leaves_both_ways_out_in_place,
     a_moved_selector_leaves_both_ways_out_with_a_primary,
+    a_moved_selector_keeps_the_new_pods_while_only_they_serve,
+    a_moved_selector_blocks_no_late_rollback,
+    a_moved_selector_blocks_no_newer_template,
     a_rollback_mends_a_renamed_target_port,
 ];
 
@@ -295,7 +298,22 @@ fn a_new_default_in_every_template_is_no_change() {
     events(&ns, "Started", 1);
 }
 
+fn select(ns: &Namespace, version: &str) {
+    ns.patch(
+        "Service",
+        "web",
+        &json!({"spec": {"selector": {"version": version}}}),
+    );
+}
+
 /// One apply changes a pod label, and the Service's selector with it.
+fn move_selector(workload: &Workload, version: &str) {
+    let labels = json!({"spec": {"template": {"metadata": {"labels": {"version": version}}}}});
+    workload.ns.patch(workload.kind, "web", &labels);
+    workload.set_image(version);
+    select(workload.ns, version);
+}
+
 fn both_ways_out(kind: &'static str, style: &str, routed: bool) {
     let ns = namespace();
     let workload = hold(&ns, kind, style);
@@ -304,22 +322,12 @@ fn both_ways_out(kind: &'static str, style: &str, routed: bool) {
         spec.as_object_mut().unwrap().remove("steps");
         ns.store(&spec).ok();
     }
-    let select = |version: &str| {
-        ns.patch(
-            "Service",
-            "web",
-            &json!({"spec": {"selector": {"version": version}}}),
-        )
-    };
-    select("v1");
+    select(&ns, "v1");
     for (new, command, end) in [
         ("v2", "rollback web", "v1"),
         ("v3", "promote web --full", "v3"),
     ] {
-        let labels = json!({"spec": {"template": {"metadata": {"labels": {"version": new}}}}});
-        ns.patch(kind, "web", &labels);
-        workload.set_image(new);
-        select(new);
+        move_selector(&workload, new);
         ns.run("wait web --for gate").exits(6);
         ns.run(command).ok();
         assert_serves(&workload, end);
@@ -341,6 +349,56 @@ fn a_moved_selector_leaves_both_ways_out_in_place() {
 
 fn a_moved_selector_leaves_both_ways_out_with_a_primary() {
     both_ways_out("Deployment", "Primary", true);
+}
+
+fn a_moved_selector_keeps_the_new_pods_while_only_they_serve() {
+    let ns = namespace();
+    let workload = hold(&ns, "StatefulSet", "InPlace");
+    let mut spec = workload.spec("InPlace", false);
+    spec["steps"] = json!([{"replicas": 3}]);
+    ns.store(&spec).ok();
+    move_selector(&workload, "v2");
+    ns.run("wait web --for gate").ok();
+    ns.run("rollback web").ok();
+    assert_serves(&workload, "v1");
+    assert_eq!(
+        ns.get("Service", "web")["spec"]["selector"],
+        json!({"app": "web"})
+    );
+}
+
+fn a_moved_selector_blocks_no_late_rollback() {
+    let ns = namespace();
+    let workload = hold(&ns, "Deployment", "Canary");
+    // An old pod that cannot go keeps the release just past its hand-over.
+    let old = workload.app.pods_of("app:v1").pop_first().unwrap();
+    let keep = |finalizers| {
+        ns.patch(
+            "Pod",
+            &old,
+            &json!({"metadata": {"finalizers": finalizers}}),
+        )
+    };
+    keep(json!(["example.com/keep"]));
+    move_selector(&workload, "v2");
+    let promote = ns.spawn("promote web --full");
+    promote.wait_to_say("cleaning up");
+    let rollback = ns.spawn("rollback web");
+    rollback.wait_to_say("is released again");
+    keep(json!([]));
+    rollback.finish().ok();
+    assert_serves(&workload, "v1");
+}
+
+fn a_moved_selector_blocks_no_newer_template() {
+    let ns = namespace();
+    let workload = hold(&ns, "Deployment", "Canary");
+    move_selector(&workload, "v2");
+    ns.run("wait web --for gate").exits(6);
+    workload.set_image("v3");
+    ns.run("wait web --for gate").exits(6);
+    ns.run("promote web --full").ok();
+    assert_serves(&workload, "v3");
 }
 
 fn a_rollback_mends_a_renamed_target_port() {

@@ -217,11 +217,16 @@ impl<'a> ReplicaSets<'a> {
 
     pub fn delete_unused(&self) -> Flow {
         let kept = self.last_rejected().map(Object::uid);
-        let unused = self
-            .ours
-            .iter()
-            .copied()
-            .filter(|set| Some(set.uid()) != kept);
+        // A drifted template that awaits its retry is known only by the ReplicaSet that has it.
+        let names_held_change = |set: &Object| {
+            let workload = self.inventory.workload.filter(|_| self.release.is_none());
+            workload.is_some_and(|it| {
+                set.label(marks::REVISION) == Some(&it.revision().0)
+                    && template::revision(it.template()) != *it.revision()
+            })
+        };
+        let ours = self.ours.iter().copied();
+        let unused = ours.filter(|set| Some(set.uid()) != kept && !names_held_change(set));
         write(unused.filter_map(Write::delete))
     }
 
