@@ -15,12 +15,12 @@ tests![
     a_route_that_never_settles_meets_the_deadline,
 ];
 
-/// Calls `meddle` with a new count every two seconds, until the command ends.
+/// Calls `meddle` with a new count every few `seconds`, until the command ends.
 #[track_caller]
-fn meddle_during(ns: &Namespace, line: &str, meddle: impl Fn(u32)) -> Ran {
-    let (mut command, mut count, mut last) = (ns.spawn(line), 0, Instant::now());
+fn meddle_during(mut command: Running, seconds: u64, meddle: impl Fn(u32)) -> Ran {
+    let (mut count, mut last) = (0, Instant::now());
     wait_for("the command to end", || {
-        if last.elapsed() >= Duration::from_secs(2) {
+        if last.elapsed() >= Duration::from_secs(seconds) {
             (count, last) = (count + 1, Instant::now());
             meddle(count);
         }
@@ -130,12 +130,14 @@ fn the_last_of_ten_checks_is_heard_over_a_slow_link() {
 
 fn an_autoscaler_does_not_restart_the_deadline() {
     let ns = namespace();
-    let impatient = json!({"progressDeadline": "6s", "onFailure": "Pause"});
+    let impatient = json!({"progressDeadline": "10s", "onFailure": "Pause"});
     let (app, _) = held(&ns, 1, &with(spec(&[10]), impatient));
     app.set_image("app:v2-neverready");
-    meddle_during(&ns, "wait web", |count| scale(&ns, 1 + count % 2))
+    let wait = ns.spawn("wait web");
+    wait.wait_to_say("waiting for 1 new pod");
+    meddle_during(wait, 4, |count| scale(&ns, 1 + count % 2))
         .exits(6)
-        .says("no progress for 6s");
+        .says("no progress for 10s");
 }
 
 fn a_route_that_never_settles_meets_the_deadline() {
@@ -149,11 +151,10 @@ fn a_route_that_never_settles_meets_the_deadline() {
         let names = json!(["web.test", format!("v{count}.test")]);
         ns.patch("HTTPRoute", "web", &json!({"spec": {"hostnames": names}}));
     };
-    meddle_during(&ns, "rollback web", rewrite).exits(6);
-    assert_eq!(
-        assert_stands(&ns, "Stalled", 0)["reason"],
-        "DeadlineExceeded"
-    );
+    meddle_during(ns.spawn("rollback web"), 2, rewrite)
+        .exits(6)
+        .says("the release has stopped");
+    assert_eq!(ns.status()["weight"], 0);
     ns.run("rollback web").ok();
     assert_no_scaffolding(&ns);
 }
