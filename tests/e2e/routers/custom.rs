@@ -10,6 +10,7 @@ tests![
     a_custom_router_is_waited_for_until_it_is_ready,
     a_custom_router_whose_only_field_we_took_can_be_applied_again,
     a_patch_that_steers_no_traffic_is_refused_whoever_drives,
+    a_weight_that_a_person_lowers_on_a_custom_router_stays,
 ];
 
 fn the_traefik_example_shifts_weight_and_a_custom_mirror_copies() {
@@ -203,4 +204,16 @@ fn a_patch_that_steers_no_traffic_is_refused_whoever_drives() {
     let status = ns.wait_status("the refusal", |it| it["reason"] == "RouteUnsuitable");
     assert_eq!(status["phase"], "Pending");
     assert_eq!(ns.get("TraefikService", "web"), before);
+}
+
+fn a_weight_that_a_person_lowers_on_a_custom_router_stays() {
+    const WEIGHT: &str = "/spec/weighted/services/1/weight";
+    let (ns, kind) = (namespace_with_routers(), "TraefikService");
+    ns.apply(&object("traefik.io/v1alpha1", kind, "web", all_to_web()));
+    let lower = || {
+        let patch = json!([{"op": "replace", "path": WEIGHT, "value": 5}]);
+        ns.patch(kind, "web", &patch);
+    };
+    let weight = || json!(ns.get(kind, "web").pointer(WEIGHT));
+    assert_lowered_weight_stays(&ns, json!({"custom": custom_weights()}), lower, weight);
 }

@@ -8,6 +8,7 @@ use crate::namespace;
 tests![
     the_ingress_example_steers_by_header_cookie_and_weight,
     each_ingress_controller_gets_its_own_annotations,
+    a_weight_that_a_person_lowers_on_the_copy_stays,
 ];
 
 fn the_ingress_example_steers_by_header_cookie_and_weight() {
@@ -142,4 +143,20 @@ fn each_ingress_controller_gets_its_own_annotations() {
     );
     ns.run("promote web").ok();
     before.assert_restored(&ns);
+}
+
+fn a_weight_that_a_person_lowers_on_the_copy_stays() {
+    const WEIGHT: &str = "nginx.ingress.kubernetes.io/canary-weight";
+    let ns = namespace();
+    ns.apply(&ingress("web", "nginx", &[("/", "web")]));
+    let lower = || {
+        let five = format!("{WEIGHT}=5");
+        ns.kubectl(&["annotate", "--overwrite", "ingress/web-canary", &five]);
+    };
+    let weight = || {
+        let copy = ns.get("Ingress", "web-canary");
+        let weight = copy["metadata"]["annotations"][WEIGHT].as_str().unwrap();
+        weight.parse().unwrap()
+    };
+    assert_lowered_weight_stays(&ns, json!({"ingresses": ["web"]}), lower, weight);
 }

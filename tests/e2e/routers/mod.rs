@@ -80,6 +80,25 @@ fn custom(patch: Value) -> Value {
     json!([{"apiVersion": "traefik.io/v1alpha1", "kind": "TraefikService", "name": "web", "patch": patch}])
 }
 
+/// Reaches a gate at 50% on these routers, where `lower` sets the canary's weight to 5. `weight`
+/// reads it from the router's object.
+#[track_caller]
+fn assert_lowered_weight_stays(
+    ns: &Namespace,
+    routers: Value,
+    lower: impl FnOnce(),
+    weight: impl Fn() -> Value,
+) {
+    let app = unrouted(ns, "web", "v1", 1);
+    ns.store(&plan(routers, json!([{"weight": "50%"}]))).ok();
+    to_gate(ns, &app, "app:v2");
+    lower();
+    ns.run("wait web").exits(6).says("took traffic");
+    assert_eq!(weight(), 5);
+    ns.run("continue web").ok();
+    assert_eq!(weight(), 50);
+}
+
 fn custom_weights() -> Value {
     custom(json!([
         {"op": "replace", "path": "/spec/weighted/services/0/weight", "value": "$(stableWeight)"},
