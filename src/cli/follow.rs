@@ -288,13 +288,12 @@ impl Follower {
             }
             // A turn that waits may have gone by the watches, which can be behind. So confirm its
             // verdict with a live read.
-            if motion == Motion::Waiting
-                && self.session.refresh().await == Ok(true)
-                && aim.verdict(self.seen()?, motion, now).is_none()
-            {
-                continue;
+            if motion != Motion::Waiting || self.session.refresh().await != Ok(true) {
+                return verdict;
             }
-            return verdict;
+            if let Some(confirmed) = aim.verdict(self.seen()?, motion, now) {
+                return confirmed;
+            }
         }
     }
 

@@ -5,7 +5,7 @@
 use futures::{FutureExt, future::LocalBoxFuture};
 
 use crate::{
-    api::Record,
+    api::{Reason, Record},
     cluster::{Cache, Changes, Feed},
     engine::Outline,
     model::{Kind, Object, ServicePort, Slice},
@@ -53,9 +53,10 @@ pub(super) fn name_prefix(record: &Record) -> Option<&str> {
     Some(service.get(..NAME_PREFIX).unwrap_or(service))
 }
 
-/// Whether the workload's status alone gives reason to doubt.
+/// Whether the record or the workload's status gives reason to doubt.
 pub(super) fn of_workload(record: &Record, workload: &Outline) -> bool {
     match workload.size {
+        _ if record.status.reason == Reason::NotServing => true,
         0 => {
             record.workload().has_one_pod_per_node()
                 && record.status.stable_revision.as_ref() != Some(&workload.revision)
