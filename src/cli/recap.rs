@@ -2,7 +2,7 @@
 
 use crate::{
     api::{Outcome, Phase, Release},
-    engine::Seen,
+    engine::{Seen, network::Network},
     text::counted,
     view::View,
 };
@@ -51,6 +51,9 @@ fn done_and_left(seen: &Seen, release: &Release) -> String {
         _ if observed.is_withdrawn() && !is_unread => {
             format!("all traffic is back on {}", release.from)
         }
+        Some(network) if is_unread && is_off_every_route(&network) => {
+            "its routes give it no more traffic".to_owned()
+        }
         _ if is_unread => "traffic has not moved, as far as can be read".to_owned(),
         None => "its pods get requests until they stop".to_owned(),
         Some(network) => {
@@ -77,6 +80,11 @@ fn done_and_left(seen: &Seen, release: &Release) -> String {
     }
     left.push("clean up".to_owned());
     format!("{traffic}. Left to do: {}", left.join(", "))
+}
+
+fn is_off_every_route(network: &Network) -> bool {
+    let mut routers = network.routers.iter();
+    !network.routers.is_empty() && routers.all(|it| it.object().is_some() && !it.feeds_canary())
 }
 
 /// The lines to print at exit if work is left: what is live, and how to go on.

@@ -198,8 +198,10 @@ fn a_rollback_needs_no_readable_workload() {
         "Unreadable"
     );
 
-    let rollback = Running::start(ns.plugin("rollback web").env("KUBECONFIG", &sam), ns.dir());
-    rollback.wait_to_say("cannot read deployment/web");
+    ns.run_with(&sam, "rollback web")
+        .exits(1)
+        .says("cannot read deployment/web")
+        .says("its routes give it no more traffic");
     assert_share(&app, "v2", 0.0);
     assert_eq!(
         app.pods_of("app:v2").len(),
@@ -207,7 +209,7 @@ fn a_rollback_needs_no_readable_workload() {
         "an unreadable workload is not taken for a deleted one"
     );
     ns.apply_yaml(&role);
-    rollback.finish().ok();
+    ns.run_with(&sam, "rollback web").ok();
     original.assert_restored(&ns);
     events(&ns, "Unreadable", 1);
     load.stop().assert_no_failures();
@@ -358,16 +360,13 @@ fn the_deadline_can_stall_for_a_person() {
 
 /// Old pods that take their time to stop.
 fn lingering(ns: &::sandbox::Namespace) -> (App<'_>, Running) {
-    let app = ns.app(2);
+    let mut manifests = App::manifests("web", "app:v1", 2);
+    let pod = &mut manifests[0]["spec"]["template"]["spec"];
+    pod["terminationGracePeriodSeconds"] = json!(300);
+    pod["containers"][0]["env"] = json!([{"name": "DRAIN_SECONDS", "value": "300"}]);
+    let app = App::deploy(ns, &manifests);
     ns.store(&spec(&[])).ok();
-    for pod in app.pods_of("app:v1") {
-        ns.patch(
-            "Pod",
-            &pod,
-            &json!({"metadata": {"finalizers": ["example.com/linger"]}}),
-        );
-    }
-    app.set_image("app:v2");
+    ns.apply(&App::manifests("web", "app:v2", 2)[0]);
     let driver = ns.spawn("wait web");
     ns.wait_status("the old pods to stop", |it| {
         it["reason"] == "PodsStopping" && it["release"]["stage"] == "Retire"
@@ -376,16 +375,12 @@ fn lingering(ns: &::sandbox::Namespace) -> (App<'_>, Running) {
 }
 
 fn let_go(ns: &::sandbox::Namespace) {
-    for pod in ns
-        .list("Pod", "")
-        .iter()
-        .filter(|it| it["metadata"]["finalizers"].is_array())
-    {
-        ns.patch(
-            "Pod",
-            pod["metadata"]["name"].as_str().unwrap(),
-            &json!({"metadata": {"finalizers": null}}),
-        );
+    for pod in ns.list("Pod", "") {
+        if pod["metadata"]["deletionGracePeriodSeconds"] == 300 {
+            let name = pod["metadata"]["name"].as_str().unwrap();
+            let path = ns.path("Pod", name) + "?gracePeriodSeconds=0";
+            ns.request("DELETE", &path, None).unwrap();
+        }
     }
 }
 
