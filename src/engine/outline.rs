@@ -88,7 +88,7 @@ pub fn is_due(record: &Record, workload: Option<&Outline>) -> bool {
         (State::NotHeld, _) => workload.is_some() && !record.spec.disabled,
         (State::Stable { .. } | State::Rejected(_) | State::ChangeHeld(_), Some(workload)) => {
             let rest = state.reason_to_rest(record, workload.size);
-            // The stable pods were deleted, and Kubernetes has made none, or those of another revision.
+            // If stable is deleted, Kubernetes makes no pods, or those of another revision.
             let PodCounts {
                 all,
                 updated,

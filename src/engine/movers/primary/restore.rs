@@ -10,7 +10,7 @@ use crate::{
     model::{Kind, Object, SavedStable, Write, json::*, marks},
 };
 
-/// The size that a deleted primary had. With nothing saved, it is the last that a release saw, or 1.
+/// The size that a deleted primary had. With nothing saved: the last that a release saw, or 1.
 pub fn last_size(record: &Record, workload: &Object) -> u32 {
     let saved = SavedStable::of(workload).and_then(|saved| saved.replicas);
     let seen = record.status.release.as_ref().map(|it| it.replicas);

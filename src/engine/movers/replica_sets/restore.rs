@@ -99,7 +99,7 @@ impl ReplicaSets<'_> {
         let prefix = format!("{}-{revision}s", workload.name());
         let is_spare = |set: &&&Object| set.name().starts_with(&prefix) && !set.is_terminating();
         let Some(spare) = self.ours.iter().find(is_spare) else {
-            // With the hash of the deleted one, it would adopt the pods that are left and stop them.
+            // With the hash of the deleted one, it would adopt its remaining pods and stop them.
             let noted = status.stable_set.as_ref().map_or("", |it| &it.name);
             let is_free = |hash: &String| {
                 !self.inventory.used_hashes.contains(&hash.as_str()) && !noted.ends_with(hash)
