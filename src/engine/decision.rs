@@ -229,8 +229,10 @@ fn next_phase(pass: &Pass) -> Phase {
 fn save(mut pass: Pass) -> Decision {
     pass.memory.flush_events(&mut pass.status);
     pass.status.phase = next_phase(&pass);
-    if pass.status.phase == Phase::Healthy
-        && let Some(outage) = pass.outage()
+    if matches!(
+        pass.status.phase,
+        Phase::Healthy | Phase::WaitingForApproval
+    ) && let Some(outage) = pass.outage()
     {
         // The next pass has a mover for the new status, and judges whether this will pass.
         let Cause { reason, message } = outage.cause();

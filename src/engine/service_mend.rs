@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::{flow::*, pass::Pass};
 use crate::{
     api::{Reason, Revision},
-    model::{Kind, Object, Selector, Write, json::*, marks, template},
+    model::{Kind, Object, Selector, ServicePort, Write, json::*, marks, template},
 };
 
 impl<'a> Pass<'a> {
@@ -65,7 +65,7 @@ impl<'a> Pass<'a> {
         write(mend.filter(|write| !self.memory.is_refused(write, self.now.tick)))
     }
 
-    /// Whether a newer template is taking over, and the Service no longer selects the stable pods.
+    /// Whether a newer template is taking over, and the Service no longer fits the stable pods.
     /// It stays as it is for the newer one, so no stable endpoint can come.
     pub(super) fn has_service_moved_on(&self) -> bool {
         let release = self.record.status.release.as_ref();
@@ -77,7 +77,20 @@ impl<'a> Pass<'a> {
         let pods = &self.inventory().stable.pods;
         ending.is_some_and(|ending| ending.cause.reason == Reason::Superseded)
             && !pods.is_empty()
-            && !pods.iter().any(|pod| selector.matches(pod.labels()))
+            && (!pods.iter().any(|pod| selector.matches(pod.labels()))
+                || self.targets_only_new_ports(service))
+    }
+
+    /// Whether stable pods are ready, but lack a port that the Service and the live template have.
+    fn targets_only_new_ports(&self, service: &Object) -> bool {
+        let inventory = self.inventory();
+        let stable = self.record.status.stable_revision.as_ref();
+        let stable = stable.and_then(|revision| self.mover.template(revision));
+        let (Some(stable), Some(workload)) = (stable, inventory.workload) else {
+            return false;
+        };
+        inventory.stable.ready() > 0
+            && ServicePort::all(service).any(|it| it.is_lacking_in(&stable, workload.template()))
     }
 }
 

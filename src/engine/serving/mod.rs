@@ -204,6 +204,7 @@ impl<'a> Serving<'a> {
 
         let all = self.inventory().all_pods().copied();
         let selected: Vec<Pod> = all
+            .filter(|pod| !self.is_outside_subset(service, *pod))
             .filter(|pod| !pod.is_terminating() && selector.matches(pod.labels()))
             .collect();
         let (outlook, why) = if selected.iter().any(|pod| pod.is_ready()) {
@@ -228,6 +229,17 @@ impl<'a> Serving<'a> {
         Some(Outage::new(outlook, message))
     }
 
+    /// With Istio's subsets, new pods are endpoints of the user's Service, and get none of the
+    /// requests that are meant for stable.
+    fn is_outside_subset(&self, service: &Object, pod: Pod) -> bool {
+        let canary = &self.inventory().canary.pods;
+        self.network.is_some_and(|network| {
+            network.has_pinned_subsets()
+                && service.name() == network.traffic.service
+                && canary.iter().any(|it| it.uid() == pod.uid())
+        })
+    }
+
     fn empty_port<'p>(
         &self,
         service: &'a Object,
@@ -236,7 +248,7 @@ impl<'a> Serving<'a> {
         let endpoints = ServiceEndpoints::new(self.snapshot, Some(service));
         // Endpoints lag behind pods, and `publishNotReadyAddresses` calls them all ready.
         let unready: Vec<&str> = (self.inventory().all_pods())
-            .filter(|pod| !pod.is_ready())
+            .filter(|pod| !pod.is_ready() || self.is_outside_subset(service, **pod))
             .map(|pod| pod.uid())
             .collect();
         let is_empty =
