@@ -30,6 +30,8 @@ pub enum Flaw {
     ForgetsUndo,
     /// A gate stays open when its step is edited.
     KeepsGate,
+    /// It never looks at a Rollout again once a release is complete.
+    RestsForGood,
 }
 
 impl Run {

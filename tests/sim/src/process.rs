@@ -329,6 +329,11 @@ impl Process {
             *restarted_at = run.now();
             self.protocol = Protocol::new(NAMESPACE, "web", Role::Drive);
         }
+        if run.has_flaw(Flaw::RestsForGood)
+            && run.record().is_some_and(|it| !it.status.history.is_empty())
+        {
+            future::pending::<()>().await;
+        }
         if run.has_flaw(Flaw::ContinuesAlone) {
             self.ask(&Command::Continue).await;
         }

@@ -18,6 +18,8 @@ pub const SETTLE: Duration = secs(3);
 pub const DEADLINE: Duration = secs(90);
 /// Longer than the promises let a release go without a verdict, or past its deadline.
 pub const FOR_GOOD: Duration = secs(240);
+/// How long pods that crash stay down.
+pub const DOWNTIME: Duration = secs(40);
 
 #[derive(Clone, Debug)]
 pub struct Schedule {
@@ -230,6 +232,43 @@ pub enum Deed {
     Undo {
         paused: bool,
     },
+    /// These pods are not ready for a while, nor are any that take their place.
+    Crash(Victims),
+    /// The same for all pods, once the release is complete.
+    CrashAtRest,
+    /// For a while the template has another name for the port that the Service leads to.
+    RenamePort,
+    /// One apply changes the template, and the Service so that it leads only to such pods. The user
+    /// then approves the release in spite of the outage, or goes back.
+    Retarget {
+        by: Selection,
+        goes_back: bool,
+    },
+    /// A DaemonSet gets a `nodeSelector` that fits no node, and the user rolls that back.
+    MistypeNodeSelector,
+    /// The stable ReplicaSet is deleted, or the primary: now, or once the release is complete.
+    DeleteStable {
+        at_rest: bool,
+    },
+    /// From now on a field is added to the template of each Deployment and ReplicaSet. A webhook
+    /// does that at their next write, and a new default at once.
+    MutateTemplates {
+        at_once: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Victims {
+    All,
+    /// Those of the first revision.
+    Old,
+}
+
+/// What decides which pods a Service leads to.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Selection {
+    Label,
+    Port,
 }
 
 impl Deed {
@@ -271,10 +310,17 @@ impl Deed {
             Self::LowerWeight(0) => is_routed && setting.router != Router::Custom,
             Self::LowerWeight(_) | Self::KeepRewritingRoute | Self::ResetRoute => is_routed,
             Self::ChangeConfig => setting.mover.has_primary(),
-            Self::DeleteCanarySet => {
+            Self::DeleteCanarySet | Self::MutateTemplates { .. } => {
                 setting.mover.kind() == Kind::DEPLOYMENT && !setting.mover.has_primary()
             }
-            Self::ResetService | Self::DeleteCanaryService => is_routed || setting.is_a_switch(),
+            Self::DeleteStable { .. } => {
+                setting.mover.kind() == Kind::DEPLOYMENT || setting.mover.has_primary()
+            }
+            Self::MistypeNodeSelector => setting.mover == Mover::DaemonSet,
+            Self::ResetService
+            | Self::DeleteCanaryService
+            | Self::RenamePort
+            | Self::Retarget { .. } => is_routed || setting.is_a_switch(),
             _ => true,
         }
     }

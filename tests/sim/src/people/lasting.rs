@@ -80,7 +80,7 @@ impl Run {
     }
 
     /// Waits for the first release to end. True if it was completed, and no other has begun.
-    async fn completion(&self) -> bool {
+    pub(super) async fn completion(&self) -> bool {
         let (world, watcher) = (&self.world, self.world.new_watcher());
         let records = [self.schedule.setting.record_kind()];
         loop {

@@ -1,13 +1,14 @@
 //! The user, who approves every gate in the end, and everything that others do in a run.
 
 mod lasting;
+mod outages;
 
 use std::{rc::Rc, time::Duration};
 
 use serde_json::{Value, json};
 
 use crate::{
-    api::{Phase, Record, Spec},
+    api::{Phase, Reason, Record, Spec},
     clock::secs,
     engine::{
         Seen,
@@ -195,8 +196,15 @@ impl Run {
             let gate = status.release.as_ref().and_then(|it| {
                 Some((it, it.gate.as_ref().filter(|gate| gate.approval.is_none())?))
             });
+            // Going on is one way out of an outage that only a person can end.
+            let is_outage = (status.phase, status.reason) == (Phase::Stalled, Reason::NotServing);
             match (status.phase, gate) {
-                (Phase::WaitingForApproval, Some((release, gate))) => {
+                (phase, Some((release, gate)))
+                    if phase == Phase::WaitingForApproval || is_outage =>
+                {
+                    if is_outage {
+                        world.clock.sleep(A_WHILE).await;
+                    }
                     world.clock.sleep(self.some_ms(100..3000)).await;
                     let command = Command::Approve {
                         revision: release.revision.clone(),
@@ -307,6 +315,13 @@ impl Run {
             Deed::KeepScaling => self.keep_scaling().await,
             Deed::KeepRewritingRoute => self.keep_rewriting_route().await,
             Deed::LowerWeight(percent) => self.lower_weight(percent),
+            Deed::Crash(victims) => self.crash(victims).await,
+            Deed::CrashAtRest => self.crash_at_rest().await,
+            Deed::DeleteStable { at_rest } => self.delete_stable(at_rest).await,
+            Deed::MutateTemplates { at_once } => self.mutate_templates(at_once),
+            Deed::RenamePort => self.rename_port().await,
+            Deed::Retarget { by, goes_back } => self.retarget(by, goes_back).await,
+            Deed::MistypeNodeSelector => self.mistype_node_selector().await,
             Deed::Undo { paused } => self.undo(paused).await,
             Deed::Delete if setting.storage == Storage::GuardedResource => {
                 world.store.borrow_mut().delete(Kind::ROLLOUT, "web")

@@ -2,7 +2,11 @@
 
 use serde_json::json;
 
-use super::{Promises, Verdict, excuses::Breach, versions::colour};
+use super::{
+    Promises, Verdict,
+    excuses::Breach,
+    versions::{colour, has_revision},
+};
 use crate::{
     api::{Phase, Revision, Status},
     model::{Kind, Object, Pod, json::*, marks},
@@ -11,10 +15,9 @@ use crate::{
     world::{REVISION_HASH, Store, image, never_gets_ready},
 };
 
-/// The revision that a pod was made from.
-fn revision_of(store: &Store, pod: &Object) -> Option<Revision> {
+fn is_made_from(store: &Store, pod: &Object, revision: Option<&Revision>) -> bool {
     if pod.label(marks::PRIMARY).is_some() {
-        return pod.label(marks::REVISION).map(|it| Revision(it.to_owned()));
+        return pod.label(marks::REVISION) == revision.map(|it| &*it.0);
     }
     let made_it = |owner: &&Object| {
         pod.controller() == Some(owner.uid())
@@ -26,7 +29,7 @@ fn revision_of(store: &Store, pod: &Object) -> Option<Revision> {
         .all(Kind::REPLICA_SET)
         .chain(store.all(Kind::CONTROLLER_REVISION))
         .find(made_it)
-        .map(|owner| owner.revision().clone())
+        .is_some_and(|owner| has_revision(owner, revision))
 }
 
 /// The colour in the ConfigMap that a pod's spec mounts.
@@ -59,6 +62,7 @@ impl Promises {
                 && it.driver.is_none()
         });
         require!(at_rest, "P4: it ends as {standing:?}");
+        require!(self.is_served(run), "P9: it ends with requests failing");
         self.check_network_restored(run, status)?;
         self.check_marks(run, status, &workload)?;
         if status.is_none() {
@@ -74,6 +78,9 @@ impl Promises {
     /// P5: the Service and the routes are as the user wrote them.
     fn check_network_restored(&self, run: &Run, status: Option<&Status>) -> Verdict {
         let mut manifests = people::manifests(&self.setting);
+        if let Some(edit) = &self.service_edit {
+            json_patch::merge(&mut manifests[1].1, edit);
+        }
         // Between releases the Service stays with the primary.
         if self.setting.mover.has_primary() && status.is_some() {
             let service = &mut manifests[1].1;
@@ -178,7 +185,7 @@ impl Promises {
         );
         let running = image(pods[0]);
         require!(
-            status.is_none_or(|it| it.stable_revision == revision_of(&store, pods[0])),
+            status.is_none_or(|it| is_made_from(&store, pods[0], it.stable_revision.as_ref())),
             "P4: the record's stable revision is not the one that runs"
         );
         require!(

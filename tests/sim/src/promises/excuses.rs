@@ -5,7 +5,10 @@
 
 use std::time::Duration;
 
-use crate::{clock::secs, schedule::SETTLE};
+use crate::{
+    clock::secs,
+    schedule::{DOWNTIME, FOR_GOOD, SETTLE},
+};
 
 /// Time for a driver to see something and write, and for the network to catch up with that.
 const REACTION: Duration = SETTLE.saturating_add(secs(1));
@@ -42,6 +45,12 @@ pub enum Cause {
     NewPodsLost,
     /// The same, while the user's Service led to them or was about to.
     ServingPodsLost,
+    /// The pods of some images stopped being ready, for [`DOWNTIME`].
+    PodsCrashed,
+    /// The user changed the Service's selector or target port to one that running pods lack.
+    ServiceRetargeted,
+    /// The stable ReplicaSet or the primary was deleted. Kubernetes may scale another ReplicaSet up.
+    StableDeleted,
     CanaryServiceDeleted,
     /// A tool reset the DestinationRule.
     SubsetsDeleted,
@@ -99,6 +108,19 @@ impl Cause {
             Self::PodKilled(uid) => vec![(DeadEndpoint(uid.clone()), Fixed(SETTLE))],
             Self::NewPodsLost => vec![(EmptyCanary, UntilMended), (PodsShort, at_once)],
             Self::ServingPodsLost => vec![(EmptyService, UntilServing)],
+            Self::PodsCrashed => vec![
+                (EmptyCanary, UntilMended),
+                (EmptyService, Fixed(DOWNTIME + REACTION)),
+                (PodsShort, at_once),
+            ],
+            Self::ServiceRetargeted => {
+                vec![(EmptyCanary, UntilMended), (EmptyService, Fixed(FOR_GOOD))]
+            }
+            Self::StableDeleted => vec![
+                (EmptyService, UntilMended),
+                (ExtraPods, UntilMended),
+                (PodsShort, at_once),
+            ],
             Self::CanaryServiceDeleted => vec![(EmptyCanary, UntilMended)],
             Self::SubsetsDeleted => vec![(UnknownSubset, UntilMended)],
             Self::AllPodsLost => vec![

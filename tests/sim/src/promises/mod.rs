@@ -16,6 +16,7 @@ mod causes;
 mod checks;
 mod end;
 mod excuses;
+mod green;
 mod limits;
 mod pods;
 mod record;
@@ -46,12 +47,15 @@ pub struct Promises {
     /// The record as it was last checked.
     record: Option<Rc<Record>>,
     pub attendance: attendance::Attendance,
+    /// What the user has changed on their Service, as a merge patch.
+    pub service_edit: Option<serde_json::Value>,
     excuses: excuses::Excuses,
     limits: limits::Limits,
     versions: versions::Versions,
     answers: checks::Answers,
     size: pods::Size,
     pods: pods::Pods,
+    green: green::Green,
     vigilance: vigilance::Vigilance,
     way_back: way_back::WayBack,
     /// The visits to a gate that the user has approved.
@@ -77,6 +81,8 @@ impl Promises {
             answers: Default::default(),
             size: pods::Size::new(setting.replicas),
             pods: Default::default(),
+            service_edit: None,
+            green: Default::default(),
             vigilance: Default::default(),
             way_back: Default::default(),
             approved: BTreeSet::new(),
@@ -112,6 +118,7 @@ impl Promises {
         self.check_withdrawal(now)?;
         self.check_vigilance(now)?;
         self.check_undo(now)?;
+        self.check_staying_green(now)?;
         self.follow_growth(now);
         if self.excuses.is_empty() {
             return Ok(());
@@ -141,6 +148,7 @@ impl Promises {
             self.follow_template(run);
             self.follow_rollback(run);
             self.follow_exposure(run);
+            self.follow_service(run);
         }
         if has_changed(&[Kind::POD]) {
             self.check_pods(run)?;

@@ -21,6 +21,7 @@ impl Promises {
         };
         let (steps, old, new) = (new.steps(), &old.status, &new.status);
         self.follow_undo(new, now);
+        self.check_turning_green(landing, old, new)?;
         if let Some(release) = &new.release {
             match old
                 .release

@@ -60,6 +60,11 @@ impl Promises {
                 );
                 continue;
             }
+            // Subsets are parts of the user's Service, and with no endpoints it has no side either.
+            if subset.is_some() && endpoints(slices.iter(), target.service).next().is_none() {
+                self.check_endpoints(&store, "the gateway", &service, [].into_iter())?;
+                continue;
+            }
             let in_subset = |endpoint: &&Value| {
                 subset.as_ref().is_none_or(|subset| {
                     pod_of(&store, endpoint)

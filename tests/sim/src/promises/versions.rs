@@ -2,17 +2,32 @@
 
 use std::collections::BTreeSet;
 
+use serde_json::Value;
+
 use super::{Cause, Promises, Verdict, excuses::Breach};
 use crate::{
-    api::{Outcome, Pace, Release, Stage, Status},
-    model::{Kind, Object, json::text, marks},
+    api::{Outcome, Pace, Release, Revision, Stage, Status},
+    model::{Kind, Object, json::*, marks},
     run::Run,
     schedule::Mover,
-    world::image,
+    world::{ADDED_FIELD, image},
 };
 
 pub fn colour(config: &Object) -> &str {
     text(&config["data"]["colour"])
+}
+
+/// With or without the field that admission may have added to its template since.
+pub fn has_revision(owner: &Object, revision: Option<&Revision>) -> bool {
+    if revision == Some(owner.revision()) {
+        return true;
+    }
+    if at(owner, &ADDED_FIELD).is_null() {
+        return false;
+    }
+    let mut original = Value::clone(owner);
+    remove(&mut original, &ADDED_FIELD);
+    revision == Some(Object::new(owner.kind(), original).revision())
 }
 
 #[derive(Default)]

@@ -28,7 +28,7 @@ fn longest_stuck() -> Duration {
 }
 
 /// Time to see a pod's status and to save a verdict, between retries of a write that fails.
-const REACTION: Duration = secs(5);
+pub const REACTION: Duration = secs(5);
 
 #[derive(Default)]
 pub struct Vigilance {
@@ -47,7 +47,7 @@ pub struct Vigilance {
     task: Option<((u64, Stage, usize), Duration)>,
 }
 
-fn keep_since(since: &mut Option<Duration>, holds: bool, now: Duration) {
+pub fn keep_since(since: &mut Option<Duration>, holds: bool, now: Duration) {
     *since = holds.then(|| since.unwrap_or(now));
 }
 

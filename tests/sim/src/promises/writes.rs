@@ -7,6 +7,7 @@ use super::{
     checks::{BEFORE_EVICTION, BEFORE_RELEASE},
     limits::Limit,
     traffic::{endpoints, pod_of},
+    versions::has_revision,
 };
 use crate::{
     api::{Release, Stage, Status},
@@ -155,6 +156,13 @@ impl Promises {
         let (old, new) = landing.change(Object::replicas);
         let is_ours = |set: &Object| set.label(marks::ROLLOUT).is_some();
         let steers = self.setting.mover == Mover::Steering;
+        let stable = self.status().and_then(|it| it.stable_revision.clone());
+        let stable = stable.as_ref();
+        // A stable ReplicaSet that was deleted comes back as an empty one of ours.
+        let is_stand_in = |set: &Object| is_ours(set) && old == 0 && has_revision(set, stable);
+        if landing.before.is_some_and(is_stand_in) && new <= self.size.replicas {
+            return Ok(());
+        }
         // In place, stable is steered too, and `check_pods` sees what comes of that.
         if steers && !landing.before.is_some_and(is_ours) {
             return Ok(());
@@ -172,7 +180,6 @@ impl Promises {
             self.require_hook(release, BEFORE_RELEASE)?;
         }
 
-        let stable = self.status().and_then(|it| it.stable_revision.as_ref());
         let hands_over = landing.before.is_some_and(is_ours)
             && landing
                 .after
@@ -185,8 +192,7 @@ impl Promises {
         );
         // A lifted hold can start a second ReplicaSet of the stable revision, which has to go.
         let store = run.world.store.borrow();
-        let is_stable =
-            |set: &&Object| set.controller().is_some() && stable == Some(set.revision());
+        let is_stable = |set: &&Object| set.controller().is_some() && has_revision(set, stable);
         let sets = store.all(Kind::REPLICA_SET).filter(is_stable);
         let is_spare = new == 0 && sets.map(Object::replicas).any(|size| size > 0);
         require!(
@@ -201,7 +207,8 @@ impl Promises {
         if write.name != "web" {
             return Ok(());
         }
-        if !self.setting.is_a_switch() {
+        // A rollback mends a Service that was changed to fit the template that it gives up.
+        if !self.setting.is_a_switch() && self.service_edit.is_none() {
             require!(
                 self.setting.traffic == Traffic::Marker && self.setting.router != Router::Subsets,
                 "P5: {writer} wrote a Service that needs no write"

@@ -7,6 +7,7 @@ use crate::model::{Kind, Object, Selector, json::*, marks};
 
 const DESIRED: &str = "deployment.kubernetes.io/desired-replicas";
 const MAX: &str = "deployment.kubernetes.io/max-replicas";
+const NUMBER: &str = "deployment.kubernetes.io/revision";
 
 struct Sync<'a> {
     store: &'a mut Store,
@@ -68,6 +69,7 @@ pub fn sync(store: &mut Store, tallies: bool) {
         } else {
             sync.roll()
         }
+        sync.number_current();
         if tallies {
             let pods = |set: &Object| count(&set["status"]["replicas"]);
             let (all, ready): (u32, u32) = (
@@ -105,6 +107,23 @@ impl Sync<'_> {
             .iter()
             .find(|set| has_template(set, self.deployment.template()))
             .cloned()
+    }
+
+    /// The ReplicaSet of the live template comes last in the history, also while paused.
+    fn number_current(&mut self) {
+        let Some(current) = self.current() else {
+            return;
+        };
+        let others = self.sets.iter().filter(|set| set.uid() != current.uid());
+        let next = others
+            .filter_map(|set| noted(set, NUMBER))
+            .max()
+            .unwrap_or(0)
+            + 1;
+        if noted(&current, NUMBER) < Some(next) {
+            let patch = json!({"metadata": {"annotations": {NUMBER: next.to_string()}}});
+            self.store.patch(Kind::REPLICA_SET, current.name(), &patch);
+        }
     }
 
     fn resize(&mut self, set: &Object, size: u32) {

@@ -8,8 +8,11 @@ use crate::model::{Kind, Object, Pod, Selector, json::*, slice::SERVICE_NAME};
 /// The name of the Service's port, and of the container's port that it leads to.
 pub const PORT: &str = "http";
 
-pub fn service_ports() -> Value {
-    json!([{"name": PORT, "port": 80, "protocol": "TCP", "targetPort": PORT}])
+/// What some images call their port instead.
+pub const OTHER_PORT: &str = "other";
+
+pub fn service_ports(target: &str) -> Value {
+    json!([{"name": PORT, "port": 80, "protocol": "TCP", "targetPort": target}])
 }
 
 /// Whether requests to the Service's port go to this slice's endpoints.

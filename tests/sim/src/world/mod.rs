@@ -15,12 +15,12 @@ use std::{
     time::Duration,
 };
 
-pub use endpoints::has_port;
+pub use endpoints::{OTHER_PORT, PORT, has_port, service_ports};
 pub use pods::{containers, image, never_gets_ready};
 pub use replacing::{REVISION_HASH, set_nodes};
 use routers::Router;
 use serde_json::{Value, json};
-pub use store::{NAMESPACE, Store, as_received};
+pub use store::{ADDED_FIELD, NAMESPACE, Store, as_received};
 
 use crate::{
     clock::{Clock, ms},
@@ -60,6 +60,8 @@ pub struct World {
     seen_services: Mirror,
     /// Pods that the kubelet has started, and those it is stopping.
     tended: RefCell<BTreeSet<(String, bool)>>,
+    /// Pods whose image starts with this are not ready.
+    crashing: Cell<Option<&'static str>>,
     watchers: Cell<usize>,
 }
 
@@ -83,7 +85,7 @@ pub fn manifests(kind: Kind, replicas: u32, router: Router) -> Vec<(Kind, Value)
         (kind, workload),
         (
             Kind::SERVICE,
-            json!({"selector": labels, "ports": endpoints::service_ports()}),
+            json!({"selector": labels, "ports": service_ports(PORT)}),
         ),
     ];
     let manifest = |(kind, spec): (Kind, Value)| {
@@ -114,6 +116,7 @@ impl World {
             seen_pods: Mirror::default(),
             seen_services: Mirror::default(),
             tended: RefCell::default(),
+            crashing: Cell::default(),
             watchers: Cell::default(),
         });
         world.control(&[Kind::DEPLOYMENT, Kind::REPLICA_SET], |world| {
@@ -225,6 +228,21 @@ impl World {
         self.gateway_version.set(self.gateway_version.get() + 1);
     }
 
+    fn is_healthy(&self, pod: &Object) -> bool {
+        let crashing = self.crashing.get();
+        !never_gets_ready(pod) && !crashing.is_some_and(|it| image(pod).starts_with(it))
+    }
+
+    pub fn set_crashing(&self, images: Option<&'static str>) {
+        self.crashing.set(images);
+        let mut store = self.store.borrow_mut();
+        for pod in store.list(Kind::POD) {
+            if pod["status"]["phase"] == "Running" && !pod.is_terminating() {
+                pods::set_ready(&mut store, pod.name(), self.is_healthy(&pod));
+            }
+        }
+    }
+
     /// The kubelet.
     fn tend_pods(self: &Rc<Self>) {
         for pod in self.store.borrow().all(Kind::POD) {
@@ -236,7 +254,6 @@ impl World {
             {
                 continue;
             }
-            let ready = !never_gets_ready(pod);
             let (uid, delay) = (
                 pod.uid().to_owned(),
                 if stopping
@@ -259,15 +276,10 @@ impl World {
             self.later(delay, move |world| {
                 let mut store = world.store.borrow_mut();
                 // A StatefulSet's next pod has the same name.
-                if store
-                    .get(Kind::POD, &name)
-                    .is_some_and(|it| it.uid() == uid)
-                {
-                    if stopping {
-                        store.remove(Kind::POD, &name)
-                    } else {
-                        pods::set_ready(&mut store, &name, ready)
-                    }
+                match store.get(Kind::POD, &name).filter(|it| it.uid() == uid) {
+                    Some(_) if stopping => store.remove(Kind::POD, &name),
+                    Some(pod) => pods::set_ready(&mut store, &name, world.is_healthy(&pod)),
+                    None => {}
                 }
             });
         }

@@ -2,7 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::{Store, deployments::controller, endpoints::PORT};
+use super::{
+    Store,
+    deployments::controller,
+    endpoints::{OTHER_PORT, PORT},
+};
 use crate::model::{Kind, Object, Pod, json::*};
 
 /// Of a pod, or of the template of anything else.
@@ -18,7 +22,7 @@ pub fn image(object: &Object) -> &str {
 /// A template's containers. An image with `renamed` in its tag has another name for its port.
 pub fn containers(image: &str) -> Value {
     let port = if image.contains("renamed") {
-        "other"
+        OTHER_PORT
     } else {
         PORT
     };

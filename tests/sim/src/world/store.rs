@@ -15,7 +15,11 @@ pub const NAMESPACE: &str = "shop";
 pub struct Store {
     shelves: BTreeMap<&'static str, Shelf>,
     version: u64,
+    /// Whether admission adds [`ADDED_FIELD`] to Deployments and ReplicaSets that are written.
+    pub mutates: bool,
 }
+
+pub const ADDED_FIELD: [&str; 4] = ["spec", "template", "spec", "priorityClassName"];
 
 #[derive(Default)]
 struct Shelf {
@@ -153,7 +157,14 @@ impl Store {
         self.version + 1
     }
 
+    fn admit(&self, kind: Kind, value: &mut Value) {
+        if self.mutates && [Kind::DEPLOYMENT, Kind::REPLICA_SET].contains(&kind) {
+            set(value, &ADDED_FIELD, "standard");
+        }
+    }
+
     pub fn create(&mut self, kind: Kind, mut value: Value) -> Object {
+        self.admit(kind, &mut value);
         let serial = self.serial();
         // The time of creation is only ever compared.
         let born = json!({"namespace": NAMESPACE, "uid": format!("{serial:08}-uid"), "generation": 1, "creationTimestamp": format!("{serial:08}")});
@@ -183,6 +194,9 @@ impl Store {
         }
         if new == *old {
             return Some(old);
+        }
+        if self.mutates && new["status"] == old["status"] {
+            self.admit(kind, &mut new);
         }
         let annotated = kind == Kind::DEPLOYMENT
             && new["metadata"]["annotations"] != old["metadata"]["annotations"];

@@ -1,9 +1,10 @@
-//! Troubles that last, new pods that go bad meanwhile, and the ways back: P8, P10 and P11.
+//! Troubles that last, new pods that go bad meanwhile, and the ways back: P8 to P11.
 
 use std::time::Duration;
 
 use sim::schedule::{
-    Deed, Event, FOR_GOOD, Fault, Flaw, Metrics, Mover, Router, Schedule, Setting, Traffic,
+    Deed, Event, FOR_GOOD, Fault, Flaw, Metrics, Mover, Router, Schedule, Selection, Setting,
+    Traffic, Victims,
 };
 
 use crate::{
@@ -116,6 +117,61 @@ fn an_undo_goes_through_while_every_check_is_down() {
     }
 }
 
+/// Each deed that applies, alone and with a driver that dies, in each style and with subsets.
+fn in_each_style(wanted: &[Deed]) -> Vec<Schedule> {
+    let settings = each_style().chain(routed(Router::Subsets));
+    let schedules = settings.flat_map(|setting| {
+        let wanted = wanted.iter().filter(|deed| deed.applies(&setting));
+        let groups = wanted.flat_map(|&deed| {
+            let dies = Event::Fault(Fault::CrashAfter);
+            [deeds(&[deed]), vec![Event::Deed(deed), dies]]
+        });
+        at_each_point(setting, &[], &Vec::from_iter(groups))
+    });
+    one_in(3, schedules)
+}
+
+#[test]
+fn nothing_is_green_while_pods_are_down() {
+    let crashes = [Victims::All, Victims::Old].map(Deed::Crash);
+    check_sample(&in_each_style(&crashes), None);
+    let at_rest = |it| Schedule::new(0, it, vec![(10, Event::Deed(Deed::CrashAtRest))]);
+    check(&Vec::from_iter(each_style().map(at_rest)), Some("app:v2"));
+}
+
+#[test]
+fn pods_that_lack_the_port_get_no_traffic() {
+    check_sample(&in_each_style(&[Deed::RenamePort]), None);
+}
+
+#[test]
+fn both_ways_lead_out_when_a_service_is_changed_to_fit_only_new_pods() {
+    let retargets = [Selection::Label, Selection::Port]
+        .map(|by| [false, true].map(|goes_back| Deed::Retarget { by, goes_back }));
+    check_sample(&in_each_style(&retargets.concat()), None);
+}
+
+#[test]
+fn a_rollback_brings_back_a_daemon_set_that_fits_no_node() {
+    check(&in_each_style(&[Deed::MistypeNodeSelector]), None);
+}
+
+#[test]
+fn stable_comes_back_when_it_is_deleted() {
+    let now = Deed::DeleteStable { at_rest: false };
+    check_sample(&in_each_style(&[now]), None);
+    let later = vec![(10, Event::Deed(Deed::DeleteStable { at_rest: true }))];
+    let settings = each_style().filter(|setting| now.applies(setting));
+    let at_rest = settings.map(|setting| Schedule::new(0, setting, later.clone()));
+    check(&Vec::from_iter(at_rest), Some("app:v2"));
+}
+
+#[test]
+fn a_template_that_changes_with_nobody_editing_it_is_no_bypass() {
+    let mutations = [false, true].map(|at_once| Deed::MutateTemplates { at_once });
+    check_sample(&in_each_style(&mutations), Some("app:v2"));
+}
+
 #[test]
 fn the_checker_catches_each_flaw_and_only_then() {
     use {Deed::*, Flaw::*};
@@ -125,6 +181,7 @@ fn the_checker_catches_each_flaw_and_only_then() {
         ..plain
     };
     let cases: [(_, _, &[Deed], _); _] = [
+        (RestsForGood, plain, &[CrashAtRest], "P9: it stays Healthy"),
         (
             KeepsGate,
             plain,
