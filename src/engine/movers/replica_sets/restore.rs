@@ -39,8 +39,13 @@ impl ReplicaSets<'_> {
     }
 
     fn stable_number(&self) -> Option<u64> {
-        let noted = self.record.status.stable_set.as_ref();
-        (self.stable.and_then(deployment::number)).or_else(|| noted?.number)
+        let status = &self.record.status;
+        (self.stable.and_then(deployment::number)).or_else(|| {
+            let noted = status.stable_set.as_ref()?;
+            // Until a release has retired, the note is about the revision before stable.
+            let is_behind = Some(&noted.revision) != status.stable_revision.as_ref();
+            Some(noted.number?.saturating_add(is_behind.into()))
+        })
     }
 
     /// Whether `set` has pods only because Kubernetes fell back on it. One that it has rolled out
