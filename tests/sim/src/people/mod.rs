@@ -318,7 +318,7 @@ impl Run {
             Deed::Crash(victims) => self.crash(victims).await,
             Deed::CrashAtRest => self.crash_at_rest().await,
             Deed::DeleteStable { at_rest } => self.delete_stable(at_rest).await,
-            Deed::MutateTemplates { at_once } => self.mutate_templates(at_once),
+            Deed::MutateTemplates { at_once } => self.mutate_templates(at_once).await,
             Deed::RenamePort => self.rename_port().await,
             Deed::Retarget { by, goes_back } => self.retarget(by, goes_back).await,
             Deed::MistypeNodeSelector => self.mistype_node_selector().await,

@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 
 use super::A_WHILE;
 use crate::{
-    api::Stage,
+    api::{Record, Stage},
     clock::secs,
-    model::{Kind, json::set},
+    model::{Kind, Object, SavedStable, json::set},
     promises::Cause,
     run::Run,
     schedule::{DOWNTIME, Selection, Victims},
@@ -102,13 +102,30 @@ impl Run {
         }
     }
 
+    /// A driver notes what is stable just after it has first held the workload. Nothing is
+    /// promised before that.
+    async fn await_saved_template(&self) {
+        let (world, watcher, setting) =
+            (&self.world, self.world.new_watcher(), self.schedule.setting);
+        let kinds = [setting.mover.kind(), setting.record_kind()];
+        loop {
+            let since = world.store.borrow().version(&kinds);
+            let is_saved = |it: Object| SavedStable::of(&it).is_some();
+            let is_noted =
+                |it: Rc<Record>| it.status.stable_set.is_some() || setting.mover.has_primary();
+            if self.workload().is_some_and(is_saved) && self.record().is_some_and(is_noted) {
+                return;
+            }
+            world.changed(watcher, &kinds, since).await;
+        }
+    }
+
     pub(super) async fn delete_stable(&self, at_rest: bool) {
         if at_rest && self.completion().await {
             self.world.clock.sleep(secs(1)).await;
         }
-        let (Some(record), true) = (self.record(), self.can_be_held_back()) else {
-            return;
-        };
+        self.await_saved_template().await;
+        let Some(record) = self.record() else { return };
         self.drain_pods();
         self.promises().excuse(self, Cause::StableDeleted);
         let (mover, mut store) = (self.schedule.setting.mover, self.world.store.borrow_mut());
@@ -122,7 +139,8 @@ impl Run {
         }
     }
 
-    pub(super) fn mutate_templates(&self, at_once: bool) {
+    pub(super) async fn mutate_templates(&self, at_once: bool) {
+        self.await_saved_template().await;
         let mut store = self.world.store.borrow_mut();
         store.mutates = true;
         for kind in [Kind::DEPLOYMENT, Kind::REPLICA_SET] {

@@ -119,7 +119,7 @@ impl Cause {
             Self::StableDeleted => vec![
                 (EmptyService, UntilMended),
                 (ExtraPods, UntilMended),
-                (PodsShort, at_once),
+                (PodsShort, UntilMended),
             ],
             Self::CanaryServiceDeleted => vec![(EmptyCanary, UntilMended)],
             Self::SubsetsDeleted => vec![(UnknownSubset, UntilMended)],

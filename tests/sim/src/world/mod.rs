@@ -126,7 +126,10 @@ impl World {
             &[Kind::STATEFUL_SET, Kind::DAEMON_SET, Kind::POD, Kind::NODE],
             |world| {
                 replacing::sync_stateful_sets(&mut world.store.borrow_mut());
-                replacing::sync_daemon_sets(&mut world.store.borrow_mut());
+                replacing::sync_daemon_sets(
+                    &mut world.store.borrow_mut(),
+                    &world.seen_pods.borrow(),
+                );
             },
         );
         world.control(&[Kind::REPLICA_SET], |world| {
@@ -139,6 +142,7 @@ impl World {
         world.control(&[Kind::HTTP_ROUTE, Kind::GRPC_ROUTE], Self::accept_routes);
         world.mirror(Kind::POD, lags.pod_watch, |world, pods| {
             pods::sync_sets(&mut world.store.borrow_mut(), &pods);
+            replacing::sync_daemon_sets(&mut world.store.borrow_mut(), &pods);
             world.seen_pods.replace(pods);
             world.sync_endpoints();
         });

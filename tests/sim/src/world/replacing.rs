@@ -123,7 +123,8 @@ fn move_one_pod(store: &mut Store, set: &Object, current: &Object, update: &Obje
     }
 }
 
-pub fn sync_daemon_sets(store: &mut Store) {
+/// A pod counts as ready once it is so in `seen`, the watch that the endpoints controller shares.
+pub fn sync_daemon_sets(store: &mut Store, seen: &[Object]) {
     for daemons in store.list(Kind::DAEMON_SET) {
         let update = latest(store, &daemons);
         let hash = update.name().rsplit('-').next().unwrap_or_default();
@@ -161,6 +162,9 @@ pub fn sync_daemon_sets(store: &mut Store) {
         }
         let [all, updated, ready] =
             tally(store, &daemons, hash).map(|it| it.min(nodes.len() as u32));
+        let is_ready =
+            |pod: &&Object| pod.controller() == Some(daemons.uid()) && Pod::new(pod).is_ready();
+        let ready = ready.min(seen.iter().filter(is_ready).count() as u32);
         let status = json!({
             "observedGeneration": daemons.generation(), "desiredNumberScheduled": nodes.len(),
             "currentNumberScheduled": all, "updatedNumberScheduled": updated, "numberReady": ready, "numberAvailable": ready,

@@ -167,6 +167,15 @@ fn stable_comes_back_when_it_is_deleted() {
 }
 
 #[test]
+fn the_old_revision_does_not_take_the_place_of_one_that_is_deleted_just_after_the_hand_over() {
+    let delete = [deeds(&[Deed::DeleteStable { at_rest: false }])];
+    for mover in [Mover::Canary, Mover::Steering] {
+        let schedules = at_each_point(Setting::of(mover, Traffic::Marker), &[], &delete);
+        check(&schedules[schedules.len() - 12..], Some("app:v2"));
+    }
+}
+
+#[test]
 fn a_template_that_changes_with_nobody_editing_it_is_no_bypass() {
     let mutations = [false, true].map(|at_once| Deed::MutateTemplates { at_once });
     check_sample(&in_each_style(&mutations), Some("app:v2"));
