@@ -81,7 +81,7 @@ impl Aim {
             Self::Gone => (motion == Motion::Gone).then_some(Ok(())),
             Self::Quiet => (motion != Motion::Moving).then_some(Ok(())),
             Self::Held if motion == Motion::Gone => None,
-            Self::Held => held(seen, waiting),
+            Self::Held => held(seen, waiting, now),
             Self::Release {
                 revision,
                 since,
@@ -129,14 +129,31 @@ impl Aim {
     }
 }
 
-fn held(seen: &Seen, waiting: bool) -> Verdict {
+/// To be held, a workload may need ready pods. Fails if all that it has have failed for good.
+fn never_held(seen: &Seen, now: Time) -> Verdict {
+    let observed = seen.observe();
+    let has_ready_pod = observed.inventory().all_pods().any(|pod| pod.is_ready());
+    let reason = seen.record.status.reason;
+    if has_ready_pod || !matches!(reason, Reason::PodsStarting | Reason::NativeRollout) {
+        return None;
+    }
+    let outage = observed.outage(now)?;
+    let message = format!("{}; it is not held", outage.message);
+    let has_failed = outage.outlook == Outlook::NeedsPerson;
+    has_failed.then(|| Err(Failure::new(Exit::NeedsPerson, message)))
+}
+
+fn held(seen: &Seen, waiting: bool, now: Time) -> Verdict {
     let status = &seen.record.status;
     let has_change = requests::subject(&seen.record, seen.workload()).is_some();
     if seen.observe().is_held() && (waiting || has_change) {
         return Some(Ok(()));
     }
-    if !waiting || status.driver.is_some() {
+    if !waiting {
         return None;
+    }
+    if status.driver.is_some() {
+        return never_held(seen, now);
     }
     match status.reason {
         Reason::WorkloadMissing | Reason::Disabled => Some(Ok(())),
@@ -289,10 +306,7 @@ impl Following<'_> {
             State::NotHeld if status.binding.is_none() && status.driver.is_none() => {
                 Failure::error(&status.message)
             }
-            // Holding it may take ready pods, which will not come.
-            State::NotHeld if status.reason != Reason::WorkloadStale => {
-                return self.if_serving().filter(Result::is_err);
-            }
+            State::NotHeld => return never_held(self.seen, self.now),
             _ => return self.blocked(),
         };
         Some(Err(failure))

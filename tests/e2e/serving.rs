@@ -7,6 +7,7 @@ use crate::{namespace, styles::Workload, support::*};
 
 tests![
     a_first_install_that_crashes_fails_wait_and_a_fix_goes_out,
+    pods_that_all_crash_fail_wait_in_every_style,
     a_template_that_lacks_a_port_in_use_gets_no_traffic,
     a_service_that_breaks_at_rest_shows_everywhere,
     a_gate_is_not_ready_while_stable_lacks_the_port,
@@ -64,6 +65,45 @@ fn a_first_install_that_crashes_fails_wait_and_a_fix_goes_out() {
     ns.run("wait web").ok();
     assert_eq!(ns.status()["phase"], "Healthy");
     assert_share(&app, "v2", 100.0);
+}
+
+fn pods_that_all_crash_fail_wait_in_every_style() {
+    let ns = namespace();
+    let cases = [
+        ("blue-green", "Deployment", "BlueGreen", 0),
+        ("in-place", "Deployment", "InPlace", 0),
+        ("ordered", "StatefulSet", "InPlace", 0),
+        ("copied", "Deployment", "Primary", 0),
+        // It is stuck between two revisions, so it cannot be held.
+        ("rolling", "Deployment", "Canary", 6),
+    ];
+    for (name, kind, ..) in cases {
+        let [mut workload, service, _] = App::manifests(name, "app:v1-crash", 1);
+        workload["kind"] = json!(kind);
+        ns.apply(&workload);
+        ns.apply(&service);
+    }
+    ns.wait_until("Deployment", "rolling", "a pod", |it| {
+        it["status"]["replicas"] == 1
+    });
+    App::existing(&ns, "rolling").set_image("app:v2-crash");
+    for (name, kind, style, applied) in cases {
+        let plan = json!({
+            "workloadRef": {"kind": kind, "name": name},
+            "style": style,
+            "traffic": {"service": name, "settle": "1s"},
+            "steps": [],
+        });
+        ns.write("plan.json", &rollout(name, &plan).to_string());
+        ns.run("apply -f plan.json").exits(applied);
+        ns.run(&format!("wait {name}")).exits(6).says("exit code 1");
+    }
+    let list = ns.run("list -o json").ok().json();
+    let items = list["items"].as_array().unwrap();
+    assert!(items.iter().all(|it| it["outage"].is_string()), "{list}");
+
+    App::existing(&ns, "copied").set_image("app:v2");
+    ns.run("wait copied").ok();
 }
 
 fn a_template_that_lacks_a_port_in_use_gets_no_traffic() {

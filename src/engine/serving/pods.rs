@@ -86,8 +86,9 @@ impl Serving<'_> {
             return (Outlook::NeedsPerson, why.to_owned());
         }
         // Where pods are replaced one by one, the size is only how many there are.
+        let is_counted_only = inventory.replaces_pods && !self.record.workload().is_deployment();
         let is_observed = inventory.workload.is_some_and(Object::is_observed);
-        if inventory.stable.size > 0 || !self.record.workload().is_deployment() || !is_observed {
+        if inventory.stable.size > 0 || is_counted_only || !is_observed {
             return (Outlook::MayPass, "there is none yet".to_owned());
         }
         let why = "what ran the stable pods was deleted or scaled away";
