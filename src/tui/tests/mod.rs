@@ -190,7 +190,7 @@ fn at_rest(name: &str) -> View {
         .for_each(|it| (it.state, it.approval) = (BatchState::Ahead, None));
     view.routes
         .iter_mut()
-        .for_each(|it| (it.weight, it.desired_weight) = (Some(0), 0));
+        .for_each(|it| (it.share, it.desired_weight) = (Some(0), 0));
     view
 }
 

@@ -87,7 +87,7 @@ fn in_phase(phase: Phase) -> View {
             (view.pods[4].health, view.pods[4].state, view.replicas.ready) =
                 (Health::Starting, "Starting".into(), 4);
             view.pods.sort_by_key(|pod| pod.health);
-            view.routes.iter_mut().for_each(|it| it.weight = Some(10));
+            view.routes.iter_mut().for_each(|it| it.share = Some(10));
         }
         Phase::Promoting => {
             (view.batches[2].state, view.batches[3].state) =
@@ -96,7 +96,7 @@ fn in_phase(phase: Phase) -> View {
         Phase::RollingBack => view
             .routes
             .iter_mut()
-            .for_each(|it| (it.weight, it.desired_weight) = (Some(0), 0)),
+            .for_each(|it| (it.share, it.desired_weight) = (Some(0), 0)),
         _ => {}
     }
     View {
@@ -136,7 +136,7 @@ fn abandoned() -> View {
         view.pods[0].restarts,
     ) = (Health::Failing, "OOMKilled".into(), 14);
     let reset = &mut view.routes[1];
-    (reset.weight, reset.state, reset.message) = (
+    (reset.share, reset.state, reset.message) = (
         Some(0),
         RouteState::Reset,
         "reset by kustomize-controller".into(),
