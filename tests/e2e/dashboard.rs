@@ -204,7 +204,7 @@ fn the_list_drives_only_what_the_user_acts_on() {
     let terminal = open(&ns.plugin("watch"));
     let screen = terminal.wait_for("2 need attention");
     assert!(
-        ["Pending", "UNATTENDED", "Unreadable", "Healthy"]
+        ["Pending", "UNATTENDED", "Stalled", "Healthy"]
             .iter()
             .all(|it| screen.contains(it)),
         "{screen}"
