@@ -3,7 +3,7 @@
 //! Releases in flight depend on the serialised names. To rename a field, keep its old name with
 //! `#[serde(rename)]`.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
@@ -53,6 +53,9 @@ pub struct Status {
     /// The object that had the stable revision when a driver last looked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stable_set: Option<StableSet>,
+    /// Where the Service's ports led when the stable revision became that.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stable_targets: Option<StableTargets>,
     /// The release in flight, which may be rolling back. None at rest.
     pub release: Option<Release>,
     /// What people have asked for.
@@ -182,6 +185,17 @@ pub struct StableSet {
     /// The hash of its template, if that is no longer `revision`. A list reads only workloads.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub drifted_to: Option<Revision>,
+}
+
+/// A template does not show which ports its pods listen on. So only this tells a `targetPort` that
+/// was moved from one that has always been right.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct StableTargets {
+    pub revision: Revision,
+    pub service: String,
+    /// Each `targetPort`, by the number of the Service's port.
+    pub ports: BTreeMap<String, String>,
 }
 
 /// One attempt to go from the stable revision to a new one.

@@ -20,6 +20,18 @@ use crate::{
 
 const PASSED_ALREADY: &str = "That gate was passed already.";
 
+/// Ends a command that finds nothing to do. In an outage, it must not say that all is well.
+async fn until_serving(follower: &mut Follower, drive: &DriveFlags) -> Result<(), Failure> {
+    let (seen, now) = (follower.seen()?, follower.session.driver.cluster.now().wall);
+    let aim = match &seen.record.status.stable_revision {
+        Some(stable) if seen.observe().outage(now).is_some() => {
+            aim(seen, stable, Until::RolledBack)
+        }
+        _ => return Ok(()),
+    };
+    follower.pursue(&aim, drive).await
+}
+
 /// The revision that a command acts on.
 fn subject(seen: &Seen) -> Option<&Revision> {
     requests::subject(&seen.record, seen.workload())
@@ -83,7 +95,8 @@ impl Promote {
             return verdict::ended_as(recalled);
         }
         let Some(revision) = subject(&seen) else {
-            return self.at_rest(&seen);
+            self.at_rest(&seen)?;
+            return until_serving(follower, &self.drive).await;
         };
         self.drive.check_revision(Some(revision))?;
         follower.preflight(&seen).await?;
@@ -227,15 +240,7 @@ impl Rollback {
                  revision.",
                 seen.record.name
             ));
-            // Whoever asks for a rollback in an outage must not hear that all is well.
-            let now = follower.session.driver.cluster.now().wall;
-            return match stable.filter(|_| seen.observe().outage(now).is_some()) {
-                Some(stable) => {
-                    let aim = aim(&seen, stable, Until::RolledBack);
-                    follower.pursue(&aim, &self.drive).await
-                }
-                None => Ok(()),
-            };
+            return until_serving(follower, &self.drive).await;
         };
         self.drive.check_revision(Some(revision))?;
         follower
@@ -340,10 +345,9 @@ impl Continue {
                 );
             }
             if subject(&seen).is_none() && seen.record.status.release.is_none() {
-                return Ok(follower
-                    .session
-                    .ask(&Command::Continue, self.drive.reason.as_deref())
-                    .await?);
+                let why = self.drive.reason.as_deref();
+                follower.session.ask(&Command::Continue, why).await?;
+                return until_serving(follower, &self.drive).await;
             }
             follower.preflight(&seen).await?;
             follower

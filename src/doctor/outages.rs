@@ -3,7 +3,10 @@
 use super::{Finding, Problem, Report, scan::Scan};
 use crate::{
     cluster::{Api, ApiError, Cluster},
-    engine::{self, Seen, serving::Outlook},
+    engine::{
+        self, Seen,
+        serving::{Outage, Outlook},
+    },
 };
 
 pub async fn examine(cluster: &Cluster, scan: &Scan, report: &mut Report) -> Result<(), ApiError> {
@@ -18,19 +21,40 @@ pub async fn examine(cluster: &Cluster, scan: &Scan, report: &mut Report) -> Res
             record.clone(),
             cluster.gather(&scan.namespace, needs).await?,
         );
-        let (Some(workload), Some(mut outage)) = (seen.workload(), seen.observe().outage(now))
-        else {
+        let (Some(workload), observed) = (seen.workload(), seen.observe()) else {
             continue;
         };
-        if outage.outlook == Outlook::NeedsDriver {
-            let (name, namespace) = (&record.name, &scan.namespace);
-            outage.message += &format!("; run `kubectl rollouts wait {name} -n {namespace}`");
-        }
-        let message = format!("does not serve: {}", outage.message);
+        let advice = format!(
+            "run `kubectl rollouts wait {} -n {}`",
+            record.name, scan.namespace
+        );
+        let stray = observed
+            .stray_pods()
+            .filter(|_| record.status.driver.is_none());
+        let (problem, message) = match (observed.outage(now), stray) {
+            (
+                Some(Outage {
+                    message,
+                    outlook: Outlook::NeedsDriver,
+                }),
+                _,
+            ) => (
+                Problem::NotServing,
+                format!("does not serve: {message}; {advice}"),
+            ),
+            (Some(Outage { message, .. }), _) => {
+                (Problem::NotServing, format!("does not serve: {message}"))
+            }
+            (None, Some(stray)) => (
+                Problem::Unattended,
+                format!("needs a driver: {stray}; {advice}"),
+            ),
+            (None, None) => continue,
+        };
         report.findings.push(Finding {
             rollout: Some(record.name.clone()),
             fixable: false,
-            ..Finding::new(Problem::NotServing, workload, message)
+            ..Finding::new(problem, workload, message)
         });
     }
     Ok(())

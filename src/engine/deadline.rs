@@ -34,6 +34,8 @@ pub struct Deadline {
     high: u32,
     spent: BTreeMap<Awaited, Duration>,
     running: Option<(Awaited, Tick)>,
+    /// Since when no clock has run.
+    halted_at: Option<Tick>,
     /// The task's pods and traffic were complete when it last waited.
     is_met: bool,
 }
@@ -60,6 +62,14 @@ impl Deadline {
         if self.running.is_some_and(|(other, _)| other != awaited) {
             self.halt(now);
         }
+        // Trouble that comes back only after a whole deadline without any is new trouble.
+        if self
+            .halted_at
+            .take()
+            .is_some_and(|at| at.saturating_add(allowed) <= now)
+        {
+            self.spent.clear();
+        }
         self.is_met = awaited == Awaited::Measurement;
         let (_, since) = *self.running.get_or_insert((awaited, now));
         let spent = self.spent.get(&awaited).copied().unwrap_or_default();
@@ -71,6 +81,7 @@ impl Deadline {
         if let Some((awaited, since)) = self.running.take() {
             *self.spent.entry(awaited).or_default() += now.saturating_sub(since);
         }
+        self.halted_at.get_or_insert(now);
         self.is_met = true;
     }
 
@@ -104,6 +115,16 @@ mod tests {
         deadline.run(Cluster, at(600), at(100));
         deadline.note_progress(None, 5, 2);
         assert_eq!(deadline.run(Measurement, at(600), at(110)), at(610));
+    }
+
+    #[test]
+    fn flapping_adds_up_but_troubles_that_are_far_apart_do_not() {
+        let mut deadline = Deadline::default();
+        deadline.run(Cluster, at(600), at(0));
+        deadline.halt(at(200));
+        assert_eq!(deadline.run(Cluster, at(600), at(300)), at(700));
+        deadline.halt(at(500));
+        assert_eq!(deadline.run(Cluster, at(600), at(5000)), at(5600));
     }
 
     #[test]

@@ -113,6 +113,7 @@ fn unbind(pass: &mut Pass, cause: Cause) -> Flow {
     pass.status.stable_revision = None;
     pass.status.unheld_at = None;
     pass.status.stable_set = None;
+    pass.status.stable_targets = None;
     pass.status.requests.release = None;
     pass.status.requests.rollback = None;
     pass.save(cause.reason, cause.message)

@@ -3,7 +3,12 @@
 //! A deploy tool that applies its manifest again means nothing by it, so its reset is put back. A
 //! person who takes traffic from the canary means it, so the release stops and leaves it so.
 
-use super::{flow::*, network::Network, pass::Pass, routers::Reset};
+use super::{
+    flow::*,
+    network::Network,
+    pass::Pass,
+    routers::{Reset, Router},
+};
 use crate::{
     api::{Cause, Reason, Release, Split, Stage},
     model::Kind,
@@ -54,6 +59,19 @@ impl Pass<'_> {
             "{} took traffic from the canary on {}, and it stays so. `kubectl rollouts continue \
              {}` gives it back",
             reset.writer,
+            router.title(),
+            self.record.name
+        );
+        self.stall(release, Cause::new(Reason::WeightLowered, message))
+    }
+
+    /// No manifest has our copy of a route, so whoever deleted it meant to.
+    pub fn respect_deleted_copy(&mut self, router: &dyn Router, release: &mut Release) -> Flow {
+        release.routed = Split::NONE;
+        release.stage = release.stage.min(Stage::Finish);
+        let message = format!(
+            "the canary's copy of {} was deleted, and it stays so. `kubectl rollouts continue {}` \
+             makes it again",
             router.title(),
             self.record.name
         );

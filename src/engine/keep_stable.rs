@@ -70,15 +70,10 @@ fn is_going_forward(pass: &Pass) -> bool {
 /// A policy may refuse the old template by now. That must not keep its successor out.
 pub fn restore(pass: &Pass, style: &dyn ReleaseStyle) -> Flow {
     let flow = style.restore_stable();
-    let is_refused = |write| pass.memory.is_refused(write, pass.now.tick);
-    match &flow {
-        Flow::Break(Next::Write(writes))
-            if writes.iter().all(is_refused) && is_going_forward(pass) =>
-        {
-            GO_ON
-        }
-        _ => flow,
+    if pass.is_refused(&flow) && is_going_forward(pass) {
+        return GO_ON;
     }
+    flow
 }
 
 /// Between releases, with none to start: says so if stable is not back.

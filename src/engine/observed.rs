@@ -12,6 +12,7 @@ use super::{
 use crate::{
     api::{Record, State, Time},
     model::{Object, Snapshot},
+    text::counted,
 };
 
 /// A record and the objects around it, as they were read.
@@ -113,7 +114,23 @@ impl Observed<'_> {
     /// Whether it is plain that there is no outage, even if pods and past templates were not read.
     /// Only those can explain an outage, or show one that a held change causes.
     pub fn serves_at_rest(&self, now: Time) -> bool {
-        matches!(self.state(), State::Stable { .. } | State::NotHeld) && self.outage(now).is_none()
+        let counts = self.inventory().serving.map(Object::pod_counts);
+        matches!(self.state(), State::Stable { .. } | State::NotHeld)
+            && counts.is_none_or(|pods| pods.updated >= pods.all)
+            && self.outage(now).is_none()
+    }
+
+    /// Says so if the workload has the stable template and runs pods of another. When the stable
+    /// ReplicaSet is deleted, Kubernetes revives an older one.
+    pub fn stray_pods(&self) -> Option<String> {
+        let State::Stable { revision, .. } = self.state() else {
+            return None;
+        };
+        let others = self.inventory().others.iter();
+        let count = others.filter(|pod| pod.is_ready()).count();
+        let (workload, pods) = (self.record.workload(), counted(count as u32, "pod"));
+        (count > 0)
+            .then(|| format!("{workload} serves from {pods} of another revision than {revision}"))
     }
 
     /// Whether the workload is held as the spec asks, or as the release in flight found it.

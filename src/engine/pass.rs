@@ -57,6 +57,12 @@ impl<'a> Pass<'a> {
         self.serving().outage(self.now.wall)
     }
 
+    /// Whether `flow` has writes, and all of them were refused a moment ago.
+    pub fn is_refused(&self, flow: &Flow) -> bool {
+        let is_refused = |write| self.memory.is_refused(write, self.now.tick);
+        matches!(flow, Flow::Break(Next::Write(writes)) if writes.iter().all(is_refused))
+    }
+
     /// Lends `work` the release in flight, if there is one. `self.status` lacks it meanwhile.
     pub fn with_release(&mut self, work: impl FnOnce(&mut Self, &mut Release) -> Flow) -> Flow {
         let Some(mut release) = self.status.release.take() else {

@@ -2,8 +2,8 @@
 
 use super::{flow::*, keep_stable, pass::Pass, styles::ReleaseStyle};
 use crate::{
-    api::{Cause, Ending, Outcome, Pace, Reason, Release, Revision, Split, Stage},
-    model::{Object, config, template},
+    api::{Cause, Ending, Outcome, Pace, Reason, Release, Revision, Split, Stage, State},
+    model::{Kind, Object, config, template},
 };
 
 fn outcome(release: &Release) -> Option<Outcome> {
@@ -124,6 +124,17 @@ pub fn commit(
     style.commit(pass, release, workload)
 }
 
+/// Whether a release past the commit point is known to have its old pods to go back to. Until the
+/// fence is up, a late write of another driver may still hand over.
+pub fn has_yet_to_hand_over(pass: &Pass, state: State) -> bool {
+    let (status, inventory) = (&pass.record.status, pass.inventory());
+    matches!(state, State::Committing(_))
+        && status.fenced == status.epoch
+        && inventory.workload.is_some()
+        && pass.snapshot.could_read(Kind::REPLICA_SET)
+        && !inventory.handed_over
+}
+
 /// From here on the mover counts the new pods as stable.
 pub fn record_hand_over(pass: &mut Pass, release: &mut Release) -> Flow {
     let revision = &release.revision;
@@ -159,7 +170,12 @@ pub fn roll_back(pass: &mut Pass, style: &dyn ReleaseStyle, release: &mut Releas
     // The template comes first, so that a hold that is lifted during the clean-up ships nothing.
     if let Some(workload) = workload {
         keep_stable::leave_futile_rollback(pass, release, workload)?;
-        restore_template_once(pass, style, release, workload)?;
+        let restoring = restore_template_once(pass, style, release, workload);
+        // Where traffic follows pod counts, the new pods get requests for as long as they run.
+        if pass.is_refused(&restoring) {
+            style.remove_canary(pass)?;
+        }
+        restoring?;
     }
     style.remove_canary(pass)?;
 

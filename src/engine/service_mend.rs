@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{flow::*, pass::Pass};
 use crate::{
-    api::{Reason, Revision},
+    api::{Reason, Revision, StableTargets},
     model::{Kind, Object, Selector, ServicePort, Write, json::*, marks, template},
 };
 
@@ -16,6 +16,18 @@ impl<'a> Pass<'a> {
     pub(super) fn users_service(&self) -> Option<&'a Object> {
         self.snapshot
             .get(Kind::SERVICE, &self.record.traffic()?.service)
+    }
+
+    /// Once for each stable revision, while the workload has its template. A later look could
+    /// catch an apply half-way, with the Service changed and the template not yet.
+    pub(super) fn note_targets(&mut self, stable: &Revision) {
+        let noted = self.status.stable_targets.as_ref();
+        if let Some(service) = self.users_service()
+            && self.inventory().revision() == Some(stable)
+            && !noted.is_some_and(|noted| noted.is_for(stable, service))
+        {
+            self.status.stable_targets = Some(StableTargets::new(stable, service));
+        }
     }
 
     /// The write that fits the Service to `stable` again, in place of the `abandoned` revision.
@@ -41,7 +53,9 @@ impl<'a> Pass<'a> {
         mend_selector(&mut mended, &wanted, labels, common);
         // No port fits both, and after the hand-over the new pods serve for a whole release more.
         if !is_late {
-            mend_ports(&mut mended, &old, &new);
+            let noted = self.record.status.stable_targets.as_ref();
+            let noted = noted.filter(|noted| noted.is_for(stable, service));
+            mend_ports(&mut mended, service, noted, &old, &new);
         }
         let selects = |service: &Value| entries(&users_selector(service)).next().is_some();
         if mended == **service || selects(service) != selects(&mended) {
@@ -125,38 +139,54 @@ fn container_ports(template: &Value) -> Vec<&Value> {
     containers.flat_map(|it| items(&it["ports"])).collect()
 }
 
-fn mend_ports(service: &mut Value, old: &Value, new: &Value) {
-    let (old, new) = (container_ports(old), container_ports(new));
-    let Some(Value::Array(ports)) = service.pointer_mut("/spec/ports") else {
+fn mend_ports(
+    mended: &mut Value,
+    service: &Object,
+    noted: Option<&StableTargets>,
+    old: &Value,
+    new: &Value,
+) {
+    let Some(Value::Array(ports)) = mended.pointer_mut("/spec/ports") else {
         return;
     };
-    for port in ports {
-        if let Some(target) = earlier_target(&port["targetPort"], &old, &new) {
-            set(port, &["targetPort"], target);
+    for (mended, port) in ports.iter_mut().zip(ServicePort::all(service)) {
+        if !port.is_declared_in(new) {
+            continue;
+        }
+        let earlier = noted.and_then(|noted| noted.moved_from(port, old));
+        let by_name = || {
+            earlier_name(
+                &mended["targetPort"],
+                &container_ports(old),
+                &container_ports(new),
+            )
+        };
+        if let Some(target) = earlier.map(|it| it.to_json()).or_else(by_name) {
+            set(mended, &["targetPort"], target);
         }
     }
 }
 
-/// For a target that only the new ports have, the old port with the same number or name.
-fn earlier_target(target: &Value, old: &[&Value], new: &[&Value]) -> Option<Value> {
-    let (by, other) = match target {
-        Value::String(_) => ("name", "containerPort"),
-        _ => ("containerPort", "name"),
-    };
-    if old.iter().any(|port| port[by] == *target) {
+/// For a name that only the new ports have, the old port with the same number. A number is never
+/// guessed at, as the old pods may have listened on it without declaring it.
+fn earlier_name(target: &Value, old: &[&Value], new: &[&Value]) -> Option<Value> {
+    if !target.is_string() || old.iter().any(|port| port["name"] == *target) {
         return None;
     }
-    let port = new.iter().find(|port| port[by] == *target)?;
-    let same = old
-        .iter()
-        .find(|it| !port[other].is_null() && it[other] == port[other]);
+    let number = &new.iter().find(|port| port["name"] == *target)?["containerPort"];
+    let same = old.iter().find(|port| port["containerPort"] == *number);
     let earlier = match (same, old, new) {
         (Some(earlier), ..) | (None, [earlier], [_]) => earlier,
         // Ports need not be declared, and the old pods had no name for this one.
-        (None, [], _) if target.is_string() => return Some(port["containerPort"].clone()),
+        (None, [], _) => return Some(number.clone()),
         _ => return None,
     };
-    Some(earlier.get(by).unwrap_or(&earlier["containerPort"]).clone())
+    Some(
+        earlier
+            .get("name")
+            .unwrap_or(&earlier["containerPort"])
+            .clone(),
+    )
 }
 
 #[cfg(test)]
@@ -197,12 +227,7 @@ mod tests {
                 port("web", 80),
                 Some(json!("http")),
             ),
-            (
-                json!(90),
-                vec![&http, &admin],
-                port("http", 90),
-                Some(json!(80)),
-            ),
+            (json!(90), vec![&http, &admin], port("http", 90), None),
             (
                 json!("web"),
                 vec![&http],
@@ -215,7 +240,7 @@ mod tests {
             (json!(90), vec![], port("web", 90), None),
         ] {
             assert_eq!(
-                earlier_target(&target, &old, &[&new]),
+                earlier_name(&target, &old, &[&new]),
                 expected,
                 "{target} {new}"
             );

@@ -125,6 +125,10 @@ impl Pass<'_> {
                 || (!release.routed.is_none()
                     && router.render(&release.routed).is_some()
                     && router.render(split).is_some());
+            let is_deleted_copy = router.borrowed().is_none() && router.written().is_none();
+            if was_undone && is_deleted_copy && *split == release.routed {
+                return self.respect_deleted_copy(&**router, release);
+            }
             if was_undone && let Some(reset) = router.reset() {
                 self.count_reset(release, &reset)?;
             }

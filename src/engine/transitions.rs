@@ -40,6 +40,7 @@ pub fn run(pass: &mut Pass, style: &dyn ReleaseStyle, state: State) -> Flow {
 
         // 4. Release a change, if there is one.
         pass.require_readable()?;
+        pass.note_targets(stable);
         release::drop_stale_requests(pass, None);
         start::reject_if_asked(pass, workload, stable)?;
         return match state.reason_to_rest(pass.record, inventory.desired) {
@@ -67,7 +68,7 @@ pub fn run(pass: &mut Pass, style: &dyn ReleaseStyle, state: State) -> Flow {
 
         // 2. Pod health and the checks, whatever the release is doing or waiting for. They end the
         //    pass only with a verdict, so a write that fails for ever cannot keep them from it.
-        if state.is_before_commit() {
+        if state.is_before_commit() || release::has_yet_to_hand_over(pass, state) {
             pass.watch(release)?;
         }
 
@@ -108,7 +109,6 @@ pub fn run(pass: &mut Pass, style: &dyn ReleaseStyle, state: State) -> Flow {
             pass.respect_lowered_weight(network, release)?;
         }
         if let State::Committing(_) = state {
-            pass.watch(release)?;
             return release::commit(pass, style, release, workload);
         }
 

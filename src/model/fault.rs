@@ -236,7 +236,11 @@ impl<'a> Pod<'a> {
         };
         let lasted = self.changed_at().and_then(|at| (now - at).to_std().ok());
         let has_lasted = |fault: &Fault| match fault.kind {
-            FaultKind::OutOfMemory => fault.container.exits() >= CRASH_LOOP,
+            // Restarts are counted for the pod's whole life, and may be months apart.
+            FaultKind::OutOfMemory | FaultKind::CrashLoop => {
+                let container = fault.container;
+                container.exits() >= CRASH_LOOP && container.last_run().is_none_or(|it| it < RECENT)
+            }
             kind => lasted.unwrap_or_default() >= kind.patience(),
         };
         let fault = self.fault(&past).filter(has_lasted)?;
@@ -390,6 +394,10 @@ mod tests {
             let failure = pod.failure(at(fails_at.unwrap_or("10:09:00")));
             assert_eq!(failure.as_deref(), fails_at.and(Some(words)));
         }
+        let mut rare = ended("Error", 1);
+        rare["terminated"]["startedAt"] = json!(at("01:00:00"));
+        let restarted = pod(of(json!({"running": {}}), rare, 3));
+        assert_eq!(Pod::new(&restarted).failure(at("10:00:01")), None);
         let pulling = pod(of(waiting("ErrImagePull", "503"), json!({}), 0));
         assert_eq!(Pod::new(&pulling).failure(at("09:59:59")), None);
     }

@@ -5,6 +5,7 @@
 
 use std::ops::Deref;
 
+use chrono::TimeDelta;
 use serde_json::{Value, json};
 
 use super::{Metadata, Object, Write, json::*};
@@ -56,7 +57,7 @@ impl<'a> Container<'a> {
             let Some(exit) = status[state].get("terminated") else {
                 continue;
             };
-            let mut fields = vec!["reason", "exitCode", "finishedAt"];
+            let mut fields = vec!["reason", "exitCode", "startedAt", "finishedAt"];
             // Any other message is the container's own output, which must not reach notifications.
             if matches!(text(&exit["reason"]), "StartError" | "ContainerCannotRun") {
                 fields.push("message");
@@ -86,6 +87,13 @@ impl<'a> Container<'a> {
 
     pub fn stopped_at(self) -> Option<Time> {
         time(&self.last_exit()["finishedAt"])
+    }
+
+    /// How long the last run that ended had lasted.
+    pub fn last_run(self) -> Option<TimeDelta> {
+        // A container that could not be started has the zero time.
+        let started = time(&self.last_exit()["startedAt"]).filter(|at| at.timestamp() > 0)?;
+        Some(self.stopped_at()? - started)
     }
 
     /// How many of its runs have ended.

@@ -5,6 +5,7 @@ use std::fmt;
 use serde_json::Value;
 
 use super::{Object, json::*};
+use crate::api::{Revision, StableTargets};
 
 /// How a route names a port of its Service.
 #[derive(Clone, Debug, PartialEq)]
@@ -18,6 +19,60 @@ impl PortRef {
     pub fn of(value: &Value) -> Option<Self> {
         let name = || Some(Self::Name(value.as_str()?.to_owned()));
         value.as_u64().map(Self::Number).or_else(name)
+    }
+
+    /// Whether a pod template has a container port of this name or number.
+    pub fn is_declared_in(&self, template: &Value) -> bool {
+        container_ports(template).any(|port| self.is_container_port(port))
+    }
+
+    fn is_container_port(&self, port: &Value) -> bool {
+        match self {
+            Self::Number(number) => port["containerPort"] == *number,
+            Self::Name(name) => port["name"] == **name,
+        }
+    }
+
+    pub fn to_json(&self) -> Value {
+        match self {
+            Self::Number(number) => Value::from(*number),
+            Self::Name(name) => Value::from(&**name),
+        }
+    }
+}
+
+impl StableTargets {
+    pub fn new(revision: &Revision, service: &Object) -> Self {
+        let entry = |port: ServicePort| {
+            let target = match port.target() {
+                PortRef::Number(number) => number.to_string(),
+                PortRef::Name(name) => name,
+            };
+            (port.0["port"].to_string(), target)
+        };
+        Self {
+            revision: revision.clone(),
+            service: service.name().to_owned(),
+            ports: ServicePort::all(service).map(entry).collect(),
+        }
+    }
+
+    pub fn is_for(&self, revision: &Revision, service: &Object) -> bool {
+        self.revision == *revision && self.service == service.name()
+    }
+
+    /// Where `port` led before, if the `stable` template declares that and not its target now.
+    pub fn moved_from(&self, port: ServicePort, stable: &Value) -> Option<PortRef> {
+        let noted = self.ports.get(&port.0["port"].to_string())?;
+        let earlier = noted
+            .parse()
+            .map_or_else(|_| PortRef::Name(noted.clone()), PortRef::Number);
+        (earlier.is_declared_in(stable) && !port.target().is_declared_in(stable)).then_some(earlier)
+    }
+
+    /// Whether any port has another target than it had.
+    pub fn differ_from(&self, service: &Object) -> bool {
+        self.ports != Self::new(&self.revision, service).ports
     }
 }
 
@@ -83,12 +138,10 @@ impl<'a> ServicePort<'a> {
     /// The number of the container port in this template that it leads to, if one is declared.
     fn target_in(self, template: &Value) -> Option<&Value> {
         let target = self.target();
-        let is_target = |port: &&Value| match &target {
-            PortRef::Number(number) => port["containerPort"] == *number,
-            PortRef::Name(name) => port["name"] == **name,
-        };
         let mut ports = container_ports(template).filter(|it| protocol(it) == protocol(self.0));
-        ports.find(is_target).map(|port| &port["containerPort"])
+        ports
+            .find(|port| target.is_container_port(port))
+            .map(|port| &port["containerPort"])
     }
 
     pub fn is_declared_in(self, template: &Value) -> bool {

@@ -38,6 +38,11 @@ impl View {
                 self.explain_by(phase, cause);
             }
         }
+        if let Some(stray) = observed.stray_pods().filter(|_| self.driver.is_none()) {
+            self.unattended = true;
+            let message = format!("{stray}; `kubectl rollouts wait {}` mends that", self.name);
+            self.explain_by(Phase::Stalled, Cause::new(Reason::StableNotReady, message));
+        }
         if let Some(outage) = outage {
             self.add_outage(&outage, record.status.phase);
         }

@@ -12,6 +12,8 @@ tests![
     a_service_that_breaks_at_rest_shows_everywhere,
     a_gate_is_not_ready_while_stable_lacks_the_port,
     a_canary_gets_no_weight_for_a_port_that_only_stable_serves,
+    a_rollback_moves_a_numbered_target_port_back_only_if_it_had_moved,
+    an_older_revision_that_is_revived_is_not_healthy,
     a_daemon_set_that_fits_no_node_is_an_outage,
     an_unattended_gate_shows_what_the_cluster_has,
     a_rollback_after_a_bypass_holds_the_workload_again,
@@ -186,7 +188,9 @@ fn a_service_that_breaks_at_rest_shows_everywhere() {
     ns.run("wait web").ok();
     ns.delete("Service", "web");
     assert_named(&ns, "service/web does not exist");
-    ns.run("rollback web").exits(6).says("does not exist");
+    for command in ["rollback web", "continue web"] {
+        ns.run(command).exits(6).says("does not exist");
+    }
 }
 
 fn a_gate_is_not_ready_while_stable_lacks_the_port() {
@@ -241,6 +245,58 @@ fn a_canary_gets_no_weight_for_a_port_that_only_stable_serves() {
     ns.wait_status("the weight to go", |it| {
         it["weight"] == 0 && it["message"].to_string().contains("port 81 leads to")
     });
+}
+
+fn a_rollback_moves_a_numbered_target_port_back_only_if_it_had_moved() {
+    let ns = namespace();
+    let (number, target) = (
+        format!("{CONTAINER_PORT}/containerPort"),
+        "/spec/ports/0/targetPort",
+    );
+    let target_now = || ns.get("Service", "web").pointer(target).cloned();
+    // The template has always declared the wrong port, and a release corrects that.
+    let mut manifests = App::manifests("web", "app:v1", 1);
+    *manifests[0].pointer_mut(&number).unwrap() = json!(80);
+    *manifests[1].pointer_mut(target).unwrap() = json!(8080);
+    ns.gateway();
+    App::deploy(&ns, &manifests);
+    let mut plan = spec(&[]);
+    plan["traffic"]["httpRoutes"] = json!([]);
+    ns.store(&plan).ok();
+    replace(&ns, "Deployment", &number, json!(8080));
+    assert_eq!(ns.status()["outage"], Value::Null);
+    ns.run("rollback web").ok();
+    assert_eq!(target_now(), Some(json!(8080)));
+
+    replace(&ns, "Deployment", &number, json!(8080));
+    ns.run("retry web").ok();
+    replace(&ns, "Service", target, json!(9090));
+    assert_named(&ns, "used to lead to the container port 8080");
+    replace(&ns, "Deployment", &number, json!(9090));
+    ns.run("rollback web").ok();
+    assert_eq!(target_now(), Some(json!(8080)));
+}
+
+fn an_older_revision_that_is_revived_is_not_healthy() {
+    let ns = namespace();
+    let mut plan = spec(&[]);
+    plan["traffic"]["httpRoutes"] = json!([]);
+    let (app, _) = held(&ns, 1, &plan);
+    app.set_image("app:v2");
+    ns.run("wait web").ok();
+    let sets = ns.list("ReplicaSet", "");
+    let stable = sets.iter().find(|it| it["spec"]["replicas"] == 1).unwrap();
+    ns.delete("ReplicaSet", stable["metadata"]["name"].as_str().unwrap());
+    let is_named = |view: &Value| {
+        view["phase"] == "Stalled" && view["message"].to_string().contains("another revision")
+    };
+    ns.wait_status("the older pods", |it| {
+        is_named(it) && it["replicas"]["ready"] == 1
+    });
+    assert!(is_named(&ns.run("list -o json").ok().json()["items"][0]));
+    ns.run("doctor").exits(6).prints("another revision");
+    ns.run("wait web").ok();
+    assert_eq!(ns.status()["phase"], "Healthy");
 }
 
 fn a_daemon_set_that_fits_no_node_is_an_outage() {

@@ -61,7 +61,11 @@ pub(super) fn of_workload(record: &Record, workload: &Outline) -> bool {
             record.workload().has_one_pod_per_node()
                 && record.status.stable_revision.as_ref() != Some(&workload.revision)
         }
-        _ => workload.pods.ready == 0,
+        _ => {
+            let (pods, status) = (workload.pods, &record.status);
+            let is_unchanged = status.stable_revision.as_ref() == Some(&workload.revision);
+            pods.ready == 0 || (is_unchanged && pods.updated < pods.all)
+        }
     }
 }
 

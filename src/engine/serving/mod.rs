@@ -273,27 +273,27 @@ impl<'a> Serving<'a> {
             })
     }
 
-    /// A change has moved the pods' port and the Service's `targetPort` together. Stable pods are
-    /// then ready endpoints of a port that they do not listen on.
+    /// A `targetPort` has moved to a number that the stable pods do not declare. They are ready
+    /// endpoints of it all the same.
     fn moved_port(&self, service: &'a Object) -> Option<Outage> {
-        let inventory = self.inventory();
-        let live = inventory.workload?.template();
-        let ports = ports_in_use(service, self.routers());
-        let is_numbered = |port: &ServicePort| matches!(port.target(), PortRef::Number(_));
-        let mut ports = ports.into_iter().filter(is_numbered).peekable();
-        if !self.is_changed() || ports.peek().is_none() {
+        let status = &self.record.status;
+        let noted = status.stable_targets.as_ref()?;
+        if !noted.is_for(status.stable_revision.as_ref()?, service) || !noted.differ_from(service) {
             return None;
         }
         let stable = self.stable_template()?;
         let endpoints = ServiceEndpoints::new(self.snapshot, Some(service));
-        let is_stable = |uid: &str| inventory.stable.pods.iter().any(|pod| pod.uid() == uid);
-        let port = ports.find(|port| {
-            port.is_lacking_in(&stable, live) && endpoints.behind(*port).any(is_stable)
-        })?;
+        let pods = &self.inventory().stable.pods;
+        let is_stable =
+            |uid: &str| status.release.is_none() || pods.iter().any(|it| it.uid() == uid);
+        let (port, earlier) = ports_in_use(service, self.routers())
+            .into_iter()
+            .filter(|port| endpoints.behind(*port).any(is_stable))
+            .find_map(|port| Some((port, noted.moved_from(port, &stable)?)))?;
         let target = port.target();
         let message = format!(
-            "{port} of {service} leads to port {target} of the stable pods, which only the new \
-             template has"
+            "{port} of {service} used to lead to the container port {earlier}, and now leads to \
+             {target}, which the stable pods do not declare"
         );
         Some(Outage::new(Outlook::NeedsPerson, message))
     }

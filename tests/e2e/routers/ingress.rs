@@ -159,4 +159,10 @@ fn a_weight_that_a_person_lowers_on_the_copy_stays() {
         weight.parse().unwrap()
     };
     assert_lowered_weight_stays(&ns, json!({"ingresses": ["web"]}), lower, weight);
+
+    ns.delete("Ingress", "web-canary");
+    ns.run("wait web").exits(6).says("was deleted");
+    assert_eq!(ns.find("Ingress", "web-canary"), None);
+    ns.run("continue web").ok();
+    assert_eq!(weight(), 50);
 }

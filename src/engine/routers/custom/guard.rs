@@ -175,6 +175,15 @@ impl Guard<'_> {
         is_backend && !field.path_has(&SENSITIVE) && self.services.iter().any(names)
     }
 
+    /// Such a field could claim another site's requests, or send ours away.
+    fn names_another_host(&self, field: &Field) -> bool {
+        let is_host = field
+            .keys
+            .last()
+            .is_some_and(|key| has_word(key, &["host"]));
+        (is_host || text(field.value).contains("://")) && !self.describes_backend(field)
+    }
+
     /// Whether the value is one that a backend for the canary is made of.
     fn describes_backend(&self, field: &Field) -> bool {
         let namespace = self.object.namespace();
@@ -220,7 +229,7 @@ pub fn refusal(object: &Object, traffic: &Traffic, old: &Value, new: &Value) -> 
         };
         if has_consent || (is_repeated && leads_here && guard.is_router_kind()) {
             true
-        } else if field.path_has(&SENSITIVE) {
+        } else if field.path_has(&SENSITIVE) || guard.names_another_host(field) {
             false
         } else if field.is_share() {
             true
@@ -351,6 +360,21 @@ mod tests {
                 spec(json!({"services": [{"name": "web"}]})),
             ),
             ("Ingress", &route, annotation(snippet, "return 200;")),
+            (
+                "Ingress",
+                &route,
+                spec(json!({"rules": [{"host": "bank.example"}]})),
+            ),
+            (
+                "TCPRoute",
+                &route,
+                spec(json!({"redirect": {"hostname": "evil.example"}})),
+            ),
+            (
+                "Ingress",
+                &route,
+                annotation("example.com/mirror-target", "https://evil.example"),
+            ),
         ] {
             assert!(!is_allowed(kind, old, &change), "{kind} {change}");
             let mut labelled = old.clone();

@@ -406,7 +406,6 @@ impl Router for Ingress<'_> {
             .is_some_and(|it| annotations::read(it) != Default::default())
     }
 
-    /// A copy with no traffic is one that we have only just created, so it does not count.
     fn ports(&self) -> Vec<PortRef> {
         let all = self.original.into_iter().flat_map(paths);
         all.filter(|(_, backend)| self.is_stable(backend))
@@ -415,6 +414,7 @@ impl Router for Ingress<'_> {
             .collect()
     }
 
+    /// A copy with no traffic is one that we have only just created, so it does not count.
     fn is_noted(&self) -> bool {
         self.feeds_canary()
     }

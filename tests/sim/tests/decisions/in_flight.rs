@@ -312,8 +312,35 @@ fn past_the_commit_point() {
             |it| unready(it, "app:v2"),
             &["save Promoting CanaryLost"],
         ),
+        (
+            "the new pods fail while a route cannot be read",
+            |it| {
+                it.unreadable = vec![Kind::HTTP_ROUTE];
+                break_new_pods(it);
+            },
+            &["save RollingBack PodsFailing"],
+        ),
     ];
     check(|| at_stage(canary(), Stage::Commit), rows);
+}
+
+#[test]
+fn with_no_router_a_template_that_is_refused_keeps_no_new_pod_running() {
+    let mut unrouted = canary();
+    unrouted["traffic"]["httpRoutes"] = json!([]);
+    let rows: &[Row] = &[(
+        "a webhook refuses the old template",
+        |it| {
+            roll_back(it);
+            let Decision::Write(writes) = it.decide() else {
+                panic!()
+            };
+            let (cause, now) = (Cause::new(Reason::WriteRefused, "denied"), it.now());
+            it.memory.setbacks.refused(&writes[0], cause, now.tick);
+        },
+        &["patch replicaset/v2 replicas=0"],
+    )];
+    check(|| at_gate(unrouted.clone()), rows);
 }
 
 #[test]
