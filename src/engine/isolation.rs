@@ -99,6 +99,15 @@ impl Pass<'_> {
         self.inventory().workload.is_some() && self.status.stable_revision.is_some()
     }
 
+    /// True while there are new pods to keep out. If they were deleted while the Service led to
+    /// them, it must not wait for the rest of the rollback with no endpoints.
+    pub fn must_keep_narrowed(&self, network: &Network) -> bool {
+        let release = self.record.status.release.as_ref();
+        let is_ending = release.is_some_and(|release| release.ending.is_some());
+        self.inventory().canary.size > 0
+            || (is_ending && network.selected_side() == Some(Side::Canary))
+    }
+
     /// Keeps the Service narrowed during a rollback. Resets are not counted, as a rollback never
     /// gives up, but the event names whoever undid our selector.
     pub fn keep_narrowed(&self, network: &Network) -> Flow {

@@ -119,7 +119,7 @@ impl ReleaseStyle for Canary<'_> {
         if let Some(network) = pass.network {
             if !pass.has_stable_side() {
                 write(network.widen())?;
-            } else if pass.inventory().canary.size > 0 {
+            } else if pass.must_keep_narrowed(network) {
                 pass.keep_narrowed(network)?;
             }
         }

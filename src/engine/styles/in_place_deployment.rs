@@ -111,7 +111,7 @@ impl ReleaseStyle for InPlaceDeployment<'_> {
         if let Some(network) = pass.network {
             if !pass.has_stable_side() {
                 write(network.widen())?;
-            } else if inventory.canary.size > 0 {
+            } else if pass.must_keep_narrowed(network) {
                 pass.keep_narrowed(network)?;
             }
             // After a scale to zero and back, Kubernetes may have revived only the new ReplicaSet.

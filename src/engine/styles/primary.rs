@@ -144,7 +144,7 @@ impl ReleaseStyle for PrimaryStyle<'_> {
         if let Some(network) = pass.network {
             if !pass.has_stable_side() && !self.primary.is_sized_by_us() {
                 write(network.widen())?;
-            } else if inventory.canary.size > 0 {
+            } else if pass.must_keep_narrowed(network) {
                 pass.keep_narrowed(network)?;
             }
         }

@@ -223,6 +223,7 @@ fn random_schedules_keep_the_promises() {
 #[test]
 fn random_schedules_that_once_broke_a_promise_keep_them() {
     let seeds = [
+        1952,  // A rollback left the Service with new pods that were deleted.
         11590, // A late write to a ReplicaSet with no pods.
         20069, // An autoscaler restarted the wait for a verdict.
     ];
@@ -461,4 +462,15 @@ fn the_routes_do_not_wait_with_a_canary_service_that_is_lost_during_the_commit()
         (Duration::from_millis(5), Duration::from_secs(2));
     let loss = [vec![Event::Deed(Deed::DeleteCanaryService)]];
     check(&at_each_point(setting, &[], &loss), Some("app:v2"));
+}
+
+#[test]
+fn a_rollback_takes_the_service_from_new_pods_that_are_deleted_during_the_commit() {
+    let loss = [[Deed::DeleteCanarySet, Deed::Rollback]
+        .map(Event::Deed)
+        .to_vec()];
+    for mover in [Mover::Canary, Mover::Steering] {
+        let schedules = at_each_point(Setting::of(mover, Traffic::Marker), &[], &loss);
+        check(&schedules[schedules.len() / 2..], None);
+    }
 }
