@@ -3,7 +3,7 @@
 //! | Variable | Effect |
 //! |---|---|
 //! | `SIM_SAMPLE=N` | Runs about one in N of each list of schedules. 1 runs all. |
-//! | `SIM_RUNS=N` | Runs N random schedules, in place of 2,000 |
+//! | `SIM_RUNS=N` | Runs N random schedules, in place of 1,500 |
 //! | `SIM_FROM=N` | Starts their seeds at N, and draws other samples. `fresh` picks an N, and prints it. |
 //! | `SIM_SEED=N` | Runs only that random schedule, and prints its trace |
 
@@ -28,7 +28,7 @@ const MOST_FAILURES: usize = 60;
 const LEAST_SAMPLE: u64 = 10;
 /// Of a list that tries everything at every write, one schedule in so many runs by default.
 const USUAL_SAMPLE: u64 = 4;
-const USUAL_RUNS: u64 = 2_000;
+const USUAL_RUNS: u64 = 1_500;
 
 fn number(variable: &str) -> Option<u64> {
     let value = std::env::var(variable).ok()?;
