@@ -258,11 +258,12 @@ fn a_rollback_moves_a_numbered_target_port_back_only_if_it_had_moved() {
     let mut manifests = App::manifests("web", "app:v1", 1);
     *manifests[0].pointer_mut(&number).unwrap() = json!(80);
     *manifests[1].pointer_mut(target).unwrap() = json!(8080);
-    ns.gateway();
-    App::deploy(&ns, &manifests);
+    ns.apply(&manifests[0]);
+    ns.apply(&manifests[1]);
     let mut plan = spec(&[]);
     plan["traffic"]["httpRoutes"] = json!([]);
     ns.store(&plan).ok();
+    ns.run("wait web").ok();
     replace(&ns, "Deployment", &number, json!(8080));
     assert_eq!(ns.status()["outage"], Value::Null);
     ns.run("rollback web").ok();

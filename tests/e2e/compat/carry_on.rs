@@ -97,6 +97,31 @@ fn carry_all_on(release: &Release, cluster: &Cluster, store: Store) {
     });
 }
 
+/// Leaves out what a driver adds at rest if the release that stored the record did not.
+fn without_notes_on_stable(mut object: Value) -> Value {
+    let remove = |object: &mut Value, at: &str, key: &str| {
+        if let Some(Value::Object(map)) = object.pointer_mut(at) {
+            map.remove(key);
+        }
+    };
+    if let Some(status) = object["data"]["status"].as_str() {
+        object["data"]["status"] = serde_json::from_str(status).unwrap();
+    }
+    for key in ["stableSet", "stableTargets", "reported"] {
+        remove(&mut object, "/status", key);
+        remove(&mut object, "/data/status", key);
+    }
+    let saved = "kubectl-rollouts.io/stable-template";
+    remove(&mut object, "/metadata/annotations", saved);
+    if object["metadata"]["annotations"] == json!({}) {
+        remove(&mut object, "/metadata", "annotations");
+    }
+    if let Some(Value::Array(entries)) = object.pointer_mut("/metadata/managedFields") {
+        entries.retain(|entry| entry["manager"] != "rollouts");
+    }
+    object
+}
+
 impl Case {
     fn run(self, release: &Release, ns: &Namespace) {
         let mock = Mock::start();
@@ -133,9 +158,14 @@ impl Case {
     fn drive(self, program: &Program) {
         let ns = program.ns;
         if self.moment == Moment::AtRest {
-            let before = fixture::read(ns, self.store);
+            let read = || {
+                fixture::read(ns, self.store)
+                    .into_iter()
+                    .map(without_notes_on_stable)
+            };
+            let before: Vec<Value> = read().collect();
             program.run("wait web").ok();
-            assert_eq!(fixture::read(ns, self.store), before, "nothing was due");
+            assert_eq!(read().collect::<Vec<_>>(), before, "nothing else was due");
         }
         match (self.moment, self.direction) {
             (Moment::AtRest, Direction::Forward) => {
