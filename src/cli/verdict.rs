@@ -249,10 +249,17 @@ impl Following<'_> {
             _ if record.is_leaving() || record.status.is_recalling() => false,
             // Kubernetes is rolling back by itself. Left unheld, the workload would ship anything.
             _ if status.unheld_at.is_some() && past.outcome == Outcome::RolledBack => false,
-            Motion::Waiting => true,
-            Motion::Moving => {
-                stable.is_none() || requests::subject(record, self.seen.workload()).is_some()
+            _ if stable.is_none() || requests::subject(record, self.seen.workload()).is_some() => {
+                true
             }
+            // A driver that is still named may only be waiting to try a write again.
+            Motion::Waiting => {
+                status.driver.is_none()
+                    || status.release.is_some()
+                    || status.phase == Phase::Stalled
+                    || matches!(status.reason, Reason::NotServing | Reason::Unreadable)
+            }
+            Motion::Moving => false,
         };
         if !is_done {
             return None;

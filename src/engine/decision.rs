@@ -291,7 +291,8 @@ fn missed_deadline(pass: &Pass, cause: &Cause, limit: Limit) -> (Cause, Conseque
         // Nor are pods that a rollback would send even more requests.
         Some(Awaited::StablePods) => (cause.clone(), Consequence::Warn),
         Some(Awaited::Network) => exceeded(format!(
-            "a route or a Service keeps changing, and the network never settles: {message}"
+            "no progress for {allowed}, as a pod's readiness, a route or a Service keeps changing: \
+             {message}"
         )),
         Some(Awaited::Cluster) | None => exceeded(format!("no progress for {allowed}: {message}")),
     }
