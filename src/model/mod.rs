@@ -21,7 +21,7 @@ mod time;
 mod write;
 
 pub use events::{Event, Events};
-pub use fault::{Blame, Fault, FaultKind, Past};
+pub use fault::{Blame, FaultKind, Past};
 pub use kind::Kind;
 pub use metadata::Metadata;
 pub use object::{Object, PodCounts, WeakObject};

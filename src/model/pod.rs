@@ -27,7 +27,6 @@ pub struct Pod<'a>(Metadata<'a>);
 pub struct Container<'a> {
     pub name: &'a str,
     pub is_init: bool,
-    pub ready: bool,
     pub restarts: u32,
     /// The API's `state.waiting`, `state.terminated` and `lastState.terminated`, or null.
     pub waiting: &'a Value,
@@ -40,7 +39,6 @@ impl<'a> Container<'a> {
         Self {
             is_init,
             name: text(&status["name"]),
-            ready: status["ready"] == true,
             restarts: count(&status["restartCount"]),
             waiting: &status["state"]["waiting"],
             terminated: &status["state"]["terminated"],
