@@ -1,9 +1,11 @@
 //! The Rollout: what the user asks for (`spec`) and how far we have got (`status`).
 
 mod checks;
+mod group;
 mod kinds;
 mod matches;
 mod notifications;
+mod peer;
 mod pod_labels;
 mod reasons;
 mod rollback_window;
@@ -20,9 +22,11 @@ mod workload;
 use std::{borrow::Cow, collections::BTreeMap};
 
 pub use checks::*;
+pub use group::*;
 pub use kinds::*;
 pub use matches::*;
 pub use notifications::*;
+pub use peer::*;
 pub use pod_labels::*;
 pub use reasons::*;
 pub use rollback_window::*;
@@ -217,6 +221,15 @@ impl Record {
 
     pub fn is_paused(&self) -> bool {
         self.spec.paused || self.status.requests.pause.is_some()
+    }
+
+    /// Why a release must be given up, if the Rollout is deleted or disabled.
+    pub fn cause_of_cancelling(&self) -> Option<Cause> {
+        Some(match &self.status.requests.delete {
+            Some(delete) => Cause::new(Reason::Deleted, delete.describe("deleted the Rollout")),
+            None if self.spec.disabled => Cause::new(Reason::Disabled, "the Rollout was disabled"),
+            None => return None,
+        })
     }
 
     /// Whether the record is about to be removed: someone deleted it, or `start` made it for one

@@ -65,6 +65,8 @@ pub enum Reason {
     CommandRunning,
     Measuring,
     CheckPassed,
+    WaitingForGroup,
+    FellowRolledBack,
 
     RevisionRejected,
     EditFrozen,
@@ -106,6 +108,8 @@ pub enum Reason {
     StableRestored,
     PolicyMissing,
     PodLabelSkipped,
+    GroupBlocked,
+    FellowFailed,
 
     /// Also stands for any reason that only a later version knows.
     #[default]
@@ -124,7 +128,8 @@ impl Reason {
             | RollbackRequested | RolledBack | TemplateRestored | TemplateReverted | Superseded
             | Paused | Continued | PlanEdited | Scaled | ScaledToZero | Disabled | Deleted
             | WorkloadStale | Preflight | NativeRollout | DriverChanged | Queued
-            | CommandRunning | Measuring | CheckPassed | Unknown => false,
+            | CommandRunning | Measuring | CheckPassed | WaitingForGroup | FellowRolledBack
+            | Unknown => false,
             RevisionRejected | EditFrozen | WorkloadMissing | WorkloadReplaced
             | WorkloadUnsupported | AlreadyManaged | StableNotReady | HoldLifted | Bypassed
             | CanaryLost | ServiceMissing | ServiceUnsuitable | ServiceReset | NameTaken
@@ -133,8 +138,15 @@ impl Reason {
             | ConfigNotRestored | Unreadable | WriteRefused | DeadlineExceeded
             | RollbackTooLate | InvalidSpec | PodsFailing | CheckFailing | CheckFailed
             | CheckNoData | CheckError | NotificationFailed | WeightLowered | NotServing
-            | StableRestored | PolicyMissing | PodLabelSkipped => true,
+            | StableRestored | PolicyMissing | PodLabelSkipped | GroupBlocked | FellowFailed => {
+                true
+            }
         }
+    }
+
+    /// Whether a release with this cause went back only because another of its group did.
+    pub fn is_from_fellow(self) -> bool {
+        matches!(self, Self::FellowFailed | Self::FellowRolledBack)
     }
 }
 

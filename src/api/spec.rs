@@ -22,6 +22,10 @@ pub struct Spec {
     /// When the workload is kept from rolling out by itself. The default is Always.
     #[serde(default, skip_serializing_if = "HoldMode::is_default")]
     pub hold: HoldMode,
+    /// Rollouts of a namespace with the same group release as one: those that have a change move
+    /// in step, and go back together.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
     /// Without a router, traffic follows pod counts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub traffic: Option<Traffic>,
@@ -89,6 +93,7 @@ impl Spec {
             workload_ref,
             style: None,
             hold: HoldMode::default(),
+            group: None,
             traffic: None,
             steps: Some(steps),
             max_unready: Amount::default(),

@@ -9,7 +9,8 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CheckState, Notice, Phase, Reason, SharedChecks, Split, Step, Style, Traffic, WorkloadRef,
+    CheckState, Join, Membership, Notice, Phase, Reason, SharedChecks, Split, Step, Style, Traffic,
+    WorkloadRef,
 };
 use crate::text::clean;
 
@@ -153,7 +154,11 @@ impl Status {
     /// The last release, if it failed by itself and no exit code has said so.
     pub fn unreported_failure(&self) -> Option<&PastRelease> {
         let last = self.history.last()?;
-        let was_asked_for = [Reason::RollbackRequested, Reason::TemplateReverted];
+        let was_asked_for = [
+            Reason::RollbackRequested,
+            Reason::TemplateReverted,
+            Reason::FellowRolledBack,
+        ];
         let has_failed = match last.outcome {
             Outcome::RolledBack => !was_asked_for.contains(&last.reason),
             outcome => outcome == Outcome::Bypassed,
@@ -318,9 +323,19 @@ pub struct Release {
     /// The last lines of the log of the pod that made the release fail.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub log: Vec<String>,
+    /// Set if it moves with other releases.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<Membership>,
 }
 
 impl Release {
+    /// Why `request` rolls it back. A release that follows a fellow late makes the request itself.
+    pub fn cause_of_rollback(&self, request: &Request) -> Cause {
+        let of_fellow = self.group.as_ref().and_then(|it| it.failure.clone());
+        let message = request.act.describe("rolled back");
+        of_fellow.unwrap_or_else(|| Cause::new(Reason::RollbackRequested, message))
+    }
+
     /// Whether the old pods are still there to go back to, so that a failing check can roll back.
     pub fn is_checked(&self) -> bool {
         self.ending.is_none() && self.stage <= Stage::Commit
@@ -472,6 +487,9 @@ pub struct PastRelease {
     /// The last lines of the log of the pod that made it fail. Only the latest such log is kept.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub log: Vec<String>,
+    /// The releases that it moved with. By this they learn how it ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub group: Option<Membership>,
 }
 
 impl PastRelease {
@@ -493,6 +511,9 @@ pub struct Requests {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub undo_paused: bool,
     pub delete: Option<Attribution>,
+    /// It stays until the release that it is for has ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub join: Option<Join>,
 }
 
 /// A request to release a revision, or to roll it back.

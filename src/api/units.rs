@@ -198,6 +198,10 @@ pub enum Pause {
     For(Span),
 }
 
+impl Pause {
+    pub const NONE: Self = Self::For(Span(Duration::ZERO));
+}
+
 impl FromStr for Pause {
     type Err = String;
 

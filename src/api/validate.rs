@@ -239,6 +239,9 @@ impl Spec {
         found.workload(self);
         // Leave room for the hash that the canary's name adds to the workload's.
         found.name("workloadRef.name", &workload.name, 240);
+        if let Some(group) = &self.group {
+            found.name("group", group, 63);
+        }
         if let Some(traffic) = &self.traffic {
             found.traffic(self, traffic);
         }

@@ -234,7 +234,10 @@ impl Following<'_> {
         let status = &self.seen.record.status;
         let is_blocked = self.motion == Motion::Waiting
             && matches!(self.until, Until::Gate | Until::AnyGate)
-            && matches!(status.reason, Reason::Paused | Reason::ScaledToZero);
+            && matches!(
+                status.reason,
+                Reason::Paused | Reason::ScaledToZero | Reason::GroupBlocked
+            );
         let message = format!("the release cannot go on: {}", status.message);
         is_blocked.then(|| Err(Failure::new(Exit::NeedsPerson, message)))
     }

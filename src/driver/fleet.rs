@@ -14,7 +14,7 @@ mod listing;
 mod policy_checks;
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fmt,
     rc::Rc,
     time::{Duration, Instant},
@@ -75,7 +75,7 @@ impl fmt::Display for Key {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Drives {
     Nothing,
-    /// Those that the user has named or acted on.
+    /// Those that the user has named or acted on, and the held members of their groups.
     Chosen,
     /// Also each one that is named by the hold on its workload.
     Held,
@@ -117,6 +117,8 @@ pub struct Member {
     driving: bool,
     /// The user has named it or acted on it.
     chosen: bool,
+    /// The user has chosen a member of its group, which would wait for this one.
+    has_chosen_fellow: bool,
 }
 
 impl Member {
@@ -167,7 +169,7 @@ impl Member {
         has_rights
             && match drives {
                 Drives::Nothing => false,
-                Drives::Chosen => self.chosen,
+                Drives::Chosen => self.chosen || (self.has_chosen_fellow && is_held()),
                 Drives::Held => self.chosen || is_held(),
                 Drives::All => true,
             }
@@ -404,6 +406,7 @@ impl Fleet {
     pub fn refresh(&mut self) -> Vec<Key> {
         while self.leaving.try_join_next().is_some() {}
         self.relist();
+        self.note_chosen_groups();
         let mut active = self.members.values().filter(|it| it.is_active()).count();
         for (key, member) in &mut self.members {
             active -= usize::from(member.is_active());
@@ -470,6 +473,22 @@ impl Fleet {
         changed.sort();
         changed.dedup();
         changed
+    }
+
+    fn note_chosen_groups(&mut self) {
+        let group = |member: &Member| {
+            let record = member.record()?;
+            Some((record.namespace.clone(), record.group()?.to_owned()))
+        };
+        let chosen = self.members.values().filter(|member| member.chosen);
+        let groups: BTreeSet<_> = chosen.filter_map(group).collect();
+        if groups.is_empty() {
+            return;
+        }
+        // It stays set, as a group that a command made is forgotten before the clean-up is over.
+        for member in self.members.values_mut() {
+            member.has_chosen_fellow |= group(member).is_some_and(|it| groups.contains(&it));
+        }
     }
 
     /// Updates the members from the shared watches. While one is broken, what was known stays.

@@ -384,7 +384,9 @@ fn conclude_wait(mut pass: Pass, cause: Cause, limit: Limit, retry: Option<Tick>
     let resting = limit == Limit::Rest;
     let store_at = pass.memory.since(Timer::Message, &cause.message, tick) + WORTH_STORING;
     let is_unstored = pass.status != *stored || !pass.memory.pending_events.is_empty();
-    let is_urgent = has_changed || pass.status.phase != stored.phase || until.is_none();
+    // Members arrive at a gate within moments of each other.
+    let may_be_brief = until.is_some() || cause.reason == Reason::WaitingForGroup;
+    let is_urgent = has_changed || pass.status.phase != stored.phase || !may_be_brief;
     if is_unstored && (is_urgent || store_at <= tick) {
         pass.memory.flush_events(&mut pass.status);
         log_if_notable(&mut pass, &cause);

@@ -21,13 +21,6 @@ impl Release {
     }
 }
 
-fn cause_of_request(rollback: &Request) -> Cause {
-    Cause::new(
-        Reason::RollbackRequested,
-        rollback.act.describe("rolled back"),
-    )
-}
-
 impl Pass<'_> {
     pub fn begin_rollback(
         &mut self,
@@ -43,7 +36,8 @@ impl Pass<'_> {
         let requested = &mut self.status.requests.rollback;
         match requested.take_if(|request| request.revision == release.revision) {
             Some(request) => {
-                self.begin_rollback(release, Outcome::RolledBack, cause_of_request(&request))
+                let cause = release.cause_of_rollback(&request);
+                self.begin_rollback(release, Outcome::RolledBack, cause)
             }
             None => GO_ON,
         }
@@ -160,7 +154,7 @@ impl Pass<'_> {
     /// revision with no gates and no checks.
     pub fn recall(&mut self, release: &Release, workload: &Object, rollback: Request) -> Flow {
         self.try_giving_back_neighbours()?;
-        let cause = cause_of_request(&rollback);
+        let cause = release.cause_of_rollback(&rollback);
         self.archive(release, Outcome::RolledBack, &cause);
         self.status.requests.release = Some(Request {
             revision: release.from.clone(),
@@ -192,6 +186,9 @@ impl Pass<'_> {
         }
         let rollback = &mut status.requests.rollback;
         rollback.take_if(|request| request.revision == release.revision);
+        if release.group.is_some() && outcome != Outcome::Superseded {
+            status.requests.join = None;
+        }
         let approvals = release.passed.iter().flat_map(|step| &step.approval);
         let mut approvers: Vec<String> = approvals.map(|approval| approval.by.clone()).collect();
         approvers.sort();
@@ -211,6 +208,7 @@ impl Pass<'_> {
             reason: cause.reason,
             message: cause.message.clone(),
             log: release.log.clone(),
+            group: release.group.clone(),
         });
     }
 }

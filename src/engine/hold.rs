@@ -117,6 +117,7 @@ fn unbind(pass: &mut Pass, cause: Cause) -> Flow {
     pass.status.has_pod_labels = false;
     pass.status.requests.release = None;
     pass.status.requests.rollback = None;
+    pass.status.requests.join = None;
     pass.save(cause.reason, cause.message)
 }
 

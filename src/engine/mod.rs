@@ -21,8 +21,10 @@ mod decision;
 mod deploys;
 pub mod drain;
 mod ending;
+pub mod fellows;
 mod fence;
 mod flow;
+mod group;
 mod hold;
 mod inquiries;
 mod interference;
@@ -57,6 +59,8 @@ mod transitions;
 mod waits;
 
 pub use decision::Decision;
+pub use fellows::Group;
+pub use group::relies_on_group;
 pub use memory::Memory;
 pub use observed::{Observed, Seen, observe};
 pub use outline::{Outline, is_due};
@@ -68,12 +72,24 @@ use crate::{
     model::{Kind, Now, Query, Snapshot, slice},
 };
 
+/// For a release that moves alone. One that has fellows knows nothing of them, and waits.
 pub fn decide(record: &Record, snapshot: &Snapshot, memory: &mut Memory, now: Now) -> Decision {
+    decide_in_group(record, snapshot, &Group::default(), memory, now)
+}
+
+pub fn decide_in_group(
+    record: &Record,
+    snapshot: &Snapshot,
+    group: &Group,
+    memory: &mut Memory,
+    now: Now,
+) -> Decision {
     let observed = observe(record, snapshot);
     let network = observed.network();
     let mut pass = pass::Pass {
         record,
         snapshot,
+        group,
         status: Status {
             observed_generation: record.generation(),
             ..record.status.clone()

@@ -79,6 +79,7 @@ pub fn is_due(record: &Record, workload: Option<&Outline>) -> bool {
         delete,
         pause: _,
         undo_paused: _,
+        join: _,
     } = &status.requests;
     let has_request = release.is_some() || rollback.is_some() || delete.is_some();
     let has_stale_status = state.phase(record, status) != status.phase
@@ -115,7 +116,10 @@ pub fn is_due(record: &Record, workload: Option<&Outline>) -> bool {
                 || (matches!(state, State::Stable { .. }) && updated < all);
             // An outline does not show a pod that has just been replaced, and has no labels.
             let labels_pods = status.has_pod_labels || !record.spec.pod_labels.is_empty();
+            // Nor does it show the fellows, which may take a change back or release it again.
+            let follows_group = record.group().is_some() && !matches!(state, State::Stable { .. });
             workload.hold_of(record) != wanted_hold
+                || follows_group
                 || labels_pods
                 || on_change::has_other_mode(record, answer)
                 || may_have_lost_stable

@@ -1,7 +1,8 @@
-//! What one pass works with. `waits`, `traffic`, `isolation`, `ending`, `fence` and `checks` add
-//! the building blocks that every style's sequence is made of.
+//! What one pass works with. `waits`, `traffic`, `isolation`, `ending`, `fence`, `checks` and
+//! `group` add the building blocks that every style's sequence is made of.
 
 use super::{
+    fellows::Group,
     flow::*,
     memory::Memory,
     movers::{Inventory, Mover},
@@ -17,6 +18,7 @@ pub struct Pass<'a> {
     /// As it is stored. The mover and the network were built from this.
     pub record: &'a Record,
     pub snapshot: &'a Snapshot,
+    pub group: &'a Group,
     /// The status to store next. A change that the mover or the network must see ends the pass.
     pub status: Status,
     pub memory: &'a mut Memory,

@@ -1,6 +1,6 @@
 //! The transitions of a release in flight, other than its steps. `transitions.rs` has their order.
 
-use super::{flow::*, keep_stable, pass::Pass, styles::ReleaseStyle};
+use super::{flow::*, group, keep_stable, pass::Pass, styles::ReleaseStyle};
 use crate::{
     api::{Cause, Ending, Outcome, Pace, Reason, Release, Revision, Split, Stage, State},
     model::{Kind, Object, config, template},
@@ -66,13 +66,10 @@ pub fn cancel_if_unwanted(pass: &mut Pass, release: &mut Release) -> Flow {
     if pass.record.status.delays_giving_back() {
         return GO_ON;
     }
-    let record = pass.record;
-    let cause = match &record.status.requests.delete {
-        Some(delete) => Cause::new(Reason::Deleted, delete.describe("deleted the Rollout")),
-        None if record.spec.disabled => Cause::new(Reason::Disabled, "the Rollout was disabled"),
-        None => return GO_ON,
-    };
-    pass.begin_rollback(release, Outcome::Cancelled, cause)
+    match pass.record.cause_of_cancelling() {
+        Some(cause) => pass.begin_rollback(release, Outcome::Cancelled, cause),
+        None => GO_ON,
+    }
 }
 
 /// Says once that an edit to a field of the binding has to wait.
@@ -99,6 +96,7 @@ pub fn change_pace_if_asked(pass: &mut Pass, release: &mut Release) -> Flow {
     release.pace = release.pace.max(request.pace);
     release.undo |= request.undo;
     if request.pace == Pace::Full {
+        group::promote_fellows(release);
         return pass.save(Reason::Approved, request.act.describe("promoted fully"));
     }
     // A driver saw the change and started it before the command's own request arrived.
@@ -118,6 +116,7 @@ pub fn commit(
         return style.commit_at_zero(pass, release, workload);
     }
     if inventory.desired == 0 || inventory.canary.ready() == 0 || inventory.canary.size == 0 {
+        group::retract_readiness(release);
         release.stage = Stage::Finish;
         release.routed = Split::NONE;
         return pass.save(
@@ -166,6 +165,7 @@ pub fn complete(
     style.retire(pass)?;
     pass.label_pods()?;
     pass.give_back_neighbours()?;
+    pass.await_completion(release, workload)?;
     let message = format!("{} ({}) is released", release.revision, release.images);
     let cause = Cause::new(Reason::Completed, &message);
     pass.archive(release, Outcome::Completed, &cause);

@@ -2,7 +2,9 @@
 //! driver acts on it.
 
 use crate::{
-    api::{Attribution, Cause, Outcome, Pace, Reason, Record, Request, Revision, Stage, WayBack},
+    api::{
+        Attribution, Cause, Join, Outcome, Pace, Reason, Record, Request, Revision, Stage, WayBack,
+    },
     model::Object,
 };
 
@@ -29,6 +31,8 @@ pub enum Command {
     Acquit {
         revision: Revision,
     },
+    /// Takes the next release into a group or a wave. An empty one takes it out again.
+    Join(Join),
     Pause,
     Continue,
     Delete,
@@ -229,6 +233,10 @@ pub fn grant(
             if workload.is_some_and(|it| it.revision() != revision) {
                 status.rejected.retain(|it| it != revision);
             }
+            return Ok(());
+        }
+        Command::Join(join) => {
+            status.requests.join = (*join != Join::default()).then(|| join.clone());
             return Ok(());
         }
         Command::Reported(number) => {

@@ -1,8 +1,11 @@
 //! How a held change becomes a release: it is started, rejected unseen, or found to have got out.
 
-use super::{checks::shared, flow::*, pass::Pass, steps};
+use super::{checks::shared, flow::*, group, pass::Pass, steps};
 use crate::{
-    api::{self, Attribution, Cause, Outcome, Pace, Reason, Release, Revision, RollbackWindow},
+    api::{
+        self, Attribution, Cause, Outcome, Pace, Peer, Reason, Release, Revision, RollbackWindow,
+        State,
+    },
     model::{Object, json::text, template},
 };
 
@@ -16,8 +19,9 @@ pub fn release(pass: &mut Pass, workload: &Object, stable: &Revision) -> Flow {
         pass.await_gateways(network)?;
     }
     stop_for(pass.serving().objection_to(workload.template()))?;
+    let peers = pass.peers_at_start(workload.revision());
     if let Some(objection) = pass.memory.objection.clone()
-        && !overrules(pass, workload.revision(), &objection)
+        && !overrules(pass, workload.revision(), &objection, &peers)
     {
         // A queued release gets its turn when another ends, which may be waiting for a person.
         // A user's command has its own timeout.
@@ -27,6 +31,7 @@ pub fn release(pass: &mut Pass, workload: &Object, stable: &Revision) -> Flow {
         };
         return wait_because(objection, limit);
     }
+    pass.require_startable(&peers)?;
     let skips_steps = pass
         .record
         .will_skip_steps(&pass.status, workload.revision());
@@ -46,14 +51,20 @@ pub fn release(pass: &mut Pass, workload: &Object, stable: &Revision) -> Flow {
         message = format!("{message}, with {}", shared::describe(&shared_checks));
     }
     release.shared_checks = shared_checks;
+    group::promote_fellows(&mut release);
     pass.status.release = Some(release);
     pass.save(Reason::Started, message)
 }
 
 /// A way back starts in spite of the driver's objection. But a revision in the rollback window may be
 /// only a part of what a running command applies, so that waits unless a person has asked for it.
-fn overrules(pass: &Pass, revision: &Revision, objection: &Cause) -> bool {
+///
+/// A member whose group has started is never queued. Its fellows wait for it, and may have the very
+/// workers that it would wait for, in this replica of the controller or in another.
+fn overrules(pass: &Pass, revision: &Revision, objection: &Cause, peers: &[Peer]) -> bool {
+    let mut fellows = peers.iter().filter_map(Peer::progress);
     match objection.reason {
+        Reason::Queued if fellows.any(|it| it.is_started) => true,
         Reason::CommandRunning => pass.status.asked_way_back_to(revision).is_some(),
         _ => pass.record.is_way_back(revision),
     }
@@ -68,6 +79,25 @@ pub fn reject_if_asked(pass: &mut Pass, workload: &Object, stable: &Revision) ->
     }
     pass.status.release = Some(new_release(pass, workload, stable));
     pass.with_release(Pass::roll_back_if_asked)
+}
+
+/// What a member's group means for its held change: it goes back unseen with a fellow that failed,
+/// or is no longer rejected.
+pub fn follow_group(pass: &mut Pass, workload: &Object, stable: &Revision, state: State) -> Flow {
+    let (State::ChangeHeld(revision) | State::Rejected(revision)) = state else {
+        return GO_ON;
+    };
+    if let Some(cause) = pass.failure_before_start(revision) {
+        let mut release = new_release(pass, workload, stable);
+        // Whatever has changed since that failure is no part of it.
+        release.group.iter_mut().for_each(|it| it.fellows.clear());
+        pass.status.release = Some(release);
+        return pass.with_release(|pass, it| pass.begin_rollback(it, Outcome::RolledBack, cause));
+    }
+    match state {
+        State::Rejected(_) => pass.acquit_for_group(revision),
+        _ => GO_ON,
+    }
 }
 
 /// A change that Kubernetes rolled out while the hold was lifted goes straight into the history.
@@ -145,6 +175,7 @@ fn new_release(pass: &mut Pass, workload: &Object, stable: &Revision) -> Release
         step: plan.len().min(1),
         plan: steps::digest(&plan, 1),
         replicas: pass.inventory().desired,
+        group: pass.membership_at_start(revision),
         ..Release::default()
     }
 }

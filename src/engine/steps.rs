@@ -5,13 +5,14 @@ use serde_json::json;
 
 use super::{
     flow::*,
+    group,
     memory::Timer,
     movers::{Inventory, Overlap},
     pass::{Goal, Pass},
     styles::ReleaseStyle,
 };
 use crate::{
-    api::{Gate, Pace, Passed, Pause, Reason, Release, Span, Stage, State, Step, Stop, When},
+    api::{Pace, Passed, Pause, Peer, Reason, Release, Stage, State, Step, Stop, When},
     model::json,
     text::counted,
 };
@@ -36,7 +37,8 @@ pub fn begin(pass: &mut Pass, release: &mut Release) -> Flow {
 
 /// One step: its pods and traffic, its checks, its gate, and on to the next.
 pub fn advance(pass: &mut Pass, style: &dyn ReleaseStyle, release: &mut Release) -> Flow {
-    let steps = pass.record.steps();
+    group::retract_readiness(release);
+    let (steps, peers) = (pass.record.steps(), pass.peers(release));
     let step = match release
         .step
         .checked_sub(1)
@@ -44,6 +46,8 @@ pub fn advance(pass: &mut Pass, style: &dyn ReleaseStyle, release: &mut Release)
     {
         Some(step) if release.pace < Pace::Full => step,
         _ => {
+            let others = group::await_longer_plans(&peers, 0);
+            keep_traffic_during(others, pass, style, release)?;
             release.stage = Stage::Finish;
             release.gate = None;
             release.resets = 0;
@@ -66,22 +70,56 @@ pub fn advance(pass: &mut Pass, style: &dyn ReleaseStyle, release: &mut Release)
             pass.await_autoscalers(release)?;
         }
     }
-    wait_at_gate(pass, release, step)?;
+    let others = group::await_arrival(&peers, release.step);
+    // The pause begins once all are there. It starts again after one of them was stopped, but not
+    // after one could not be read.
+    if others.is_break() && peers.iter().all(|it| it.progress().is_some()) {
+        pass.memory.stop(Timer::Pause);
+    }
+    stay_at_gate_during(others, pass, release)?;
+    wait_at_gate(pass, release, step, &peers)?;
+    if release.step == steps.len() {
+        stay_at_gate_during(
+            group::await_longer_plans(&peers, steps.len()),
+            pass,
+            release,
+        )?;
+    }
     pass.await_checks(release)?;
+    stay_at_gate_during(group::await_untroubled(&peers, release.step), pass, release)?;
     pass_gate(pass, release, step)
+}
+
+/// The others know by the gate that this release has got there, even if the step has no pause.
+fn stay_at_gate_during(wait: Flow, pass: &mut Pass, release: &mut Release) -> Flow {
+    if wait.is_break() {
+        pass.enter_gate(release);
+    }
+    wait
+}
+
+/// Between the steps and the finish, no step looks after the traffic that the release has.
+fn keep_traffic_during(
+    wait: Flow,
+    pass: &mut Pass,
+    style: &dyn ReleaseStyle,
+    release: &mut Release,
+) -> Flow {
+    if wait.is_break()
+        && let Some(network) = pass.network
+    {
+        writes_of(style.mend_traffic(pass, network, release))?;
+        let routed = release.routed.clone();
+        writes_of(pass.write_split(network, release, &routed))?;
+    }
+    wait
 }
 
 /// After the last step: every new pod and all traffic, and then the commit point.
 pub fn finish(pass: &mut Pass, style: &dyn ReleaseStyle, release: &mut Release) -> Flow {
+    group::retract_readiness(release);
     let checks = pass.require_checks(release, When::BeforeFinish);
-    if checks.is_break() {
-        if let Some(network) = pass.network {
-            writes_of(style.mend_traffic(pass, network, release))?;
-            let routed = release.routed.clone();
-            writes_of(pass.write_split(network, release, &routed))?;
-        }
-        return checks;
-    }
+    keep_traffic_during(checks, pass, style, release)?;
     let everything = pass.everything();
     pass.prepare_neighbours(release, &everything)?;
     style.step(pass, release, &everything)?;
@@ -108,6 +146,7 @@ pub fn finish(pass: &mut Pass, style: &dyn ReleaseStyle, release: &mut Release) 
     if pass.inventory().stable.has_live() {
         pass.require_checks(release, When::BeforeEviction)?;
     }
+    pass.await_readiness(release)?;
     release.stage = Stage::Commit;
     pass.save(
         Reason::Committed,
@@ -225,6 +264,7 @@ fn finish_at_zero(pass: &mut Pass, release: &mut Release) -> Flow {
     pass.mover.shrink(0)?;
     release.begun = true;
     release.gate = None;
+    pass.await_readiness(release)?;
     release.stage = Stage::Commit;
     let message = format!("committed to {}, with no pods to start", release.revision);
     pass.save(Reason::Committed, message)
@@ -244,6 +284,7 @@ pub fn follow_plan_edit(pass: &mut Pass, release: &mut Release) -> Flow {
     release.gate = None;
     release.resets = 0;
     release.measured_step = 0;
+    pass.outdate_approvals(release);
     // The step may have the same number as before, and more traffic.
     release.checks.iter_mut().for_each(|it| it.taken = 0);
     let message = format!(
@@ -315,12 +356,22 @@ fn relocate(steps: &[Step], passed: Option<&Step>, pods: u32, replicas: u32) -> 
 }
 
 /// Goes on once the step's pause is approved or over.
-fn wait_at_gate(pass: &mut Pass, release: &mut Release, step: &Step) -> Flow {
-    if release.pace == Pace::NoPauses || step.pause == Pause::For(Span::default()) {
+fn wait_at_gate(pass: &mut Pass, release: &mut Release, step: &Step, peers: &[Peer]) -> Flow {
+    let own = match release.pace {
+        Pace::NoPauses => Pause::NONE,
+        _ => step.pause,
+    };
+    let pause = group::common_pause(own, peers, release.step);
+    pass.copy_approval(release, peers);
+    let is_approved = release
+        .gate
+        .as_ref()
+        .is_some_and(|it| it.approval.is_some());
+    if pause == Pause::NONE || is_approved {
         return GO_ON;
     }
     let place = format!("step {} of {}", release.step, pass.record.steps().len());
-    let (reason, message) = match step.pause {
+    let (reason, message) = match pause {
         Pause::Manual => (
             Reason::WaitingForApproval,
             format!("{place} is ready and waits for approval"),
@@ -330,25 +381,22 @@ fn wait_at_gate(pass: &mut Pass, release: &mut Release, step: &Step) -> Flow {
             format!("{place} is ready and pauses for {span}"),
         ),
     };
-    let Some(gate) = &mut release.gate else {
-        pass.status.visits = pass.status.visits.saturating_add(1);
-        release.gate = Some(Gate {
-            visit: pass.status.visits,
-            since: pass.now.wall,
-            until: None,
-            approval: None,
-        });
+    let mut is_news = release.gate.is_none();
+    let visit = pass.enter_gate(release).visit;
+    // A member may have been at its gate for a while, waiting for the others.
+    if let Some(membership) = &mut release.group {
+        is_news = std::mem::replace(&mut membership.announced, visit) != visit;
+    }
+    if is_news {
         return match pass.outage() {
             Some(outage) => pass.save(Reason::NotServing, outage.message),
             None => pass.save(reason, message),
         };
-    };
-    if gate.approval.is_some() {
-        return GO_ON;
     }
-    let Pause::For(span) = step.pause else {
+    let Pause::For(span) = pause else {
         return wait(reason, message, Limit::Person);
     };
+    let gate = pass.enter_gate(release);
     let now = pass.now;
     let since = pass.memory.since(Timer::Pause, gate.visit, now.tick);
     let end = since + span.0;

@@ -53,6 +53,7 @@ pub fn run(pass: &mut Pass, style: &dyn ReleaseStyle, state: State) -> Flow {
         pass.note_targets(stable);
         release::drop_stale_requests(pass, None);
         start::reject_if_asked(pass, workload, stable)?;
+        start::follow_group(pass, workload, stable, state)?;
         return match state.reason_to_rest(pass.record, inventory.desired) {
             Some(cause) => {
                 keep_stable::await_restored(pass, style, workload)?;
@@ -77,6 +78,7 @@ pub fn run(pass: &mut Pass, style: &dyn ReleaseStyle, state: State) -> Flow {
         if state.is_before_commit() {
             pass.roll_back_if_asked(release)?;
         }
+        pass.follow_group(release)?;
         if let (State::RollingBack(..), Some(network)) = (state, pass.network) {
             style.pull_traffic(pass, network)?;
         }
@@ -124,6 +126,7 @@ pub fn run(pass: &mut Pass, style: &dyn ReleaseStyle, state: State) -> Flow {
         style.end_if_template_changed(pass, release, workload)?;
         release::note_deferred_edit(pass, release)?;
         release::change_pace_if_asked(pass, release)?;
+        pass.copy_promotion(release, state)?;
         if let Some(network) = pass.network {
             pass.respect_lowered_weight(network, release)?;
         }

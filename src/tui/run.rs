@@ -224,7 +224,7 @@ impl Dashboard<'_> {
                     Command::Continue => "continuing",
                     Command::Delete => "deleting",
                     Command::Undo { .. } => "going back",
-                    Command::Reported(_) | Command::Acquit { .. } => "noted",
+                    Command::Reported(_) | Command::Acquit { .. } | Command::Join(_) => "noted",
                 };
                 let done = format!("{}: {done}", key.name);
                 let answer = self.fleet.ask(&key, command, why);

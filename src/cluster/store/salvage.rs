@@ -14,7 +14,8 @@ use crate::{
 
 /// The fields that are taken over from an invalid spec, each only if it is valid. A field comes
 /// after those that its validity depends on.
-const SPEC_FIELDS: [&str; 10] = [
+const SPEC_FIELDS: [&str; 11] = [
+    "group",
     "steps",
     "maxUnready",
     "progressDeadline",

@@ -96,6 +96,7 @@ pub(super) fn list(member: &mut Member, object: &Object, feeds: &mut Feeds) -> O
         .is_some_and(|listed| listed.record.uid != record.uid)
     {
         member.chosen = false;
+        member.has_chosen_fellow = false;
         member.rights = Rights::Unknown;
     }
     member.is_due = engine::is_due(record, workload.as_ref());

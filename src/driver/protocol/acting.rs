@@ -5,7 +5,7 @@ use crate::{
     api::{Cause, Reason, Record, Status},
     cluster::{Api, ApiError, Fault, lease::Leases, store},
     engine::{self, Decision, Memory, Seen},
-    model::Object,
+    model::{Now, Object},
 };
 
 const TRIPWIRE_RETRIES: u32 = 5;
@@ -15,7 +15,7 @@ impl Protocol {
         let Some(seen) = self.seen.clone() else {
             return Ok(Turn::Gone);
         };
-        let Seen { record, snapshot } = &seen;
+        let record = &seen.record;
         let mine = is_mine(record, leases);
         let unclaimed = record.status.driver.is_none();
         let with_status = |status| Record {
@@ -51,11 +51,11 @@ impl Protocol {
             return Ok(Turn::Sleep(until));
         }
 
-        // Decide on a copy of the memory. If we have to claim the record first, the decision is
-        // thrown away, and must not have used up the events that wait in the memory.
-        let mut memory = self.memory.clone();
-        memory.objection = self.postponed.clone().or_else(|| self.blocker(&seen));
-        let decision = engine::decide(record, snapshot, &mut memory, api.now());
+        let (mut decision, mut memory) = self.decide(&seen, api.now());
+        if self.must_read_group(&seen, &decision) {
+            self.read_group(api, &seen).await;
+            (decision, memory) = self.decide(&seen, api.now());
+        }
         let resting = decision.is_resting() && self.postponed.is_none();
         // A Rollout at rest needs no driver, so its status may be saved without a claim.
         let may_act = mine || (unclaimed && resting);
@@ -92,6 +92,16 @@ impl Protocol {
             self.memory.restore_events(memory_before);
         }
         Ok(Turn::Again)
+    }
+
+    /// Decides on a copy of the memory. If we have to claim the record first, the decision is thrown
+    /// away, and must not have used up the events that wait in the memory.
+    fn decide(&self, seen: &Seen, now: Now) -> (Decision, Memory) {
+        let mut memory = self.memory.clone();
+        memory.objection = self.postponed.clone().or_else(|| self.blocker(seen));
+        let (Seen { record, snapshot }, group) = (seen, self.group_for(seen));
+        let decision = engine::decide_in_group(record, snapshot, &group, &mut memory, now);
+        (decision, memory)
     }
 
     /// A failure must not hold up a release or a rollback. Between them, one that may pass fails

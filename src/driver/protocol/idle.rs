@@ -49,13 +49,17 @@ impl Protocol {
 
     /// Asks the engine about cached objects, with a copy of its memory that is then thrown away.
     fn dry_run(&mut self, cached: &Seen, leases: &Leases, now: Now) -> Next {
+        if !self.is_group_watched(cached) {
+            return Next::Proceed;
+        }
         let mine = is_mine(&cached.record, leases);
         let mut memory = if mine {
             self.memory.clone()
         } else {
             self.memory.after_rest()
         };
-        let decision = engine::decide(&cached.record, &cached.snapshot, &mut memory, now);
+        let (record, group) = (&cached.record, self.group_for(cached));
+        let decision = engine::decide_in_group(record, &cached.snapshot, &group, &mut memory, now);
         let Decision::Wait { until, resting, .. } = decision else {
             return Next::Proceed;
         };

@@ -10,13 +10,14 @@
 
 mod acting;
 mod commands;
+mod group;
 mod idle;
 mod log;
 mod reading;
 mod writes;
 
 use crate::{
-    api::{Cause, Reason, Record, Revision, Status, Time},
+    api::{Cause, Peer, Reason, Record, Revision, Status, Time},
     cluster::{
         Api, ApiError,
         lease::{self, Leases},
@@ -127,6 +128,11 @@ pub struct Protocol {
     /// Why no release may start for now. Meanwhile we stay the driver even at rest, so that no
     /// other starts one. If this process dies, nothing of it outlasts our Lease.
     pub postponed: Option<Cause>,
+    /// How the fellows in other clusters stand. None if this process does not know.
+    pub elsewhere: Option<Vec<Peer>>,
+    /// For the next turn: what the watches have for [`Self::group_queries`], if all are current.
+    pub watched_group: Option<Snapshot>,
+    group: group::Known,
     /// The number and the receiver of each delivered notice that the record still lists as owed.
     pub delivered: Vec<(u64, String)>,
     /// The number of the last notice that this process stored.
@@ -180,6 +186,9 @@ impl Protocol {
             outbox: Vec::new(),
             admission: None,
             postponed: None,
+            elsewhere: None,
+            watched_group: None,
+            group: group::Known::default(),
             delivered: Vec::new(),
             last_own_notice: 0,
             pending_events: Vec::new(),
@@ -219,6 +228,7 @@ impl Protocol {
         if api.now().tick.saturating_sub(self.last_turn_at) > lease::DURATION {
             self.memory = Memory::default();
         }
+        self.follow_watched_group(api.backends());
         let expected = cached.as_ref().map(|cached| cached.snapshot.clone());
         let next = match cached {
             Some(cached) => self.check_cache(cached, leases, api.now()),

@@ -67,7 +67,8 @@ impl Session {
     /// Says why the release has to wait, if no worker is free.
     fn acquire_worker(&mut self) -> Option<Cause> {
         let workers = self.driver.workers.as_ref()?;
-        self.slot.acquire_or_queue(workers);
+        let record = &self.protocol.seen.as_ref()?.record;
+        self.slot.acquire_or_queue(workers, record);
         let message = format!(
             "queued: the controller has its limit of {} in flight",
             counted(workers.count, "release")
@@ -87,10 +88,10 @@ impl Session {
         if is_driver && status.release.is_some() {
             // A release that we took over in flight goes on without a worker, but takes one as
             // soon as it can, so that it counts towards the limit.
-            self.slot.acquire_or_queue(workers);
+            self.slot.acquire_or_queue(workers, &seen.record);
         } else if is_queued_elsewhere && self.protocol.role != Role::Observe {
             // Another replica is full. Take the release from it if we have room.
-            if self.slot.try_acquire(workers) {
+            if self.slot.try_acquire(workers, &seen.record) {
                 self.protocol.role = Role::TakeOver;
                 return true;
             }

@@ -17,7 +17,7 @@ use super::{
     workers::Slot,
 };
 use crate::{
-    api::{Attribution, Cause},
+    api::{Attribution, Cause, Peer},
     cluster::{
         Api, Backoff, Fault, Feed,
         store::{self, Backend, StoreError},
@@ -119,6 +119,15 @@ impl Session {
         }
     }
 
+    /// Says how the fellows in other clusters stand. A change makes the next turn due at once.
+    #[expect(dead_code, reason = "no command releases in waves yet")]
+    pub fn tell(&mut self, elsewhere: Option<Vec<Peer>>) {
+        if self.protocol.elsewhere != elsewhere && !self.is_gone() {
+            self.protocol.elsewhere = elsewhere;
+            self.last_turn = Ok(Turn::Again);
+        }
+    }
+
     /// Why [`Self::seen`] may be out of date. A forbidden watch does not count: polling replaces
     /// it.
     pub fn error(&self) -> Option<String> {
@@ -198,7 +207,8 @@ impl Session {
 
     /// Opens the watches that are needed now, and closes the others.
     fn update_feeds(&mut self) {
-        let queries = self.queries();
+        let mut queries = self.queries();
+        queries.extend_from_slice(self.protocol.group_queries());
         self.feeds.retain(|query, _| queries.contains(query));
         for query in queries {
             self.feeds.entry(query).or_insert_with_key(|query| {
@@ -217,6 +227,14 @@ impl Session {
         let record = store::decode(found.pop()?.first().filter(|it| !store::is_moved(it))?).ok()?;
         let snapshot = Snapshot::new(found.into_iter().flatten());
         Some(Seen::new(record, snapshot))
+    }
+
+    /// What the watches have of the group, if all of those are current.
+    fn cached_group(&self) -> Option<Snapshot> {
+        let queries = self.protocol.group_queries().iter();
+        let found = queries.map(|query| self.feeds.get(query)?.objects());
+        let found = found.collect::<Option<Vec<_>>>()?;
+        Some(Snapshot::new(found.into_iter().flatten()))
     }
 
     /// In a busy controller, gives other replicas a head start on a change that nobody drives yet.
@@ -241,6 +259,7 @@ impl Session {
             Ok(Turn::Sleep(_)) => self.cached(),
             _ => None,
         };
+        self.protocol.watched_group = self.cached_group();
         // If this turn is cancelled, the next is due at once.
         let previous = std::mem::replace(&mut self.last_turn, Ok(Turn::Again));
         // A rollback goes on without an object that it cannot read, and must not wait for one.

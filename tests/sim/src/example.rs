@@ -11,7 +11,7 @@ use crate::{
     api::{Attribution, Cause, Phase, Reason, Record, Revision, Time},
     clock::Clock,
     engine::{
-        self, Decision, Memory, Seen,
+        self, Decision, Group, Memory, Seen,
         requests::{self, Command},
     },
     model::{Change, Kind, Now, Object, Query, Snapshot, Write, json::*, marks},
@@ -23,6 +23,8 @@ const MOST_PASSES: usize = 300;
 pub struct Example {
     pub record: Record,
     pub memory: Memory,
+    /// What the engine is shown of the others.
+    pub group: Group,
     /// Reading these kinds fails.
     pub unreadable: Vec<Kind>,
     /// Admission refuses every patch of these kinds.
@@ -50,6 +52,7 @@ impl Example {
         let mut example = Self {
             record,
             memory: Memory::default(),
+            group: Group::default(),
             unreadable: Vec::new(),
             unpatchable: Vec::new(),
             refused_label: None,
@@ -181,7 +184,13 @@ impl Example {
     /// What the engine decides for the record and the cluster as they are. Nothing is carried out.
     pub fn decide(&mut self) -> Decision {
         let (seen, now) = (self.read(), self.now());
-        engine::decide(&seen.record, &seen.snapshot, &mut self.memory, now)
+        engine::decide_in_group(
+            &seen.record,
+            &seen.snapshot,
+            &self.group,
+            &mut self.memory,
+            now,
+        )
     }
 
     /// Decides, and carries that out. The cluster moves and time passes only when the engine waits.

@@ -1,0 +1,115 @@
+//! What a record stores about its group. A group has no object of its own: each release names the
+//! releases that it moves with.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Cause, Outcome, Record, Revision, Status, status::is_zero};
+
+/// Takes the next release into a group or a wave, with no edit to the spec.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Join {
+    /// `spec.group` goes before it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+    /// The release has fellows in other clusters, which only the command that began it can see.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wave: Option<String>,
+}
+
+/// A release's part in a group or a wave.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Membership {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wave: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub fellows: Vec<Fellow>,
+    /// Only its fellows keep it from committing.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub ready: bool,
+    /// Only its fellows keep it from completing.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub done: bool,
+    /// The last visit to a gate whose pause was logged. That happens once all have arrived.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub announced: u64,
+    /// A fellow failed when this release was past the commit point, and a rollback was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure: Option<Cause>,
+}
+
+/// The release of another member. It may be a held change that has yet to start.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Fellow {
+    /// The name of its Rollout.
+    pub name: String,
+    /// The UID of its record.
+    pub uid: String,
+    pub number: u64,
+    pub revision: Revision,
+    /// Its gates up to this step were passed before our revision or our plan was known, and so do
+    /// not pass ours.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub outdated_gates: usize,
+    /// Our full promotion is for it too. One that joins later is not promoted.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub promoted: bool,
+}
+
+impl Fellow {
+    pub fn is_same(&self, other: &Self) -> bool {
+        (&self.uid, self.number, &self.revision) == (&other.uid, other.number, &other.revision)
+    }
+}
+
+impl Membership {
+    pub fn find(&self, fellow: &Fellow) -> Option<&Fellow> {
+        self.fellows.iter().find(|it| it.is_same(fellow))
+    }
+}
+
+impl Record {
+    /// The group that it releases with.
+    pub fn group(&self) -> Option<&str> {
+        let joined = self.status.requests.join.as_ref();
+        let named = self.spec.group.as_ref();
+        // Damage to the spec must not take a release out of its group.
+        let kept = || {
+            self.invalid.as_ref()?;
+            self.status.release.as_ref()?.group.as_ref()?.name.as_ref()
+        };
+        let name = named.or_else(|| joined?.group.as_ref()).or_else(kept);
+        name.map(String::as_str)
+    }
+
+    /// The wave that it releases with.
+    pub fn wave(&self) -> Option<&str> {
+        self.status.requests.join.as_ref()?.wave.as_deref()
+    }
+
+    /// How a fellow names this record's release.
+    pub fn as_fellow(&self, number: u64, revision: &Revision) -> Fellow {
+        Fellow {
+            name: self.name.clone(),
+            uid: self.uid.clone(),
+            number,
+            revision: revision.clone(),
+            ..Fellow::default()
+        }
+    }
+}
+
+impl Status {
+    /// Whether this revision has been rolled back, and only ever because of a fellow.
+    pub fn was_rolled_back_for_fellow(&self, revision: &Revision) -> bool {
+        let history = self.history.iter();
+        let mut rollbacks = history
+            .filter(|past| past.revision == *revision && past.outcome == Outcome::RolledBack)
+            .peekable();
+        rollbacks.peek().is_some() && rollbacks.all(|past| past.reason.is_from_fellow())
+    }
+}
