@@ -4,6 +4,7 @@
 
 use std::{
     any::TypeId,
+    collections::BTreeSet,
     env,
     ffi::{OsStr, OsString},
     io::{self, Write},
@@ -19,10 +20,17 @@ use clap_complete::{
     env::{self as shells, EnvCompleter},
 };
 
-use super::{Cli, connection::Connection, failure::Failure, output, target::Target};
+use super::{
+    Cli,
+    connection::Connection,
+    failure::Failure,
+    names::{self, Name},
+    output,
+    target::Target,
+};
 use crate::{
     api::check_name,
-    cluster::{Api, store},
+    cluster::Api,
     model::{Kind, Query, json::text},
     text::clean,
 };
@@ -210,6 +218,9 @@ fn connection(words: &[OsString]) -> Connection {
 #[derive(Clone, Copy)]
 enum Names {
     Rollouts,
+    Groups,
+    /// Each group with its prefix, `group/`.
+    RolloutsAndGroups,
     /// Of this kind, or else of the three built-in kinds, each with its prefix, such as `deploy/`.
     Workloads(Option<Kind>),
     Namespaces,
@@ -225,6 +236,9 @@ fn with_names(command: Command, connection: &Connection) -> Command {
             "context" => Names::Contexts,
             "workload" if is_target => Names::Workloads(None),
             _ if is_target => Names::Rollouts,
+            _ if arg.get_value_parser().type_id() == TypeId::of::<Name>() => {
+                Names::RolloutsAndGroups
+            }
             _ => return arg,
         };
         let connection = connection.clone();
@@ -243,7 +257,10 @@ impl Names {
             return Vec::new();
         }
         let (names, prefix) = match (self, typed.split_once('/')) {
-            (Self::Rollouts | Self::Workloads(_), Some((kind, _))) => {
+            (Self::RolloutsAndGroups, Some((kind @ ("group" | "groups"), _))) => {
+                (Self::Groups, format!("{kind}/"))
+            }
+            (Self::Rollouts | Self::RolloutsAndGroups | Self::Workloads(_), Some((kind, _))) => {
                 match format!("{kind}/x").parse() {
                     Ok(Target::Workload(it)) => {
                         (Self::Workloads(Some(Kind::of(&it))), format!("{kind}/"))
@@ -302,13 +319,19 @@ impl Names {
                     .map(|it| text(&it["metadata"]["name"]).to_owned())
                     .collect()
             }
-            Self::Rollouts => {
+            Self::Rollouts | Self::Groups | Self::RolloutsAndGroups => {
                 let cluster = connection.open_without_prompts().await.ok()?;
-                let (records, _) = store::list(&cluster, &cluster.namespace, None).await.ok()?;
-                records
-                    .iter()
-                    .map(|it| store::name_of(it).to_owned())
-                    .collect()
+                let (all, _) = names::list(&cluster).await.ok()?;
+                let groups: BTreeSet<String> =
+                    all.iter().filter_map(|it| it.group.clone()).collect();
+                let rollouts = all.into_iter().map(|it| it.name);
+                match self {
+                    Self::Rollouts => rollouts.collect(),
+                    Self::Groups => groups.into_iter().collect(),
+                    _ => rollouts
+                        .chain(groups.iter().map(|it| format!("group/{it}")))
+                        .collect(),
+                }
             }
             Self::Workloads(wanted) => {
                 let cluster = connection.open_without_prompts().await.ok()?;

@@ -1,56 +1,52 @@
-//! `delete`, of one Rollout or of all.
+//! `delete`, of one Rollout, of several, or of all.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
 use futures::{
-    FutureExt, StreamExt,
+    FutureExt,
     future::{LocalBoxFuture, Shared},
-    stream,
 };
-use tokio::sync::Semaphore;
 
 use super::{
+    action::{self, Action},
     connection::Connection,
-    failure::{Exit, Failure},
+    failure::{self, Exit, Failure},
     follow::{self, DriveFlags, Follower},
+    group::Group,
+    halt::Halt,
+    names::{Found, Names},
     output::{self, say},
-    signals,
-    target::{self, Target},
+    signals, target,
     verdict::Aim,
 };
 use crate::{
+    api::{Release, Span},
     cluster::{
         ApiError,
         store::{self, StoreError},
     },
     driver::{Driver, Session},
-    engine::requests::{self, Command},
+    engine::{
+        Seen,
+        requests::{self, Command},
+    },
     model::Object,
     text::counted,
 };
-
-/// How many Rollouts `--all` works on at once. It limits the load on the API server.
-const MAX_BUSY: usize = 8;
-/// A Rollout that takes longer is waiting for the cluster, perhaps until its deadline. It goes on,
-/// but no longer counts as busy, so that a few stuck ones do not hold up the rest.
-const BUSY_FOR: Duration = Duration::from_secs(3);
-/// How many may be under way in all. Each keeps a few watches open.
-const MAX_OPEN: usize = 200;
 
 /// Roll back what is in flight, give the workload back and forget the Rollout
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   kubectl rollouts delete web
+  kubectl rollouts delete group/shop
   kubectl rollouts delete --all -A   Every Rollout of the cluster
 
-A change that is still held does not ship: the workload gets its stable template back.")]
+A change that is still held does not ship: the workload gets its stable template back. \
+The rest of a group in flight is rolled back too, and stays held.")]
 pub struct Delete {
-    /// The Rollout, or its workload as deploy/web
-    name: Option<Target>,
-    /// Delete every Rollout of the namespace; --timeout is then for each
-    #[arg(long)]
-    all: bool,
+    #[command(flatten)]
+    names: Names,
     /// With --all, those of all namespaces
     #[arg(short = 'A', long)]
     all_namespaces: bool,
@@ -61,62 +57,54 @@ pub struct Delete {
 impl Delete {
     pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
         self.check_usage(connection)?;
-        let Some(name) = &self.name else {
+        if self.names.all {
             return self.delete_all(connection).await;
-        };
-        let why = self.drive.reason.as_deref();
-        self.delete(name.session_to_go_back(connection, why).await?)
-            .await
+        }
+        action::run(&self, &self.names, connection).await
     }
 
     fn check_usage(&self, connection: &Connection) -> Result<(), Failure> {
-        let mistake = if self.all && self.name.is_some() {
-            "give either a NAME or --all, not both"
-        } else if self.all_namespaces && !self.all {
-            "-A goes only with --all; for one Rollout, name its namespace with -n"
-        } else if !self.all && self.name.is_none() {
-            "name the Rollout to delete, or give --all"
-        } else if self.all_namespaces && connection.namespace.is_some() {
-            // kubectl lets -A win. Here that would delete more than -n says.
-            "give either -n or -A, not both"
-        } else if self.all && self.drive.revision.is_some() {
-            "--revision is for one Rollout, and does not go with --all"
-        } else {
-            return Ok(());
-        };
-        Err(Failure::usage(mistake))
+        if self.all_namespaces && !self.names.all {
+            return Err(Failure::usage(
+                "-A goes only with --all; for one Rollout, name its namespace with -n",
+            ));
+        }
+        self.names.require(Self::VERB)?;
+        // kubectl lets -A win. Here that would delete more than -n says.
+        if self.all_namespaces && connection.namespace.is_some() {
+            return Err(Failure::usage("give either -n or -A, not both"));
+        }
+        let has_revision = self.drive.revision.is_some();
+        self.names.require_one_for("--revision", has_revision)
     }
 
-    async fn delete(&self, session: Session) -> Result<(), Failure> {
-        let work = async |follower: &mut Follower| {
-            let seen = follower.refresh_unless_in_flight().await?;
-            let record = &seen.record;
-            let title = format!("{}/{}", record.namespace, record.name);
-            if self.all {
-                follower.prefix = format!("{title}: ");
-            }
-            let stable = record.status.stable_revision.as_ref();
-            self.drive
-                .check_revision(requests::subject(record, seen.workload()).or(stable))?;
-            let why = self.drive.reason.as_deref();
-            follower.session.ask(&Command::Delete, why).await?;
-            if let Some(release) = &record.helm_release {
-                say(&format!(
-                    "warning: the Helm release {release:?} renders the Rollout {title}. Take it \
+    async fn delete(&self, follower: &mut Follower) -> Result<(), Failure> {
+        let seen = follower.refresh_unless_in_flight().await?;
+        let record = &seen.record;
+        let title = format!("{}/{}", record.namespace, record.name);
+        if self.names.all {
+            follower.prefix = format!("{title}: ");
+        }
+        let stable = record.status.stable_revision.as_ref();
+        self.drive
+            .check_revision(requests::subject(record, seen.workload()).or(stable))?;
+        let why = self.drive.reason.as_deref();
+        follower.session.ask(&Command::Delete, why).await?;
+        if let Some(release) = &record.helm_release {
+            say(&format!(
+                "warning: the Helm release {release:?} renders the Rollout {title}. Take it \
                      out of the chart, or the next upgrade makes it again."
-                ));
-            }
-            if self.drive.no_wait {
-                return Ok(());
-            }
-            follower.until(&Aim::Gone).await?;
-            let mut line = format!("rollout/{} deleted", record.name);
-            if self.all_namespaces {
-                line += &format!(" from namespace {}", record.namespace);
-            }
-            output::print(&line)
-        };
-        follow::run(session, self.drive.timeout, work).await
+            ));
+        }
+        if self.drive.no_wait {
+            return Ok(());
+        }
+        follower.until(&Aim::Gone).await?;
+        let mut line = format!("rollout/{} deleted", record.name);
+        if self.all_namespaces {
+            line += &format!(" from namespace {}", record.namespace);
+        }
+        output::print(&line)
     }
 
     async fn delete_all(&self, connection: &Connection) -> Result<(), Failure> {
@@ -145,15 +133,61 @@ impl Delete {
         let batch = Batch {
             command: self,
             driver: Driver::new(cluster, &user),
-            busy: Semaphore::new(MAX_BUSY),
             stop: signals::stop().boxed_local().shared(),
         };
-        let outcomes = stream::iter(&by_title)
-            .map(async |(title, objects)| (title.as_str(), batch.take_turn(objects).await))
-            .buffer_unordered(MAX_OPEN)
-            .collect()
-            .await;
-        sum_up(outcomes, denied)
+        let delete = async |objects: Vec<Object>| batch.delete_each(&objects).await;
+        sum_up(action::throttled(by_title, delete).await, denied)
+    }
+}
+
+impl Action for Delete {
+    const VERB: &str = "delete";
+
+    fn timeout(&self) -> Option<Span> {
+        self.drive.timeout
+    }
+
+    async fn open(&self, driver: &Driver, found: Found) -> Result<Session, Failure> {
+        if !found.is_named {
+            return Ok(target::session_for(driver, found.record?));
+        }
+        let (namespace, why) = (&driver.cluster.namespace, self.drive.reason.as_deref());
+        target::session_to_go_back(driver, namespace, found.record, why).await
+    }
+
+    async fn alone(&self, follower: &mut Follower) -> Result<(), Failure> {
+        self.delete(follower).await
+    }
+
+    /// The members that stay are driven until the release that they shared with the others is over.
+    async fn together(&self, group: &mut Group) -> Result<(), Failure> {
+        let named = group.members.iter().filter(|it| it.is_named);
+        let leaving: Vec<String> = named.map(|it| it.name.clone()).collect();
+        let is_shared = |release: &Release| {
+            let mut fellows = release.group.iter().flat_map(|it| &it.fellows);
+            fellows.any(|it| leaving.contains(&it.name))
+        };
+        let is_over = |seen: &Seen| {
+            let (record, status) = (&seen.record, &seen.record.status);
+            !status.release.as_ref().is_some_and(is_shared)
+                && !status.is_recalling()
+                && !record.is_leaving()
+        };
+        let halt = Halt::default();
+        group
+            .each(async |member| {
+                let follower = &mut member.follower;
+                if member.is_named {
+                    return self.delete(follower).await.inspect_err(|_| halt.raise());
+                }
+                if self.drive.no_wait || is_over(follower.seen()?) {
+                    return Ok(());
+                }
+                follower.halt = halt.listener();
+                follower.until_seen(is_over).await?;
+                follower.until(&Aim::Quiet).await
+            })
+            .await
     }
 }
 
@@ -161,22 +195,11 @@ impl Delete {
 struct Batch<'a> {
     command: &'a Delete,
     driver: Driver,
-    busy: Semaphore,
     /// A signal must also stop those that have yet to begin.
     stop: Shared<LocalBoxFuture<'static, ()>>,
 }
 
 impl Batch<'_> {
-    async fn take_turn(&self, objects: &[Object]) -> Result<(), Failure> {
-        let permit = self.busy.acquire().await;
-        let mut work = std::pin::pin!(self.delete_each(objects));
-        if let Ok(outcome) = tokio::time::timeout(BUSY_FOR, &mut work).await {
-            return outcome;
-        }
-        drop(permit);
-        work.await
-    }
-
     /// `objects` have one name. Only one of them counts at a time, so each round removes one.
     async fn delete_each(&self, objects: &[Object]) -> Result<(), Failure> {
         let (misnamed, records): (Vec<_>, Vec<_>) =
@@ -216,7 +239,8 @@ impl Batch<'_> {
         let Some(session) = session else {
             return Ok(());
         };
-        let outcome = self.command.delete(session).await;
+        let work = async |follower: &mut Follower| self.command.delete(follower).await;
+        let outcome = follow::run(session, self.command.drive.timeout, work).await;
         let may_be_gone = outcome.as_ref().is_err_and(|it| it.exit == Exit::Error)
             && self.stop.clone().now_or_never().is_none();
         if may_be_gone && load().await == Ok(None) {
@@ -228,11 +252,11 @@ impl Batch<'_> {
 
 /// One failure that names every Rollout that is left. Its exit code is theirs if they agree.
 fn sum_up(
-    outcomes: BTreeMap<&str, Result<(), Failure>>,
+    outcomes: BTreeMap<String, Result<(), Failure>>,
     denied: Option<ApiError>,
 ) -> Result<(), Failure> {
     let total = counted(outcomes.len(), "Rollout");
-    let mut left: Vec<(&str, Failure)> = outcomes
+    let mut left: Vec<(String, Failure)> = outcomes
         .into_iter()
         .filter_map(|(title, outcome)| Some((title, outcome.err()?)))
         .collect();
@@ -240,18 +264,8 @@ fn sum_up(
         0 => "there may be more Rollouts".to_owned(),
         count => format!("could not delete {count} of {total}"),
     };
-    left.extend(denied.map(|error| ("not listed", error.into())));
-    let Some(first) = left.first().map(|(_, failure)| failure.exit) else {
-        return Ok(());
-    };
-    let is_unanimous = left.iter().all(|(_, failure)| failure.exit == first);
-    let mut sum = Failure::new(if is_unanimous { first } else { Exit::Error }, message);
-    for (title, failure) in left {
-        sum.hints.push(format!("{title}: {}", failure.message));
-        let hints = failure.hints.iter().map(|hint| format!("  {hint}"));
-        sum.hints.extend(hints);
-    }
-    Err(sum)
+    left.extend(denied.map(|error| ("not listed".to_owned(), error.into())));
+    failure::of_all(message, left)
 }
 
 #[cfg(test)]
@@ -262,7 +276,10 @@ mod tests {
     fn the_exit_code_is_that_of_the_failures_if_they_agree() {
         let exit = |exits: &[Option<Exit>]| {
             let outcome = |exit: &Option<Exit>| exit.map_or(Ok(()), |it| Err(Failure::new(it, "")));
-            let outcomes = ["a", "b", "c"].into_iter().zip(exits.iter().map(outcome));
+            let outcomes = ["a", "b", "c"]
+                .map(String::from)
+                .into_iter()
+                .zip(exits.iter().map(outcome));
             sum_up(outcomes.collect(), None).err().map(|it| it.exit)
         };
         let (late, stuck) = (Some(Exit::TimedOut), Some(Exit::NeedsPerson));

@@ -66,6 +66,35 @@ impl Failure {
     }
 }
 
+/// One failure that lists them all, each after its title. Its exit code is theirs if they agree.
+pub fn of_all(message: String, failures: Vec<(String, Failure)>) -> Result<(), Failure> {
+    let Some(first) = failures.first().map(|(_, failure)| failure.exit) else {
+        return Ok(());
+    };
+    let is_unanimous = failures.iter().all(|(_, failure)| failure.exit == first);
+    let mut sum = Failure::new(if is_unanimous { first } else { Exit::Error }, message);
+    for (title, failure) in failures {
+        sum.hints.push(format!("{title}: {}", failure.message));
+        let hints = failure.hints.iter().map(|hint| format!("  {hint}"));
+        sum.hints.extend(hints);
+    }
+    Err(sum)
+}
+
+/// One outcome for a lot. `verb` is what was to be done to each.
+pub fn sum_up(
+    verb: &str,
+    outcomes: impl IntoIterator<Item = (String, Result<(), Failure>)>,
+) -> Result<(), Failure> {
+    let failures: Vec<(String, Failure)> = outcomes
+        .into_iter()
+        .filter_map(|(title, outcome)| Some((title, outcome.err()?)))
+        .collect();
+    let titles: Vec<&str> = failures.iter().map(|(title, _)| title.as_str()).collect();
+    let titles = crate::api::clip(&titles.join(", "));
+    of_all(format!("could not {verb} {titles}"), failures)
+}
+
 impl From<ApiError> for Failure {
     fn from(error: ApiError) -> Self {
         let failure = Self::error(error.to_string());

@@ -1,12 +1,13 @@
 //! The loop of every command that waits: it drives a Rollout, or follows whoever does, and prints
 //! the progress until the command's [`Aim`] is met or missed.
 
-use std::{pin::pin, time::Duration};
+use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::{
     failure::{Exit, Failure},
+    halt,
     output::{require_preflight, say},
     recap, signals,
     verdict::{Aim, Motion, Until, Verdict},
@@ -20,7 +21,7 @@ use crate::{
     },
     engine::{
         Seen,
-        requests::{Command, Refusal},
+        requests::{self, Command, Refusal},
     },
     model::Object,
     preflight, text,
@@ -55,6 +56,14 @@ pub struct DriveFlags {
 }
 
 impl DriveFlags {
+    /// For one member of a group, which is then driven with the others.
+    pub fn without_waiting(&self) -> Self {
+        Self {
+            no_wait: true,
+            ..self.clone()
+        }
+    }
+
     /// Fails if `--revision` is not the revision that the command would act on.
     pub fn check_revision(&self, actual: Option<&Revision>) -> Result<(), Failure> {
         match (&self.revision, actual) {
@@ -72,6 +81,8 @@ pub struct Follower {
     pub session: Session,
     /// Begins each line of progress, to tell several Rollouts apart.
     pub prefix: String,
+    /// Stops the waiting for other members of its group.
+    pub halt: halt::Listener,
     /// The serial number of the last event that was printed.
     last_event: u64,
     /// The last line that was printed, other than an event.
@@ -82,12 +93,40 @@ pub struct Follower {
     last_refusal: String,
 }
 
+/// The revision that a command acts on.
+pub fn subject(seen: &Seen) -> Option<&Revision> {
+    requests::subject(&seen.record, seen.workload())
+}
+
 /// Aims at this revision's release, and ignores those that ended before `seen`.
 pub fn aim(seen: &Seen, revision: &Revision, until: Until) -> Aim {
     Aim::Release {
         revision: revision.clone(),
         since: seen.record.status.releases_ended(),
         until,
+    }
+}
+
+/// Fails if a signal or the timeout cuts `work` short.
+pub async fn interruptible<T>(
+    timeout: Option<Span>,
+    work: impl Future<Output = T>,
+) -> Result<T, Failure> {
+    let stop = signals::stop();
+    let timeout = timeout.filter(|it| !it.0.is_zero());
+    let expiry = async {
+        match timeout {
+            Some(timeout) => tokio::time::sleep(timeout.0).await,
+            None => std::future::pending().await,
+        }
+    };
+    tokio::select! {
+        outcome = work => Ok(outcome),
+        () = stop => Err(Failure::error("interrupted")),
+        () = expiry => {
+            let message = format!("timed out after {}", timeout.unwrap_or_default());
+            Err(Failure::new(Exit::TimedOut, message))
+        }
     }
 }
 
@@ -100,21 +139,7 @@ pub async fn run(
     let status = session.seen().map(|seen| &seen.record.status);
     let since = status.map_or(0, |it| it.releases_ended());
     let mut follower = Follower::new(session);
-    let mut stop = pin!(signals::stop());
-    let timeout = timeout.filter(|it| !it.0.is_zero());
-    let expiry = async {
-        match timeout {
-            Some(timeout) => tokio::time::sleep(timeout.0).await,
-            None => std::future::pending().await,
-        }
-    };
-    let finished = tokio::select! {
-        outcome = work(&mut follower) => Ok(outcome),
-        () = &mut stop => Err((Exit::Error, "interrupted".to_owned())),
-        () = expiry => {
-            Err((Exit::TimedOut, format!("timed out after {}", timeout.unwrap_or_default())))
-        }
-    };
+    let finished = interruptible(timeout, work(&mut follower)).await;
     let reported = match &finished {
         Ok(Err(failure)) => failure.release,
         _ => None,
@@ -122,12 +147,9 @@ pub async fn run(
     follower.leave(reported).await;
     let outcome = match finished {
         Ok(outcome) => outcome,
-        Err((exit, what)) => {
-            // The turn that was cut short may have written more than we know of.
-            let read = tokio::time::timeout(LAST_READ_TIMEOUT, follower.session.refresh());
-            read.await.ok();
-            let so_far = recap::rollback_so_far(follower.seen()?, since);
-            Err(Failure::new(exit, format!("{what}; {so_far}")))
+        Err(mut interruption) => {
+            interruption.message += &format!("; {}", follower.so_far(since).await);
+            Err(interruption)
         }
     };
     follower.print_events();
@@ -150,6 +172,7 @@ impl Follower {
         let status = session.seen().map(|seen| &seen.record.status);
         Self {
             prefix: String::new(),
+            halt: halt::Listener::default(),
             last_event: status.map_or(0, |it| it.last_event()),
             last_line: String::new(),
             had_driver: status.is_some_and(|it| it.driver.is_some()),
@@ -167,6 +190,18 @@ impl Follower {
             self.session.leave().await
         };
         tokio::time::timeout(LEAVE_TIMEOUT, leave).await.ok();
+    }
+
+    /// How far a rollback has got, for a command that was cut short. `since` counts the releases that
+    /// had ended when it began.
+    pub async fn so_far(&mut self, since: u64) -> String {
+        // The turn that was cut short may have written more than we know of.
+        let read = tokio::time::timeout(LAST_READ_TIMEOUT, self.session.refresh());
+        read.await.ok();
+        match self.seen() {
+            Ok(seen) => recap::rollback_so_far(seen, since),
+            Err(gone) => gone.message,
+        }
     }
 
     pub fn seen(&self) -> Result<&Seen, Failure> {
@@ -278,13 +313,36 @@ impl Follower {
         }
     }
 
+    /// Ends a command that finds nothing to do. In an outage, it must not say that all is well.
+    pub async fn until_serving(&mut self, drive: &DriveFlags) -> Result<(), Failure> {
+        let (seen, now) = (self.seen()?, self.session.driver.cluster.now().wall);
+        let aim = match &seen.record.status.stable_revision {
+            Some(stable) if seen.observe().outage(now).is_some() => {
+                aim(seen, stable, Until::RolledBack)
+            }
+            _ => return Ok(()),
+        };
+        self.pursue(&aim, drive).await
+    }
+
     /// Takes turns until the aim is met or missed.
     pub async fn until(&mut self, aim: &Aim) -> Result<(), Failure> {
         self.until_verdict(|seen, motion, now| aim.verdict(seen, motion, now))
             .await
     }
 
-    /// Takes turns until `judge` gives a verdict.
+    /// Drives until `is_done`, or until the Rollout is gone. Fails if it stalls.
+    pub async fn until_seen(&mut self, is_done: impl Fn(&Seen) -> bool) -> Result<(), Failure> {
+        let judge = |seen: &Seen, motion, now| {
+            if is_done(seen) {
+                return Some(Ok(()));
+            }
+            Aim::Gone.verdict(seen, motion, now)
+        };
+        self.until_verdict(judge).await
+    }
+
+    /// Takes turns until `judge` gives a verdict, or a [`halt::Halt`] stops it.
     pub async fn until_verdict(
         &mut self,
         judge: impl Fn(&Seen, Motion, Time) -> Verdict,
@@ -292,10 +350,19 @@ impl Follower {
         let mut failing_since = None;
         // At rest no turn may ever be due, and the verdict may be known already.
         let mut is_first = true;
+        let (halt, mut knows_of_halt) = (self.halt.clone(), false);
+        let judge = |seen: &Seen, motion, now| {
+            judge(seen, motion, now).or_else(|| halt.stops(seen, motion).then_some(Ok(())))
+        };
         loop {
             if !std::mem::take(&mut is_first) {
-                self.session.due().await;
+                tokio::select! {
+                    () = self.session.due() => {}
+                    // The next turn reads live, and so sees what has stopped the other.
+                    () = halt.raised(), if !knows_of_halt => self.session.set_role(Role::Drive),
+                }
             }
+            knows_of_halt = halt.is_raised();
             // A later Rollout of the same name is someone else's.
             let turn = if self.session.is_gone() {
                 Ok(Turn::Gone)
@@ -490,20 +557,18 @@ impl Follower {
         }
     }
 
-    pub fn next_steps(&self) -> Vec<String> {
+    /// None once the Rollout is gone.
+    pub fn view(&self) -> Option<View> {
         let driver = &self.session.driver;
-        if self.session.is_gone() {
-            return Vec::new();
-        }
-        self.session
-            .seen()
-            .map(|seen| {
-                recap::next_steps(&View::new(
-                    seen,
-                    Some(driver.me()),
-                    driver.cluster.now().wall,
-                ))
-            })
-            .unwrap_or_default()
+        let seen = self.session.seen().filter(|_| !self.session.is_gone())?;
+        Some(View::new(
+            seen,
+            Some(driver.me()),
+            driver.cluster.now().wall,
+        ))
+    }
+
+    pub fn next_steps(&self) -> Vec<String> {
+        self.view().iter().flat_map(recap::next_steps).collect()
     }
 }

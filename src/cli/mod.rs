@@ -1,5 +1,6 @@
 //! The command line. Data goes to stdout, progress and errors to stderr.
 
+mod action;
 mod apply;
 mod completion;
 mod connection;
@@ -10,14 +11,19 @@ mod delete;
 mod doctor;
 mod failure;
 mod follow;
+mod group;
+mod halt;
 mod images;
 mod install;
 mod lint;
 mod log;
+mod names;
 mod output;
 mod plan;
+mod promote;
 mod recap;
 mod redo;
+mod rollback;
 mod show;
 mod signals;
 mod start;
@@ -74,9 +80,9 @@ pub struct Cli {
 enum Command {
     Start(start::Start),
     Watch(watch::Watch),
-    Promote(control::Promote),
+    Promote(promote::Promote),
     #[command(visible_alias = "abort")]
-    Rollback(control::Rollback),
+    Rollback(rollback::Rollback),
     Wait(wait::Wait),
     Pause(control::Pause),
     Continue(control::Continue),

@@ -91,10 +91,34 @@ fn is_off_every_route(network: &Network) -> bool {
 
 /// The lines to print at exit if work is left: what is live, and how to go on.
 pub fn next_steps(view: &View) -> Vec<String> {
-    let name = format!("{} -n {}", view.name, view.namespace);
-    if view.release.is_none() && view.phase != Phase::Pending && !view.unattended {
+    if !has_work(view) {
         return Vec::new();
     }
+    [vec![what_is_live(view)], ways_on(view, &view.name)].concat()
+}
+
+/// The same for a group: a line for each member that has work left, and one set of commands.
+pub fn next_steps_of_group(group: &str, members: &[View]) -> Vec<String> {
+    let busy = members.iter().filter(|view| has_work(view));
+    let needs_person = |view: &&View| {
+        (
+            view.controls.resume,
+            view.phase == Phase::WaitingForApproval,
+        )
+    };
+    let Some(foremost) = busy.clone().max_by_key(needs_person) else {
+        return Vec::new();
+    };
+    let live = busy.map(|view| format!("{}: {}", view.name, what_is_live(view)));
+    live.chain(ways_on(foremost, &format!("group/{group}")))
+        .collect()
+}
+
+fn has_work(view: &View) -> bool {
+    view.release.is_some() || view.phase == Phase::Pending || view.unattended
+}
+
+fn what_is_live(view: &View) -> String {
     let revision = view.revision.clone().unwrap_or_default();
     let live = match (&view.release, view.weight) {
         (None, _) => format!("{} is {}.", view.name, view.phase),
@@ -116,15 +140,17 @@ pub fn next_steps(view: &View) -> Vec<String> {
         Some(driver) => format!("{} is driving.", driver.name),
         None => "Nobody is driving, so nothing moves and nothing is checked.".to_owned(),
     };
+    format!("{live} {driver}")
+}
+
+fn ways_on(view: &View, name: &str) -> Vec<String> {
+    let name = format!("{name} -n {}", view.namespace);
     let command = match view.phase {
         _ if view.controls.resume => "continue",
         Phase::WaitingForApproval | Phase::Stalled if view.controls.approve => "promote",
         _ => "wait",
     };
-    let mut lines = vec![
-        format!("{live} {driver}"),
-        format!("Go on:      kubectl rollouts {command} {name}"),
-    ];
+    let mut lines = vec![format!("Go on:      kubectl rollouts {command} {name}")];
     if !view.is_way_back
         && !matches!(
             view.phase,

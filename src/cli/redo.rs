@@ -3,18 +3,22 @@
 //! The command writes the template itself, with the user's rights. If the template went through the
 //! record, anyone who may write a record could have a driver start pods with the driver's rights.
 
+use std::collections::BTreeMap;
+
 use chrono::SecondsFormat;
 use serde_json::Value;
 
 use super::{
+    action::{self, Action},
     connection::Connection,
     failure::Failure,
-    follow::{self, DriveFlags, Follower, aim},
-    target::Target,
+    follow::{DriveFlags, Follower, aim},
+    group::{Group, Member},
+    names::Names,
     verdict::{Aim, Until},
 };
 use crate::{
-    api::{Outcome, Pace, Record, Revision, Status},
+    api::{Outcome, Pace, Record, Revision, Span, State, Status},
     cluster::{Api, Cluster, Fault},
     engine::{self, Seen, movers::Hold, requests::Command},
     model::{Kind, Object, Snapshot, json, template},
@@ -184,11 +188,12 @@ Examples:
   kubectl rollouts undo web
   kubectl rollouts undo web --to-revision 5d9c7b1e   A revision from \
 `kubectl rollouts history web`
+  kubectl rollouts undo group/shop                   Each member of the group's last release
 
 No earlier pause holds it up, and a check only by failing.")]
 pub struct Undo {
-    /// The Rollout, or its workload as deploy/web
-    name: Target,
+    #[command(flatten)]
+    names: Names,
     /// The revision to go back to; the default is the one before the stable one
     #[arg(long, value_name = "REVISION")]
     to_revision: Option<String>,
@@ -198,12 +203,11 @@ pub struct Undo {
 
 impl Undo {
     pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
-        follow::run(
-            self.name.session(connection).await?,
-            self.drive.timeout,
-            async |follower| self.undo(follower).await,
-        )
-        .await
+        let has_revision = self.drive.revision.is_some();
+        self.names.require_one_for("--revision", has_revision)?;
+        let has_target = self.to_revision.is_some();
+        self.names.require_one_for("--to-revision", has_target)?;
+        action::run(&self, &self.names, connection).await
     }
 
     async fn undo(&self, follower: &mut Follower) -> Result<(), Failure> {
@@ -250,35 +254,74 @@ impl Undo {
     }
 }
 
+impl Action for Undo {
+    const VERB: &str = "undo";
+    /// A way back waits for no other member.
+    const NEEDS_FELLOWS: bool = false;
+
+    fn timeout(&self) -> Option<Span> {
+        self.drive.timeout
+    }
+
+    async fn alone(&self, follower: &mut Follower) -> Result<(), Failure> {
+        self.undo(follower).await
+    }
+
+    /// A member that the last release left unchanged stays as it is.
+    async fn together(&self, group: &mut Group) -> Result<(), Failure> {
+        for member in &group.members {
+            if member.advancing().is_some_and(|it| it.way_back().is_none()) {
+                require_no_release(member.follower.seen()?)?;
+            }
+        }
+        let released = group.last_release(Outcome::Completed);
+        let still_runs_it = |member: &Member| {
+            let stable = member.status().and_then(|it| it.stable_revision.clone());
+            stable.is_some_and(|it| released.contains(&(member.name.clone(), it)))
+        };
+        if !group.members.iter().any(still_runs_it) {
+            let message = format!("no member of group {:?} runs its last release", group.name);
+            return Err(Failure::error(message).hint("Name a member to take that one back."));
+        }
+        group
+            .each(async |member| {
+                if !still_runs_it(member) {
+                    return Ok(());
+                }
+                self.undo(&mut member.follower).await
+            })
+            .await
+    }
+}
+
 /// Release a revision again that was rolled back
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   kubectl rollouts retry web --reason 'the database is back'
+  kubectl rollouts retry group/shop
 
-It takes the rejected revision that is held, or else the last one that was rolled back.")]
+It takes the rejected revision that is held, or else the last one that was rolled back. \
+The members of a group that went back together go out together.")]
 pub struct Retry {
-    /// The Rollout, or its workload as deploy/web
-    name: Target,
+    #[command(flatten)]
+    names: Names,
     #[command(flatten)]
     drive: DriveFlags,
 }
 
 impl Retry {
     pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
-        follow::run(
-            self.name.session(connection).await?,
-            self.drive.timeout,
-            async |follower| self.retry(follower).await,
-        )
-        .await
+        let has_revision = self.drive.revision.is_some();
+        self.names.require_one_for("--revision", has_revision)?;
+        action::run(&self, &self.names, connection).await
     }
 
-    async fn retry(&self, follower: &mut Follower) -> Result<(), Failure> {
-        let seen = follower.refresh_after_rollback().await?;
-        require_no_release(&seen)?;
+    /// The revision to release again, if the Rollout is named by itself.
+    fn choose(&self, seen: &Seen) -> Result<Revision, Failure> {
+        require_no_release(seen)?;
         let status = &seen.record.status;
-        let live = workload(&seen)?.revision();
+        let live = workload(seen)?.revision();
         let held = Some(live).filter(|it| status.rejected.contains(it));
         let Some(revision) = held.or(status.rejected.last()) else {
             return Err(Failure::error(format!(
@@ -292,12 +335,106 @@ impl Retry {
                 "{live} waits for its release, and retrying {revision} would overwrite it"
             )));
         }
-        follower.preflight(&seen).await?;
-        if held.is_none() {
-            let template = template_of(&seen, revision)?;
-            follower.set_template(|_| Ok(template.clone())).await?;
+        Ok(revision.clone())
+    }
+
+    /// The revision to release again for each member that has one, by its name.
+    fn choose_all(&self, group: &mut Group) -> Result<BTreeMap<String, Revision>, Failure> {
+        let mut rolled_back = group.last_release(Outcome::RolledBack);
+        let mut chosen = BTreeMap::new();
+        if let Some(named) = group.only_named() {
+            let own = (named.name.clone(), self.choose(named.follower.seen()?)?);
+            if !rolled_back.contains(&own) {
+                rolled_back.clear();
+            }
+            chosen.extend([own]);
         }
-        follower.release(revision, Pace::Staged, &self.drive).await
+        for member in &group.members {
+            let last = rolled_back.iter().find(|(name, _)| *name == member.name);
+            let revision = match (member.follower.seen()?.state(), last) {
+                (State::Rejected(held), _) if member.is_named || last.is_some() => held,
+                (State::Stable { revision, .. }, Some((_, last))) if last != revision => last,
+                _ => continue,
+            };
+            chosen
+                .entry(member.name.clone())
+                .or_insert(revision.clone());
+        }
+        Ok(chosen)
+    }
+}
+
+/// Gives the workload the template of a revision that was rolled back, and releases it.
+async fn release_again(
+    follower: &mut Follower,
+    revision: &Revision,
+    drive: &DriveFlags,
+) -> Result<(), Failure> {
+    let seen = follower.seen()?;
+    if workload(seen)?.revision() != revision {
+        let template = template_of(seen, revision)?;
+        follower.set_template(|_| Ok(template.clone())).await?;
+    }
+    follower.release(revision, Pace::Staged, drive).await
+}
+
+/// Whether the last thing that happened to the Rollout was a rollback.
+fn was_rolled_back(seen: &Seen) -> bool {
+    match seen.state() {
+        State::Rejected(_) | State::RollingBack(..) => true,
+        State::Stable { last, .. } => {
+            last.is_some_and(|it| it.outcome == Outcome::RolledBack)
+                || seen.record.status.last_recalled().is_some()
+        }
+        _ => false,
+    }
+}
+
+impl Action for Retry {
+    const VERB: &str = "retry";
+    const APPLIES_TO: Option<fn(&Seen) -> bool> = Some(was_rolled_back);
+
+    fn timeout(&self) -> Option<Span> {
+        self.drive.timeout
+    }
+
+    async fn alone(&self, follower: &mut Follower) -> Result<(), Failure> {
+        let seen = follower.refresh_after_rollback().await?;
+        let revision = self.choose(&seen)?;
+        follower.preflight(&seen).await?;
+        release_again(follower, &revision, &self.drive).await
+    }
+
+    async fn together(&self, group: &mut Group) -> Result<(), Failure> {
+        group.read_all().await?;
+        let settle = async |it: &mut Member| it.follower.refresh_after_rollback().await.map(drop);
+        group.each(settle).await?;
+        let chosen = self.choose_all(group)?;
+        if chosen.is_empty() {
+            let name = &group.name;
+            let message = format!("the last release of group {name:?} was not rolled back");
+            return Err(Failure::error(message));
+        }
+        let check = async |member: &mut Member| {
+            let seen = member.follower.seen()?;
+            match chosen.get(&member.name) {
+                Some(revision) if workload(seen)?.revision() != revision => {
+                    template_of(seen, revision)?;
+                }
+                None if member.subject().is_none() => return Ok(()),
+                _ => {}
+            }
+            member.follower.preflight(seen).await
+        };
+        group.each(check).await?;
+        group.enrol(|it| chosen.contains_key(&it.name)).await?;
+        let record_only = self.drive.without_waiting();
+        let release = async |member: &mut Member| match chosen.get(&member.name) {
+            Some(revision) => release_again(&mut member.follower, revision, &record_only).await,
+            None => Ok(()),
+        };
+        group.each(release).await?;
+        group.pursue(&self.drive).await
     }
 }
 
@@ -305,71 +442,90 @@ impl Retry {
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  kubectl rollouts restart web --reason 'pick up the new certificate'")]
+  kubectl rollouts restart web --reason 'pick up the new certificate'
+  kubectl rollouts restart group/shop")]
 pub struct Restart {
-    /// The Rollout, or its workload as deploy/web
-    name: Target,
+    #[command(flatten)]
+    names: Names,
     #[command(flatten)]
     drive: DriveFlags,
 }
 
 impl Restart {
     pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
-        follow::run(
-            self.name.session(connection).await?,
-            self.drive.timeout,
-            async |follower| self.restart(follower).await,
-        )
-        .await
+        let has_revision = self.drive.revision.is_some();
+        self.names.require_one_for("--revision", has_revision)?;
+        action::run(&self, &self.names, connection).await
     }
 
-    async fn restart(&self, follower: &mut Follower) -> Result<(), Failure> {
-        let seen = follower.refresh().await?;
-        require_no_release(&seen)?;
+    /// Refuses what it can before anything is changed.
+    async fn check(&self, follower: &Follower) -> Result<(), Failure> {
+        let seen = follower.seen()?;
+        require_no_release(seen)?;
         self.drive
             .check_revision(seen.record.status.stable_revision.as_ref())?;
-        let now = follower
-            .session
-            .driver
-            .cluster
-            .now()
-            .wall
-            .to_rfc3339_opts(SecondsFormat::Millis, true);
-        let restarted = |seen: &Seen| {
-            let workload = workload(seen)?;
-            // Restart only the stable template. With the new annotation, a held or even a rejected
-            // one would count as a new revision, and be released.
-            if seen
-                .record
-                .status
-                .stable_revision
-                .as_ref()
-                .is_some_and(|stable| stable != workload.revision())
-            {
-                return Err(Failure::error(format!(
-                    "{workload} has a held change, {}, which a restart would release",
-                    workload.revision()
-                )));
-            }
-            let mut template = workload.template().clone();
-            json::set(
-                &mut template,
-                &[
-                    "metadata",
-                    "annotations",
-                    "kubectl.kubernetes.io/restartedAt",
-                ],
-                &*now,
-            );
-            Ok(template)
-        };
-        restarted(&seen)?;
+        stable_workload(seen)?;
         if seen.record.status.release.is_some() {
             require_rights(&follower.session.driver.cluster, &seen.record).await?;
         }
-        follower.preflight(&seen).await?;
-        let revision = follower.set_template(restarted).await?;
-        follower.release(&revision, Pace::Staged, &self.drive).await
+        follower.preflight(seen).await
+    }
+}
+
+/// Restart only the stable template. With the new annotation, a held or even a rejected one would
+/// count as a new revision, and be released.
+fn stable_workload(seen: &Seen) -> Result<&Object, Failure> {
+    let workload = workload(seen)?;
+    let stable = seen.record.status.stable_revision.as_ref();
+    if stable.is_some_and(|stable| stable != workload.revision()) {
+        return Err(Failure::error(format!(
+            "{workload} has a held change, {}, which a restart would release",
+            workload.revision()
+        )));
+    }
+    Ok(workload)
+}
+
+async fn restart(follower: &mut Follower, drive: &DriveFlags) -> Result<(), Failure> {
+    let now = follower.session.driver.cluster.now().wall;
+    let now = now.to_rfc3339_opts(SecondsFormat::Millis, true);
+    let restarted = |seen: &Seen| {
+        let mut template = stable_workload(seen)?.template().clone();
+        let annotation = "kubectl.kubernetes.io/restartedAt";
+        json::set(
+            &mut template,
+            &["metadata", "annotations", annotation],
+            &*now,
+        );
+        Ok(template)
+    };
+    let revision = follower.set_template(restarted).await?;
+    follower.release(&revision, Pace::Staged, drive).await
+}
+
+impl Action for Restart {
+    const VERB: &str = "restart";
+
+    fn timeout(&self) -> Option<Span> {
+        self.drive.timeout
+    }
+
+    async fn alone(&self, follower: &mut Follower) -> Result<(), Failure> {
+        follower.refresh().await?;
+        self.check(follower).await?;
+        restart(follower, &self.drive).await
+    }
+
+    async fn together(&self, group: &mut Group) -> Result<(), Failure> {
+        group.read_all().await?;
+        group.each_named(async |it| self.check(it).await).await?;
+        group.preflight().await?;
+        group.enrol(|it| it.is_named).await?;
+        let record_only = self.drive.without_waiting();
+        group
+            .each_named(async |it| restart(it, &record_only).await)
+            .await?;
+        group.pursue(&self.drive).await
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{fmt, str::FromStr};
 
-use super::{connection::Connection, failure::Failure, output::say};
+use super::{failure::Failure, output::say};
 use crate::{
     api::{Record, WORKLOAD_KINDS, WorkloadKind, WorkloadRef, check_name},
     cluster::{
@@ -32,6 +32,9 @@ impl FromStr for Target {
         let resource = resource.to_lowercase();
         if resource == "rollout" || resource == "rollouts" {
             return Ok(Self::Rollout(name.to_owned()));
+        }
+        if resource == "group" || resource == "groups" {
+            return Err("this takes no group; name any one of its members".to_owned());
         }
         let found = workload_kind(&resource, qualifier).ok_or_else(|| unknown_kind(kind))?;
         let api_version = found.command_line_version.map(|default| {
@@ -162,32 +165,10 @@ impl Target {
                 .hint("`kubectl rollouts list` shows the Rollouts; `start` or `apply` makes one."),
         }
     }
-
-    /// Finds the record, and opens a session on it.
-    pub async fn session(&self, connection: &Connection) -> Result<Session, Failure> {
-        let cluster = connection.open().await?;
-        let (user, record) = tokio::join!(cluster.user(), self.record(&cluster));
-        Ok(session_for(&Driver::new(cluster, &user), record?))
-    }
-
-    /// Like [`Self::session`], for `rollback` and `delete`. If the record's status is lost, it
-    /// stores a new one, in which any release is rolling back.
-    pub async fn session_to_go_back(
-        &self,
-        connection: &Connection,
-        why: Option<&str>,
-    ) -> Result<Session, Failure> {
-        let cluster = connection.open().await?;
-        let (user, found) = tokio::join!(cluster.user(), self.find(&cluster));
-        let driver = Driver::new(cluster, &user);
-        match found.transpose() {
-            Some(found) => session_to_go_back(&driver, &driver.cluster.namespace, found, why).await,
-            None => Err(self.missing(&driver.cluster).await),
-        }
-    }
 }
 
-/// [`Target::session_to_go_back`], for a record that the caller has found in `namespace`.
+/// A session for `rollback` and `delete`. If the record's status is lost, it stores a new one, in
+/// which any release is rolling back.
 pub async fn session_to_go_back(
     driver: &Driver,
     namespace: &str,

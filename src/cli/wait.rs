@@ -5,10 +5,13 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::{
+    action::{self, Action},
     connection::Connection,
     failure::{Exit, Failure},
-    follow::{self, Follower, aim},
+    follow::{Follower, aim},
+    group::Group,
     images::{self, Image},
+    names::{Found, Names},
     output::say,
     target::{self, Target},
     verdict::{self, Aim, Until},
@@ -16,7 +19,7 @@ use super::{
 use crate::{
     api::{Outcome, PastRelease, Revision, Span, State},
     cluster::Cluster,
-    driver::Driver,
+    driver::{Driver, Session},
     engine::{Seen, requests},
     model::{Object, json::text},
 };
@@ -48,12 +51,13 @@ Examples:
   helm upgrade web ./chart && kubectl rollouts wait web --timeout 30m
   kubectl rollouts wait web --image app=web:1.9 --timeout 30m
   kubectl rollouts wait web --for gate
+  kubectl rollouts wait -l app.kubernetes.io/instance=shop --timeout 30m
 
 Exit codes: 0 it is stable (or at a gate), 3 rolled back, 4 timed out, 5 another revision took over,
 6 stopped and needs a person.")]
 pub struct Wait {
-    /// The Rollout, or its workload as deploy/web
-    name: Target,
+    #[command(flatten)]
+    names: Names,
     /// What to wait for
     #[arg(long = "for", value_name = "WHAT", default_value = "done")]
     milestone: Milestone,
@@ -68,23 +72,74 @@ pub struct Wait {
     timeout: Option<Span>,
 }
 
-impl Wait {
-    pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
-        let cluster = connection.open().await?;
-        let (user, record) = tokio::join!(cluster.user(), self.name.find(&cluster));
-        let Some(record) = record? else {
-            return self.without_rollout(&cluster).await;
-        };
+impl Action for Wait {
+    const VERB: &str = "release";
+
+    fn timeout(&self) -> Option<Span> {
+        self.timeout
+    }
+
+    async fn open(&self, driver: &Driver, found: Found) -> Result<Session, Failure> {
+        let record = found.record?;
         let is_idle = record.status.release.is_none() && record.status.way_back().is_none();
-        if is_idle && let Some(damage) = record.damage() {
+        if let Some(damage) = record.damage().filter(|_| is_idle && found.is_named) {
             return Err(Failure::error(damage));
         }
-        let session = target::session_for(&Driver::new(cluster, &user), record);
-        follow::run(session, self.timeout, async |follower| {
-            follower.recheck_policy().await?;
-            self.wait(follower).await
-        })
-        .await
+        Ok(target::session_for(driver, record))
+    }
+
+    async fn alone(&self, follower: &mut Follower) -> Result<(), Failure> {
+        follower.recheck_policy().await?;
+        self.wait(follower).await
+    }
+
+    async fn together(&self, group: &mut Group) -> Result<(), Failure> {
+        group
+            .each_named(async |it| it.recheck_policy().await)
+            .await?;
+        group.read_all().await?;
+        let is_particular = self.revision.is_some() || !self.images.is_empty();
+        if is_particular && let Some(named) = group.only_named() {
+            let wanted = match &self.revision {
+                Some(revision) => Revision(revision.clone()),
+                None => self.await_change(&mut named.follower).await?,
+            };
+            let in_flight = named.status().and_then(|it| it.release.as_ref());
+            // What the others are doing by now is no part of a release that is over.
+            if ![named.subject(), in_flight.map(|it| &it.revision)].contains(&Some(&wanted)) {
+                return self.wait(&mut named.follower).await;
+            }
+            group.read_all().await?;
+        }
+        group.preflight().await?;
+        let until = self.milestone.into();
+        group
+            .drive(until, async |member| {
+                if member.is_named && (is_particular || member.aim(until).is_none()) {
+                    return self.wait(&mut member.follower).await;
+                }
+                member.follow(until).await
+            })
+            .await
+    }
+}
+
+impl Wait {
+    pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
+        let names = &self.names;
+        names.require("wait for")?;
+        names.require_one_for("--revision", self.revision.is_some())?;
+        names.require_one_for("--image", !self.images.is_empty())?;
+        let Some(target) = names.one() else {
+            return action::run(&self, names, connection).await;
+        };
+        let cluster = connection.open().await?;
+        let (user, record) = tokio::join!(cluster.user(), target.find(&cluster));
+        let Some(record) = record? else {
+            return self.without_rollout(target, &cluster).await;
+        };
+        let driver = Driver::new(cluster, &user);
+        action::run_on(&self, names, &driver, vec![record.into()]).await
     }
 
     async fn wait(&self, follower: &mut Follower) -> Result<(), Failure> {
@@ -240,6 +295,10 @@ impl Wait {
         let status = &seen.record.status;
         let at_gate = match (self.milestone, status.advancing()) {
             (Milestone::Gate, Some(release)) if release.gate.is_some() => Some(&release.revision),
+            // It waits for the rest of its group, which tells how that went.
+            (_, Some(release)) if release.group.is_some() && self.is_in_live_template(seen) => {
+                Some(&release.revision)
+            }
             _ => None,
         };
         let serving = at_gate.or(status.stable_revision.as_ref());
@@ -265,8 +324,8 @@ impl Wait {
 
     /// A Rollout that `start` made is deleted when its release ends, and leaves the outcome on the
     /// workload.
-    async fn without_rollout(&self, cluster: &Cluster) -> Result<(), Failure> {
-        let workload = self.name.read_workload(cluster).await?;
+    async fn without_rollout(&self, target: &Target, cluster: &Cluster) -> Result<(), Failure> {
+        let workload = target.read_workload(cluster).await?;
         let last = workload.as_ref().and_then(target::last_release);
         let last = last.unwrap_or(json!({}));
         let revision = Revision(text(&last["revision"]).to_owned());
@@ -276,7 +335,7 @@ impl Wait {
         };
         let outcome = serde_json::from_value(last["outcome"].clone());
         let (Some(workload), Ok(outcome)) = (workload.filter(is_current), outcome) else {
-            return Err(self.name.missing(cluster).await);
+            return Err(target.missing(cluster).await);
         };
         let ended = verdict::ended(&revision, outcome, text(&last["message"]));
         let pods = workload.pod_counts();

@@ -23,6 +23,7 @@ mod faults;
 mod files;
 mod foreign_routes;
 mod gateway_routes;
+mod groups;
 mod health;
 mod helm;
 mod in_place;
@@ -108,6 +109,7 @@ fn main() -> ExitCode {
         files::trials(),
         foreign_routes::trials(),
         gateway_routes::trials(),
+        groups::trials(),
         health::trials(),
         helm::command::trials(),
         helm::controller::trials(),

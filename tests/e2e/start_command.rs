@@ -311,6 +311,8 @@ fn standing_rollouts_wait_for_the_command_and_fail_as_one() {
         .exits(3)
         .says("was rolled back before");
     assert_eq!(image(&ns), "app:v1");
+    let api_alone = "kubectl set image deploy/api app=app:v3";
+    ns.finish(&mut start(&ns, "web api", api_alone)).ok();
     ns.finish(&mut start(&ns, "web api --for gate", &deploy("v3")))
         .ok();
     assert_eq!(api.pods_of("app:v3").len(), 2);
@@ -325,10 +327,11 @@ fn standing_rollouts_wait_for_the_command_and_fail_as_one() {
     running.finish().ok().says("rollback window");
     assert_old();
 
-    // One that has finished goes back too.
+    // One that needs no approval waits for the other, and goes back with it.
     let both = "kubectl set image deploy/web deploy/api app=app:v4";
     let running = Running::start(&mut start(&ns, "web api", both), ns.dir());
-    running.wait_to_say("(app:v4) is released");
+    running.wait_to_say("kubectl rollouts promote group/web");
+    assert_eq!(api.pods_of("app:v4").len(), 1);
     ns.run("rollback web --no-wait").ok();
     running.finish().exits(3);
     assert_old();

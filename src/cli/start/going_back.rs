@@ -139,15 +139,16 @@ impl Member {
                 revision: revision.clone(),
             };
             match self.follower.session.ask(&command, Some(why)).await {
-                Ok(()) => is_innocent = !self.has_failed,
+                Ok(()) => is_innocent = true,
                 // It has just finished.
                 Err(AskError::Refused(_) | AskError::Gone) => {}
                 Err(error) => return Err(error.into()),
             }
         }
-        self.until_seen(|seen| !seen.record.status.is_going_back() && !seen.record.is_leaving())
+        self.follower
+            .until_seen(|seen| !seen.record.status.is_going_back() && !seen.record.is_leaving())
             .await?;
-        if self.has_failed {
+        if !is_innocent {
             self.follower.print_pod_log();
         }
         // Otherwise the next deploy, with the fix to what did fail, would be refused for this one.

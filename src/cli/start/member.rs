@@ -1,31 +1,31 @@
 //! One of the workloads that a command is run for: holding it, seeing what the command did to it,
 //! and giving it back.
 
-use std::{cell::Cell, time::Duration};
+use std::time::Duration;
 
 use futures::future;
 
 use super::{
     effect::{Baseline, Effect},
-    flags::{self, Flags},
+    flags,
 };
 use crate::{
-    api::{Cause, Outcome, Reason, Record, Revision, State, Style, WorkloadRef},
+    api::{Cause, Reason, Record, Revision, State, WorkloadRef},
     cli::{
         failure::{Exit, Failure},
         follow::{Follower, aim},
         output::say,
         redo,
         target::{self, Target},
-        verdict::{self, Aim, Motion, Until},
+        verdict::{Aim, Motion, Until},
     },
-    cluster::{Cluster, Fault, store},
+    cluster::store,
     driver::{Driver, protocol::Role},
     engine::{
         Seen,
         requests::{self, Command},
     },
-    model::{Object, json::text, marks},
+    model::{Object, marks},
 };
 
 pub const MAX_ATTEMPTS: usize = 20;
@@ -38,14 +38,12 @@ pub struct Member {
     /// None until it is held, and for a workload that the command made.
     pub before: Option<Baseline>,
     pub effect: Effect,
-    /// Its own release failed, as opposed to being rolled back with another's.
-    pub has_failed: bool,
     /// The number of the release whose failure our exit code tells.
     pub reported: Option<u64>,
     /// How it was held for `--on-rollback`, if that was to run.
     pub before_hook: Option<Baseline>,
     /// This process made its Rollout.
-    is_new: bool,
+    pub is_new: bool,
     is_paused_by_us: bool,
 }
 
@@ -66,7 +64,6 @@ impl Member {
             follower,
             before: None,
             effect: Effect::Nothing,
-            has_failed: false,
             reported: None,
             before_hook: None,
             is_new,
@@ -197,23 +194,13 @@ impl Member {
         self.follower.session.postpone(None);
     }
 
-    /// Drives until `is_done`, or until the Rollout is gone. Fails if it stalls.
-    pub async fn until_seen(&mut self, is_done: impl Fn(&Seen) -> bool) -> Result<(), Failure> {
-        let judge = |seen: &Seen, motion, now| {
-            if is_done(seen) {
-                return Some(Ok(()));
-            }
-            Aim::Gone.verdict(seen, motion, now)
-        };
-        self.follower.until_verdict(judge).await
-    }
-
     pub async fn until_ended(&mut self, number: u64) -> Result<(), Failure> {
-        self.until_seen(|seen| {
-            let release = seen.record.status.release.as_ref();
-            release.is_none_or(|it| it.number != number)
-        })
-        .await
+        self.follower
+            .until_seen(|seen| {
+                let release = seen.record.status.release.as_ref();
+                release.is_none_or(|it| it.number != number)
+            })
+            .await
     }
 
     /// Finds out what the command did.
@@ -282,96 +269,6 @@ impl Member {
         }
     }
 
-    /// Gives a Rollout that `start` made the plan of the flags, and the routes as they are now: the
-    /// command may have added or removed one.
-    pub async fn replan(&mut self, flags: &Flags) -> Result<(), Failure> {
-        if !self.is_one_off() || !(self.is_new || flags.has_plan()) {
-            return Ok(());
-        }
-        let cluster = self.follower.session.driver.cluster.clone();
-        let seen = self.follower.refresh().await?;
-        let (old, target) = (&seen.record, Target::Workload(self.workload.clone()));
-        let mut new = old.clone();
-        new.spec.steps = Some(flags.steps(&self.workload));
-        // A Service that we have narrowed would not be found.
-        if old.status.release.is_none() && old.style() != Style::Primary {
-            let workload = redo::workload(&seen)?;
-            let (fresh, warnings) = flags.one_off(&cluster, &target, workload).await?;
-            for warning in warnings {
-                say(&format!("warning: {warning}"));
-            }
-            if fresh.style() == old.style() {
-                new.spec.traffic = fresh.spec.traffic;
-            }
-        }
-        if new != *old {
-            save_plan(&cluster, new).await?;
-            self.follower.session.set_role(Role::Drive);
-            self.follower.until(&Aim::Quiet).await?;
-        }
-        for line in flags::describe(&self.follower.seen()?.record) {
-            say(&format!("{}{line}", self.follower.prefix));
-        }
-        Ok(())
-    }
-
-    /// Drives the release of the command's change. It fails as soon as a rollback begins, so that
-    /// the other workloads go no further.
-    pub async fn follow(&mut self, until: Until) -> Result<(), Failure> {
-        let Effect::Changed(revision) = self.effect.clone() else {
-            return Ok(());
-        };
-        let goal = Aim::Release {
-            revision: revision.clone(),
-            since: self.baseline()?.since,
-            until,
-        };
-        let (prefix, shown) = (self.follower.prefix.clone(), Cell::new(None));
-        let judge = |seen: &Seen, motion, now| {
-            if let State::AwaitingApproval(release) = seen.state()
-                && until == Until::Done
-                && shown.replace(Some(release.step)) != Some(release.step)
-            {
-                let name = format!("{} -n {}", seen.record.name, seen.record.namespace);
-                say(&format!(
-                    "{prefix}Approve in another terminal: kubectl rollouts promote {name}"
-                ));
-            }
-            let release = seen.record.status.release.as_ref();
-            let ours = release.filter(|it| it.revision == revision);
-            match ours.and_then(|it| Some((it.number, it.ending.as_ref()?))) {
-                Some((number, ending))
-                    if matches!(ending.outcome, Outcome::RolledBack | Outcome::Cancelled) =>
-                {
-                    let ended = verdict::ended(&revision, ending.outcome, &ending.cause.message);
-                    Some(ended.map_err(|failure| failure.reporting(number)))
-                }
-                _ => goal.verdict(seen, motion, now),
-            }
-        };
-        let outcome = self.follower.until_verdict(judge).await;
-        match outcome {
-            Err(failure) if failure.release.is_none() && self.follower.session.is_gone() => {
-                self.noted_outcome(&revision).await.unwrap_or(Err(failure))
-            }
-            outcome => outcome,
-        }
-    }
-
-    /// Another driver can end the release and remove the Rollout between two of our looks.
-    async fn noted_outcome(&self, revision: &Revision) -> Option<Result<(), Failure>> {
-        let workload = self.read_workload().await.ok()??;
-        let last = target::last_release(&workload)?;
-        // An earlier release of the same revision may have left the note.
-        let is_old = self.before.as_ref()?.note.as_ref() == Some(&last);
-        if is_old || workload.label(marks::HELD_BY).is_some() {
-            return None;
-        }
-        let outcome = serde_json::from_value(last["outcome"].clone()).ok()?;
-        (last["revision"] == revision.0)
-            .then(|| verdict::ended(revision, outcome, text(&last["message"])))
-    }
-
     /// Waits until a workload that the command has made serves. There is nothing to stage.
     pub async fn await_first_version(&mut self) -> Result<(), Failure> {
         self.follower.until(&Aim::Held).await?;
@@ -412,6 +309,9 @@ impl Member {
             self.follower.session.ask(&Command::Delete, None).await?;
             return self.follower.until(&Aim::Gone).await;
         }
+        if !is_wanted {
+            self.set_group(None).await?;
+        }
         self.allow_release();
         self.follower.until(&Aim::Quiet).await
     }
@@ -435,23 +335,6 @@ impl Member {
         );
         Some(Failure::new(Exit::NeedsPerson, message))
     }
-}
-
-/// Stores the steps and the traffic of `planned`, whatever a driver has written since it was read.
-async fn save_plan(cluster: &Cluster, planned: Record) -> Result<(), Failure> {
-    for _ in 0..MAX_ATTEMPTS {
-        let old = Target::Rollout(planned.name.clone())
-            .record(cluster)
-            .await?;
-        let mut new = old.clone();
-        new.spec.steps.clone_from(&planned.spec.steps);
-        new.spec.traffic.clone_from(&planned.spec.traffic);
-        match store::save(cluster, Some(&old), &new).await {
-            Err(error) if error.fault == Fault::Conflict => {}
-            saved => return Ok(saved.map(drop)?),
-        }
-    }
-    Err(Failure::error("its Rollout keeps changing"))
 }
 
 /// Drives these Rollouts for as long as `work` takes, so that holds and routes are put back and

@@ -4,8 +4,11 @@ mod child;
 mod destination;
 mod effect;
 mod flags;
+mod following;
 mod going_back;
+mod grouping;
 mod member;
+mod replan;
 mod selection;
 mod wrapper;
 
@@ -14,9 +17,12 @@ use std::ffi::OsString;
 pub use flags::Flags;
 
 use super::{
+    action::{self, Action},
     connection::Connection,
     failure::Failure,
     follow::{self, DriveFlags, Follower},
+    group::{self, Group},
+    names::Name,
     output::{require_preflight, say},
     redo,
     target::{self, Target},
@@ -24,10 +30,10 @@ use super::{
     wait::Milestone,
 };
 use crate::{
-    api::Pace,
+    api::{Pace, Span},
     cluster::{Api, Cluster, store},
     driver::Driver,
-    engine::{self, requests::Command},
+    engine::{self, Seen, requests::Command},
     model::{Object, template},
     preflight,
 };
@@ -47,7 +53,7 @@ It uses the workload's Rollout. If there is none, it makes one that removes itse
 the release.
 
 With --image it returns at the first gate that waits for approval. With a command it stays until \
-the end, and if one workload is rolled back, all are.")]
+the end. Several workloads are a group: they move in step, and if one is rolled back, all are.")]
 pub struct Start {
     /// The workload, such as deploy/web; with a command there may be several
     #[arg(value_name = "WORKLOAD")]
@@ -150,22 +156,64 @@ impl Start {
             flags::describe(&record).iter().for_each(|line| say(line));
             record = store::save(&cluster, None, &record).await?;
         }
-        let work = async |follower: &mut Follower| match follower
-            .set_template(|seen| self.flags.template(redo::workload(seen)?))
-            .await
-        {
-            Ok(revision) => follower.release(&revision, Pace::Staged, &self.drive).await,
-            Err(failure) if is_new => {
+        let action = SetImages {
+            start: self,
+            is_new,
+        };
+        let (names, driver) = (
+            Name::One(target.clone()).into(),
+            Driver::new(cluster, &user),
+        );
+        action::run_on(&action, &names, &driver, vec![record.into()]).await
+    }
+}
+
+/// `start --image`, once the Rollout is stored.
+struct SetImages<'a> {
+    start: &'a Start,
+    /// This process made the Rollout.
+    is_new: bool,
+}
+
+impl SetImages<'_> {
+    async fn release(&self, follower: &mut Follower, drive: &DriveFlags) -> Result<(), Failure> {
+        let template = |seen: &Seen| self.start.flags.template(redo::workload(seen)?);
+        match follower.set_template(template).await {
+            Ok(revision) => follower.release(&revision, Pace::Staged, drive).await,
+            Err(failure) if self.is_new => {
                 follower.session.ask(&Command::Delete, None).await?;
                 follower.until(&Aim::Gone).await.and(Err(failure))
             }
             Err(failure) => Err(failure),
+        }
+    }
+}
+
+impl Action for SetImages<'_> {
+    const VERB: &'static str = "release";
+
+    fn timeout(&self) -> Option<Span> {
+        self.start.drive.timeout
+    }
+
+    async fn alone(&self, follower: &mut Follower) -> Result<(), Failure> {
+        self.release(follower, &self.start.drive).await
+    }
+
+    async fn together(&self, group: &mut Group) -> Result<(), Failure> {
+        group.read_all().await?;
+        // A change that the named member has held so far is about to be replaced.
+        let check = async |member: &mut group::Member| {
+            if member.is_named {
+                return Ok(());
+            }
+            member.preflight().await
         };
-        follow::run(
-            target::session_for(&Driver::new(cluster, &user), record),
-            self.drive.timeout,
-            work,
-        )
-        .await
+        group.each(check).await?;
+        let record_only = self.start.drive.without_waiting();
+        group
+            .each_named(async |it| self.release(it, &record_only).await)
+            .await?;
+        group.pursue(&self.start.drive).await
     }
 }

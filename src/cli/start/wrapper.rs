@@ -1,19 +1,19 @@
 //! `start … -- COMMAND`: holds the workloads, runs the command, releases what it changed, and gives
 //! the workloads back.
 //!
-//! Only this process knows that they belong together. Each has a Rollout of its own that any driver
-//! can carry on, so a kill at any point leaves nothing that running it again does not pick up.
+//! Each has a Rollout of its own, and several are a group, which any driver can carry on. So a kill
+//! at any point leaves nothing that running it again does not pick up.
 
 use std::ffi::OsString;
-
-use futures::{StreamExt, stream::FuturesUnordered};
 
 use super::{
     Start,
     child::{self, Interruptions},
     destination::{self, Destination},
     effect::Effect,
-    flags, going_back,
+    flags,
+    following::{Setback, follow_all},
+    going_back, grouping,
     member::{Member, attending, each},
     selection::{self, Found, Selection},
 };
@@ -21,7 +21,7 @@ use crate::{
     api::{Pace, Record, Spec, State, WorkloadRef},
     cli::{
         connection::Connection,
-        failure::{Exit, Failure},
+        failure::Failure,
         output::{require_preflight, say},
         redo,
         target::Target,
@@ -40,16 +40,8 @@ struct Wrapper<'a> {
     driver: Driver,
     destination: Destination,
     members: Vec<Member>,
-}
-
-/// How the releases ended, if not all of them well.
-enum Setback {
-    /// What the command changed has to go back.
-    GoBack(Failure),
-    /// So it has, but for a workload that waits for a person, whom `--on-rollback` would overrule.
-    Stalled(Failure),
-    /// Everything stays where it is.
-    Stay(Failure),
+    /// The name of their group, if there are several.
+    group: Option<String>,
 }
 
 pub async fn run(start: &Start, connection: &Connection) -> Result<(), Failure> {
@@ -78,6 +70,7 @@ pub async fn run(start: &Start, connection: &Connection) -> Result<(), Failure> 
         driver: Driver::new(cluster, &user),
         destination,
         members: Vec::new(),
+        group: None,
     };
     let outcome = wrapper.deploy(records, &mut interruptions).await;
     wrapper.finish(outcome, &mut interruptions).await
@@ -105,6 +98,7 @@ async fn plan(start: &Start, cluster: &Cluster, found: &Found) -> Result<Vec<Rec
     {
         start.flags.require_no_plan(record)?;
     }
+    records.extend(grouping::fellows_of(cluster, &records).await?);
     for record in &records {
         if record.spec.disabled {
             let (name, workload) = (&record.name, record.workload());
@@ -156,6 +150,9 @@ impl Wrapper<'_> {
         };
         let held = interruptions.during(each(&mut self.members, hold)).await;
         held.map_err(|it| it.hint("The command was not run."))?;
+        let formed = grouping::form(&mut self.members, self.start.selector.as_deref());
+        let formed = interruptions.during(formed).await;
+        self.group = formed.map_err(|it| it.hint("The command was not run."))?;
 
         let mut command = self.destination.aim(child::program(&self.start.command));
         let title = format!("`{}`", command.get_program().to_string_lossy());
@@ -197,7 +194,7 @@ impl Wrapper<'_> {
 
     async fn add(&mut self, record: Record) -> Result<(), Failure> {
         let prefix = match self.selection {
-            Selection::Named([_]) => String::new(),
+            Selection::Named([_]) if record.group().is_none() => String::new(),
             _ => format!("{}: ", record.workload()),
         };
         let member = Member::new(&self.driver, record, prefix).await?;
@@ -224,6 +221,9 @@ impl Wrapper<'_> {
 
     /// Everything that must go well before the first release starts.
     async fn prepare(&mut self) -> Result<(), Failure> {
+        if let Some(name) = &self.group {
+            grouping::confirm(&mut self.members, name).await?;
+        }
         // A command that changes nothing is taken for a second try of the one that began these.
         if self.members.iter().all(|it| it.change().is_none()) {
             for member in self.members.iter_mut().filter(|it| it.is_busy()) {
@@ -340,7 +340,9 @@ async fn check(member: &mut Member, start: &Start) -> Result<(), Failure> {
         return Ok(());
     }
     let seen = member.follower.refresh().await?;
-    if let State::Rejected(revision) = seen.state() {
+    if let State::Rejected(revision) = seen.state()
+        && !seen.record.status.was_rolled_back_for_fellow(revision)
+    {
         let mut failure = verdict::rejected(&seen.record, revision);
         failure.message = format!("{revision} was rolled back before");
         return Err(failure);
@@ -373,59 +375,4 @@ async fn request(member: &mut Member, start: &Start) -> Result<(), Failure> {
         Err(AskError::Refused(Refusal::NotCurrent(_))) => Ok(()),
         asked => Ok(asked?),
     }
-}
-
-/// Drives the releases side by side, until all have got that far or one has failed. `failures` are
-/// those so far that give no cause to go back.
-async fn follow_all(
-    members: Vec<&mut Member>,
-    goal: Until,
-    mut failures: Vec<Failure>,
-) -> Result<(), Setback> {
-    async fn follow(
-        member: &mut Member,
-        until: Until,
-    ) -> (&mut Member, Until, Result<(), Failure>) {
-        let outcome = member.follow(until).await;
-        (member, until, outcome)
-    }
-    let mut on_their_way = members.len();
-    let mut releases: FuturesUnordered<_> =
-        members.into_iter().map(|it| follow(it, goal)).collect();
-    while on_their_way > 0
-        && let Some((member, until, outcome)) = releases.next().await
-    {
-        if until == goal {
-            on_their_way -= 1;
-        }
-        let Err(failure) = outcome else {
-            // One that waits at its gate for the others can still fail there.
-            if until == Until::Gate && !member.follower.session.is_gone() {
-                releases.push(follow(member, Until::Done));
-            }
-            continue;
-        };
-        member.has_failed = true;
-        member.reported = failure.release;
-        let failure = member.blame(failure);
-        let has_ended = failure.release.is_some();
-        match failure.exit {
-            Exit::RolledBack => {
-                return Err(Setback::GoBack(
-                    failures.into_iter().fold(failure, Failure::also),
-                ));
-            }
-            // Another revision is on its way, or ours is out already. The others had better go on.
-            Exit::Superseded => failures.push(failure),
-            Exit::NeedsPerson if has_ended => failures.push(failure),
-            Exit::NeedsPerson => {
-                member.follower.print_pod_log();
-                member.effect = Effect::Nothing;
-                return Err(Setback::Stalled(failure));
-            }
-            _ => return Err(Setback::Stay(failure)),
-        }
-    }
-    let failure = failures.into_iter().reduce(Failure::also);
-    failure.map_or(Ok(()), |it| Err(Setback::Stay(it)))
 }

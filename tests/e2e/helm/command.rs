@@ -7,10 +7,7 @@ use super::{
 };
 use crate::{namespace, recipes::blocks, support::*};
 
-tests![
-    helm_runs_inside_start,
-    the_recipe_takes_back_a_service_that_had_finished
-];
+tests![helm_runs_inside_start, the_recipe_takes_back_both_services];
 
 struct Wrapped;
 
@@ -58,7 +55,7 @@ fn helm_runs_inside_start() {
     story(&Shop::create(&ns), &Wrapped);
 }
 
-fn the_recipe_takes_back_a_service_that_had_finished() {
+fn the_recipe_takes_back_both_services() {
     let ns = namespace();
     let shop = Shop::create(&ns);
     let mut scripts = blocks("recipes", "sh").into_iter();
@@ -78,8 +75,7 @@ fn the_recipe_takes_back_a_service_that_had_finished() {
     for service in SERVICES {
         running.wait_to_say(&format!("{service}: step 1 of 2 is ready"));
     }
-    ns.run(&format!("promote {API} --full")).ok();
-    shop.assert_runs(API, "v2");
+    shop.traffic(API).wait_share("v2", 10.0);
     ns.run(&format!("rollback {WEB} --reason errors")).ok();
 
     // The recipe's pauses are longer than this waits.

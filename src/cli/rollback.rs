@@ -1,0 +1,216 @@
+//! `rollback`, of a Rollout, of its group, or of many.
+
+use std::cell::Cell;
+
+use futures::future::join_all;
+
+use super::{
+    action,
+    connection::Connection,
+    failure::{self, Failure},
+    follow::{self, DriveFlags, Follower, aim, subject},
+    names::{self, Found, Names},
+    output::say,
+    target,
+    verdict::Until,
+};
+use crate::{
+    api::{Reason, Revision},
+    driver::{Driver, Session},
+    engine::{Seen, requests::Command},
+};
+
+/// End the release in flight, and give all traffic back to the stable revision
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  kubectl rollouts rollback web --reason 'errors are up'
+  kubectl rollouts rollback web --no-wait   Withdraws the traffic, and leaves the clean-up for later
+  kubectl rollouts rollback group/shop      So does the name of any member
+
+At rest it does nothing: `undo` goes back to an earlier revision.")]
+pub struct Rollback {
+    #[command(flatten)]
+    names: Names,
+    #[command(flatten)]
+    drive: DriveFlags,
+}
+
+impl Rollback {
+    pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
+        self.names.require("roll back")?;
+        let has_revision = self.drive.revision.is_some();
+        self.names.require_one_for("--revision", has_revision)?;
+        let (driver, named) = action::find(&self.names, connection).await?;
+        if let (Some(_), [found]) = (self.names.one(), &named[..])
+            && !self.takes_others(&driver, found).await?
+        {
+            let session = self.open(&driver, found.clone()).await?;
+            let work = async |follower: &mut Follower| {
+                let seen = follower.refresh_unless_in_flight().await?;
+                self.roll_back(follower, &seen, &self.drive).await
+            };
+            return follow::run(session, self.drive.timeout, work).await;
+        }
+        self.roll_back_all(&driver, named).await
+    }
+
+    /// Whether the Rollout may be in a group that `--revision` does not rule out.
+    async fn takes_others(&self, driver: &Driver, found: &Found) -> Result<bool, Failure> {
+        let Some(wanted) = &self.drive.revision else {
+            return Ok(found.may_have_fellows());
+        };
+        let (Some(_), Ok(record)) = (&found.group, &found.record) else {
+            return Ok(false);
+        };
+        let mut follower = Follower::new(target::session_for(driver, record.clone()));
+        let seen = follower.refresh_unless_in_flight().await?;
+        Ok(to_roll_back(&seen).is_some_and(|it| it.0 == *wanted))
+    }
+
+    async fn open(&self, driver: &Driver, found: Found) -> Result<Session, Failure> {
+        let (namespace, why) = (&driver.cluster.namespace, self.drive.reason.as_deref());
+        target::session_to_go_back(driver, namespace, found.record, why).await
+    }
+
+    /// Each goes back by itself, and all at once. None waits for another to be found, read or written.
+    async fn roll_back_all(&self, driver: &Driver, named: Vec<Found>) -> Result<(), Failure> {
+        let (cluster, has_acted) = (&driver.cluster, Cell::new(false));
+        let each = async |found: Found| {
+            let name = found.name.clone();
+            (name, self.roll_back_one(driver, found, &has_acted).await)
+        };
+        let fellows = async {
+            if self.names.group().is_some() || self.names.all {
+                return Vec::new();
+            }
+            match names::with_fellows(cluster, named.clone()).await {
+                Ok(all) => join_all(all.into_iter().filter(|it| !it.is_named).map(&each)).await,
+                Err(failure) if named.iter().any(|it| it.group.is_some()) => {
+                    vec![("the other members".to_owned(), Err(failure))]
+                }
+                Err(failure) => {
+                    say(&format!("warning: {}", failure.message));
+                    Vec::new()
+                }
+            }
+        };
+        let (mut outcomes, fellows) =
+            tokio::join!(join_all(named.iter().cloned().map(&each)), fellows);
+        outcomes.extend(fellows);
+        if !has_acted.get() && outcomes.iter().all(|(_, outcome)| outcome.is_ok()) {
+            say(
+                "No release is in flight. `kubectl rollouts undo` goes back to an earlier revision.",
+            );
+        }
+        match &outcomes[..] {
+            [(_, outcome)] if self.names.name.is_some() => outcome.clone(),
+            _ => failure::sum_up("roll back", outcomes),
+        }
+    }
+
+    async fn roll_back_one(
+        &self,
+        driver: &Driver,
+        found: Found,
+        has_acted: &Cell<bool>,
+    ) -> Result<(), Failure> {
+        if !found.may_be_driven(&driver.cluster).await? {
+            return Ok(());
+        }
+        let (prefix, is_named) = (format!("{}: ", found.name), found.is_named);
+        // `--revision` is that of the named member, and has been checked.
+        let drive = DriveFlags {
+            revision: self.drive.revision.clone().filter(|_| is_named),
+            ..self.drive.clone()
+        };
+        let work = async |follower: &mut Follower| {
+            follower.prefix = prefix;
+            let seen = follower.refresh_unless_in_flight().await?;
+            if to_roll_back(&seen).is_none() {
+                return follower.until_serving(&drive).await;
+            }
+            has_acted.set(true);
+            self.roll_back(follower, &seen, &drive).await?;
+            // Otherwise the deploy that mends the named member would be refused for this one.
+            if let Some(revision) = subject(&seen).cloned()
+                && !is_named
+                && !seen.record.status.is_recalling()
+                && !follower.session.is_gone()
+            {
+                let acquit = Command::Acquit { revision };
+                follower.session.ask(&acquit, None).await.ok();
+            }
+            Ok(())
+        };
+        follow::run(self.open(driver, found).await?, drive.timeout, work).await
+    }
+
+    async fn roll_back(
+        &self,
+        follower: &mut Follower,
+        seen: &Seen,
+        drive: &DriveFlags,
+    ) -> Result<(), Failure> {
+        let status = &seen.record.status;
+        if status.is_recalling() {
+            drive.check_revision(status.history.last().map(|it| &it.revision))?;
+            if drive.no_wait {
+                return Ok(());
+            }
+            let recalled = subject(seen).cloned().unwrap_or_default();
+            return follower.until(&aim(seen, &recalled, Until::Done)).await;
+        }
+        let Some(revision) = subject(seen).or(status.release.as_ref().map(|it| &it.revision))
+        else {
+            let stable = status.stable_revision.as_ref();
+            if let Some(stable) = stable.filter(|it| drive.revision.as_ref() == Some(&it.0)) {
+                let message =
+                    format!("{stable} is the stable revision, so nothing was rolled back");
+                let hint = format!("`kubectl rollouts undo {}` goes back.", seen.record.name);
+                return Err(Failure::error(message).hint(hint));
+            }
+            say(&format!(
+                "No release is in flight. `kubectl rollouts undo {}` goes back to an earlier \
+                 revision.",
+                seen.record.name
+            ));
+            return follower.until_serving(drive).await;
+        };
+        drive.check_revision(Some(revision))?;
+        follower
+            .session
+            .ask(
+                &Command::Rollback {
+                    revision: revision.clone(),
+                },
+                drive.reason.as_deref(),
+            )
+            .await?;
+        let until = if drive.no_wait {
+            Until::Withdrawn
+        } else {
+            Until::RolledBack
+        };
+        follower.until(&aim(seen, revision, until)).await?;
+        // A failure had begun this rollback already, but now a person has asked for it too.
+        if let Some(release) = &status.release
+            && release
+                .ending
+                .as_ref()
+                .is_some_and(|it| it.cause.reason != Reason::RollbackRequested)
+        {
+            follower.mark_reported(release.number).await;
+        }
+        Ok(())
+    }
+}
+
+/// The revision that is held or in flight, or whose rollback is under way.
+fn to_roll_back(seen: &Seen) -> Option<&Revision> {
+    let status = &seen.record.status;
+    if status.is_recalling() {
+        return status.history.last().map(|it| &it.revision);
+    }
+    subject(seen).or(status.release.as_ref().map(|it| &it.revision))
+}
