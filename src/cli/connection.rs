@@ -151,6 +151,10 @@ fn namespace_name(name: &str) -> Result<String, String> {
     check_name(name, 63).map(|()| name.to_owned())
 }
 
+fn check_namespace(name: &str) -> Result<(), Failure> {
+    check_name(name, 63).map_err(|why| Failure::usage(format!("invalid namespace: {why}")))
+}
+
 fn http_url(text: &str) -> Result<Url, &'static str> {
     outbound::http_url(text).ok_or("it is not an http or https URL")
 }
@@ -187,46 +191,135 @@ fn cannot_connect(context: &str, why: &str) -> Failure {
     Failure::error(format!("cannot connect with context {context:?}: {why}"))
 }
 
+fn forbid_prompts(config: &mut kube::Config) {
+    if let Some(exec) = &mut config.auth_info.exec {
+        exec.interactive_mode = Some(ExecInteractiveMode::Never);
+    }
+}
+
 impl Connection {
     /// A credential plugin may use the terminal, to have the user log in.
     pub async fn open(&self) -> Result<Cluster, Failure> {
         let (config, context) = self.config().await?;
-        self.connect(config, &context)
+        self.finish(Cluster::new(config, &context, self.timeout()), &context)
     }
 
     /// A credential plugin must keep off the terminal, as while the dashboard has it.
     pub async fn open_without_prompts(&self) -> Result<Cluster, Failure> {
         let (mut config, context) = self.config().await?;
-        if let Some(exec) = &mut config.auth_info.exec {
-            exec.interactive_mode = Some(ExecInteractiveMode::Never);
+        forbid_prompts(&mut config);
+        self.finish(Cluster::new(config, &context, self.timeout()), &context)
+    }
+
+    /// For one of several contexts. Its credential plugin may not prompt, and holds up nothing else
+    /// however long it takes.
+    pub async fn open_in_background(&self) -> Result<Cluster, Failure> {
+        let (mut config, context) = self.config().await?;
+        forbid_prompts(&mut config);
+        let cluster = Cluster::new_in_background(config, &context, self.timeout()).await;
+        self.finish(cluster, &context)
+    }
+
+    /// Like [`Self::open_in_background`], but the login gets only as long as a request does.
+    pub async fn open_in_time(&self) -> Result<Cluster, Failure> {
+        let timeout = self.timeout();
+        match tokio::time::timeout(timeout, self.open_in_background()).await {
+            Ok(outcome) => outcome,
+            Err(_) => {
+                let why =
+                    format!("its credential plugin did not end within {timeout:?}; log in first");
+                Err(cannot_connect(self.context_name(), &why))
+            }
         }
-        self.connect(config, &context)
+    }
+
+    /// A connection for each of these contexts, which the user gave with `flag`. It sends no request.
+    pub fn for_contexts(&self, names: &[String], flag: &str) -> Result<Vec<Self>, Failure> {
+        if let Some(other) = self.flag_for_one_cluster() {
+            return Err(Failure::usage(format!(
+                "{other} is for one cluster, and cannot be used with {flag}"
+            ))
+            .hint("Each context takes its server and its login from the kubeconfig."));
+        }
+        let file = self.load()?;
+        let file = file.ok_or_else(|| no_kubeconfig(&self.kubeconfig_paths()))?;
+        let mut connections: Vec<Self> = Vec::new();
+        for name in names {
+            if !file.contexts.iter().any(|it| it.name == *name) {
+                return Err(Failure::usage(format!(
+                    "{flag}: the kubeconfig has no context {name:?}"
+                ))
+                .hint("`kubectl config get-contexts` lists them."));
+            }
+            if connections.iter().any(|it| it.context_name() == name) {
+                return Err(Failure::usage(format!(
+                    "{flag}: the context {name:?} is named twice"
+                )));
+            }
+            let connection = Self {
+                context: Some(name.clone()),
+                ..self.clone()
+            };
+            connections.push(connection);
+        }
+        if let Some(namespace) = self.namespace.as_ref().filter(|it| !it.is_empty()) {
+            check_namespace(namespace)?;
+        }
+        Ok(connections)
+    }
+
+    /// What `--context` or [`Self::for_contexts`] has named. Empty for the current context.
+    pub fn context_name(&self) -> &str {
+        self.context.as_deref().unwrap_or_default()
+    }
+
+    /// The first flag that would send every context to one server, or one credential to every server.
+    fn flag_for_one_cluster(&self) -> Option<&'static str> {
+        let all = [
+            ("--context", &self.context),
+            ("--cluster", &self.cluster),
+            ("--user", &self.user),
+            ("--server", &self.server),
+            ("--token", &self.token),
+            ("--username", &self.username),
+            ("--password", &self.password),
+            ("--client-certificate", &self.client_certificate),
+            ("--client-key", &self.client_key),
+            ("--certificate-authority", &self.certificate_authority),
+            ("--tls-server-name", &self.tls_server_name),
+        ];
+        let (flag, _) = all.into_iter().find(|(_, value)| value.is_some())?;
+        Some(flag)
     }
 
     /// The client's configuration, and what to call the context.
     async fn config(&self) -> Result<(kube::Config, String), Failure> {
-        match self.load()? {
-            Some(file) => self.configure(file).await,
-            None if self.server.is_some() => self.configure(Kubeconfig::default()).await,
+        let (mut config, context) = match self.load()? {
+            Some(file) => self.configure(file).await?,
+            None if self.server.is_some() => self.configure(Kubeconfig::default()).await?,
             None => match kube::Config::incluster() {
-                Ok(config) => Ok((config, IN_CLUSTER.to_owned())),
-                Err(_) => Err(no_kubeconfig(&self.kubeconfig_paths())),
+                Ok(config) => (config, IN_CLUSTER.to_owned()),
+                Err(_) => return Err(no_kubeconfig(&self.kubeconfig_paths())),
             },
-        }
-    }
-
-    fn connect(&self, mut config: kube::Config, context: &str) -> Result<Cluster, Failure> {
+        };
         if let Some(namespace) = self.namespace.as_ref().filter(|it| !it.is_empty()) {
             config.default_namespace.clone_from(namespace);
         }
-        check_name(&config.default_namespace, 63)
-            .map_err(|why| Failure::usage(format!("invalid namespace: {why}")))?;
-        let timeout = match self.request_timeout {
+        check_namespace(&config.default_namespace)?;
+        Ok((config, context))
+    }
+
+    /// The deadline of each request.
+    fn timeout(&self) -> Duration {
+        match self.request_timeout {
             Some(Span(timeout)) if !timeout.is_zero() => timeout,
             _ => DEFAULT_TIMEOUT,
-        };
-        let mut cluster =
-            Cluster::new(config, context, timeout).map_err(|why| cannot_connect(context, &why))?;
+        }
+    }
+
+    /// Gives a new connection the settings of the flags.
+    fn finish(&self, new: Result<Cluster, String>, context: &str) -> Result<Cluster, Failure> {
+        let mut cluster = new.map_err(|why| cannot_connect(context, &why))?;
         cluster.is_inside = context == IN_CLUSTER;
         cluster.checks_namespace = self.outbound.checks_namespace.clone();
         cluster.outbound = self.outbound.policy().into();

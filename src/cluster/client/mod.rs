@@ -131,10 +131,35 @@ struct Page<'a> {
 impl Cluster {
     /// Sends no request, but may run a credential plugin. `timeout` is each request's deadline.
     pub fn new(config: kube::Config, context: &str, timeout: Duration) -> Result<Self, String> {
+        let client = renewal::client(config.clone(), timeout);
+        let client = client.map_err(|error| root_cause(&*error))?;
+        Ok(Self::with_client(client, &config, context, timeout))
+    }
+
+    /// Like [`Self::new`], but a credential plugin runs on a thread of its own. While it waits for
+    /// a login, the work on other clusters goes on.
+    pub async fn new_in_background(
+        config: kube::Config,
+        context: &str,
+        timeout: Duration,
+    ) -> Result<Self, String> {
+        let for_thread = config.clone();
+        let client = tokio::task::spawn_blocking(move || renewal::client(for_thread, timeout))
+            .await
+            .map_err(|error| error.to_string())?
+            .map_err(|error| root_cause(&*error))?;
+        Ok(Self::with_client(client, &config, context, timeout))
+    }
+
+    fn with_client(
+        client: kube::Client,
+        config: &kube::Config,
+        context: &str,
+        timeout: Duration,
+    ) -> Self {
         let server = without_userinfo(config.cluster_url.to_string().trim_end_matches('/'));
         let namespace = config.default_namespace.as_str().into();
-        let client = renewal::client(config, timeout).map_err(|error| root_cause(&*error))?;
-        Ok(Self {
+        Self {
             client: request_log::wrap(client),
             server: server.into(),
             context: context.into(),
@@ -149,7 +174,7 @@ impl Cluster {
             pool: Rc::default(),
             skew: Rc::default(),
             resolved: Rc::default(),
-        })
+        }
     }
 
     /// The same connection, for a caller that must not be kept waiting and tries again by itself.
