@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Outcome, Record, Revision, Status, status::is_zero};
+use super::{Cause, Outcome, Record, Revision, Status, Wave, status::is_zero};
 
 /// Takes the next release into a group or a wave, with no edit to the spec.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -14,7 +14,7 @@ pub struct Join {
     pub group: Option<String>,
     /// The release has fellows in other clusters, which only the command that began it can see.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub wave: Option<String>,
+    pub wave: Option<Wave>,
 }
 
 /// A release's part in a group or a wave.
@@ -24,7 +24,7 @@ pub struct Membership {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub wave: Option<String>,
+    pub wave: Option<Wave>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub fellows: Vec<Fellow>,
     /// Only its fellows keep it from committing.
@@ -87,8 +87,8 @@ impl Record {
     }
 
     /// The wave that it releases with.
-    pub fn wave(&self) -> Option<&str> {
-        self.status.requests.join.as_ref()?.wave.as_deref()
+    pub fn wave(&self) -> Option<&Wave> {
+        self.status.wave()
     }
 
     /// How a fellow names this record's release.

@@ -16,6 +16,7 @@ mod traffic;
 mod units;
 mod validate;
 pub mod variables;
+mod wave;
 mod way_back;
 mod workload;
 
@@ -36,6 +37,7 @@ pub use status::*;
 pub use traffic::*;
 pub use units::*;
 pub use validate::check_name;
+pub use wave::*;
 pub use way_back::*;
 pub use workload::*;
 

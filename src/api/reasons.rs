@@ -42,6 +42,7 @@ pub enum Reason {
     Approved,
     StepPassed,
     KeepingStable,
+    Baking,
     Committed,
     HandedOver,
     Completed,
@@ -124,10 +125,10 @@ impl Reason {
         match self {
             Held | ChangeHeld | Started | PodsStarting | PodsStopping | EndpointsPending
             | Settling | RoutePending | WeightChanged | WaitingForApproval | TimedPause
-            | Approved | StepPassed | KeepingStable | Committed | HandedOver | Completed
-            | RollbackRequested | RolledBack | TemplateRestored | TemplateReverted | Superseded
-            | Paused | Continued | PlanEdited | Scaled | ScaledToZero | Disabled | Deleted
-            | WorkloadStale | Preflight | NativeRollout | DriverChanged | Queued
+            | Approved | StepPassed | KeepingStable | Baking | Committed | HandedOver
+            | Completed | RollbackRequested | RolledBack | TemplateRestored | TemplateReverted
+            | Superseded | Paused | Continued | PlanEdited | Scaled | ScaledToZero | Disabled
+            | Deleted | WorkloadStale | Preflight | NativeRollout | DriverChanged | Queued
             | CommandRunning | Measuring | CheckPassed | WaitingForGroup | FellowRolledBack
             | Unknown => false,
             RevisionRejected | EditFrozen | WorkloadMissing | WorkloadReplaced

@@ -9,8 +9,8 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CheckState, Join, Membership, Notice, Phase, Reason, SharedChecks, Split, Step, Style, Traffic,
-    WorkloadRef,
+    CheckState, Join, Membership, Notice, Phase, Reason, SharedChecks, Span, Split, Step, Style,
+    Traffic, WorkloadRef,
 };
 use crate::text::clean;
 
@@ -271,6 +271,9 @@ pub struct Release {
     /// The rollback window is why it skips the steps.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub in_rollback_window: bool,
+    /// How much of its wave's bake has passed.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub baked: Span,
     /// How far it has got.
     pub stage: Stage,
     /// The current step, from 1, or 0 if the plan has no steps. It stays at the last step after
@@ -481,6 +484,9 @@ pub struct PastRelease {
     /// The rollback window let it skip the steps.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub in_rollback_window: bool,
+    /// How much of its wave's bake had passed.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub baked: Span,
     pub outcome: Outcome,
     pub reason: Reason,
     pub message: String,

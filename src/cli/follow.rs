@@ -9,7 +9,9 @@ use super::{
     failure::{Exit, Failure},
     halt,
     output::{require_preflight, say},
-    recap, signals,
+    recap,
+    relay::Relay,
+    signals,
     verdict::{Aim, Motion, Until, Verdict},
 };
 use crate::{
@@ -83,6 +85,8 @@ pub struct Follower {
     pub prefix: String,
     /// Stops the waiting for other members of its group.
     pub halt: halt::Listener,
+    /// Set if it is a part of a wave.
+    pub relay: Option<Relay>,
     /// The serial number of the last event that was printed.
     last_event: u64,
     /// The last line that was printed, other than an event.
@@ -173,6 +177,7 @@ impl Follower {
         Self {
             prefix: String::new(),
             halt: halt::Listener::default(),
+            relay: None,
             last_event: status.map_or(0, |it| it.last_event()),
             last_line: String::new(),
             had_driver: status.is_some_and(|it| it.driver.is_some()),
@@ -357,12 +362,15 @@ impl Follower {
         loop {
             if !std::mem::take(&mut is_first) {
                 tokio::select! {
-                    () = self.session.due() => {}
+                    () = self.due() => {}
                     // The next turn reads live, and so sees what has stopped the other.
                     () = halt.raised(), if !knows_of_halt => self.session.set_role(Role::Drive),
                 }
             }
             knows_of_halt = halt.is_raised();
+            if let Some(relay) = &mut self.relay {
+                relay.exchange(&mut self.session);
+            }
             // A later Rollout of the same name is someone else's.
             let turn = if self.session.is_gone() {
                 Ok(Turn::Gone)
@@ -401,6 +409,13 @@ impl Follower {
             if let Some(confirmed) = judge(self.seen()?, motion, now) {
                 return confirmed;
             }
+        }
+    }
+
+    async fn due(&mut self) {
+        match &mut self.relay {
+            Some(relay) => relay.due(&mut self.session).await,
+            None => self.session.due().await,
         }
     }
 

@@ -23,6 +23,7 @@ mod plan;
 mod promote;
 mod recap;
 mod redo;
+mod relay;
 mod rollback;
 mod show;
 mod signals;

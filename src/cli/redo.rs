@@ -12,14 +12,16 @@ use super::{
     action::{self, Action},
     connection::Connection,
     failure::Failure,
-    follow::{DriveFlags, Follower, aim},
+    follow::{self, DriveFlags, Follower, aim, subject},
     group::{Group, Member},
     names::Names,
+    target::{self, Target},
     verdict::{Aim, Until},
 };
 use crate::{
-    api::{Outcome, Pace, Record, Revision, Span, State, Status},
-    cluster::{Api, Cluster, Fault},
+    api::{Outcome, Pace, Record, Revision, Span, Spec, State, Status, check_name},
+    cluster::{Api, Cluster, Fault, store},
+    driver::Driver,
     engine::{self, Seen, movers::Hold, requests::Command},
     model::{Kind, Object, Snapshot, json, template},
     preflight,
@@ -207,7 +209,53 @@ impl Undo {
         self.names.require_one_for("--revision", has_revision)?;
         let has_target = self.to_revision.is_some();
         self.names.require_one_for("--to-revision", has_target)?;
-        action::run(&self, &self.names, connection).await
+        let Some(target @ Target::Workload(_)) = self.names.one().filter(|_| has_target) else {
+            return action::run(&self, &self.names, connection).await;
+        };
+        self.names.require(Self::VERB)?;
+        let cluster = connection.open().await?;
+        let (user, record) = tokio::join!(cluster.user(), target.find(&cluster));
+        let driver = Driver::new(cluster, &user);
+        match record? {
+            Some(record) => action::run_on(&self, &self.names, &driver, vec![record.into()]).await,
+            None => Box::pin(self.without_rollout(&driver, target)).await,
+        }
+    }
+
+    /// The Rollout that `start` made is gone after its release. This one has no steps, and goes too.
+    async fn without_rollout(&self, driver: &Driver, target: &Target) -> Result<(), Failure> {
+        let (cluster, workload) = (&driver.cluster, target.workload());
+        let is_nameable = check_name(&workload.name, 63).is_ok();
+        if !is_nameable || target.read_workload(cluster).await?.is_none() {
+            return Err(target.missing(cluster).await);
+        }
+        let spec = Spec::new(workload.clone(), Vec::new());
+        let mut record = Record::new(&cluster.namespace, &workload.name, spec);
+        record.status.one_off = true;
+        let record = cluster.with_default_backend(record).await?;
+        let report = preflight::run_for_way_back(cluster, &record).await?;
+        report.refusals.into_iter().next().map_or(Ok(()), Err)?;
+        let record = store::save(cluster, None, &record).await?;
+        let work = async |follower: &mut Follower| {
+            let mut outcome = follower.until(&Aim::Held).await;
+            if outcome.is_ok() {
+                outcome = self.undo(follower).await;
+            }
+            // No release has begun, so it would not remove itself.
+            let is_idle =
+                |seen: &Seen| subject(seen).is_none() && seen.record.status.release.is_none();
+            if !follower.session.is_gone() && follower.session.seen().is_some_and(is_idle) {
+                follower.session.ask(&Command::Delete, None).await?;
+                follower.until(&Aim::Gone).await?;
+            }
+            outcome
+        };
+        follow::run(
+            target::session_for(driver, record),
+            self.drive.timeout,
+            work,
+        )
+        .await
     }
 
     async fn undo(&self, follower: &mut Follower) -> Result<(), Failure> {

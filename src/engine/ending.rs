@@ -204,6 +204,7 @@ impl Pass<'_> {
             approvers,
             went_back: release.way_back().is_some(),
             in_rollback_window: release.in_rollback_window,
+            baked: release.baked,
             outcome,
             reason: cause.reason,
             message: cause.message.clone(),

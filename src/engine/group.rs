@@ -159,7 +159,7 @@ impl Pass<'_> {
         let (name, wave) = (self.record.group(), self.record.wave());
         (name.is_some() || wave.is_some()).then(|| Membership {
             name: name.map(str::to_owned),
-            wave: wave.map(str::to_owned),
+            wave: wave.cloned(),
             ..Membership::default()
         })
     }
@@ -181,7 +181,7 @@ impl Pass<'_> {
         match (&membership.wave, &self.group.elsewhere) {
             (None, _) => Vec::new(),
             (Some(_), Some(peers)) => peers.clone(),
-            (Some(_), None) if is_full => Vec::new(),
+            (Some(wave), None) if is_full || wave.contexts == 1 => Vec::new(),
             (Some(_), None) => {
                 let why = format!(
                     "run the `start --wave` command again, or `kubectl rollouts promote {} --full` \

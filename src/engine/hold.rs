@@ -211,7 +211,7 @@ pub fn give_back(pass: &mut Pass, style: &dyn ReleaseStyle, workload: &Object) -
     keep_stable::remove_template(pass, workload)?;
     // The record may be about to go, so the workload keeps a note of how its last release ended.
     let note = pass.status.history.last().map(|last| {
-        let note = json!({
+        let mut note = json!({
             "revision": last.revision,
             "images": api::clip(&last.images),
             "template": template::revision(workload.template()),
@@ -219,6 +219,9 @@ pub fn give_back(pass: &mut Pass, style: &dyn ReleaseStyle, workload: &Object) -
             "ended": last.ended,
             "message": api::clip(&last.message),
         });
+        if last.wave().is_some() {
+            note["baked"] = json!(last.baked);
+        }
         note.to_string()
     });
     write(pass.mover.lift_hold(note))?;

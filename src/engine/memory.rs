@@ -36,6 +36,8 @@ pub enum Timer {
     Pause,
     /// Starts when the new pods have all traffic. The commit waits `keepStable` for it.
     KeepStable,
+    /// Restarts with each slice of a wave's bake, and when the new pods lose traffic or a pod.
+    Bake,
     /// Restarts when the message of a wait changes. A brief wait is never stored.
     Message,
     /// Restarts when the measured step or its weights change. A metric's window starts after it.

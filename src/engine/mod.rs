@@ -14,6 +14,7 @@
 //! To learn it, read `transitions.rs`, then `styles/canary.rs`, then the tables in
 //! `tests/sim/tests/decisions`.
 
+mod bake;
 pub mod checks;
 pub mod compare;
 mod deadline;

@@ -4,6 +4,7 @@ use chrono::TimeDelta;
 use serde_json::json;
 
 use super::{
+    bake,
     flow::*,
     group,
     memory::Timer,
@@ -122,7 +123,8 @@ pub fn finish(pass: &mut Pass, style: &dyn ReleaseStyle, release: &mut Release) 
     keep_traffic_during(checks, pass, style, release)?;
     let everything = pass.everything();
     pass.prepare_neighbours(release, &everything)?;
-    style.step(pass, release, &everything)?;
+    let stepped = style.step(pass, release, &everything);
+    bake::restart_unless_done(pass, stepped)?;
     if let Some(network) = pass.network
         && network.is_a_switch()
     {
@@ -137,6 +139,7 @@ pub fn finish(pass: &mut Pass, style: &dyn ReleaseStyle, release: &mut Release) 
     } else {
         pass.await_first_comparisons(release)?;
     }
+    bake::run(pass, release)?;
     let (keep, now) = (pass.record.spec.keep_stable, pass.now.tick);
     let until = pass.memory.since(Timer::KeepStable, release.number, now) + keep.0;
     if until > now && release.pace < Pace::Full {
@@ -226,6 +229,7 @@ fn restart_pauses(pass: &mut Pass) {
     pass.memory.stop(Timer::Pause);
     pass.memory.stop(Timer::AwaitingChecks);
     pass.memory.stop(Timer::KeepStable);
+    pass.memory.stop(Timer::Bake);
 }
 
 /// Notes a change of the workload's size. At zero the new pods go too, and the release waits, unless

@@ -43,6 +43,8 @@ pub const PROGRESS_DEADLINE: &str = "kubectl-rollouts.io/progress-deadline";
 pub const STABLE_TEMPLATE: &str = "kubectl-rollouts.io/stable-template";
 /// Annotation that stays on a workload after its Rollout is gone.
 pub const LAST_RELEASE: &str = "kubectl-rollouts.io/last-release";
+/// Annotation that stays on a workload after `start --wave`: a [`crate::api::WaveNote`], as JSON.
+pub const WAVE: &str = "kubectl-rollouts.io/wave";
 
 /// The marker: a label on stable pods, by which the Service keeps canary pods out. Its value
 /// differs with each release. Otherwise a controller that still sees the last release's marker

@@ -56,6 +56,7 @@ mod start_command;
 mod styles;
 mod support;
 mod verbose;
+mod waves;
 mod way_back;
 mod workload_changes;
 mod zero_replicas;
@@ -145,6 +146,7 @@ fn main() -> ExitCode {
         stable_lost::trials(),
         start_command::trials(),
         verbose::trials(),
+        waves::trials(),
         way_back::trials(),
     ];
     runner::run(modules.into_iter().flatten().collect(), THREADS)

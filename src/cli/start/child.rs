@@ -25,6 +25,7 @@ pub struct Interruptions {
     signals: Listener,
     /// `--timeout`, and when that is.
     deadline: Option<(Span, Instant)>,
+    has_struck: bool,
 }
 
 impl Interruptions {
@@ -33,7 +34,13 @@ impl Interruptions {
         Self {
             signals: Listener::new(),
             deadline: timeout.and_then(|it| Some((it, Instant::now().checked_add(it.0)?))),
+            has_struck: false,
         }
+    }
+
+    /// Whether anything has been cut short so far.
+    pub fn has_struck(&self) -> bool {
+        self.has_struck
     }
 
     /// From here on only a signal interrupts. Going back and cleaning up must not be left half done.
@@ -51,14 +58,16 @@ impl Interruptions {
             sleep_until(at).await;
             limit
         };
-        tokio::select! {
+        let interruption = tokio::select! {
             signal = self.signals.next() => (signal, Failure::error("interrupted")),
             limit = expiry => {
                 self.drop_deadline();
                 let message = format!("timed out after {limit}");
                 (Signal::Terminate, Failure::new(Exit::TimedOut, message))
             }
-        }
+        };
+        self.has_struck = true;
+        interruption
     }
 
     /// Drops `work` if it is interrupted.

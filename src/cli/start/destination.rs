@@ -12,6 +12,7 @@ use crate::{
 };
 
 /// The environment that passes our connection flags on.
+#[derive(Default)]
 pub struct Destination {
     variables: Vec<(&'static str, OsString)>,
     /// The first file of `KUBECONFIG`, which is removed when this is dropped.

@@ -16,6 +16,7 @@ use crate::{
     },
     engine::Seen,
     model::{json::text, marks},
+    text::shell_word,
 };
 
 /// How the releases ended, if not all of them well.
@@ -116,6 +117,13 @@ impl Member {
             until,
         };
         let (prefix, shown) = (self.follower.prefix.clone(), Cell::new(None));
+        let context = match self.follower.relay {
+            Some(_) => {
+                let name = &self.follower.session.driver.cluster.context;
+                format!(" --context={}", shell_word(name))
+            }
+            None => String::new(),
+        };
         let judge = |seen: &Seen, motion, now| {
             if let State::AwaitingApproval(release) = seen.state()
                 && until == Until::Done
@@ -125,7 +133,7 @@ impl Member {
                 let group = record.group().map(|name| format!("group/{name}"));
                 let name = group.unwrap_or_else(|| record.name.clone());
                 say(&format!(
-                    "{prefix}Approve in another terminal: kubectl rollouts promote {name} -n {namespace}"
+                    "{prefix}Approve in another terminal: kubectl rollouts promote {name} -n {namespace}{context}"
                 ));
             }
             let release = seen.record.status.release.as_ref();

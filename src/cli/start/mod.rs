@@ -10,11 +10,13 @@ mod grouping;
 mod member;
 mod replan;
 mod selection;
+mod waves;
 mod wrapper;
 
 use std::ffi::OsString;
 
 pub use flags::Flags;
+use selection::Selection;
 
 use super::{
     action::{self, Action},
@@ -48,12 +50,15 @@ Examples:
   kubectl rollouts start deploy/web --pause 5m -- kubectl apply -f web.yaml
   kubectl rollouts start -l app.kubernetes.io/instance=shop --pause 5m \\
     --on-rollback 'helm rollback shop' -- helm upgrade shop ./chart
+  kubectl rollouts start deploy/web --image app=web:1.9 --wave staging --wave eu,us --bake 1h
 
 It uses the workload's Rollout. If there is none, it makes one that removes itself after \
 the release.
 
 With --image it returns at the first gate that waits for approval. With a command it stays until \
-the end. Several workloads are a group: they move in step, and if one is rolled back, all are.")]
+the end. Several workloads are a group: they move in step, and if one is rolled back, all are.
+
+With --wave it stays until the end too. Run the same command again, on any machine, to carry on.")]
 pub struct Start {
     /// The workload, such as deploy/web; with a command there may be several
     #[arg(value_name = "WORKLOAD")]
@@ -74,6 +79,8 @@ pub struct Start {
     /// Run the command even if a workload does not exist yet, as for a first install
     #[arg(long, requires = "command")]
     allow_missing: bool,
+    #[command(flatten)]
+    waves: waves::WaveFlags,
     #[command(flatten)]
     drive: DriveFlags,
     /// The command that changes the workloads, with its arguments
@@ -99,6 +106,9 @@ impl Start {
                 "name a workload, such as deploy/web, or select some with -l",
             ));
         }
+        if !self.command.is_empty() && self.waves.are_given() {
+            return Box::pin(waves::run(&self, connection)).await;
+        }
         if !self.command.is_empty() {
             return wrapper::run(&self, connection).await;
         }
@@ -108,10 +118,18 @@ impl Start {
                 let message = "give --image CONTAINER=IMAGE, or a command after `--`";
                 Err(Failure::usage(message).hint(example))
             }
+            [_] if self.waves.are_given() => Box::pin(waves::run(&self, connection)).await,
             [target] => self.set_images(target, connection).await,
             _ => Err(Failure::usage(
                 "--image takes one workload; for several, give a command after `--`",
             )),
+        }
+    }
+
+    fn selection(&self) -> Selection<'_> {
+        match &self.selector {
+            Some(selector) => Selection::Labelled(selector),
+            None => Selection::Named(&self.workload),
         }
     }
 

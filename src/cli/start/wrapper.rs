@@ -34,12 +34,14 @@ use crate::{
     preflight,
 };
 
-struct Wrapper<'a> {
+pub struct Wrapper<'a> {
     start: &'a Start,
     selection: Selection<'a>,
     driver: Driver,
     destination: Destination,
-    members: Vec<Member>,
+    pub members: Vec<Member>,
+    /// Begins each line of progress, to tell the contexts of a wave apart.
+    pub prefix: String,
     /// The name of their group, if there are several.
     group: Option<String>,
 }
@@ -48,10 +50,7 @@ pub async fn run(start: &Start, connection: &Connection) -> Result<(), Failure> 
     let cluster = connection.open().await?;
     destination::require_same(&start.command, connection, &cluster)?;
     let destination = Destination::new(connection, &cluster)?;
-    let selection = match &start.selector {
-        Some(selector) => Selection::Labelled(selector),
-        None => Selection::Named(&start.workload),
-    };
+    let selection = start.selection();
     let (user, found) = tokio::join!(cluster.user(), selection.find(&cluster));
     let found = found?;
     if let Some(gap) = selection.gap(&found, &cluster) {
@@ -64,20 +63,13 @@ pub async fn run(start: &Start, connection: &Connection) -> Result<(), Failure> 
     warn_of_waiting(&start.command, &found);
 
     let mut interruptions = Interruptions::new(start.drive.timeout);
-    let mut wrapper = Wrapper {
-        start,
-        selection,
-        driver: Driver::new(cluster, &user),
-        destination,
-        members: Vec::new(),
-        group: None,
-    };
+    let mut wrapper = Wrapper::new(start, Driver::new(cluster, &user), destination);
     let outcome = wrapper.deploy(records, &mut interruptions).await;
     wrapper.finish(outcome, &mut interruptions).await
 }
 
 /// Each workload's Rollout, stored or not. It refuses what it can before anything is changed.
-async fn plan(start: &Start, cluster: &Cluster, found: &Found) -> Result<Vec<Record>, Failure> {
+pub async fn plan(start: &Start, cluster: &Cluster, found: &Found) -> Result<Vec<Record>, Failure> {
     if start.flags.names_traffic() && found.existing.len() + found.missing.len() > 1 {
         let message = "--service and --route are for one workload, and there are several";
         let hint = "Leave them out, or give a workload a Rollout with `apply`.";
@@ -94,6 +86,7 @@ async fn plan(start: &Start, cluster: &Cluster, found: &Found) -> Result<Vec<Rec
     // The flags are for those that have no Rollout of their own.
     if let Some(record) = records.first()
         && found.missing.is_empty()
+        && !start.waves.are_given()
         && records.iter().all(|it| !it.status.one_off)
     {
         start.flags.require_no_plan(record)?;
@@ -109,7 +102,11 @@ async fn plan(start: &Start, cluster: &Cluster, found: &Found) -> Result<Vec<Rec
             redo::require_rights(cluster, record).await?;
             continue;
         }
-        let mut report = preflight::run(cluster, record, None).await?;
+        // With --image, the template that will be released is known already.
+        let mut named = found.existing.iter().filter(|_| start.command.is_empty());
+        let named = named.find(|(workload, _)| workload.is_same(record.workload()));
+        let template = named.map(|it| start.flags.template(&it.1)).transpose()?;
+        let mut report = preflight::run(cluster, record, template.as_ref()).await?;
         // They are printed later, for the workloads that the command changes.
         report.warnings.clear();
         require_preflight(&report)?;
@@ -135,7 +132,19 @@ fn warn_of_waiting(command: &[OsString], found: &Found) {
     }
 }
 
-impl Wrapper<'_> {
+impl<'a> Wrapper<'a> {
+    pub fn new(start: &'a Start, driver: Driver, destination: Destination) -> Self {
+        Self {
+            start,
+            selection: start.selection(),
+            driver,
+            destination,
+            members: Vec::new(),
+            prefix: String::new(),
+            group: None,
+        }
+    }
+
     async fn deploy(
         &mut self,
         records: Vec<Record>,
@@ -144,25 +153,9 @@ impl Wrapper<'_> {
         for record in records {
             self.add(record).await?;
         }
-        let hold = async |member: &mut Member| {
-            member.before = Some(member.hold().await?);
-            Ok(())
-        };
-        let held = interruptions.during(each(&mut self.members, hold)).await;
+        let held = interruptions.during(self.hold()).await;
         held.map_err(|it| it.hint("The command was not run."))?;
-        let formed = grouping::form(&mut self.members, self.start.selector.as_deref());
-        let formed = interruptions.during(formed).await;
-        self.group = formed.map_err(|it| it.hint("The command was not run."))?;
-
-        let mut command = self.destination.aim(child::program(&self.start.command));
-        let title = format!("`{}`", command.get_program().to_string_lossy());
-        let ran = match each(&mut self.members, Member::pause_one_off).await {
-            Ok(()) => attending(&mut self.members, interruptions.run(&mut command, &title)).await,
-            Err(failure) => Err(failure.hint("The command was not run.")),
-        };
-        for member in &mut self.members {
-            member.lift_our_pause().await;
-        }
+        let ran = self.run_command(interruptions).await;
         // Nothing may cut this short: without it we could not tell what to take back.
         let inspected = each(&mut self.members, Member::inspect).await;
 
@@ -192,10 +185,34 @@ impl Wrapper<'_> {
         Err(going_back::run(&mut self.members, cause, on_rollback, interruptions).await)
     }
 
-    async fn add(&mut self, record: Record) -> Result<(), Failure> {
+    /// Holds the members, and makes a group of them.
+    pub async fn hold(&mut self) -> Result<(), Failure> {
+        let hold = async |member: &mut Member| {
+            member.before = Some(member.hold().await?);
+            Ok(())
+        };
+        each(&mut self.members, hold).await?;
+        self.group = grouping::form(&mut self.members, self.start.selector.as_deref()).await?;
+        Ok(())
+    }
+
+    pub async fn run_command(&mut self, interruptions: &mut Interruptions) -> Result<(), Failure> {
+        let mut command = self.destination.aim(child::program(&self.start.command));
+        let title = format!("`{}`", command.get_program().to_string_lossy());
+        let ran = match each(&mut self.members, Member::pause_one_off).await {
+            Ok(()) => attending(&mut self.members, interruptions.run(&mut command, &title)).await,
+            Err(failure) => Err(failure.hint("The command was not run.")),
+        };
+        for member in &mut self.members {
+            member.lift_our_pause().await;
+        }
+        ran
+    }
+
+    pub async fn add(&mut self, record: Record) -> Result<(), Failure> {
         let prefix = match self.selection {
-            Selection::Named([_]) if record.group().is_none() => String::new(),
-            _ => format!("{}: ", record.workload()),
+            Selection::Named([_]) if record.group().is_none() => self.prefix.clone(),
+            _ => format!("{}{}: ", self.prefix, record.workload()),
         };
         let member = Member::new(&self.driver, record, prefix).await?;
         self.members.push(member);
@@ -203,7 +220,7 @@ impl Wrapper<'_> {
     }
 
     /// Stdout is the first command's alone, which a script may be parsing.
-    fn on_rollback(&self) -> Option<std::process::Command> {
+    pub fn on_rollback(&self) -> Option<std::process::Command> {
         let mut command = child::shell(self.start.on_rollback.as_ref()?);
         command.stdout(std::io::stderr());
         Some(self.destination.aim(command))
@@ -220,7 +237,7 @@ impl Wrapper<'_> {
     }
 
     /// Everything that must go well before the first release starts.
-    async fn prepare(&mut self) -> Result<(), Failure> {
+    pub async fn prepare(&mut self) -> Result<(), Failure> {
         if let Some(name) = &self.group {
             grouping::confirm(&mut self.members, name).await?;
         }
@@ -242,7 +259,10 @@ impl Wrapper<'_> {
             checked.map_err(|it| member.blame(it))?;
         }
         if is_idle {
-            say("No pod template has changed, so there is nothing to release.");
+            let prefix = &self.prefix;
+            say(&format!(
+                "{prefix}No pod template has changed, so there is nothing to release."
+            ));
         }
         Ok(())
     }
@@ -274,7 +294,7 @@ impl Wrapper<'_> {
         Ok(())
     }
 
-    async fn release(&mut self) -> Result<(), Setback> {
+    pub async fn release(&mut self) -> Result<(), Setback> {
         let (start, members) = (self.start, &mut self.members);
         let escapes: Vec<Failure> = members.iter().filter_map(Member::escape).collect();
         let (mut changed, mut busy, mut idle) = (Vec::new(), Vec::new(), Vec::new());

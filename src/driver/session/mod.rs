@@ -120,7 +120,6 @@ impl Session {
     }
 
     /// Says how the fellows in other clusters stand. A change makes the next turn due at once.
-    #[expect(dead_code, reason = "no command releases in waves yet")]
     pub fn tell(&mut self, elsewhere: Option<Vec<Peer>>) {
         if self.protocol.elsewhere != elsewhere && !self.is_gone() {
             self.protocol.elsewhere = elsewhere;

@@ -219,6 +219,14 @@ impl Pass<'_> {
         self.await_passes(release, &checks, When::During)
     }
 
+    /// A bake in which a check gave no verdict has shown nothing. `compare` is left out, as stable
+    /// has had no traffic.
+    pub(super) fn await_checks_after_bake(&mut self, release: &Release) -> Flow {
+        let mut checks = self.checks_of(release, When::During, release.measured_step);
+        checks.retain(|check| check.compare.is_none());
+        self.await_passes(release, &checks, When::During)
+    }
+
     fn await_passes(&mut self, release: &Release, checks: &[Check], when: When) -> Flow {
         if checks.is_empty() {
             return GO_ON;
