@@ -222,7 +222,7 @@ impl Found {
     /// A status that is damaged or was emptied no longer tells of a group that `start` made.
     fn has_lost_status(&self) -> bool {
         let record = self.record.as_ref().ok();
-        record.is_none_or(|it| it.status.binding.is_none())
+        record.is_none_or(|it| it.status.binding.is_none() && !it.status.one_off)
     }
 
     pub fn may_have_fellows(&self) -> bool {
@@ -285,7 +285,12 @@ pub async fn with_fellows(cluster: &Cluster, named: Vec<Found>) -> Result<Vec<Fo
     if !named.iter().any(Found::may_have_fellows) {
         return Ok(named);
     }
-    Ok(add_fellows(named, list(cluster).await?.0))
+    match list(cluster).await {
+        Ok((all, _)) => Ok(add_fellows(named, all)),
+        // Nothing says that there are any.
+        Err(_) if named.iter().all(|it| it.group.is_none()) => Ok(named),
+        Err(failure) => Err(failure),
+    }
 }
 
 /// `all` are the Rollouts of the namespace.
@@ -317,7 +322,9 @@ async fn matching(
     selector: &str,
     all: &[Found],
 ) -> Result<BTreeSet<String>, Failure> {
-    let (objects, _) = store::list(cluster, &cluster.namespace, Some(selector)).await?;
+    let listed = store::list(cluster, &cluster.namespace, Some(selector)).await;
+    let hint = format!("The selector was {selector:?}.");
+    let (objects, _) = listed.map_err(|error| Failure::from(error).hint(hint))?;
     let names = objects.iter().map(|it| store::name_of(it).to_owned());
     let mut names: BTreeSet<String> = names.collect();
     let records = all.iter().filter_map(|it| it.record.as_ref().ok());

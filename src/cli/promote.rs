@@ -11,7 +11,7 @@ use super::{
     verdict::{self, Until},
 };
 use crate::{
-    api::{Mark, Outcome, Pace, Progress, Release, Revision, Span, Stage, State},
+    api::{Mark, Outcome, Pace, Progress, Reason, Release, Revision, Span, Stage, State},
     driver::protocol::AskError,
     engine::{
         Seen,
@@ -240,12 +240,10 @@ impl Action for Promote {
 impl Promote {
     async fn pass_gate(&self, group: &mut Group) -> Result<(), Failure> {
         let wanted = self.step.map(usize::from);
-        let releases = group.members.iter().filter_map(Member::advancing);
-        let stepping = releases.clone().filter(|it| it.stage == Stage::Steps);
-        let current = stepping.map(|it| it.step).max();
+        let current = current_step(group);
         let is_past = match current {
             Some(current) => wanted.is_some_and(|wanted| wanted < current),
-            None => releases.count() > 0,
+            None => group.members.iter().any(|it| it.advancing().is_some()),
         };
         if is_past {
             say(PASSED_ALREADY);
@@ -309,6 +307,25 @@ fn approval(member: &Member, step: usize) -> Option<Command> {
         revision: release.revision.clone(),
         visit: release.gate.as_ref()?.visit,
     })
+}
+
+/// The step whose gate is to be passed next. That is the furthest, as a member with a shorter plan stays
+/// behind. But one that has joined late stops at gates that the others have passed.
+fn current_step(group: &Group) -> Option<usize> {
+    let step = |member: &Member| {
+        let release = member.advancing().filter(|it| it.stage == Stage::Steps)?;
+        Some(release.step)
+    };
+    let is_pausing = |member: &&Member| {
+        let reason = member.status().map(|it| it.reason);
+        matches!(
+            reason,
+            Some(Reason::WaitingForApproval | Reason::TimedPause)
+        )
+    };
+    let members = group.members.iter();
+    let pausing = members.clone().filter(is_pausing).filter_map(step).min();
+    pausing.or_else(|| members.filter_map(step).max())
 }
 
 /// A member has its gate as soon as it arrives. The group has it only once all have.

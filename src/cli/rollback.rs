@@ -86,13 +86,7 @@ impl Rollback {
             }
             match names::with_fellows(cluster, named.clone()).await {
                 Ok(all) => join_all(all.into_iter().filter(|it| !it.is_named).map(&each)).await,
-                Err(failure) if named.iter().any(|it| it.group.is_some()) => {
-                    vec![("the other members".to_owned(), Err(failure))]
-                }
-                Err(failure) => {
-                    say(&format!("warning: {}", failure.message));
-                    Vec::new()
-                }
+                Err(failure) => vec![("the other members".to_owned(), Err(failure))],
             }
         };
         let (mut outcomes, fellows) =

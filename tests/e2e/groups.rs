@@ -175,9 +175,14 @@ fn a_command_on_one_member_drives_them_all() {
         .says("runs its last release");
 
     // A change joins the group in flight, and a deletion takes all back.
-    ns.run("restart jobs").ok();
     ns.run("start deploy/web --image app=app:v3").ok();
-    assert_eq!(ns.status()["weight"], 20);
+    ns.run("promote web").ok();
+    ns.run("restart jobs").ok();
+    // The approval of the first step was given before that change existed.
+    assert_eq!(status(&ns, "jobs")["phase"], "WaitingForApproval");
+    ns.run("promote group/shop").ok();
+    assert_eq!(ns.status()["phase"], "WaitingForApproval");
+    assert_eq!(ns.status()["weight"], 50);
     ns.run("delete jobs").ok().prints("rollout/jobs deleted");
     assert_run(&ns, &[("web", "v1"), ("jobs", "v1")]);
     assert_eq!(ns.status()["phase"], "RolledBack");
