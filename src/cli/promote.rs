@@ -11,7 +11,7 @@ use super::{
     verdict::{self, Until},
 };
 use crate::{
-    api::{Mark, Outcome, Pace, Progress, Reason, Release, Revision, Span, Stage, State},
+    api::{Mark, Pace, Progress, Reason, Release, Revision, Span, Stage, State},
     driver::protocol::AskError,
     engine::{
         Seen,
@@ -195,16 +195,16 @@ impl Action for Promote {
             && let Some(named) = group.only_named()
         {
             match named.subject() {
-                Some(revision) if !is_rolling_back(named) => {
+                Some(revision) if rollback_under_way(named).is_none() => {
                     self.drive.check_revision(Some(revision))?
                 }
                 // That revision's release is over, whatever the others are doing by now.
                 _ => return self.promote(&mut named.follower).await,
             }
         }
-        if group.members.iter().any(is_rolling_back) {
-            return group.follow(Until::Done).await;
-        }
+        group
+            .each(async |it| rollback_under_way(it).map_or(Ok(()), Err))
+            .await?;
         if !group.has_change() {
             let ended = |it: &&mut Member| Some(it.status()?.history.last()?.ended);
             let named = group.members.iter_mut().filter(|it| it.is_named);
@@ -293,11 +293,19 @@ impl Promote {
     }
 }
 
-fn is_rolling_back(member: &Member) -> bool {
-    member.status().is_some_and(|status| {
-        let ending = status.release.as_ref().and_then(|it| it.ending.as_ref());
-        status.is_recalling() || ending.is_some_and(|it| it.outcome != Outcome::Superseded)
-    })
+/// What to report if the member is rolling back, and has no newer change to promote.
+fn rollback_under_way(member: &Member) -> Option<Failure> {
+    let status = member.status()?;
+    if status.is_recalling() {
+        return verdict::ended_as(status.last_recalled()?).err();
+    }
+    let release = status.release.as_ref()?;
+    let ending = release
+        .ending
+        .as_ref()
+        .filter(|_| member.subject().is_none())?;
+    let ended = verdict::ended(&release.revision, ending.outcome, &ending.cause.message);
+    Some(ended.err()?.reporting(release.number))
 }
 
 /// The command that passes the member's gate, if it is at that of this step.

@@ -110,7 +110,9 @@ fn an_api_and_a_worker_from_one_helm_upgrade_end_the_same_way() {
 
     // The worker now has a Rollout of its own, which names no group and asks for no approval.
     let steps = json!([{"replicas": 1, "pause": "0s"}]);
-    store(&ns, &[rollout("worker", &worker_spec("worker", steps))]);
+    let mut of_worker = worker_spec("worker", steps);
+    of_worker["onFailure"] = json!("Pause");
+    store(&ns, &[rollout("worker", &of_worker)]);
     let running = Running::start(&mut upgrade(&ns, "--steps 50", "v5", "v5"), ns.dir());
     running.wait_to_say("kubectl rollouts promote group/shop");
     drop(running);
@@ -125,6 +127,14 @@ fn an_api_and_a_worker_from_one_helm_upgrade_end_the_same_way() {
     let stored = |key: &str| serde_json::from_str::<Value>(record["data"][key].as_str().unwrap());
     assert_eq!(stored("spec").unwrap()["group"], Value::Null);
     assert_eq!(stored("status").unwrap()["requests"]["join"], Value::Null);
+
+    // It waits for a person when it fails, and the API does not wait with it.
+    ns.finish(&mut upgrade(&ns, quick, "v6", "v6-crash"))
+        .exits(6)
+        .says("Back on the old version: deployment/api.");
+    assert_eq!(status(&ns, "worker")["phase"], "Stalled");
+    ns.run("rollback worker").ok();
+    assert_run(&ns, &[("api", "v5"), ("worker", "v5")]);
 
     load.stop().assert_no_failures();
     assert_no_scaffolding(&ns);
@@ -160,7 +170,10 @@ fn a_command_on_one_member_drives_them_all() {
     assert_eq!(ns.status()["weight"], 50);
     assert_eq!(jobs.pods_of("app:v2").len(), 1);
 
-    ns.run("rollback jobs --reason errors").ok();
+    ns.run("rollback jobs --no-wait --reason errors").ok();
+    assert_eq!(ns.status()["weight"], 0);
+    ns.run("promote web").exits(3).says("errors");
+    ns.run("rollback jobs").ok();
     assert_run(&ns, &[("web", "v1"), ("jobs", "v1")]);
     ns.run("retry jobs").ok();
     assert_eq!(ns.status()["weight"], 20);
@@ -174,7 +187,7 @@ fn a_command_on_one_member_drives_them_all() {
         .exits(1)
         .says("runs its last release");
 
-    // A change joins the group in flight, and a deletion takes all back.
+    // A change joins the group in flight.
     ns.run("start deploy/web --image app=app:v3").ok();
     ns.run("promote web").ok();
     ns.run("restart jobs").ok();
@@ -183,6 +196,13 @@ fn a_command_on_one_member_drives_them_all() {
     ns.run("promote group/shop").ok();
     assert_eq!(ns.status()["phase"], "WaitingForApproval");
     assert_eq!(ns.status()["weight"], 50);
+    ns.run("rollback jobs").ok();
+
+    // Only the revision of the member that was named stays rejected.
+    ns.run("start deploy/jobs --image app=app:v3").ok();
+    ns.run("start deploy/web --image app=app:v3").ok();
+
+    // A deletion takes all back.
     ns.run("delete jobs").ok().prints("rollout/jobs deleted");
     assert_run(&ns, &[("web", "v1"), ("jobs", "v1")]);
     assert_eq!(ns.status()["phase"], "RolledBack");
