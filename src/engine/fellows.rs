@@ -419,11 +419,11 @@ impl Group {
         self.others(me).filter_map(unknown).collect()
     }
 
-    /// A member whose release is going forward, and waits for the held change `me`.
-    pub fn waiting_for<'a>(&'a self, me: &'a Fellow, group: &str) -> Option<&'a Member> {
+    /// Another member that has a change which is not rejected, started or not.
+    pub fn with_new_change<'a>(&'a self, me: &'a Fellow, group: &str) -> Option<&'a Member> {
         self.others(me).find(|member| {
             let newcomer = self.newcomer(member, group);
-            newcomer.is_some_and(|(fellow, _)| self.naming(&fellow, me).is_some())
+            newcomer.is_some_and(|(fellow, _)| !member.is_rejected(&fellow.revision))
         })
     }
 }

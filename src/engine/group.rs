@@ -252,7 +252,7 @@ impl Pass<'_> {
         let me = self.me_when_started(revision);
         if let Some(group) = self.record.group()
             && self.status.was_rolled_back_for_fellow(revision)
-            && let Some(member) = self.group.waiting_for(&me, group)
+            && let Some(member) = self.group.with_new_change(&me, group)
         {
             self.status.rejected.retain(|it| it != revision);
             let message = format!("{revision} is released again, with {}", member.name);
