@@ -4,13 +4,9 @@
 //! change. A failure counts if either of two releases names the other, since one may begin and end
 //! while the other has no driver. `group.rs` has what follows for the release.
 
-use super::{movers, styles};
-use crate::{
-    api::{
-        Cause, Fellow, Mark, Membership, Outcome, Peer, Progress, Reason, Record, Release,
-        Revision, Stage, Standing, State, Style,
-    },
-    model::{Kind, Query, Snapshot, marks},
+use crate::api::{
+    Cause, Fellow, Mark, Membership, Outcome, Peer, Progress, Reason, Record, Release, Revision,
+    Stage, Standing, State,
 };
 
 /// What a driver has read of the others. A release that is in no group and no wave needs none of it.
@@ -38,59 +34,18 @@ impl Default for Group {
 pub struct Member {
     pub name: String,
     pub uid: String,
-    record: Result<Record, String>,
+    pub(super) record: Result<Record, String>,
     /// None unless the record holds a workload.
-    workload: Result<Option<Workload>, String>,
+    pub(super) workload: Result<Option<Workload>, String>,
 }
 
 #[derive(Clone, Debug)]
-struct Workload {
-    revision: Revision,
-    replicas: u32,
-}
-
-/// One query covers all members of a kind.
-fn held_workloads(record: &Record) -> Query {
-    Query::labelled(Kind::of(record.workload()), marks::HELD_BY)
-}
-
-/// What [`Member::new`] must be shown for this record. What `snapshot` has may call for more.
-pub fn needs(record: &Record, snapshot: &Snapshot) -> Vec<Query> {
-    let mut queries = vec![held_workloads(record)];
-    if let Some(workload) = snapshot.find(&movers::workload_query(record))
-        && movers::is_held_by(workload, record)
-    {
-        queries.extend(styles::config_needs(record, workload.template()));
-    }
-    queries
+pub(super) struct Workload {
+    pub revision: Revision,
+    pub replicas: u32,
 }
 
 impl Member {
-    pub fn new(record: Record, snapshot: &Snapshot) -> Self {
-        let needed = needs(&record, snapshot);
-        let unreadable = snapshot.unreadable.iter().find(|it| needed.contains(&it.0));
-        let found = snapshot.find(&movers::workload_query(&record));
-        let workload = match unreadable {
-            Some((_, why)) => Err(why.clone()),
-            None => Ok(found.filter(|it| movers::is_held_by(it, &record))),
-        };
-        let workload = workload.map(|workload| {
-            workload.map(|workload| Workload {
-                revision: styles::revision(&record, snapshot, workload.template()),
-                // A primary's workload is parked, whatever its size.
-                replicas: workload
-                    .size()
-                    .max(u32::from(record.style() == Style::Primary)),
-            })
-        });
-        Self {
-            name: record.name.clone(),
-            uid: record.uid.clone(),
-            record: Ok(record),
-            workload,
-        }
-    }
-
     pub fn damaged(name: &str, uid: &str, why: String) -> Self {
         Self {
             name: name.to_owned(),

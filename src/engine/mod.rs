@@ -32,6 +32,7 @@ mod interference;
 mod isolation;
 mod keep_stable;
 mod lookup;
+pub mod members;
 mod memory;
 pub mod movers;
 pub mod neighbours;

@@ -16,7 +16,8 @@ use crate::{
     },
     engine::{
         self, Decision, Seen,
-        fellows::{self, Group, Member},
+        fellows::{Group, Member},
+        members,
     },
     model::{Object, Query, Snapshot, json::text},
 };
@@ -74,15 +75,15 @@ fn was_member(record: &Record, group: &str) -> bool {
 fn queries(own: &Record, group: &str, backends: &[Backend], snapshot: &Snapshot) -> Vec<Query> {
     let mut queries: BTreeSet<Query> = backends.iter().map(|it| it.query_all(None)).collect();
     // Most members are of our own kind, and asking for that at once saves a round.
-    queries.extend(fellows::needs(own, snapshot));
+    queries.extend(members::needs(own, snapshot));
     for (_, record) in candidates(own, group, snapshot) {
-        queries.extend(record.iter().flat_map(|it| fellows::needs(it, snapshot)));
+        queries.extend(record.iter().flat_map(|it| members::needs(it, snapshot)));
     }
     queries.into_iter().collect()
 }
 
 /// A user may have no right to one backend, and still drive a group that is kept in the other.
-fn members(own: &Record, group: &str, snapshot: &Snapshot) -> Group {
+fn assemble(own: &Record, group: &str, snapshot: &Snapshot) -> Group {
     let error = |backend: Backend| {
         let mut unreadable = snapshot.unreadable.iter();
         let found = unreadable.find(|(query, _)| *query == backend.query_all(None));
@@ -128,7 +129,7 @@ impl Protocol {
         } else if let Some((name, snapshot)) = name.zip(watched)
             && queries(&seen.record, name, backends, &snapshot) == self.group.queries
         {
-            self.group.group = members(&seen.record, name, &snapshot);
+            self.group.group = assemble(&seen.record, name, &snapshot);
             self.group.is_watched = true;
         }
     }
@@ -192,7 +193,7 @@ impl Protocol {
             let is_complete = needed.iter().all(|query| wanted.contains(query));
             wanted = needed;
             if is_complete {
-                group = members(own, name, &snapshot);
+                group = assemble(own, name, &snapshot);
                 break;
             }
         }

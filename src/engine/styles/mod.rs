@@ -151,6 +151,11 @@ pub fn needs(record: &Record, snapshot: &Snapshot) -> Vec<Query> {
     queries
 }
 
+/// Whether the workload itself has no pods between releases.
+pub fn parks_workload(record: &Record) -> bool {
+    matches!(variant(record), Variant::Primary)
+}
+
 /// The ConfigMaps and Secrets that count toward the revision of this template.
 pub fn config_needs(record: &Record, template: &Value) -> Vec<Query> {
     match variant(record) {

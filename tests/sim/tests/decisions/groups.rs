@@ -64,10 +64,7 @@ impl Shop {
         shop.run(BOTH);
         shop.members[API].approve();
         shop.run(&[WORKER]);
-        assert_eq!(
-            shop.message(WORKER),
-            "waiting for api to be ready to commit"
-        );
+        assert_eq!(shop.places()[WORKER], "Finish WaitingForGroup");
         shop.run(&[API]);
         assert_eq!(shop.release(API).stage, Stage::Retire);
         shop
