@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Outcome, Record, Revision, Status, Wave, status::is_zero};
+use super::{Cause, Outcome, Record, Release, Revision, Status, Wave, status::is_zero};
 
 /// Takes the next release into a group or a wave, with no edit to the spec.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -36,6 +36,9 @@ pub struct Membership {
     /// The last visit to a gate whose pause was logged. That happens once all have arrived.
     #[serde(skip_serializing_if = "is_zero")]
     pub announced: u64,
+    /// A check that failed or had no verdict when the release last stood at a gate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub doubtful_check: Option<String>,
     /// A fellow failed when this release was past the commit point, and a rollback was asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure: Option<Cause>,
@@ -69,6 +72,15 @@ impl Fellow {
 impl Membership {
     pub fn find(&self, fellow: &Fellow) -> Option<&Fellow> {
         self.fellows.iter().find(|it| it.is_same(fellow))
+    }
+}
+
+impl Release {
+    /// Whether it is at a gate whose pause has yet to begin, or has none. An approval there would
+    /// be for fellows that nobody has seen at this step.
+    pub fn is_ahead_of_group(&self) -> bool {
+        let at_gate = self.group.as_ref().zip(self.gate.as_ref());
+        at_gate.is_some_and(|(membership, gate)| membership.announced != gate.visit)
     }
 }
 

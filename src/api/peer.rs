@@ -36,6 +36,8 @@ pub struct Progress {
     pub pauses: Vec<Pause>,
     /// The steps whose gates it has passed or has an approval for, in order.
     pub cleared: Vec<(usize, Option<Attribution>)>,
+    /// The steps that a person approved for it before the release that it is shown to had joined.
+    pub outdated_approvals: Vec<usize>,
     /// A person has promoted it fully.
     pub is_promoted: bool,
     /// Why it goes no further until a person acts, such as `is paused`.
@@ -93,14 +95,11 @@ impl Progress {
         let passed = passed.filter(|it| it.step < release.step || release.stage > Stage::Steps);
         let approved = release.gate.as_ref().and_then(|it| it.approval.clone());
         let status = &record.status;
-        let is_troubled = matches!(
-            status.reason,
-            Reason::CheckFailing
-                | Reason::CheckNoData
-                | Reason::CheckError
-                | Reason::PodsStarting
-                | Reason::CanaryLost
-        );
+        let lacks_pods = matches!(status.reason, Reason::PodsStarting | Reason::CanaryLost);
+        let trouble = match membership.and_then(|it| it.doubtful_check.as_ref()) {
+            Some(check) => Some(format!("is held by its check {check}")),
+            None => lacks_pods.then(|| format!("cannot pass its gate now: {}", status.message)),
+        };
         Self {
             reached,
             is_started: true,
@@ -110,9 +109,10 @@ impl Progress {
                 .map(|it| (it.step, it.approval.clone()))
                 .chain(approved.map(|approval| (release.step, Some(approval))))
                 .collect(),
+            outdated_approvals: Vec::new(),
             is_promoted: release.is_promoted(),
             obstacle: obstacle(record, release),
-            trouble: is_troubled.then(|| format!("cannot pass its gate now: {}", status.message)),
+            trouble,
             note: undriven(record),
         }
     }

@@ -189,7 +189,7 @@ impl<'a> State<'a> {
                 controls.roll_back = true;
                 controls.pause = !is_stopped;
                 controls.promote = !is_stopped;
-                controls.approve = !is_stopped && is_at_gate;
+                controls.approve = !is_stopped && is_at_gate && !release.is_ahead_of_group();
             }
             Self::Finishing(_) => {
                 controls.roll_back = true;

@@ -310,7 +310,9 @@ fn rollback_under_way(member: &Member) -> Option<Failure> {
 
 /// The command that passes the member's gate, if it is at that of this step.
 fn approval(member: &Member, step: usize) -> Option<Command> {
-    let release = member.advancing().filter(|it| it.step == step)?;
+    let release = member
+        .advancing()
+        .filter(|it| it.step == step && !it.is_ahead_of_group())?;
     Some(Command::Approve {
         revision: release.revision.clone(),
         visit: release.gate.as_ref()?.visit,

@@ -175,6 +175,16 @@ impl Member {
             let progress = Progress::held(record, &fellow.revision, workload.replicas);
             return Some(Standing::Going(progress));
         }
+        // Taking a rejected template away is how a person lets the others go on.
+        let template = self.workload().map(|it| &it.revision);
+        if template.is_some()
+            && template == status.stable_revision.as_ref()
+            && template != Some(&fellow.revision)
+            && !self.is_rejected(&fellow.revision)
+        {
+            let message = "its stable template was put back";
+            return failed(Cause::new(Reason::TemplateReverted, message));
+        }
         // The history has lost it. Only what is stable now tells how it ended.
         let next = status.releases_ended().saturating_add(1);
         let last = next.saturating_add(u64::from(status.release.is_some()));
@@ -334,6 +344,10 @@ impl Group {
         let peer = |fellow: &Fellow| {
             let mut standing = self.standing(membership, fellow)?;
             if let Standing::Going(progress) = &mut standing {
+                let approved = progress.cleared.iter().filter(|it| it.1.is_some());
+                let steps = approved.map(|it| it.0);
+                progress.outdated_approvals =
+                    steps.filter(|it| *it <= fellow.outdated_gates).collect();
                 progress.cleared.retain(|it| it.0 > fellow.outdated_gates);
                 progress.is_promoted &= self.naming(fellow, me).is_some_and(|it| it.promoted);
             }

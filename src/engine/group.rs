@@ -27,17 +27,29 @@ pub fn relies_on_group(old: &Status, new: &Status) -> bool {
         Some((release.step, stage, release.pace, is_approved, known))
     };
     let ending = |status: &Status| Some(status.release.as_ref()?.ending.as_ref()?.cause.reason);
+    let visit = |status: &Status| Some(status.release.as_ref()?.gate.as_ref()?.visit);
+    let is_new_visit = visit(old).zip(visit(new)).is_some_and(|(a, b)| a != b);
     match (&old.release, ending(old), ending(new)) {
         (None, ..) => new.release.is_some() || new.rejected != old.rejected,
         (_, Some(_), _) => false,
         (_, None, Some(reason)) => reason.is_from_fellow(),
-        _ => old.requests.rollback.is_none() && place(old) != place(new),
+        _ => old.requests.rollback.is_none() && (is_new_visit || place(old) != place(new)),
     }
 }
 
 /// The pause of a step for all: manual if it is for any that has yet to pass it, and else the
 /// longest. One that another has sat out is over.
-pub fn common_pause(own: Pause, peers: &[Peer], step: usize) -> Pause {
+///
+/// A release that joined late needs the approvals that the others got without it. Its last step
+/// stands for any that it does not have.
+pub fn common_pause(own: Pause, peers: &[Peer], step: usize, is_last: bool) -> Pause {
+    let mut missed = peers
+        .iter()
+        .filter_map(Peer::progress)
+        .flat_map(|it| &it.outdated_approvals);
+    if missed.any(|it| *it == step || (is_last && *it > step)) {
+        return Pause::Manual;
+    }
     let (ahead, level): (Vec<&Progress>, Vec<&Progress>) = peers
         .iter()
         .filter_map(Peer::progress)
@@ -365,6 +377,18 @@ impl Pass<'_> {
                 fellow.outdated_gates = progress.last_cleared();
             }
         }
+    }
+
+    /// Tells the others of a check that would hold this release at its gate. True if there is one.
+    pub fn note_doubtful_check(&self, release: &mut Release) -> bool {
+        if release.group.is_none() {
+            return false;
+        }
+        let check = self.doubtful_check(release);
+        release.group.as_mut().is_some_and(|membership| {
+            membership.doubtful_check = check;
+            membership.doubtful_check.is_some()
+        })
     }
 
     /// The gate of the current step. The release is at it from now on.

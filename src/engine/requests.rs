@@ -45,6 +45,8 @@ pub enum Command {
 pub enum Refusal {
     #[error("the release has moved on from that gate, so nothing was approved")]
     GateGone,
+    #[error("the release waits for the rest of its group at this step, so nothing was approved")]
+    GroupBehind,
     #[error("the release is paused or stalled; `kubectl rollouts continue {0}` comes first")]
     Stopped(String),
     #[error("revision {0} is neither in flight nor waiting for release")]
@@ -108,6 +110,7 @@ pub fn grant(
                 .as_mut()
                 .filter(|it| it.revision == *revision)
                 .ok_or(Refusal::GateGone)?;
+            let is_ahead = release.is_ahead_of_group();
             let gate = release
                 .gate
                 .as_mut()
@@ -118,6 +121,9 @@ pub fn grant(
             }
             if gate.approval.is_some() {
                 return Ok(());
+            }
+            if is_ahead {
+                return Err(Refusal::GroupBehind);
             }
             gate.approval = Some(act.clone());
             (

@@ -71,15 +71,23 @@ pub fn advance(pass: &mut Pass, style: &dyn ReleaseStyle, release: &mut Release)
             pass.await_autoscalers(release)?;
         }
     }
+    let has_doubts = pass.note_doubtful_check(release);
     let others = group::await_arrival(&peers, release.step);
     // The pause begins once all are there. It starts again after one of them was stopped, but not
     // after one could not be read.
     if others.is_break() && peers.iter().all(|it| it.progress().is_some()) {
         pass.memory.stop(Timer::Pause);
     }
+    // A fellow is behind again. An approval that is on its way was not meant for what it runs now.
+    let is_behind =
+        matches!(&others, Flow::Break(Next::Wait(it, _)) if it.reason == Reason::WaitingForGroup);
+    if is_behind && !release.is_ahead_of_group() {
+        release.gate.take_if(|gate| gate.approval.is_none());
+    }
     stay_at_gate_during(others, pass, release)?;
     wait_at_gate(pass, release, step, &peers)?;
-    if release.step == steps.len() {
+    // A check that holds the others must be waited for, so that its deadline runs.
+    if release.step == steps.len() && !has_doubts {
         stay_at_gate_during(
             group::await_longer_plans(&peers, steps.len()),
             pass,
@@ -365,7 +373,8 @@ fn wait_at_gate(pass: &mut Pass, release: &mut Release, step: &Step, peers: &[Pe
         Pace::NoPauses => Pause::NONE,
         _ => step.pause,
     };
-    let pause = group::common_pause(own, peers, release.step);
+    let is_last = release.step == pass.record.steps().len();
+    let pause = group::common_pause(own, peers, release.step, is_last);
     pass.copy_approval(release, peers);
     let is_approved = release
         .gate

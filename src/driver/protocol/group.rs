@@ -184,11 +184,8 @@ impl Protocol {
             ..Group::default()
         };
         for _ in 0..MAX_ROUNDS {
-            let (snapshot, transient_error) = api.snapshot(&self.namespace, &wanted).await;
-            if let Some(error) = transient_error {
-                group.members = Err(error.to_string());
-                break;
-            }
+            // A kind that cannot be read must not hide what the other members' records say.
+            let (snapshot, _) = api.snapshot(&self.namespace, &wanted).await;
             let needed = needs(&snapshot);
             let is_complete = needed.iter().all(|query| wanted.contains(query));
             wanted = needed;

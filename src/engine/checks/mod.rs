@@ -227,6 +227,16 @@ impl Pass<'_> {
         self.await_passes(release, &checks, When::During)
     }
 
+    /// A `During` check whose last measurement failed or gave no verdict.
+    pub(super) fn doubtful_check(&self, release: &Release) -> Option<String> {
+        let is_doubtful = |check: &Check| {
+            let wait = self.wait_for_check(release, check, Tick::ZERO);
+            wait.is_some_and(|(severity, _)| severity > Severity::NotMeasuredYet)
+        };
+        let checks = self.checks_of(release, When::During, release.measured_step);
+        checks.into_iter().find(is_doubtful).map(|check| check.name)
+    }
+
     fn await_passes(&mut self, release: &Release, checks: &[Check], when: When) -> Flow {
         if checks.is_empty() {
             return GO_ON;

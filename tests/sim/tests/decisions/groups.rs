@@ -1,8 +1,12 @@
 //! Members of a group, each with a cluster of its own, and shown the others' records.
 
 use kubectl_rollouts::internals::{
-    api::{Join, Outcome, Pace, Peer, Phase, Reason, Record, Release, Stage},
-    engine::{Group, fellows::Member, requests::Command},
+    api::{Join, Outcome, Pace, Peer, Phase, Reason, Record, Release, Stage, Wave},
+    engine::{
+        Group,
+        fellows::Member,
+        requests::{Command, Refusal, grant},
+    },
 };
 use serde_json::{Value, json};
 use sim::Example;
@@ -446,7 +450,10 @@ fn a_record_that_holds_no_workload_has_no_say() {
 fn a_wave_holds_while_nobody_tells_of_it_and_follows_what_it_is_told() {
     let told = || {
         let mut example = at_rest(canary());
-        let wave = Some("1".to_owned());
+        let wave = Some(Wave {
+            contexts: 2,
+            ..Wave::default()
+        });
         example.ask(|_| Command::Join(Join { group: None, wave }));
         ship(&mut example);
         example.run();
@@ -476,4 +483,60 @@ fn a_wave_holds_while_nobody_tells_of_it_and_follows_what_it_is_told() {
     roll_back(&mut other);
     example.group.elsewhere = Some(vec![Peer::of("eu", &other.record, &revision, 0)]);
     assert_eq!(outcome(example), Some(Outcome::RolledBack));
+}
+
+#[test]
+fn an_approval_is_refused_until_all_are_there_and_lapses_when_one_is_replaced() {
+    let mut shop = Shop::changed(plan(&["manual"]), plan(&["manual"]));
+    shop.run(&[API]);
+    let approve = |shop: &mut Shop, visit| {
+        let revision = shop.release(API).revision.clone();
+        let command = Command::Approve { revision, visit };
+        grant(
+            &mut shop.members[API].record,
+            None,
+            &command,
+            &Default::default(),
+        )
+    };
+    assert_eq!(approve(&mut shop, 1), Err(Refusal::GroupBehind));
+    shop.run(BOTH);
+    shop.members[WORKER].set_image("app:v3");
+    shop.run(BOTH);
+    assert_eq!(approve(&mut shop, 1), Err(Refusal::GateGone));
+    assert_eq!(approve(&mut shop, 2), Ok(()));
+}
+
+#[test]
+fn a_late_change_with_only_timed_steps_waits_for_the_approval_that_it_missed() {
+    let mut shop = Shop::at_rest(vec![plan(&["0s", "manual", "manual"]), plan(&["0s"])]);
+    ship(&mut shop.members[API]);
+    shop.run(BOTH);
+    shop.approve(API, BOTH);
+    ship(&mut shop.members[WORKER]);
+    shop.run(BOTH);
+    assert_eq!(shop.places()[WORKER], "1 WaitingForApproval");
+}
+
+#[test]
+fn putting_back_the_template_of_a_change_that_is_only_held_takes_the_rest_back() {
+    let mut shop = Shop::changed(plan(&["manual"]), plan(&["manual"]));
+    shop.run(&[API]);
+    shop.members[WORKER].set_image("app:v1");
+    shop.run(&[API]);
+    assert_eq!(shop.places()[API], "RolledBack FellowRolledBack");
+}
+
+#[test]
+fn a_check_that_holds_one_member_holds_the_other() {
+    let mut shop = Shop::at_gate();
+    let release = shop.members[WORKER].record.status.release.as_mut().unwrap();
+    release.group.as_mut().unwrap().doubtful_check = Some("errors".to_owned());
+    shop.approve(API, &[API]);
+    assert_eq!(
+        shop.message(API),
+        "waiting for worker, which is held by its check errors"
+    );
+    shop.run(BOTH);
+    assert_eq!(shop.places(), ["2 WaitingForApproval"; 2]);
 }
