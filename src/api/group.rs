@@ -103,6 +103,20 @@ impl Record {
         self.status.wave()
     }
 
+    /// The membership of its last release, if that went back and the workload is about to be given
+    /// back.
+    pub fn failure_to_pass_on(&self) -> Option<&Membership> {
+        let status = &self.status;
+        if status.release.is_some() || !self.has_unwanted_binding() {
+            return None;
+        }
+        let past = status.last_recalled().or(status.history.last())?;
+        let has_failed = matches!(past.outcome, Outcome::RolledBack | Outcome::Cancelled);
+        past.group
+            .as_ref()
+            .filter(|it| has_failed && !it.fellows.is_empty())
+    }
+
     /// How a fellow names this record's release.
     pub fn as_fellow(&self, number: u64, revision: &Revision) -> Fellow {
         Fellow {

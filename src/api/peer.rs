@@ -120,11 +120,7 @@ impl Progress {
     /// Of a change that has yet to start.
     pub fn held(record: &Record, revision: &Revision, replicas: u32) -> Self {
         let status = &record.status;
-        let rest = match State::of(record, Some(revision)) {
-            // It is released again as soon as a fellow is.
-            State::Rejected(_) if status.was_rolled_back_for_fellow(revision) => None,
-            state => state.reason_to_rest(record, replicas),
-        };
+        let rest = State::of(record, Some(revision)).reason_to_rest(record, replicas);
         let refusal = (status.reason == Reason::PreflightFailed).then(|| status.message.clone());
         let why = rest.map(|cause| cause.message).or(refusal);
         Self {

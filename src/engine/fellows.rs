@@ -217,6 +217,16 @@ impl Member {
             .collect()
     }
 
+    /// Whether a release of its own that named `fellow` was the first to go back.
+    fn took_back(&self, fellow: &Fellow) -> bool {
+        let mut history = self.record.iter().flat_map(|it| &it.status.history);
+        history.any(|past| {
+            past.outcome == Outcome::RolledBack
+                && !past.reason.is_from_fellow()
+                && past.group.iter().any(|it| it.find(fellow).is_some())
+        })
+    }
+
     fn is_rejected(&self, revision: &Revision) -> bool {
         let record = self.record.as_ref();
         record.is_ok_and(|it| it.status.rejected.contains(revision))
@@ -344,6 +354,9 @@ impl Group {
         let peer = |fellow: &Fellow| {
             let mut standing = self.standing(membership, fellow)?;
             if let Standing::Going(progress) = &mut standing {
+                if self.will_be_acquitted(fellow) {
+                    progress.obstacle = None;
+                }
                 let approved = progress.cleared.iter().filter(|it| it.1.is_some());
                 let steps = approved.map(|it| it.0);
                 progress.outdated_approvals =
@@ -355,6 +368,14 @@ impl Group {
             Some(Peer { title, standing })
         };
         membership.fellows.iter().filter_map(peer).collect()
+    }
+
+    fn will_be_acquitted(&self, fellow: &Fellow) -> bool {
+        let member = self
+            .member(fellow)
+            .filter(|it| it.is_rejected(&fellow.revision));
+        let record = member.and_then(|it| it.record.as_ref().ok());
+        record.is_some_and(|it| self.mended_culprit(it, &fellow.revision).is_some())
     }
 
     /// How the release in flight that `fellow` names does name `me`.
@@ -388,11 +409,31 @@ impl Group {
         self.others(me).filter_map(unknown).collect()
     }
 
-    /// Another member that has a change which is not rejected, started or not.
-    pub fn with_new_change<'a>(&'a self, me: &'a Fellow, group: &str) -> Option<&'a Member> {
-        self.others(me).find(|member| {
-            let newcomer = self.newcomer(member, group);
-            newcomer.is_some_and(|(fellow, _)| !member.is_rejected(&fellow.revision))
+    /// If the record's `revision` only followed a fellow back: that fellow, once it has a new change.
+    /// A change of any other member would ship the revision without what it was written for.
+    pub fn mended_culprit(&self, record: &Record, revision: &Revision) -> Option<&Member> {
+        let (group, status) = (record.group()?, &record.status);
+        if !status.was_rolled_back_for_fellow(revision) {
+            return None;
+        }
+        let past = status.history.iter().rfind(|it| it.revision == *revision)?;
+        let follower = record.as_fellow(past.number, revision);
+        self.all().iter().find(|member| {
+            let is_new = |(change, _): (Fellow, _)| !member.is_rejected(&change.revision);
+            member.took_back(&follower) && self.newcomer(member, group).is_some_and(is_new)
+        })
+    }
+
+    /// A fellow of this failed release that has yet to follow it back.
+    pub fn uninformed(&self, membership: &Membership) -> Option<Peer> {
+        membership.fellows.iter().find_map(|fellow| {
+            let (member, standing) = (self.member(fellow)?, self.standing(membership, fellow)?);
+            let Standing::Going(progress) = &standing else {
+                return None;
+            };
+            let is_held = !progress.is_started && !member.is_rejected(&fellow.revision);
+            let title = fellow.name.clone();
+            (is_held || member.release(fellow).is_some()).then_some(Peer { title, standing })
         })
     }
 }

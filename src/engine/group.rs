@@ -67,6 +67,13 @@ pub fn common_pause(own: Pause, peers: &[Peer], step: usize, is_last: bool) -> P
     }
 }
 
+/// Whether a person had to approve the others, and has approved nothing since this release joined.
+pub fn has_missed_approval(peers: &[Peer]) -> bool {
+    let mut all = peers.iter().filter_map(Peer::progress);
+    let mut cleared = all.clone().flat_map(|it| &it.cleared);
+    all.any(|it| !it.outdated_approvals.is_empty()) && cleared.all(|it| it.1.is_none())
+}
+
 /// A peer's approval of this step, and that peer's title.
 fn approval(peers: &[Peer], step: usize) -> Option<(&str, &Attribution)> {
     peers.iter().find_map(|peer| {
@@ -258,19 +265,29 @@ impl Pass<'_> {
         failure.or_else(|| self.failure_elsewhere())
     }
 
-    /// A revision that only followed a fellow back is released again with the group's next release.
+    /// A revision that only followed a fellow back is released again with that fellow's next change.
     /// Otherwise a deploy that mends one member would find the others rejected.
     pub fn acquit_for_group(&mut self, revision: &Revision) -> Flow {
-        let me = self.me_when_started(revision);
-        if let Some(group) = self.record.group()
-            && self.status.was_rolled_back_for_fellow(revision)
-            && let Some(member) = self.group.with_new_change(&me, group)
-        {
+        if let Some(member) = self.group.mended_culprit(self.record, revision) {
             self.status.rejected.retain(|it| it != revision);
             let message = format!("{revision} is released again, with {}", member.name);
             return self.save(Reason::ChangeHeld, message);
         }
         GO_ON
+    }
+
+    /// A fellow learns of a failure from this record, and believes it for the hold that names it. So
+    /// both stay until each fellow has followed.
+    pub fn await_fellows_informed(&self) -> Flow {
+        let failed = self.record.failure_to_pass_on();
+        let peer = failed.and_then(|it| self.group.uninformed(it));
+        let Some(Peer { title, .. }) = peer else {
+            return GO_ON;
+        };
+        let message = format!(
+            "waiting for {title} to go back too; `kubectl rollouts wait {title}` drives it"
+        );
+        wait(Reason::WaitingForGroup, message, Limit::Person)
     }
 
     /// Follows an edit to the group, goes back if a fellow does, and else names any new fellows.

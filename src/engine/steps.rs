@@ -49,6 +49,10 @@ pub fn advance(pass: &mut Pass, style: &dyn ReleaseStyle, release: &mut Release)
         _ => {
             let others = group::await_longer_plans(&peers, 0);
             keep_traffic_during(others, pass, style, release)?;
+            // A late change with no steps has no other gate at which a person could see it.
+            if release.pace == Pace::Staged && group::has_missed_approval(&peers) {
+                wait_at_gate(pass, release, &Step::default(), &peers)?;
+            }
             release.stage = Stage::Finish;
             release.gate = None;
             release.resets = 0;
@@ -383,7 +387,10 @@ fn wait_at_gate(pass: &mut Pass, release: &mut Release, step: &Step, peers: &[Pe
     if pause == Pause::NONE || is_approved {
         return GO_ON;
     }
-    let place = format!("step {} of {}", release.step, pass.record.steps().len());
+    let place = match release.step {
+        0 => "the release".to_owned(),
+        step => format!("step {step} of {}", pass.record.steps().len()),
+    };
     let (reason, message) = match pause {
         Pause::Manual => (
             Reason::WaitingForApproval,

@@ -33,6 +33,7 @@ pub fn run(pass: &mut Pass, style: &dyn ReleaseStyle, state: State) -> Flow {
             return hold::unbind_lost(pass, style);
         };
         if hold::is_unwanted(pass, style) {
+            pass.await_fellows_informed()?;
             return hold::give_back(pass, style, workload);
         }
 

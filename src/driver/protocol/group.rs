@@ -28,6 +28,11 @@ const MAX_ROUNDS: usize = 6;
 /// The name of the group, if the engine needs its members now. An unchanged member needs none, nor
 /// does one that is going back.
 fn needed_group(seen: &Seen) -> Option<&str> {
+    if let Some(membership) = seen.record.failure_to_pass_on()
+        && !seen.record.status.is_recalling()
+    {
+        return membership.name.as_deref();
+    }
     let group = seen.record.group()?;
     match seen.state() {
         State::NotHeld | State::Stable { .. } | State::RollingBack(..) => None,
@@ -152,13 +157,15 @@ impl Protocol {
         }
     }
 
-    /// Whether the group must be read live before this decision stands. No write to an object
-    /// depends on it, and no rollback of the release's own waits for it.
+    /// Whether the group must be read live before this decision stands. No rollback of the release's
+    /// own waits for that.
     pub(super) fn must_read_group(&self, seen: &Seen, decision: &Decision) -> bool {
         if needed_group(seen).is_none() {
             return false;
         }
         match decision {
+            // A member that is leaving waits only for a fellow that it knows of.
+            _ if seen.record.failure_to_pass_on().is_some() && !self.knows_group(seen) => true,
             Decision::Write(_) | Decision::Forget => false,
             Decision::Wait { .. } => !self.is_group_watched(seen),
             Decision::Save { status, .. } => {

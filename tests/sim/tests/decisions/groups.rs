@@ -540,3 +540,55 @@ fn a_check_that_holds_one_member_holds_the_other() {
     shop.run(BOTH);
     assert_eq!(shop.places(), ["2 WaitingForApproval"; 2]);
 }
+
+#[test]
+fn a_member_that_is_deleted_stays_until_its_fellows_know() {
+    let mut shop = Shop::changed(plan(&["manual"]), plan(&["manual"]));
+    shop.run(&[API]);
+    delete(&mut shop.members[API]);
+    shop.run(&[API]);
+    assert!(
+        shop.message(API)
+            .starts_with("waiting for worker to go back too")
+    );
+    shop.run(BOTH);
+    assert_eq!(shop.places()[WORKER], "RolledBack FellowRolledBack");
+    assert_eq!(shop.members[API].record.status.binding, None);
+}
+
+#[test]
+fn a_change_of_a_bystander_does_not_release_what_followed_another_back() {
+    let mut shop = Shop::at_rest(vec![plan(&["manual"]); 3]);
+    shop.members[..2].iter_mut().for_each(ship);
+    shop.run(BOTH);
+    roll_back(&mut shop.members[API]);
+    shop.run(BOTH);
+    shop.members[1..].iter_mut().for_each(ship);
+    shop.run(&[0, 1, 2]);
+    assert_eq!(shop.places()[2], "Pending GroupBlocked");
+    assert_eq!(shop.members[WORKER].record.status.release, None);
+}
+
+#[test]
+fn a_late_change_with_no_steps_starts_no_pod_before_an_approval() {
+    let mut api = plan(&["manual"]);
+    api["keepStable"] = json!("1h");
+    let mut shop = Shop::at_rest(vec![api, plan(&[])]);
+    ship(&mut shop.members[API]);
+    shop.run(BOTH);
+    shop.members[API].run_until(|it| it.status.reason == Reason::KeepingStable);
+    ship(&mut shop.members[WORKER]);
+    shop.run(BOTH);
+    assert_eq!(
+        shop.places(),
+        ["Finish WaitingForGroup", "0 WaitingForApproval"]
+    );
+    assert!(
+        shop.members[WORKER]
+            .pods()
+            .iter()
+            .all(|it| it.0 == "app:v1")
+    );
+    shop.approve(WORKER, BOTH);
+    assert_eq!(shop.places(), ["Completed Completed"; 2]);
+}
