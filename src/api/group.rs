@@ -117,6 +117,22 @@ impl Record {
             .filter(|it| has_failed && !it.fellows.is_empty())
     }
 
+    /// Whether `revision` was rolled back only for its group, last when the Rollout with the status
+    /// `other` was the first to go back.
+    pub fn has_followed_back(&self, revision: &Revision, other: &Status) -> bool {
+        let mut history = self.status.history.iter();
+        let Some(own) = history.rfind(|it| it.revision == *revision) else {
+            return false;
+        };
+        let follower = self.as_fellow(own.number, revision);
+        self.status.was_rolled_back_for_fellow(revision)
+            && other.history.iter().any(|past| {
+                past.outcome == Outcome::RolledBack
+                    && !past.reason.is_from_fellow()
+                    && past.group.iter().any(|it| it.find(&follower).is_some())
+            })
+    }
+
     /// How a fellow names this record's release.
     pub fn as_fellow(&self, number: u64, revision: &Revision) -> Fellow {
         Fellow {

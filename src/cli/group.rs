@@ -327,17 +327,21 @@ impl Group {
         .await
     }
 
-    /// A revision that only followed another back goes out with the group's next release. The engine
-    /// sees to that once a fellow has started, but until then it would be reported as rejected.
+    /// A revision that only followed another back goes out with that one's next change. The engine
+    /// sees to that in its first pass, but until then it would be reported as rejected.
     async fn release_bystanders(&mut self) -> Result<(), Failure> {
         let is_going_back = |it: &Member| it.status().is_some_and(Status::is_going_back);
         if !self.has_change() || self.members.iter().any(is_going_back) {
             return Ok(());
         }
+        let changed = self.members.iter().filter(|it| it.subject().is_some());
+        let changed: Vec<Status> = changed.filter_map(Member::status).cloned().collect();
         self.each(async |member| {
             let seen = member.follower.seen()?;
             if let State::Rejected(revision) = seen.state()
-                && seen.record.status.was_rolled_back_for_fellow(revision)
+                && changed
+                    .iter()
+                    .any(|it| seen.record.has_followed_back(revision, it))
                 && seen.record.group().is_some()
             {
                 let (revision, pace) = (revision.clone(), Pace::Staged);

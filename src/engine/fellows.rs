@@ -217,16 +217,6 @@ impl Member {
             .collect()
     }
 
-    /// Whether a release of its own that named `fellow` was the first to go back.
-    fn took_back(&self, fellow: &Fellow) -> bool {
-        let mut history = self.record.iter().flat_map(|it| &it.status.history);
-        history.any(|past| {
-            past.outcome == Outcome::RolledBack
-                && !past.reason.is_from_fellow()
-                && past.group.iter().any(|it| it.find(fellow).is_some())
-        })
-    }
-
     fn is_rejected(&self, revision: &Revision) -> bool {
         let record = self.record.as_ref();
         record.is_ok_and(|it| it.status.rejected.contains(revision))
@@ -412,15 +402,12 @@ impl Group {
     /// If the record's `revision` only followed a fellow back: that fellow, once it has a new change.
     /// A change of any other member would ship the revision without what it was written for.
     pub fn mended_culprit(&self, record: &Record, revision: &Revision) -> Option<&Member> {
-        let (group, status) = (record.group()?, &record.status);
-        if !status.was_rolled_back_for_fellow(revision) {
-            return None;
-        }
-        let past = status.history.iter().rfind(|it| it.revision == *revision)?;
-        let follower = record.as_fellow(past.number, revision);
+        let group = record.group()?;
         self.all().iter().find(|member| {
+            let is_culprit = |other: &Record| record.has_followed_back(revision, &other.status);
             let is_new = |(change, _): (Fellow, _)| !member.is_rejected(&change.revision);
-            member.took_back(&follower) && self.newcomer(member, group).is_some_and(is_new)
+            member.record.as_ref().is_ok_and(is_culprit)
+                && self.newcomer(member, group).is_some_and(is_new)
         })
     }
 
