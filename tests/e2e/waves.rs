@@ -21,6 +21,7 @@ tests![
     a_cluster_that_is_cut_off_holds_its_wave_and_delays_no_rollback,
     nothing_is_written_unless_every_context_is_fit,
     what_runs_already_or_has_no_route_still_bakes,
+    several_workloads_in_each_context_move_and_fail_as_one,
 ];
 
 /// A machine with a kubeconfig of its own. Commands run in the folder of `home`.
@@ -423,4 +424,49 @@ fn what_runs_already_or_has_no_route_still_bakes() {
     assert!(shared_at.elapsed() >= Duration::from_secs(4));
     running.finish().ok().says("b: baking for 4s");
     assert_given_back(last, "app:v2");
+}
+
+fn several_workloads_in_each_context_move_and_fail_as_one() {
+    let all = [namespace(), namespace_with_routers()];
+    let [eu, us] = &all;
+    for ns in &all {
+        for name in ["web", "worker"] {
+            unrouted(ns, name, "v1", 1);
+        }
+    }
+    let machine = Machine::new(eu, &[("eu", eu.kubeconfig()), ("us", us.kubeconfig())]);
+    let line = "start -l app --steps 50 --wave eu,us";
+    let assert_all_run = |wanted: &str| {
+        for ns in &all {
+            assert_given_back(ns, wanted);
+            let worker = ns.get("Deployment", "worker");
+            let containers = &worker["spec"]["template"]["spec"]["containers"];
+            assert_eq!(containers[0]["image"], wanted);
+            assert_eq!(ns.find("ConfigMap", "worker.rollout"), None);
+        }
+    };
+
+    let bad = "kubectl set image deploy/web deploy/worker app=app:v2; \
+               [ $HELM_KUBECONTEXT = eu ] || kubectl set image deploy/worker app=app:v2-crash";
+    let mut command = machine.command(line);
+    command.args(["--on-rollback", "echo $HELM_KUBECONTEXT >> undone"]);
+    let failed = eu.finish(command.args(["--", "sh", "-c", bad]));
+    failed.exits(3).says("Back on the old version: eu, us");
+    assert_all_run("app:v1");
+    let mut undone = machine.lines_of("undone");
+    undone.sort();
+    assert_eq!(undone, ["eu", "us"]);
+
+    let good = "echo >> ran; kubectl set image deploy/web deploy/worker app=app:v3";
+    let killed = machine.spawn_with(line, good);
+    for ns in &all {
+        await_reason(ns, "WaitingForApproval");
+    }
+    drop(killed);
+    let running = machine.spawn_with(line, good);
+    running.wait_to_say("us: deployment/worker: Approve");
+    us.run("promote worker --no-wait").ok();
+    running.finish().ok();
+    assert_all_run("app:v3");
+    assert_eq!(machine.lines_of("ran").len(), 2);
 }

@@ -227,7 +227,7 @@ impl<'a> Wrapper<'a> {
     }
 
     /// A command that failed has no claim to a change that was held before it ran.
-    fn spare_earlier_changes(&mut self) {
+    pub fn spare_earlier_changes(&mut self) {
         for member in &mut self.members {
             let earlier = member.before.as_ref().map(|it| &it.live);
             if member.held_change() == earlier && !member.is_one_off() {

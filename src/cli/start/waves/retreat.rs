@@ -41,6 +41,9 @@ impl Retreat {
         interruptions: &mut Interruptions,
     ) -> Result<(), Failure> {
         work.inspect().await?;
+        if work.is_unnoted() {
+            work.wrapper.spare_earlier_changes();
+        }
         let mut seen = work
             .wrapper
             .members

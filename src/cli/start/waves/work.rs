@@ -343,6 +343,11 @@ impl<'a> Work<'a> {
     /// Bakes what the last survey found not to have baked under a release.
     pub async fn bake_at_rest(&mut self) -> Result<(), Failure> {
         let (wave, run) = (&self.plan.wave, &self.plan.run.name);
+        // The context may have moved on to another version since it passed.
+        let mut notes = self.workloads.iter().filter_map(|it| it.note_of(run));
+        if notes.any(|it| it.stage >= WaveStage::Passed && it.baked >= wave.bake) {
+            return Ok(());
+        }
         let is_released =
             |it: &&Surveyed| matches!(it.change_of(run), Some((_, Fate::Released(_))));
         let mut workloads: Vec<&Surveyed> = self.workloads.iter().filter(is_released).collect();
@@ -386,7 +391,7 @@ impl<'a> Work<'a> {
             let note = WaveNote {
                 wave: self.plan.wave.clone(),
                 stage: WaveStage::Passed,
-                baked: surveyed.baked().max(self.baked_at_rest),
+                baked: surveyed.baked().max(self.baked_at_rest).max(old.baked),
                 ..old.clone()
             };
             // Another run may have come meanwhile.
