@@ -46,7 +46,7 @@ impl Example {
         world.tallies.set(true);
         let kind = Kind::of(record.workload());
         world::set_nodes(&mut world.store.borrow_mut(), 4);
-        for (kind, manifest) in world::manifests(kind, 4, Router::Http) {
+        for (kind, manifest) in world::manifests("web", kind, 4, Router::Http) {
             world.store.borrow_mut().create(kind, manifest);
         }
         let mut example = Self {

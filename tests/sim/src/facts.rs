@@ -189,7 +189,7 @@ fn partition(partition: i32) -> Value {
 }
 
 fn held_by(plane: &mut dyn Plane, kind: Kind, strategy: Value) {
-    plane.create(&world::manifests(kind, 3, Router::Http)[0].1);
+    plane.create(&world::manifests("web", kind, 3, Router::Http)[0].1);
     plane.rest();
     let mut spec = template("app:v2");
     spec["updateStrategy"] = strategy;
@@ -207,7 +207,7 @@ fn change(plane: &mut dyn Plane, spec: Value) {
 }
 
 fn held(plane: &mut dyn Plane, image: &str) {
-    world::manifests(Kind::DEPLOYMENT, 4, Router::Http)
+    world::manifests("web", Kind::DEPLOYMENT, 4, Router::Http)
         .iter()
         .for_each(|(_, manifest)| plane.create(manifest));
     plane.rest();

@@ -56,9 +56,13 @@ impl Run {
         };
         let plan = digest(&json!(steps[..release.step.min(steps.len())]));
         let mut store = self.world.store.borrow_mut();
-        store.edit(Kind::CONFIG_MAP, "web.rollout", |it| {
-            let status = text(&it["data"]["status"]).replace(&release.plan, &plan);
-            it["data"]["status"] = json!(status);
-        });
+        store.edit(
+            Kind::CONFIG_MAP,
+            &self.schedule.setting.config_map_name(),
+            |it| {
+                let status = text(&it["data"]["status"]).replace(&release.plan, &plan);
+                it["data"]["status"] = json!(status);
+            },
+        );
     }
 }

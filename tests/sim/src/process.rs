@@ -282,7 +282,7 @@ impl Process {
             stale: Cell::default(),
             cache: RefCell::default(),
         };
-        let mut protocol = Protocol::new(NAMESPACE, "web", Role::Drive);
+        let mut protocol = Protocol::new(NAMESPACE, run.name(), Role::Drive);
         if role == "driver" && run.schedule.setting.storage == Storage::GuardedResource {
             protocol.kind = DriverKind::Controller;
         }
@@ -330,7 +330,7 @@ impl Process {
         let run = self.link.run.clone();
         if run.has_flaw(Flaw::RestartsClocks) && *restarted_at + ATTENTION_SPAN < run.now() {
             *restarted_at = run.now();
-            self.protocol = Protocol::new(NAMESPACE, "web", Role::Drive);
+            self.protocol = Protocol::new(NAMESPACE, run.name(), Role::Drive);
         }
         if run.has_flaw(Flaw::RestsForGood)
             && run.record().is_some_and(|it| !it.status.history.is_empty())

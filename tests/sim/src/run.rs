@@ -77,9 +77,14 @@ impl Run {
         ms(self.rng.borrow_mut().u64(range))
     }
 
-    /// The object named `web`.
+    /// The name of the Rollout, and of its workload, Service and route.
+    pub fn name(&self) -> &'static str {
+        self.schedule.setting.name
+    }
+
+    /// The object of this kind that has the Rollout's name.
     pub fn get(&self, kind: Kind) -> Option<Object> {
-        self.world.store.borrow().get(kind, "web")
+        self.world.store.borrow().get(kind, self.name())
     }
 
     pub fn canary_weight(&self) -> u64 {
@@ -103,7 +108,7 @@ impl Run {
             .world
             .store
             .borrow()
-            .get(workload.kind(), "web-primary");
+            .get(workload.kind(), &self.schedule.setting.primary_name());
         primary
             .filter(|_| workload.label(marks::SIZE).is_some())
             .or(Some(workload))

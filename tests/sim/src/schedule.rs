@@ -31,6 +31,8 @@ pub struct Schedule {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Setting {
+    /// Of the Rollout, and of its workload, Service and route.
+    pub name: &'static str,
     pub mover: Mover,
     pub replicas: u32,
     pub traffic: Traffic,
@@ -400,6 +402,7 @@ impl Setting {
             pod_start: ms(500),
         };
         Self {
+            name: "web",
             mover: Mover::Canary,
             replicas: 2,
             traffic,
@@ -443,10 +446,23 @@ impl Setting {
         })
     }
 
+    pub(crate) fn canary_name(&self) -> String {
+        format!("{}-canary", self.name)
+    }
+
+    pub(crate) fn primary_name(&self) -> String {
+        format!("{}-primary", self.name)
+    }
+
+    /// The name of the record, where that is a ConfigMap.
+    pub(crate) fn config_map_name(&self) -> String {
+        format!("{}.rollout", self.name)
+    }
+
     pub(crate) fn record_query(&self) -> Query {
         match self.storage {
-            Storage::ConfigMap => Backend::ConfigMap.query("web"),
-            Storage::Resource | Storage::GuardedResource => Backend::Resource.query("web"),
+            Storage::ConfigMap => Backend::ConfigMap.query(self.name),
+            Storage::Resource | Storage::GuardedResource => Backend::Resource.query(self.name),
         }
     }
 
@@ -518,6 +534,7 @@ impl Schedule {
         let router = Router::ALL[rng.usize(..Router::ALL.len() + 2).saturating_sub(2)];
         let by_subsets = side_by_side && traffic == Traffic::Marker;
         let setting = Setting {
+            name: "web",
             mover,
             router: if router == Router::Subsets && !by_subsets {
                 Router::Istio

@@ -60,7 +60,7 @@ impl Run {
         while self.now() < until {
             for hostnames in [Some(json!(["shop.example"])), None] {
                 let edit = |route: &mut _| put(route, &["spec", "hostnames"], hostnames);
-                self.world.store.borrow_mut().edit(kind, "web", edit);
+                self.world.store.borrow_mut().edit(kind, self.name(), edit);
                 self.world.clock.sleep(SETTLE * 9 / 10).await;
             }
         }
@@ -70,12 +70,12 @@ impl Run {
     pub(super) fn lower_weight(&self, percent: u64) {
         let slices = self.world.store.borrow().list(Kind::ENDPOINT_SLICE);
         let is_served = slices.iter().any(|slice| {
-            slice.label(crate::model::slice::SERVICE_NAME) == Some("web") && has_port(slice)
+            slice.label(crate::model::slice::SERVICE_NAME) == Some(self.name()) && has_port(slice)
         });
         if is_served && self.canary_weight() > percent.max(1) {
             self.promises().lowering_weight(self, percent);
             let mut store = self.world.store.borrow_mut();
-            routers::set_weight(&mut store, self.world.router, percent);
+            routers::set_weight(&mut store, self.world.router, self.name(), percent);
         }
     }
 

@@ -55,22 +55,24 @@ pub fn spec(setting: &Setting) -> Spec {
         _ => "InPlace",
     };
     let mut spec = json!({
-        "workloadRef": {"kind": setting.mover.kind().name, "name": "web"},
+        "workloadRef": {"kind": setting.mover.kind().name, "name": setting.name},
         "style": style,
         "onFailure": "Rollback",
         "steps": [{"weight": "10%"}, {"weight": "60%", "pause": if setting.timed { format!("{}s", TIMED_PAUSE.as_secs()) } else { "manual".to_owned() }}],
         "progressDeadline": format!("{}s", DEADLINE.as_secs()),
     });
     if setting.traffic != Traffic::NoRouter {
-        spec["traffic"] = json!({"service": "web", "settle": format!("{}s", SETTLE.as_secs())});
-        json_patch::merge(&mut spec["traffic"], &setting.router.traffic());
+        spec["traffic"] =
+            json!({"service": setting.name, "settle": format!("{}s", SETTLE.as_secs())});
+        json_patch::merge(&mut spec["traffic"], &setting.router.traffic(setting.name));
         if setting.selects {
             json_patch::merge(&mut spec["steps"][0], &setting.router.selection());
         }
     }
     spec["steps"] = plan(setting, spec["steps"].take());
     if setting.is_a_switch() {
-        spec["traffic"] = json!({"service": "web", "settle": format!("{}s", SETTLE.as_secs())});
+        spec["traffic"] =
+            json!({"service": setting.name, "settle": format!("{}s", SETTLE.as_secs())});
     }
     if setting.traffic == Traffic::IsolationLabel {
         spec["traffic"]["isolationLabel"] = json!("track");
@@ -92,9 +94,14 @@ pub fn spec(setting: &Setting) -> Spec {
 }
 
 pub fn manifests(setting: &Setting) -> Vec<(Kind, Value)> {
-    let mut manifests = world::manifests(setting.mover.kind(), setting.replicas, setting.router);
+    let mut manifests = world::manifests(
+        setting.name,
+        setting.mover.kind(),
+        setting.replicas,
+        setting.router,
+    );
     if setting.mover.has_primary() {
-        let volumes = json!([{"name": "settings", "configMap": {"name": "web"}}]);
+        let volumes = json!([{"name": "settings", "configMap": {"name": setting.name}}]);
         set(
             &mut manifests[0].1,
             &["spec", "template", "spec", "volumes"],
@@ -129,13 +136,13 @@ pub fn neighbours(setting: &Setting) -> Vec<(Kind, Value)> {
     }
     let target = json!({"type": "Utilization", "averageUtilization": MEMORY_TARGET});
     let autoscaler = json!({
-        "scaleTargetRef": {"kind": "Deployment", "name": "web"},
+        "scaleTargetRef": {"kind": "Deployment", "name": setting.name},
         "minReplicas": 1,
         "maxReplicas": 99,
         "metrics": [{"type": "Resource", "resource": {"name": "memory", "target": target}}],
     });
-    let budget = json!({"minAvailable": 1, "selector": {"matchLabels": {"app": "web"}}});
-    let manifest = |spec| json!({"metadata": {"name": "web"}, "spec": spec});
+    let budget = json!({"minAvailable": 1, "selector": {"matchLabels": {"app": setting.name}}});
+    let manifest = |spec| json!({"metadata": {"name": setting.name}, "spec": spec});
     vec![
         (Kind::AUTOSCALER, manifest(autoscaler)),
         (Kind::DISRUPTION_BUDGET, manifest(budget)),
@@ -143,7 +150,7 @@ pub fn neighbours(setting: &Setting) -> Vec<(Kind, Value)> {
 }
 
 pub fn config(setting: &Setting) -> Option<(Kind, Value)> {
-    let config = json!({"metadata": {"name": "web"}, "data": {"colour": "red"}});
+    let config = json!({"metadata": {"name": setting.name}, "data": {"colour": "red"}});
     setting
         .mover
         .has_primary()
@@ -162,7 +169,10 @@ impl Run {
         let patch =
             json!({"spec": {"template": {"spec": {"containers": world::containers(image)}}}});
         let kind = self.schedule.setting.mover.kind();
-        self.world.store.borrow_mut().patch(kind, "web", &patch);
+        self.world
+            .store
+            .borrow_mut()
+            .patch(kind, self.name(), &patch);
         if !self.promises().is_held(self) {
             self.drain_pods();
         }
@@ -182,9 +192,13 @@ impl Run {
         let mut store = self.world.store.borrow_mut();
         if self.schedule.setting.storage == Storage::ConfigMap {
             let patch = json!({"data": {"spec": json!(spec).to_string()}});
-            store.patch(Kind::CONFIG_MAP, "web.rollout", &patch);
+            store.patch(
+                Kind::CONFIG_MAP,
+                &self.schedule.setting.config_map_name(),
+                &patch,
+            );
         } else {
-            store.edit(Kind::ROLLOUT, "web", |it| it["spec"] = json!(spec));
+            store.edit(Kind::ROLLOUT, self.name(), |it| it["spec"] = json!(spec));
         }
     }
 
@@ -333,7 +347,7 @@ impl Run {
                 world
                     .store
                     .borrow_mut()
-                    .patch(Kind::CONFIG_MAP, "web", &patch);
+                    .patch(Kind::CONFIG_MAP, self.name(), &patch);
                 self.promises().applied(&self);
             }
             Deed::ScaleToZeroAndBack => {
@@ -364,7 +378,7 @@ impl Run {
             Deed::MistypeNodeSelector => self.mistype_node_selector().await,
             Deed::Undo { paused } => self.undo(paused).await,
             Deed::Delete if setting.storage == Storage::GuardedResource => {
-                world.store.borrow_mut().delete(Kind::ROLLOUT, "web")
+                world.store.borrow_mut().delete(Kind::ROLLOUT, self.name())
             }
             Deed::Delete => self.spawn_ask(Command::Delete),
             Deed::DisableForAWhile => {
@@ -385,28 +399,34 @@ impl Run {
                 world
                     .store
                     .borrow_mut()
-                    .patch(kind, "web", &json!({"spec": spec}));
+                    .patch(kind, self.name(), &json!({"spec": spec}));
             }
             Deed::ResetRoute => {
                 self.promises().resetting_route();
                 let mut store = world.store.borrow_mut();
                 // A tool that prunes takes the canary Ingress.
-                store.remove(Kind::INGRESS, "web-canary");
-                store.edit(manifests[2].0, "web", |it| {
+                store.remove(Kind::INGRESS, &setting.canary_name());
+                store.edit(manifests[2].0, self.name(), |it| {
                     it["spec"] = manifests[2].1["spec"].clone()
                 });
             }
             // Subsets do the Service's work.
             Deed::ResetService if setting.router == Router::Subsets => {
                 self.promises().excuse(&self, Cause::SubsetsDeleted);
-                world.store.borrow_mut().edit(manifests[3].0, "web", |it| {
-                    it["spec"] = manifests[3].1["spec"].clone()
-                });
+                world
+                    .store
+                    .borrow_mut()
+                    .edit(manifests[3].0, self.name(), |it| {
+                        it["spec"] = manifests[3].1["spec"].clone()
+                    });
             }
             Deed::ResetService => {
                 self.drain_pods();
                 let reset = |it: &mut Value| it["spec"] = service["spec"].clone();
-                world.store.borrow_mut().edit(Kind::SERVICE, "web", reset);
+                world
+                    .store
+                    .borrow_mut()
+                    .edit(Kind::SERVICE, self.name(), reset);
             }
             Deed::DeleteCanarySet => {
                 for set in ours(Kind::REPLICA_SET) {
@@ -446,7 +466,7 @@ impl Run {
                 if kind != Kind::DAEMON_SET {
                     workload["spec"]["replicas"] = json!(old.replicas());
                 }
-                world.store.borrow_mut().remove(kind, "web");
+                world.store.borrow_mut().remove(kind, self.name());
                 world.store.borrow_mut().create(kind, workload);
                 self.drain_pods();
                 self.promises().recreated(&self);
@@ -462,7 +482,7 @@ impl Run {
     pub fn store_record(&self, spec: &Spec) {
         let mut store = self.world.store.borrow_mut();
         if self.schedule.setting.storage == Storage::ConfigMap {
-            let metadata = json!({"name": "web.rollout", "labels": {(marks::RECORD): "true"}});
+            let metadata = json!({"name": self.schedule.setting.config_map_name(), "labels": {(marks::RECORD): "true"}});
             let data = json!({"format": "1", "spec": json!(spec).to_string()});
             store.create(
                 Kind::CONFIG_MAP,
@@ -471,7 +491,7 @@ impl Run {
         } else {
             store.create(
                 Kind::ROLLOUT,
-                json!({"metadata": {"name": "web"}, "spec": spec}),
+                json!({"metadata": {"name": self.name()}, "spec": spec}),
             );
         }
     }

@@ -58,14 +58,17 @@ impl Run {
     fn patch_template(&self, template: Value) {
         let kind = self.schedule.setting.mover.kind();
         let patch = json!({"spec": {"template": template}});
-        self.world.store.borrow_mut().patch(kind, "web", &patch);
+        self.world
+            .store
+            .borrow_mut()
+            .patch(kind, self.name(), &patch);
     }
 
     fn edit_service(&self, spec: Value) {
         self.note(|| format!("the user gives the Service {spec}"));
         let patch = json!({"spec": spec});
         let mut store = self.world.store.borrow_mut();
-        store.patch(Kind::SERVICE, "web", &patch);
+        store.patch(Kind::SERVICE, self.name(), &patch);
         self.promises().service_edit = Some(patch);
     }
 
@@ -130,7 +133,7 @@ impl Run {
         self.promises().excuse(self, Cause::StableDeleted);
         let (mover, mut store) = (self.schedule.setting.mover, self.world.store.borrow_mut());
         if mover.has_primary() {
-            return store.remove(mover.kind(), "web-primary");
+            return store.remove(mover.kind(), &self.schedule.setting.primary_name());
         }
         for set in store.list(Kind::REPLICA_SET) {
             if Some(set.revision()) == record.status.stable_revision.as_ref() {

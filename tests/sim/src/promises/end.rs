@@ -86,11 +86,15 @@ impl Promises {
         // Between releases the Service stays with the primary.
         if self.setting.mover.has_primary() && status.is_some() {
             let service = &mut manifests[1].1;
-            set(service, &["spec", "selector", marks::PRIMARY], "web");
+            set(
+                service,
+                &["spec", "selector", marks::PRIMARY],
+                self.setting.name,
+            );
             set(
                 service,
                 &["metadata", "annotations", marks::NARROWED_BY],
-                "web",
+                self.setting.name,
             );
         }
         let store = run.world.store.borrow();
@@ -100,9 +104,13 @@ impl Promises {
         };
         if let Some((kind, mut manifest)) = people::other_service(&self.setting) {
             if self.setting.mover.has_primary() && status.is_some() {
-                let annotations = json!({marks::NARROWED_BY: "web", marks::FOLLOWS: "web"});
+                let annotations = json!({marks::NARROWED_BY: self.setting.name, marks::FOLLOWS: self.setting.name});
                 set(&mut manifest, &["metadata", "annotations"], annotations);
-                set(&mut manifest, &["spec", "selector", marks::PRIMARY], "web");
+                set(
+                    &mut manifest,
+                    &["spec", "selector", marks::PRIMARY],
+                    self.setting.name,
+                );
             }
             let left = store
                 .get(kind, people::OTHER_SERVICE)
@@ -166,7 +174,7 @@ impl Promises {
     /// P5: every pod has the stable side's `podLabels` and no others, or none once the Rollout is gone.
     fn check_pod_labels(&self, run: &Run, status: Option<&Status>) -> Verdict {
         let wanted = if self.setting.pod_labels && status.is_some() {
-            [Some("stable"), None, Some("web")]
+            [Some("stable"), None, Some(self.setting.name)]
         } else {
             [None; 3]
         };

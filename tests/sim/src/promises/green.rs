@@ -60,7 +60,7 @@ impl Promises {
             return store.all(Kind::POD).any(|pod| Pod::new(pod).is_ready());
         }
         let routed = store.all(run.world.router.kind()).flat_map(targets);
-        let mut all = routed.chain([Target::service("web")]);
+        let mut all = routed.chain([Target::service(self.setting.name)]);
         all.all(|target| has_ready_pod(&store, &target))
     }
 

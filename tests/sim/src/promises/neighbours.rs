@@ -28,7 +28,7 @@ impl Promises {
             return Ok(());
         }
         if let Some(autoscaler) = store
-            .get(Kind::AUTOSCALER, "web")
+            .get(Kind::AUTOSCALER, self.setting.name)
             .filter(|it| may_write(it.kind()))
         {
             let target = &autoscaler["spec"]["metrics"][0]["resource"]["target"];
@@ -40,7 +40,7 @@ impl Promises {
             );
         }
         if let Some(budget) = store
-            .get(Kind::DISRUPTION_BUDGET, "web")
+            .get(Kind::DISRUPTION_BUDGET, self.setting.name)
             .filter(|it| may_write(it.kind()))
         {
             require!(
@@ -66,12 +66,12 @@ impl Promises {
                 set(
                     &mut manifest,
                     &["spec", "scaleTargetRef", "name"],
-                    "web-primary",
+                    self.setting.primary_name(),
                 );
                 set(
                     &mut manifest,
                     &["metadata", "annotations", marks::SCALES_FOR],
-                    "web",
+                    self.setting.name,
                 );
             }
             // A create cannot be fenced. One that lands late leaves a budget with no selector.

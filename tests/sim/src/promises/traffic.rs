@@ -44,8 +44,8 @@ impl Promises {
     /// P1, for a client in the cluster and for each backend of the gateway.
     pub(super) fn check_requests(&self, run: &Run) -> Verdict {
         let (world, store) = (&run.world, run.world.store.borrow());
-        let service = Target::service("web");
-        let direct = endpoints(store.all(Kind::ENDPOINT_SLICE), "web");
+        let service = Target::service(self.setting.name);
+        let direct = endpoints(store.all(Kind::ENDPOINT_SLICE), self.setting.name);
         self.check_endpoints(&store, "a client in the cluster", &service, direct)?;
         if self.setting.other_service {
             let other = Target::service(OTHER_SERVICE);
@@ -172,7 +172,7 @@ impl Promises {
             let handed_over = release.stage == Stage::Retire && !self.setting.mover.has_primary();
             return switched && stable > 0 && !handed_over;
         }
-        let mut serving = endpoints(store.all(Kind::ENDPOINT_SLICE), "web");
+        let mut serving = endpoints(store.all(Kind::ENDPOINT_SLICE), self.setting.name);
         run.canary_weight() > self.weight_to_keep(stable)
             && serving.any(|endpoint| pod_of(&store, endpoint).is_some_and(|pod| is_stable(&pod)))
     }

@@ -80,13 +80,13 @@ impl Promises {
                 && pod.label(marks::PRIMARY).is_none()
                 && Pod::new(&pod).is_ready()
         };
-        let leads_to_new_pods = |service| {
+        let leads_to_new_pods = |service: &str| {
             endpoints(store.all(Kind::ENDPOINT_SLICE), service)
                 .filter_map(|endpoint| pod_of(&store, endpoint))
                 .any(is_new)
         };
-        (run.canary_weight() > 0 && leads_to_new_pods("web-canary"))
-            || (self.setting.router != Router::Subsets && leads_to_new_pods("web"))
+        (run.canary_weight() > 0 && leads_to_new_pods(&self.setting.canary_name()))
+            || (self.setting.router != Router::Subsets && leads_to_new_pods(self.setting.name))
     }
 
     /// After every event.

@@ -123,7 +123,7 @@ impl Promises {
     fn check_route(&mut self, run: &Run, landing: &Landing, release: Option<&Release>) -> Verdict {
         let Landing { writer, write, .. } = *landing;
         require!(
-            write.kind != Kind::INGRESS || write.name != "web",
+            write.kind != Kind::INGRESS || write.name != self.setting.name,
             "P5: {writer} wrote the user's Ingress"
         );
         let (old, new) = landing.change(canary_weight);
@@ -144,7 +144,8 @@ impl Promises {
                 || release.replacing_all_pods,
             "P2: {writer} raised the weight while {OTHER_SERVICE} leads to both sides"
         );
-        let stranger = endpoints(store.all(Kind::ENDPOINT_SLICE), "web-canary")
+        let canary = self.setting.canary_name();
+        let stranger = endpoints(store.all(Kind::ENDPOINT_SLICE), &canary)
             .filter_map(|endpoint| pod_of(&store, endpoint))
             .find(|pod| image(pod) != release.images || pod.label(marks::PRIMARY).is_some());
         if let Some(pod) = stranger {
@@ -214,7 +215,7 @@ impl Promises {
 
     fn check_service(&self, landing: &Landing, release: Option<&Release>) -> Verdict {
         let Landing { writer, write, .. } = *landing;
-        if !["web", OTHER_SERVICE].contains(&&*write.name) {
+        if ![self.setting.name, OTHER_SERVICE].contains(&&*write.name) {
             return Ok(());
         }
         // A rollback mends a Service that was changed to fit the template that it gives up.
@@ -261,7 +262,7 @@ impl Promises {
             return Ok(());
         };
         let (old, new) = landing.change(Object::replicas);
-        if after.name() == "web" {
+        if after.name() == self.setting.name {
             let parked = after.kind() == Kind::DEPLOYMENT && after.label(marks::SIZE).is_some();
             let allowed = self.limit(release).pods;
             require!(

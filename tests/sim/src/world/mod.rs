@@ -66,9 +66,9 @@ pub struct World {
     watchers: Cell<usize>,
 }
 
-/// A workload, its Service and its route, all named `web`.
-pub fn manifests(kind: Kind, replicas: u32, router: Router) -> Vec<(Kind, Value)> {
-    let (labels, metadata) = (json!({"app": "web"}), json!({"name": "web"}));
+/// A workload, its Service and its route, all with this name.
+pub fn manifests(name: &str, kind: Kind, replicas: u32, router: Router) -> Vec<(Kind, Value)> {
+    let (labels, metadata) = (json!({"app": name}), json!({"name": name}));
     let template =
         json!({"metadata": {"labels": labels}, "spec": {"containers": containers("app:v1")}});
     let rolling = |limits| json!({"type": "RollingUpdate", "rollingUpdate": limits});
@@ -96,7 +96,7 @@ pub fn manifests(kind: Kind, replicas: u32, router: Router) -> Vec<(Kind, Value)
         )
     };
     own.into_iter()
-        .chain(router.specs())
+        .chain(router.specs(name))
         .map(manifest)
         .collect()
 }

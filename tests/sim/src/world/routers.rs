@@ -40,7 +40,7 @@ impl<'a> Target<'a> {
     }
 
     pub fn is_canary(&self) -> bool {
-        self.service == "web-canary" || self.subset == Some("rollouts-canary")
+        self.service.ends_with("-canary") || self.subset == Some("rollouts-canary")
     }
 }
 
@@ -64,41 +64,40 @@ impl Router {
         }
     }
 
-    /// The route first, and all named `web`.
-    pub(crate) fn specs(self) -> Vec<(Kind, Value)> {
+    /// The route first, and all with this name.
+    pub(crate) fn specs(self, name: &str) -> Vec<(Kind, Value)> {
         let spec = match self {
             Self::Http | Self::Grpc => {
-                json!({"parentRefs": [{"name": "gateway"}], "rules": [{"backendRefs": [{"name": "web", "port": 80, "weight": 1}]}]})
+                json!({"parentRefs": [{"name": "gateway"}], "rules": [{"backendRefs": [{"name": name, "port": 80, "weight": 1}]}]})
             }
             Self::Ingress => {
-                json!({"ingressClassName": "nginx", "rules": [{"http": {"paths": [{"path": "/", "backend": {"service": {"name": "web", "port": {"number": 80}}}}]}}]})
+                json!({"ingressClassName": "nginx", "rules": [{"http": {"paths": [{"path": "/", "backend": {"service": {"name": name, "port": {"number": 80}}}}]}}]})
             }
             Self::Istio | Self::Subsets => {
-                json!({"http": [{"route": [{"destination": {"host": "web"}}]}]})
+                json!({"http": [{"route": [{"destination": {"host": name}}]}]})
             }
-            Self::Custom => json!({"rules": [{"backendRefs": [{"name": "web", "weight": 1}]}]}),
+            Self::Custom => json!({"rules": [{"backendRefs": [{"name": name, "weight": 1}]}]}),
         };
-        let rule =
-            (self == Self::Subsets).then(|| (Kind::DESTINATION_RULE, json!({"host": "web"})));
+        let rule = (self == Self::Subsets).then(|| (Kind::DESTINATION_RULE, json!({"host": name})));
         [(self.kind(), spec)].into_iter().chain(rule).collect()
     }
 
     /// Its part of a Rollout's `traffic`.
-    pub(crate) fn traffic(self) -> Value {
+    pub(crate) fn traffic(self, name: &str) -> Value {
         let patch = json!([
             {"op": "replace", "path": "/spec/rules/0/backendRefs/0/weight", "value": "$(stableWeight)"},
             {"op": "add", "path": "/spec/rules/0/backendRefs/-", "value": {"name": "$(canaryService)", "weight": "$(weight)"}},
         ]);
         match self {
-            Self::Http => json!({"httpRoutes": ["web"]}),
-            Self::Grpc => json!({"grpcRoutes": ["web"]}),
-            Self::Ingress => json!({"ingresses": ["web"]}),
-            Self::Istio => json!({"istio": {"virtualServices": ["web"]}}),
+            Self::Http => json!({"httpRoutes": [name]}),
+            Self::Grpc => json!({"grpcRoutes": [name]}),
+            Self::Ingress => json!({"ingresses": [name]}),
+            Self::Istio => json!({"istio": {"virtualServices": [name]}}),
             Self::Subsets => {
-                json!({"istio": {"virtualServices": ["web"], "destinationRule": "web"}})
+                json!({"istio": {"virtualServices": [name], "destinationRule": name}})
             }
             Self::Custom => {
-                json!({"custom": [{"apiVersion": SPLITTER.api_version, "kind": SPLITTER.name, "name": "web", "patch": patch}]})
+                json!({"custom": [{"apiVersion": SPLITTER.api_version, "kind": SPLITTER.name, "name": name, "patch": patch}]})
             }
         }
     }
@@ -184,18 +183,18 @@ pub fn canary_weight(route: &Object) -> u64 {
 }
 
 /// What a person does with `kubectl patch`: the canary gets this percentage, and stable the rest.
-pub fn set_weight(store: &mut Store, router: Router, percent: u64) {
+pub fn set_weight(store: &mut Store, router: Router, name: &str, percent: u64) {
     if router == Router::Ingress {
         let annotations = json!({"nginx.ingress.kubernetes.io/canary-weight": percent.to_string()});
         let patch = json!({"metadata": {"annotations": annotations}});
-        store.patch(Kind::INGRESS, "web-canary", &patch);
+        store.patch(Kind::INGRESS, &format!("{name}-canary"), &patch);
         return;
     }
     let (rules, backends) = match router {
         Router::Istio | Router::Subsets => ("http", "route"),
         _ => ("rules", "backendRefs"),
     };
-    store.edit(router.kind(), "web", |route| {
+    store.edit(router.kind(), name, |route| {
         for rule in route["spec"][rules].as_array_mut().into_iter().flatten() {
             if let Some([stable, canary]) = rule[backends].as_array_mut().map(Vec::as_mut_slice) {
                 (stable["weight"], canary["weight"]) = (json!(100 - percent), json!(percent));
