@@ -12,6 +12,7 @@ mod reactions;
 mod release;
 mod report;
 mod rig;
+mod tenfold;
 
 use std::path::{Path, PathBuf};
 
@@ -19,7 +20,7 @@ use anyhow::{Result, ensure};
 
 type Part = fn(&Path) -> Result<()>;
 
-const PARTS: [(&str, Part); 10] = [
+const PARTS: [(&str, Part); 12] = [
     ("size", size),
     ("rollback", reactions::rollback),
     ("ready", reactions::ready),
@@ -29,6 +30,8 @@ const PARTS: [(&str, Part); 10] = [
     ("pods", footprint::pods),
     ("fleet", fleet::run),
     ("takeover", fleet::takeover),
+    ("group", tenfold::group),
+    ("contexts", tenfold::contexts),
     ("endurance", footprint::endurance),
 ];
 

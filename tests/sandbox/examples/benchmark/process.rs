@@ -1,9 +1,10 @@
 //! What a process costs, by the kernel's account.
 
+use std::io::Read;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 /// Killed when dropped.
 pub struct Background(Child);
@@ -44,6 +45,27 @@ pub fn mebibytes(pid: u32) -> Result<f64> {
 
 pub fn peak_mebibytes(pid: u32) -> Result<f64> {
     status(pid, "VmHWM:")
+}
+
+/// Runs a command, which must succeed. The kernel forgets a peak at exit, so this is the last that
+/// was read, about a millisecond before.
+pub fn run_for_peak_mebibytes(mut command: Command) -> Result<f64> {
+    command.stdin(Stdio::null()).stdout(Stdio::null());
+    let mut child = Background(command.stderr(Stdio::piped()).spawn()?);
+    let mut stderr = child.0.stderr.take().context("no stderr")?;
+    let reader = std::thread::spawn(move || {
+        let mut text = String::new();
+        stderr.read_to_string(&mut text).ok();
+        text
+    });
+    let mut peak = None;
+    while let Ok(so_far) = peak_mebibytes(child.pid()) {
+        peak = Some(so_far);
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    let (exit, text) = (child.0.wait()?, reader.join().unwrap_or_default());
+    ensure!(exit.success(), "{command:?} ended with {exit}:\n{text}");
+    peak.context("the command ended before its memory was read")
 }
 
 fn status(pid: u32, field: &str) -> Result<f64> {

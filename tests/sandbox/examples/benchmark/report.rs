@@ -39,3 +39,14 @@ pub fn compare(measure: &str, ours: &Samples, name: &str, baseline: &Samples) {
 pub fn state(measure: &str, ours: impl fmt::Display) {
     println!("| {measure} | {ours} | | |");
 }
+
+pub fn compare_numbers(
+    measure: &str,
+    ours: f64,
+    name: &str,
+    baseline: f64,
+    show: fn(f64) -> String,
+) {
+    let (ratio, ours, baseline) = (ours / baseline, show(ours), show(baseline));
+    println!("| {measure} | {ours} | {name}: {baseline} | {ratio:.2} |");
+}
