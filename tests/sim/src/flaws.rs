@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::{
     api::{Record, Spec},
     clock::secs,
-    model::{Change, Kind, Write, json::*, marks},
+    model::{Change, Kind, Object, Write, json::*, marks},
+    namespace::with_status,
     run::Run,
 };
 
@@ -34,6 +35,12 @@ pub enum Flaw {
     RestsForGood,
     /// It never gives a drained pod its labels back.
     KeepsPodsDrained,
+    /// It finds no other member of its group.
+    IgnoresFellows,
+    /// It does not see that a fellow's release is being taken down.
+    OverlooksFailures,
+    /// It takes a fellow that has passed its steps for one that has committed.
+    PresumesCommits,
 }
 
 pub fn gives_pod_back(write: &Write) -> bool {
@@ -47,6 +54,27 @@ pub fn gives_pod_back(write: &Write) -> bool {
 impl Run {
     pub fn has_flaw(&self, flaw: Flaw) -> bool {
         self.schedule.setting.flaw == Some(flaw)
+    }
+
+    /// What a driver with a flaw makes of a fellow's record.
+    pub fn misread_fellow(&self, record: Object) -> Object {
+        let Some(flaw) = self.schedule.setting.flaw else {
+            return record;
+        };
+        let Ok(mut status) = serde_json::from_str::<Value>(text(&record["data"]["status"])) else {
+            return record;
+        };
+        match flaw {
+            Flaw::OverlooksFailures => {
+                remove(&mut status, &["release", "ending"]);
+                remove(&mut status, &["release", "group", "failure"]);
+            }
+            Flaw::PresumesCommits if status["release"]["stage"] == "Finish" => {
+                set(&mut status, &["release", "stage"], "Commit");
+            }
+            _ => return record,
+        }
+        with_status(&record, &status.to_string())
     }
 
     /// Makes a ConfigMap's release look as if it had always had the steps of `spec`.

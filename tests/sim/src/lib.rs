@@ -6,6 +6,8 @@ mod clock;
 mod example;
 pub mod facts;
 mod flaws;
+mod group;
+mod namespace;
 mod people;
 mod process;
 mod promises;

@@ -18,6 +18,7 @@ use crate::{
     engine::{Seen, probe::Answer, requests::Command},
     flaws::{ATTENTION_SPAN, Flaw, gives_pod_back},
     model::{Kind, Now, Object, Query, Snapshot, Write},
+    namespace::FellowWatches,
     run::Run,
     schedule::{Fault, Storage},
     world::{NAMESPACE, as_received},
@@ -42,23 +43,31 @@ fn prolong(until: &mut Duration, to: Duration) {
     *until = to.max(*until);
 }
 
+/// What strikes a process on all the Rollouts that it works on.
+#[derive(Default)]
+struct Life {
+    runs: Vec<Rc<Run>>,
+    crashed: Cell<bool>,
+    frozen_until: Cell<Duration>,
+}
+
 pub struct Link {
     run: Rc<Run>,
+    life: Rc<Life>,
     name: String,
     /// Its monotonic clock starts when it does.
     born: Duration,
     skew: Duration,
-    crashed: Cell<bool>,
     quits: Cell<bool>,
-    frozen_until: Cell<Duration>,
     freeze_after_read: Cell<Option<Duration>>,
     stale: Cell<Option<(Kind, Duration)>>,
     cache: RefCell<BTreeMap<Query, Vec<Object>>>,
 }
 
+/// A process, as it works on one Rollout.
 pub struct Process {
     link: Rc<Link>,
-    leases: Leases,
+    leases: Rc<Leases>,
     protocol: Protocol,
 }
 
@@ -79,11 +88,11 @@ impl Link {
     }
 
     async fn thaw(&self) {
-        if self.crashed.get() {
+        if self.life.crashed.get() {
             future::pending::<()>().await;
         }
         let clock = &self.run.world.clock;
-        if let Some(left) = self.frozen_until.get().checked_sub(clock.now()) {
+        if let Some(left) = self.life.frozen_until.get().checked_sub(clock.now()) {
             clock.sleep(left).await;
         }
     }
@@ -94,9 +103,15 @@ impl Link {
         self.run.promises().held_up(&self.run, &self.name, until);
     }
 
+    fn hold_up_everywhere(&self, span: Duration) {
+        for run in &self.life.runs {
+            run.promises().held_up(run, &self.name, run.now() + span);
+        }
+    }
+
     fn freeze(&self, span: Duration) {
-        self.frozen_until.set(self.run.now() + span);
-        self.hold_up(span);
+        self.life.frozen_until.set(self.run.now() + span);
+        self.hold_up_everywhere(span);
     }
 
     async fn back_off(&self, failures: u32) {
@@ -109,11 +124,13 @@ impl Link {
     }
 
     async fn crash(&self) -> Result<Object, ApiError> {
-        self.crashed.set(true);
+        self.life.crashed.set(true);
         let delay = self.run.some_ms(0..30_000);
         self.run.start_driver(delay, Duration::ZERO);
-        self.run.promises().attendance.end(&self.name);
-        self.hold_up(delay);
+        for run in &self.life.runs {
+            run.promises().attendance.end(&self.name);
+        }
+        self.hold_up_everywhere(delay);
         future::pending().await
     }
 
@@ -127,6 +144,18 @@ impl Link {
 
     fn is_cut_off(&self) -> bool {
         self.run.disruptions.borrow().unreachable_until > self.run.now()
+    }
+
+    /// What a watch has. One that is stale keeps what it had.
+    fn watched(&self, query: &Query) -> Vec<Object> {
+        let mut cache = self.cache.borrow_mut();
+        let stale = self.stale.get();
+        let is_stale =
+            stale.is_some_and(|(kind, until)| kind == query.kind && until > self.run.now());
+        if !is_stale || !cache.contains_key(query) {
+            cache.insert(query.clone(), self.run.read(query));
+        }
+        cache[query].clone()
     }
 
     /// Starts a fault that lasts. `kind` is that of the write which it strikes.
@@ -199,10 +228,10 @@ impl Api for Link {
 
     async fn read(&self, _: &str, query: &Query) -> Result<Vec<Object>, ApiError> {
         self.travel().await;
-        if self.is_cut_off() {
+        if self.is_cut_off() || self.run.cannot_list(query) {
             return Err(error(Refusal::Unknown));
         }
-        let found = self.run.world.store.borrow().read(query);
+        let found = self.run.read(query);
         if let Some(span) = self.freeze_after_read.get()
             && *query == self.run.schedule.setting.record_query()
         {
@@ -265,19 +294,32 @@ impl Api for Link {
 
 impl Process {
     pub fn new(run: &Rc<Run>, role: &str, skew: Duration) -> Self {
-        let name = format!("{role}-{}", run.world.new_watcher());
-        let leases = Leases::new(api::Driver {
+        Self::for_each(std::slice::from_ref(run), role, skew).remove(0)
+    }
+
+    /// One process that works on all of these Rollouts.
+    pub fn for_each(runs: &[Rc<Run>], role: &str, skew: Duration) -> Vec<Self> {
+        let name = format!("{role}-{}", runs[0].common_world().new_watcher());
+        let leases = Rc::new(Leases::new(api::Driver {
             lease: name.clone(),
-            name: name.clone(),
+            name,
+        }));
+        let life = Rc::new(Life {
+            runs: runs.to_vec(),
+            ..Life::default()
         });
+        let open = |run| Self::open(run, life.clone(), leases.clone(), role, skew);
+        runs.iter().map(open).collect()
+    }
+
+    fn open(run: &Rc<Run>, life: Rc<Life>, leases: Rc<Leases>, role: &str, skew: Duration) -> Self {
         let link = Link {
             run: run.clone(),
-            name,
+            life,
+            name: leases.me.name.clone(),
             born: run.world.clock.now(),
             skew,
-            crashed: Cell::default(),
             quits: Cell::default(),
-            frozen_until: Cell::default(),
             freeze_after_read: Cell::default(),
             stale: Cell::default(),
             cache: RefCell::default(),
@@ -318,7 +360,7 @@ impl Process {
 
     /// The revision of the workload's template and config.
     pub async fn read_revision(&mut self) -> Option<Revision> {
-        let (link, leases) = (&*self.link, &self.leases);
+        let (link, leases) = (&*self.link, &*self.leases);
         while self.protocol.read_live(link, leases, None).await.is_err() {
             link.back_off(u32::MAX).await;
         }
@@ -373,35 +415,29 @@ impl Process {
         self.link.hold_up(Duration::ZERO);
     }
 
-    /// What its watches have. One that is stale keeps what it had.
+    /// What its watches have.
     fn cached(&self) -> Option<Seen> {
-        let (link, mut cache) = (&self.link, self.link.cache.borrow_mut());
-        if link.is_cut_off() {
+        let (link, run) = (&self.link, &self.link.run);
+        if link.is_cut_off() || run.is_damaged() {
             return None;
         }
-        let stale = link
-            .stale
-            .get()
-            .filter(|(_, until)| *until > link.run.world.clock.now())
-            .map(|(kind, _)| kind);
-        let mut fetch = |query: Query| {
-            if stale != Some(query.kind) || !cache.contains_key(&query) {
-                cache.insert(query.clone(), link.run.world.store.borrow().read(&query));
-            }
-            cache[&query].clone()
+        let record = run.decode(&link.watched(&run.schedule.setting.record_query()).pop()?);
+        let queries = self.protocol.queries(&self.leases);
+        let objects = queries.iter().flat_map(|query| link.watched(query));
+        Some(Seen::new(Record::clone(&record), Snapshot::new(objects)))
+    }
+
+    /// Before each turn of a group's member, hands the protocol what the watches have of the group.
+    fn watch_group(&mut self) {
+        let (link, run) = (&self.link, &self.link.run);
+        let Some(namespace) = run.namespace.upgrade() else {
+            return;
         };
-        let record = link
-            .run
-            .decode(&fetch(link.run.schedule.setting.record_query()).pop()?);
-        Some(Seen::new(
-            Record::clone(&record),
-            Snapshot::new(
-                self.protocol
-                    .queries(&self.leases)
-                    .into_iter()
-                    .flat_map(fetch),
-            ),
-        ))
+        namespace.promises.borrow_mut().begin_turn(run, &link.name);
+        let queries = self.protocol.group_queries();
+        let are_current = !link.is_cut_off() && !queries.iter().any(|it| run.cannot_list(it));
+        let objects = queries.iter().flat_map(|query| link.watched(query));
+        self.protocol.watched_group = are_current.then(|| Snapshot::new(objects));
     }
 
     /// The loop of a `Session`, until the record is gone or `done`.
@@ -410,11 +446,14 @@ impl Process {
         let (mut slept, mut failures) = (false, 0);
         let (run, world) = (&link.run, &link.run.world);
         let (watcher, watched) = (world.new_watcher(), run.schedule.setting.watched());
+        let mut fellows = FellowWatches::open(run);
         let mut restarted_at = run.now();
         loop {
             link.thaw().await;
             self.go_wrong(&mut restarted_at).await;
             let since = world.store.borrow().version(&watched);
+            fellows.catch_up();
+            self.watch_group();
             let cached = std::mem::take(&mut slept).then(|| self.cached()).flatten();
             let turn = self.protocol.turn(&*link, &self.leases, cached).await;
             self.protocol.outbox.clear();
@@ -450,9 +489,10 @@ impl Process {
             };
             let own_lease = self.protocol.is_driver(&self.leases);
             let kinds = &watched[..watched.len() - usize::from(own_lease)];
-            if let Either::Left(_) =
-                future::select(pin!(world.changed(watcher, kinds, since)), pin!(timer)).await
-            {
+            let own_change = pin!(world.changed(watcher, kinds, since));
+            let fellows_change = pin!(fellows.changed(own_lease));
+            let change = future::select(own_change, fellows_change);
+            if let Either::Left(_) = future::select(change, pin!(timer)).await {
                 world.clock.sleep(run.some_ms(5..40)).await;
             }
         }

@@ -2,7 +2,7 @@
 
 use std::{
     cell::{Cell, RefCell, RefMut},
-    rc::Rc,
+    rc::{Rc, Weak},
     time::Duration,
 };
 
@@ -14,10 +14,11 @@ use crate::{
     cluster::{self, store},
     engine::requests::Command,
     model::{Change, Kind, Object, Write, marks},
+    namespace::Namespace,
     people,
     process::{Disruptions, Process},
     promises::{Landing, Promises, Verdict},
-    schedule::{Event, Fault, SETTLE, Schedule},
+    schedule::{Deed, Drivers, Event, Fault, SETTLE, Schedule, Setting},
     trace::Trace,
     world::{World, image, routers::canary_weight, set_nodes},
 };
@@ -26,26 +27,42 @@ const LONGEST_RUN: Duration = secs(1800);
 /// A driver that fights itself would take long to get that far. One that must fence out a failing
 /// write for minutes takes over half as many.
 const MOST_POINTS: usize = 2500;
+const VERSIONS_PER_WORLD: u64 = 10_000_000;
 
+/// One Rollout in a run. Only a group has several.
 pub struct Run {
+    /// Its place among them.
+    pub index: usize,
     pub world: Rc<World>,
+    /// Empty unless it is in a group.
+    pub namespace: Weak<Namespace>,
+    pub shared: Rc<Shared>,
     rng: RefCell<fastrand::Rng>,
     promises: RefCell<Promises>,
-    /// The first promise that was broken.
-    broken: RefCell<Option<String>>,
     pub disruptions: RefCell<Disruptions>,
+    /// Until when drivers find its record damaged.
+    pub damaged_until: Cell<Duration>,
     pub last_approval: RefCell<Option<Command>>,
+    /// With this Rollout's own setting.
     pub schedule: Schedule,
-    pub points: Cell<usize>,
     /// The record is read far more often than it changes.
     decoded: RefCell<Option<Rc<Record>>>,
+}
+
+/// What a run has only one of.
+#[derive(Default)]
+pub struct Shared {
+    /// The first promise that was broken.
+    broken: RefCell<Option<String>>,
+    pub counts_points: Cell<bool>,
+    pub points: Cell<usize>,
     pub trace: Option<RefCell<Trace>>,
 }
 
 #[derive(Debug)]
 pub struct Outcome {
     pub points: usize,
-    /// The images that run at the end.
+    /// The images that run at the end, but for members that their group's upgrade left unchanged.
     pub images: Vec<String>,
     pub broken_promise: Option<String>,
     /// Every write and event, if it was asked for.
@@ -62,10 +79,10 @@ impl Run {
     }
 
     /// Runs a check, unless a promise is broken already. False if one is afterwards.
-    fn check(&self, check: impl FnOnce(&mut Promises) -> Verdict) -> bool {
-        let mut broken = self.broken.borrow_mut();
+    fn check(&self, check: impl FnOnce() -> Verdict) -> bool {
+        let mut broken = self.shared.broken.borrow_mut();
         if broken.is_none()
-            && let Err(why) = check(&mut self.promises())
+            && let Err(why) = check()
         {
             self.note(|| format!("!!! {why}"));
             *broken = Some(why);
@@ -129,20 +146,29 @@ impl Run {
 
     /// Starts this point's deeds, and returns its fault.
     pub fn reach_point(self: &Rc<Self>) -> Option<Fault> {
-        let point = self.points.replace(self.points.get() + 1);
+        if !self.shared.counts_points.get() {
+            return None;
+        }
+        let point = self.shared.points.replace(self.shared.points.get() + 1);
         let mut fault = None;
         for (_, event) in self.schedule.events.iter().filter(|(at, _)| *at == point) {
             self.note(|| format!("*** {event:?}"));
             match *event {
                 Event::Fault(it) => fault = Some(it),
-                Event::Deed(deed) => self
-                    .world
-                    .clock
-                    .spawn(self.clone().act(deed, self.schedule.setting)),
+                Event::Deed(deed) => self.start_deed(deed),
+                Event::DeedOn(name, deed) => {
+                    let namespace = self.namespace.upgrade().expect("a group");
+                    namespace.member(name).start_deed(deed);
+                }
             }
         }
 
         fault
+    }
+
+    fn start_deed(self: &Rc<Self>, deed: Deed) {
+        let act = self.clone().act(deed, self.schedule.setting);
+        self.world.clock.spawn(act);
     }
 
     /// A write that was sent at `sent` reaches the API server.
@@ -152,6 +178,22 @@ impl Run {
         write: &Write,
         sent: Duration,
     ) -> Result<Object, cluster::Fault> {
+        if write.kind == Kind::LEASE {
+            let reply = self.common_world().store.borrow_mut().write(write);
+            self.note_write(writer, write, &reply);
+            return reply;
+        }
+        let namespace = self.namespace.upgrade();
+        if let Some(owner) = namespace.as_ref().and_then(|it| it.owner(write))
+            && owner.index != self.index
+        {
+            self.check(|| {
+                Err(format!(
+                    "group: {writer} wrote a fellow's {}",
+                    write.title()
+                ))
+            });
+        }
         let before = self.world.store.borrow().get(write.kind, &write.name);
         let reply = self.world.store.borrow_mut().write(write);
         self.note_write(writer, write, &reply);
@@ -164,85 +206,150 @@ impl Run {
                 before: before.as_ref(),
                 after: (!deletes).then_some(after),
             };
-            self.check(|promises| promises.check_write(self, &landing));
+            self.check(|| self.promises().check_write(self, &landing));
+            if let Some(namespace) = namespace {
+                let mut promises = namespace.promises.borrow_mut();
+                self.check(|| promises.check_write(&namespace.members, self, &landing));
+            }
         }
         reply
     }
 
+    /// Starts a driver for this Rollout, or for its whole group if one process drives that.
     pub fn start_driver(self: &Rc<Self>, delay: Duration, skew: Duration) {
-        let run = self.clone();
+        let runs = match self.namespace.upgrade() {
+            Some(namespace) if self.shares_a_driver() => namespace.members.clone(),
+            _ => vec![self.clone()],
+        };
+        let clock = self.world.clock.clone();
         self.world.clock.spawn(async move {
-            run.world.clock.sleep(delay).await;
-            Process::new(&run, "driver", skew).drive(|_| false).await;
+            clock.sleep(delay).await;
+            let mut sessions = Process::for_each(&runs, "driver", skew);
+            let mut first = sessions.remove(0);
+            for mut session in sessions {
+                clock.spawn(async move { session.drive(|_| false).await });
+            }
+            first.drive(|_| false).await;
         });
     }
+
+    fn shares_a_driver(&self) -> bool {
+        let group = self.schedule.setting.group;
+        group.is_some_and(|it| it.drivers == Drivers::OneForAll)
+    }
+
+    /// Stores the record, and starts its drivers and its user.
+    fn start(self: &Rc<Self>) {
+        let setting = self.schedule.setting;
+        if setting.needs_draining() {
+            self.world.drain.set(SETTLE);
+        }
+        self.promises().applied(self);
+        self.store_record(&people::spec(&setting));
+        if self.index == 0 || !self.shares_a_driver() {
+            self.start_driver(Duration::ZERO, Duration::ZERO);
+            if setting.standby {
+                self.start_driver(secs(1), secs(10));
+            }
+        }
+        self.world.clock.spawn(self.clone().be_the_user(setting));
+    }
+
+    /// After every event. `next` is the time of the one that follows.
+    fn keeps_promises(&self, next: Duration) -> bool {
+        self.note_cluster();
+        self.check(|| self.promises().check_cluster(self))
+            && self.check(|| self.promises().pass_time(self, next))
+    }
+}
+
+/// A cluster that has the user's objects, and has yet to start their pods.
+fn start_world(clock: &Rc<Clock>, index: usize, setting: &Setting) -> Rc<World> {
+    let world = World::start(clock.clone(), setting.lags, setting.router);
+    world.tallies.set(setting.mover.has_primary());
+    let mut store = world.store.borrow_mut();
+    store.skip_to(index as u64 * VERSIONS_PER_WORLD);
+    store.has_policy = setting.on_change;
+    if setting.mover.kind() == Kind::DAEMON_SET {
+        set_nodes(&mut store, setting.replicas);
+    }
+    for (kind, manifest) in people::manifests(setting)
+        .into_iter()
+        .chain(people::config(setting))
+        .chain(people::other_service(setting))
+        .chain(people::neighbours(setting))
+    {
+        store.create(kind, manifest);
+    }
+    world.clone()
 }
 
 pub fn run(schedule: &Schedule, traced: bool) -> Outcome {
     let mut pool = LocalPool::new();
     let clock = Clock::new(&pool);
-    let setting = schedule.setting;
-    let world = World::start(clock.clone(), setting.lags, setting.router);
-    world.tallies.set(setting.mover.has_primary());
-    world.store.borrow_mut().has_policy = setting.on_change;
-    if setting.mover.kind() == Kind::DAEMON_SET {
-        set_nodes(&mut world.store.borrow_mut(), setting.replicas);
-    }
-    for (kind, manifest) in people::manifests(&setting)
-        .into_iter()
-        .chain(people::config(&setting))
-        .chain(people::other_service(&setting))
-        .chain(people::neighbours(&setting))
-    {
-        world.store.borrow_mut().create(kind, manifest);
-    }
-    clock.run(&mut pool, |_| true);
-    if setting.needs_draining() {
-        world.drain.set(SETTLE);
-    }
-
-    let spec = people::spec(&setting);
-    let run = Rc::new(Run {
-        world,
-        rng: RefCell::new(fastrand::Rng::with_seed(schedule.seed)),
-        promises: RefCell::new(Promises::new(&spec, setting)),
-        broken: RefCell::default(),
-        disruptions: RefCell::default(),
-        last_approval: RefCell::default(),
-        schedule: schedule.clone(),
-        points: Cell::default(),
-        decoded: RefCell::default(),
+    let is_group = schedule.setting.group.is_some();
+    let shared = Rc::new(Shared {
+        counts_points: Cell::new(!is_group),
         trace: traced.then(RefCell::default),
+        ..Shared::default()
     });
-    run.promises().applied(&run);
-    run.store_record(&spec);
-    run.start_driver(Duration::ZERO, Duration::ZERO);
-    if setting.standby {
-        run.start_driver(secs(1), secs(10));
-    }
-    clock.spawn(run.clone().be_the_user(setting));
-    let ended = clock.run(&mut pool, |next| {
-        run.note_cluster();
-        run.check(|promises| promises.check_cluster(&run))
-            && run.check(|promises| promises.pass_time(&run, next))
-            && clock.now() < LONGEST_RUN
-            && run.points.get() < MOST_POINTS
+    let new_run = |index, setting: Setting, namespace| Run {
+        index,
+        world: start_world(&clock, index, &setting),
+        namespace,
+        shared: shared.clone(),
+        rng: RefCell::new(fastrand::Rng::with_seed(schedule.seed + index as u64)),
+        promises: RefCell::new(Promises::new(&people::spec(&setting), setting)),
+        disruptions: RefCell::default(),
+        damaged_until: Cell::default(),
+        last_approval: RefCell::default(),
+        schedule: Schedule::new(schedule.seed, setting, schedule.events.clone()),
+        decoded: RefCell::default(),
+    };
+    let namespace = Rc::new_cyclic(|namespace| {
+        let namespace = if is_group {
+            namespace.clone()
+        } else {
+            Weak::new()
+        };
+        let rollouts = schedule.setting.rollouts().into_iter().enumerate();
+        let runs = rollouts.map(|(index, it)| Rc::new(new_run(index, it, namespace.clone())));
+        Namespace::new(runs.collect())
     });
-    run.check(|promises| promises.check_end(&run, ended));
+    let runs = &namespace.members;
+    clock.run(&mut pool, |_| true);
 
-    let images = run
-        .world
-        .store
-        .borrow()
-        .all(Kind::POD)
-        .map(|pod| image(pod).to_owned())
-        .collect();
-    let trace = run.trace.as_ref().map(RefCell::take).unwrap_or_default();
+    runs.iter().for_each(Run::start);
+    if is_group {
+        clock.spawn(namespace.clone().upgrade());
+    }
+    let keeps_group_promises = |next| {
+        let mut promises = namespace.promises.borrow_mut();
+        runs.iter().for_each(|run| promises.follow(run));
+        runs[0].check(|| promises.pass_time(runs, next))
+    };
+    let ended = clock.run(&mut pool, |next| {
+        runs.iter().all(|run| run.keeps_promises(next))
+            && (!is_group || keeps_group_promises(next))
+            && clock.now() < LONGEST_RUN
+            && shared.points.get() < MOST_POINTS
+    });
+    for run in runs {
+        run.check(|| run.promises().check_end(run, ended));
+    }
+    runs[0].check(|| namespace.promises.borrow().check_end(runs));
+
+    let mut images = Vec::new();
+    for run in runs.iter().filter(|it| !it.schedule.setting.unchanged) {
+        let store = run.world.store.borrow();
+        images.extend(store.all(Kind::POD).map(|pod| image(pod).to_owned()));
+    }
+    let trace = shared.trace.as_ref().map(RefCell::take).unwrap_or_default();
 
     Outcome {
-        points: run.points.get(),
+        points: shared.points.get(),
         images,
-        broken_promise: run.broken.take(),
+        broken_promise: shared.broken.take(),
         trace: trace.text,
     }
 }

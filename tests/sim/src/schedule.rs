@@ -9,6 +9,7 @@ use crate::{
 };
 pub use crate::{
     flaws::Flaw,
+    group::{Drivers, Group, Member},
     world::{Lags, routers::Router},
 };
 
@@ -41,12 +42,16 @@ pub struct Setting {
     pub other_service: bool,
     /// An autoscaler and a disruption budget count the pods. Neither acts.
     pub neighbours: bool,
+    /// How many steps the plan has, up to 3.
+    pub steps: usize,
     /// The first step picks requests out, by a match or for a mirror.
     pub selects: bool,
     /// The second step has a timed pause in place of a manual one.
     pub timed: bool,
     /// The new revision never gets ready.
     pub broken: bool,
+    /// The upgrade of its group leaves it as it is.
+    pub unchanged: bool,
     /// Pods stop serving as soon as they are told to stop, whatever the style.
     pub exits_at_once: bool,
     /// A second driver stands by from the start, on a clock that is far off.
@@ -61,6 +66,8 @@ pub struct Setting {
     /// How much longer each request to the API server takes.
     pub latency: Duration,
     pub flaw: Option<Flaw>,
+    /// Several Rollouts run. Their points are counted together, from the upgrade that changes them.
+    pub group: Option<Group>,
 }
 
 /// Where the record is.
@@ -149,7 +156,10 @@ pub enum Traffic {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Event {
     Fault(Fault),
+    /// In a group, it is done to the member that writes.
     Deed(Deed),
+    /// It is done to the member of this name.
+    DeedOn(&'static str, Deed),
 }
 
 /// What happens to the write at this point, or to its driver.
@@ -267,6 +277,12 @@ pub enum Deed {
     MutateTemplates {
         at_once: bool,
     },
+    /// `rollback` asks each member of the group, as the command does.
+    RollbackGroup,
+    /// For longer than the deadline, nobody can make sense of a member's record.
+    DamageRecord,
+    /// For as long, the records of a group cannot be listed.
+    FailLists,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -410,6 +426,8 @@ impl Setting {
             selects: false,
             timed: false,
             broken: false,
+            steps: 2,
+            unchanged: false,
             exits_at_once: false,
             standby: false,
             on_change: false,
@@ -421,6 +439,7 @@ impl Setting {
             other_service: false,
             neighbours: false,
             flaw: None,
+            group: None,
         }
     }
 
@@ -459,11 +478,15 @@ impl Setting {
         format!("{}.rollout", self.name)
     }
 
-    pub(crate) fn record_query(&self) -> Query {
+    pub(crate) fn backend(&self) -> Backend {
         match self.storage {
-            Storage::ConfigMap => Backend::ConfigMap.query(self.name),
-            Storage::Resource | Storage::GuardedResource => Backend::Resource.query(self.name),
+            Storage::ConfigMap => Backend::ConfigMap,
+            Storage::Resource | Storage::GuardedResource => Backend::Resource,
         }
+    }
+
+    pub(crate) fn record_query(&self) -> Query {
+        self.backend().query(self.name)
     }
 
     pub(crate) fn record_kind(&self) -> Kind {
@@ -474,7 +497,11 @@ impl Setting {
     }
 
     pub(crate) fn is_record(&self, write: &Write) -> bool {
-        Query::named(write.kind, &write.name) == self.record_query()
+        self.holds_record(write.kind, &write.name)
+    }
+
+    pub(crate) fn holds_record(&self, kind: Kind, name: &str) -> bool {
+        kind == self.record_kind() && Query::named(kind, name) == self.record_query()
     }
 
     /// Whether pods serve on for `settle` after SIGTERM. Where a release removes pods that a Service
@@ -550,6 +577,8 @@ impl Schedule {
             },
             timed: rng.u8(..3) == 0,
             broken: rng.u8(..16) == 0,
+            steps: 2,
+            unchanged: false,
             exits_at_once: false,
             standby: rng.u8(..4) == 0,
             on_change: false,
@@ -570,6 +599,7 @@ impl Schedule {
             other_service: false,
             neighbours: false,
             flaw: None,
+            group: None,
         };
         // Events come in clusters, since a fault matters most when something happens during it.
         let (mut point, deeds) = (rng.usize(..60), Deed::all(&setting));

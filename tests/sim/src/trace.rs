@@ -14,23 +14,34 @@ use crate::{
 #[derive(Default)]
 pub struct Trace {
     pub text: String,
-    cluster: String,
+    /// As it was last described, for each Rollout.
+    clusters: BTreeMap<usize, String>,
 }
 
 impl Run {
     /// Adds a line with the time in seconds and the next point, if the run is traced.
     pub fn note(&self, line: impl FnOnce() -> String) {
-        if let Some(trace) = &self.trace {
-            let (now, point, line) = (self.now().as_secs_f64(), self.points.get(), line());
+        if let Some(trace) = &self.shared.trace {
+            let (now, point, line) = (self.now().as_secs_f64(), self.shared.points.get(), line());
             let line = line.replace(marks::PREFIX, "");
+            let line = match self.schedule.setting.group {
+                Some(_) => format!("{:<6} {line}", self.name()),
+                None => line,
+            };
             writeln!(trace.borrow_mut().text, "{now:8.3} #{point:<3} {line}").ok();
         }
     }
 
     pub fn note_cluster(&self) {
-        let Some(trace) = &self.trace else { return };
+        let Some(trace) = &self.shared.trace else {
+            return;
+        };
         let cluster = self.describe_cluster();
-        if std::mem::replace(&mut trace.borrow_mut().cluster, cluster.clone()) != cluster {
+        let before = trace
+            .borrow_mut()
+            .clusters
+            .insert(self.index, cluster.clone());
+        if before.as_ref() != Some(&cluster) {
             self.note(|| format!("    = {cluster}"));
         }
     }

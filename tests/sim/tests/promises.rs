@@ -1,5 +1,6 @@
 //! The schedules that the promises are checked on. `harness` lists the environment variables.
 
+mod groups;
 mod harness;
 mod troubles;
 

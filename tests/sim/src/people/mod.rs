@@ -1,5 +1,6 @@
 //! The user, who approves every gate in the end, and everything that others do in a run.
 
+mod groups;
 mod lasting;
 mod outages;
 
@@ -29,6 +30,14 @@ use crate::{
 pub const TIMED_PAUSE: Duration = secs(20);
 const A_WHILE: Duration = secs(25);
 
+fn new_image(setting: &Setting) -> &'static str {
+    if setting.broken {
+        "app:v2-neverready"
+    } else {
+        "app:v2"
+    }
+}
+
 /// Weights need a router where the Service is the switch.
 fn plan(setting: &Setting, mut steps: Value) -> Value {
     for step in steps
@@ -47,6 +56,20 @@ fn plan(setting: &Setting, mut steps: Value) -> Value {
     steps
 }
 
+fn steps(setting: &Setting) -> Value {
+    let pause = if setting.timed {
+        format!("{}s", TIMED_PAUSE.as_secs())
+    } else {
+        "manual".to_owned()
+    };
+    let all = [
+        json!({"weight": "10%"}),
+        json!({"weight": "60%", "pause": pause}),
+        json!({"weight": "65%"}),
+    ];
+    json!(all[..setting.steps])
+}
+
 pub fn spec(setting: &Setting) -> Spec {
     let style = match setting.mover {
         Mover::Canary => "Canary",
@@ -58,7 +81,7 @@ pub fn spec(setting: &Setting) -> Spec {
         "workloadRef": {"kind": setting.mover.kind().name, "name": setting.name},
         "style": style,
         "onFailure": "Rollback",
-        "steps": [{"weight": "10%"}, {"weight": "60%", "pause": if setting.timed { format!("{}s", TIMED_PAUSE.as_secs()) } else { "manual".to_owned() }}],
+        "steps": steps(setting),
         "progressDeadline": format!("{}s", DEADLINE.as_secs()),
     });
     if setting.traffic != Traffic::NoRouter {
@@ -76,6 +99,9 @@ pub fn spec(setting: &Setting) -> Spec {
     }
     if setting.traffic == Traffic::IsolationLabel {
         spec["traffic"]["isolationLabel"] = json!("track");
+    }
+    if setting.group.is_some() {
+        spec["group"] = json!("shop");
     }
     if setting.on_change {
         spec["hold"] = json!("OnChange");
@@ -233,7 +259,9 @@ impl Run {
 
     /// Ships the new revision once the workload is held, then answers whatever waits for a person.
     pub async fn be_the_user(self: Rc<Self>, setting: Setting) {
-        let (world, watcher, mut shipped) = (&self.world, self.world.new_watcher(), false);
+        let (world, watcher) = (&self.world, self.world.new_watcher());
+        // The members of a group are changed together.
+        let mut shipped = setting.group.is_some();
         let records = [setting.record_kind()];
         loop {
             let since = world.store.borrow().version(&records);
@@ -241,11 +269,7 @@ impl Run {
             let status = &record.status;
             if !shipped && status.stable_revision.is_some() {
                 shipped = true;
-                self.set_image(if setting.broken {
-                    "app:v2-neverready"
-                } else {
-                    "app:v2"
-                });
+                self.set_image(new_image(&setting));
             }
             let gate = status.release.as_ref().and_then(|it| {
                 Some((it, it.gate.as_ref().filter(|gate| gate.approval.is_none())?))
@@ -260,6 +284,9 @@ impl Run {
                         world.clock.sleep(A_WHILE).await;
                     }
                     world.clock.sleep(self.some_ms(100..3000)).await;
+                    if !self.needs_approval(gate.visit) {
+                        continue;
+                    }
                     let command = Command::Approve {
                         revision: release.revision.clone(),
                         visit: gate.visit,
@@ -334,8 +361,14 @@ impl Run {
                 .borrow()
                 .read(&crate::model::Query::labelled(kind, marks::ROLLOUT))
         };
+        if let Some(namespace) = self.namespace.upgrade() {
+            namespace.promises.borrow_mut().touch(&self);
+        }
 
         match deed {
+            Deed::RollbackGroup => self.roll_back_group(),
+            Deed::DamageRecord => self.damage_record().await,
+            Deed::FailLists => self.fail_lists().await,
             Deed::Rollback | Deed::RollbackAndLeave => {
                 self.roll_back(deed == Deed::RollbackAndLeave).await
             }

@@ -67,7 +67,7 @@ impl Limits {
             let next = plan
                 .iter()
                 .position(|step| Some(step.weight(replicas)) > passed_weight)
-                .unwrap_or(plan.len() - 1)
+                .unwrap_or(plan.len().saturating_sub(1))
                 .max(passed);
             let Some(step) = plan.get(next).filter(|_| release.pace != Pace::Recall) else {
                 return Limit {

@@ -17,6 +17,7 @@ mod checks;
 mod end;
 mod excuses;
 mod green;
+mod group;
 mod limits;
 mod neighbours;
 mod pods;
@@ -31,6 +32,7 @@ use std::{collections::BTreeSet, rc::Rc, time::Duration};
 
 pub use checks::checks;
 pub use excuses::Cause;
+pub use group::GroupPromises;
 pub use writes::Landing;
 
 use crate::{

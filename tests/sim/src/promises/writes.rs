@@ -54,9 +54,6 @@ fn is_driver(status: &Status, writer: &str) -> bool {
 impl Promises {
     pub fn check_write(&mut self, run: &Run, landing: &Landing) -> Verdict {
         let Landing { writer, write, .. } = *landing;
-        if write.kind == Kind::LEASE {
-            return Ok(());
-        }
         if self.setting.is_record(write) {
             return self.check_record(run, landing);
         }

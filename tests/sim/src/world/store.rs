@@ -65,6 +65,11 @@ fn selects(selector: &str, object: &Object) -> bool {
 }
 
 impl Store {
+    /// Versions and UIDs count on from `version`, so that two stores can be read as one.
+    pub fn skip_to(&mut self, version: u64) {
+        self.version = version;
+    }
+
     pub fn all(&self, kind: Kind) -> impl Iterator<Item = &Object> {
         self.shelves
             .get(kind.name)

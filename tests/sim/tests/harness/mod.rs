@@ -73,14 +73,18 @@ pub fn replay(schedule: &Schedule) {
 
 /// The same ones each time. They are drawn at random, as every Nth could miss a whole kind of
 /// event.
-fn sample(schedules: &[Schedule], usually: u64) -> Vec<&Schedule> {
+fn one_of_every(n: u64, schedules: &[Schedule]) -> Vec<&Schedule> {
     let all = schedules.len() as u64;
-    let wanted = (all / number("SIM_SAMPLE").unwrap_or(usually).max(1)).max(LEAST_SAMPLE);
+    let wanted = (all / n.max(1)).max(LEAST_SAMPLE);
     let mut rng = fastrand::Rng::with_seed(first_seed());
     schedules
         .iter()
         .filter(|_| rng.u64(..all) < wanted)
         .collect()
+}
+
+fn sample(schedules: &[Schedule], usually: u64) -> Vec<&Schedule> {
+    one_of_every(number("SIM_SAMPLE").unwrap_or(usually), schedules)
 }
 
 fn failure(schedule: &Schedule, image: Option<&str>) -> Option<String> {
@@ -100,6 +104,16 @@ pub fn check(schedules: &[Schedule], image: Option<&str>) {
 /// Like [`check`], for a list that is too long to run whole each time.
 pub fn check_sample(schedules: &[Schedule], image: Option<&str>) {
     check_each(&sample(schedules, USUAL_SAMPLE), image);
+}
+
+/// Like [`check`], for schedules so slow that only about `usually` of them run.
+pub fn check_some(usually: u64, schedules: &[Schedule], image: Option<&str>) {
+    // A `SIM_SAMPLE` that is meant to make a quick run must not make this list longer.
+    let one_in = match number("SIM_SAMPLE") {
+        Some(1) => 1,
+        asked => schedules.len() as u64 / usually * asked.unwrap_or(USUAL_SAMPLE) / USUAL_SAMPLE,
+    };
+    check_each(&one_of_every(one_in, schedules), image);
 }
 
 fn check_each(schedules: &[&Schedule], image: Option<&str>) {
@@ -136,7 +150,14 @@ fn check_each(schedules: &[&Schedule], image: Option<&str>) {
             router,
             ..
         } = setting;
-        format!("seed {seed} {mover:?} {traffic:?} {router:?} {events:?}: {why}\n")
+        let what = match setting.group {
+            Some(group) => {
+                let names = Vec::from_iter(group.members.iter().map(|it| it.name));
+                format!("{names:?} {:?}", group.drivers)
+            }
+            None => format!("{mover:?} {traffic:?} {router:?}"),
+        };
+        format!("seed {seed} {what} {events:?}: {why}\n")
     };
     panic!(
         "{simplest:?}\n{}\n{} of the first {} schedules fail:\n{}",
