@@ -233,7 +233,7 @@ fn with_names(command: Command, connection: &Connection) -> Command {
         let is_target = arg.get_value_parser().type_id() == TypeId::of::<Target>();
         let names = match arg.get_id().as_str() {
             "namespace" => Names::Namespaces,
-            "context" | "waves" => Names::Contexts,
+            "context" | "contexts" | "waves" => Names::Contexts,
             "workload" if is_target => Names::Workloads(None),
             _ if is_target => Names::Rollouts,
             _ if arg.get_value_parser().type_id() == TypeId::of::<Name>() => {

@@ -4,6 +4,7 @@ mod action;
 mod apply;
 mod completion;
 mod connection;
+mod contexts;
 mod control;
 mod controller;
 mod convert;

@@ -9,7 +9,7 @@ use std::{
 use serde::Serialize;
 
 use super::failure::Failure;
-use crate::{preflight, text::clean};
+use crate::{model::json::set, preflight, text::clean};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -76,6 +76,13 @@ pub fn json(value: &impl Serialize) -> Result<String, Failure> {
 pub fn yaml(value: &impl Serialize) -> Result<String, Failure> {
     serde_saphyr::to_string(value)
         .map_err(|error| Failure::error(format!("cannot write YAML: {error}")))
+}
+
+/// The JSON of `item`, with the context that it comes from as one more field.
+pub fn in_context(item: &impl Serialize, context: &str) -> serde_json::Value {
+    let mut fields = serde_json::json!(item);
+    set(&mut fields, &["context"], clean(context));
+    fields
 }
 
 /// Columns three spaces apart, as kubectl prints them.

@@ -109,6 +109,7 @@ pub struct Member {
     is_due: bool,
     /// Why its record cannot be read.
     pub decode_error: Option<String>,
+    group_if_damaged: Option<String>,
     pub rights: Rights,
     handle: Option<Handle>,
     /// What the session behind `handle` published last.
@@ -151,16 +152,26 @@ impl Member {
             .chain(self.listed.as_ref().map(|listed| &listed.record))
     }
 
+    /// Its group, even if its status cannot be read.
+    pub fn group(&self) -> Option<&str> {
+        match &self.decode_error {
+            Some(_) => self.group_if_damaged.as_deref(),
+            None => self.record()?.group(),
+        }
+    }
+
+    /// Whether it may be driven although the user has not named it.
+    pub fn is_vouched(&self) -> bool {
+        let workload = match self.seen() {
+            Some(seen) => seen.workload().map(Outline::of),
+            None => self.listed_workload().cloned(),
+        };
+        let record = self.record();
+        record.is_some_and(|record| is_vouched_for(record, workload.as_ref(), self.driving))
+    }
+
     /// Whether this process is to drive it, unless the user's rights turn out to be lacking.
     pub fn is_ours(&self, drives: Drives) -> bool {
-        let is_held = || {
-            let workload = match self.seen() {
-                Some(seen) => seen.workload().map(Outline::of),
-                None => self.listed_workload().cloned(),
-            };
-            let record = self.record();
-            record.is_some_and(|record| is_vouched_for(record, workload.as_ref(), self.driving))
-        };
         let has_rights = match self.rights {
             Rights::Lacking(_) => false,
             Rights::ToGoBack(_) => self.record().is_some_and(|it| it.status.is_going_back()),
@@ -169,8 +180,8 @@ impl Member {
         has_rights
             && match drives {
                 Drives::Nothing => false,
-                Drives::Chosen => self.chosen || (self.has_chosen_fellow && is_held()),
-                Drives::Held => self.chosen || is_held(),
+                Drives::Chosen => self.chosen || (self.has_chosen_fellow && self.is_vouched()),
+                Drives::Held => self.chosen || self.is_vouched(),
                 Drives::All => true,
             }
     }
@@ -336,6 +347,12 @@ impl Fleet {
     /// known too.
     pub fn select(&mut self, key: Option<Key>) {
         self.selected = key;
+    }
+
+    /// Counts a Rollout as named by the user. False if it was already, or is not there.
+    pub fn adopt(&mut self, key: &Key) -> bool {
+        let member = self.members.get_mut(key);
+        member.is_some_and(|member| !std::mem::replace(&mut member.chosen, true))
     }
 
     /// Why the list may be out of date.

@@ -8,27 +8,27 @@ use super::{
 };
 use crate::{
     api::{Pace, Revision},
-    driver::fleet::Key,
     engine::requests::Command,
-    view::View,
+    view::{
+        View,
+        board::{Board, RowKey},
+    },
 };
 
-/// What a dialog asks to confirm, and the state of the release that the user saw. If that state
-/// changes, the dialog is closed and nothing is done.
-pub struct Subject {
-    pub operation: Operation,
-    pub key: Key,
+/// A Rollout to act on, and the state of its release that the user saw.
+#[derive(PartialEq)]
+pub struct Target {
+    pub key: RowKey,
     pub revision: Revision,
     pub step: usize,
     /// Set only for an approval: which visit to the gate it approves.
-    pub visit: Option<u64>,
-    /// Quit when the release of this number has ended.
-    pub then_leave: Option<u64>,
+    visit: Option<u64>,
 }
 
-impl Subject {
+impl Target {
     /// None if there is no revision to act on. Only taking over needs none.
-    pub fn new(key: Key, view: &View, operation: Operation) -> Option<Self> {
+    fn new(board: &Board, key: &RowKey, operation: Operation) -> Option<Self> {
+        let view: &View = board.rows.get(key)?.view.as_ref().ok()?;
         let revision = view
             .revision
             .clone()
@@ -38,26 +38,17 @@ impl Subject {
             _ => None,
         };
         Some(Self {
-            operation,
-            key,
+            key: key.clone(),
             revision,
             step: view.step,
             visit,
-            then_leave: None,
         })
     }
 
-    /// Whether `view` still shows the same revision, step and visit.
-    pub fn is_current(&self, view: &View) -> bool {
-        Self::new(self.key.clone(), view, self.operation).is_some_and(|now| {
-            (&now.revision, now.step, now.visit) == (&self.revision, self.step, self.visit)
-        })
-    }
-
-    /// What confirming does. `why` is the user's reason.
-    pub fn effect(self, why: Option<String>) -> Effect {
-        let Self { key, revision, .. } = self;
-        let command = match self.operation {
+    /// None for taking over, which asks nothing of a driver.
+    fn command(&self, operation: Operation) -> Option<Command> {
+        let revision = self.revision.clone();
+        Some(match operation {
             // Visits count from 1, so the default approves nothing.
             Operation::Approve => Command::Approve {
                 revision,
@@ -70,9 +61,115 @@ impl Subject {
             Operation::Rollback => Command::Rollback { revision },
             Operation::Pause => Command::Pause,
             Operation::Continue => Command::Continue,
-            Operation::TakeOver => return Effect::TakeOver(key),
+            Operation::TakeOver => return None,
+        })
+    }
+}
+
+/// What an operation applies to.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Extent {
+    Rollout,
+    Group(String),
+    /// With its number.
+    Wave(u32),
+}
+
+/// What a dialog asks to confirm. If a target's state changes, the dialog is closed and nothing is
+/// done.
+pub struct Subject {
+    pub operation: Operation,
+    pub extent: Extent,
+    /// The one whose consequences are spelled out.
+    pub first: Target,
+    /// The rest of its group or wave that the operation works on.
+    pub others: Vec<Target>,
+    /// Quit when these releases have ended.
+    pub then_leave: bool,
+}
+
+impl Subject {
+    pub fn new(board: &Board, keys: &[RowKey], operation: Operation) -> Option<Self> {
+        let mut targets = keys
+            .iter()
+            .filter_map(|key| Target::new(board, key, operation));
+        let first = targets.next()?;
+        let others: Vec<Target> = targets.collect();
+        let row = board.rows.get(&first.key)?;
+        // These reach the fellows by themselves, even those that are not on this screen.
+        let spreads = matches!(
+            operation,
+            Operation::Approve | Operation::Promote | Operation::Rollback
+        );
+        let extent = match (row.wave(), &row.group) {
+            _ if !spreads && others.is_empty() => Extent::Rollout,
+            (Some(wave), _) => Extent::Wave(wave.number),
+            (None, Some(group)) => Extent::Group(group.clone()),
+            (None, None) => Extent::Rollout,
         };
-        Effect::Ask { key, command, why }
+        Some(Self {
+            operation,
+            extent,
+            first,
+            others,
+            then_leave: false,
+        })
+    }
+
+    pub fn targets(&self) -> impl Iterator<Item = &Target> {
+        [&self.first].into_iter().chain(&self.others)
+    }
+
+    /// Whether the board still shows the same revisions, steps and visits.
+    pub fn is_current(&self, board: &Board) -> bool {
+        let is_same =
+            |it: &Target| Target::new(board, &it.key, self.operation).as_ref() == Some(it);
+        // A fellow that moves on must not keep a person from rolling back.
+        is_same(&self.first)
+            && (self.operation == Operation::Rollback || self.others.iter().all(is_same))
+    }
+
+    /// What has to be typed for a full promotion.
+    pub fn name(&self) -> &str {
+        match &self.extent {
+            Extent::Group(name) => name,
+            _ => &self.first.key.rollout.name,
+        }
+    }
+
+    /// What confirming does. `why` is the user's reason.
+    pub fn effect(&self, board: &Board, why: Option<String>) -> Effect {
+        let done = match self.operation {
+            // Name the step, as the next gate may be on screen before this notice fades.
+            Operation::Approve => &format!("step {} approved", self.first.step),
+            Operation::Promote => "promoting fully",
+            Operation::Rollback if self.then_leave => "rolling back, then quitting",
+            Operation::Rollback => "rolling back",
+            Operation::Pause => "paused; p continues",
+            Operation::Continue => "continuing",
+            Operation::TakeOver => {
+                return Effect::TakeOver(self.targets().map(|it| it.key.clone()).collect());
+            }
+        };
+        let place = board.on_context(&self.first.key);
+        let done = match &self.extent {
+            Extent::Rollout => format!("{}{place}: {done}", self.name()),
+            Extent::Group(name) => format!("group {name}{place}: {done}"),
+            Extent::Wave(number) => format!("wave {number}: {done}"),
+        };
+        // The fellows copy an approval, and a second one would race with that.
+        let count = match self.operation {
+            Operation::Approve => 1,
+            _ => usize::MAX,
+        };
+        let commands = self.targets().take(count);
+        let commands =
+            commands.filter_map(|it| Some((it.key.clone(), it.command(self.operation)?)));
+        Effect::Ask {
+            commands: commands.collect(),
+            why,
+            done,
+        }
     }
 }
 
@@ -85,7 +182,7 @@ pub enum Question {
 /// An open question, and what has been typed into it.
 pub struct Dialog {
     pub question: Question,
-    /// The Rollout's name, as far as it has been typed.
+    /// The Rollout's or the group's name, as far as it has been typed.
     pub name: String,
     pub reason: String,
     /// Typing goes to `reason`, and not to `name`.
@@ -109,7 +206,7 @@ impl Dialog {
         match &self.question {
             Question::Leave => Mode::Leave,
             Question::Operation(it)
-                if it.operation == Operation::Promote && self.name != it.key.name =>
+                if it.operation == Operation::Promote && self.name != it.name() =>
             {
                 Mode::Naming
             }

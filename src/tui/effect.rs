@@ -1,17 +1,18 @@
 //! What the pure state asks the loop to do.
 
-use crate::{driver::fleet::Key, engine::requests::Command};
+use crate::{engine::requests::Command, view::board::RowKey};
 
 /// I/O that a key asks for. The state is pure, so the loop does it.
 #[derive(Debug, PartialEq)]
 pub enum Effect {
-    /// Send a command to a Rollout's driver.
+    /// Send each of these Rollouts' drivers its command.
     Ask {
-        key: Key,
-        command: Command,
+        commands: Vec<(RowKey, Command)>,
         why: Option<String>,
+        /// What to say once all are granted.
+        done: String,
     },
-    TakeOver(Key),
+    TakeOver(Vec<RowKey>),
     Diff,
     Yaml,
     Logs,

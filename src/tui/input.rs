@@ -35,6 +35,7 @@ impl State {
         let code = keys::code(event)?;
         let mode = self.mode();
         self.notice = None;
+        self.is_untouched = false;
         if matches!(mode, Mode::Typing | Mode::Naming) && self.edit(code) {
             return None;
         }
@@ -78,18 +79,18 @@ impl State {
     fn perform(&mut self, action: Action) -> Option<Effect> {
         match action {
             Action::Do(operation) => {
-                let subject = Subject::new(self.selected.clone()?, self.view()?, operation)?;
+                let keys = self.targets(self.selected.as_ref(), operation).ok()?;
+                let subject = Subject::new(&self.board, &keys, operation)?;
                 if operation == Operation::Pause {
-                    return Some(subject.effect(None));
+                    return Some(subject.effect(&self.board, None));
                 }
                 self.dialog = Some(Dialog::new(Question::Operation(subject)));
             }
             Action::RollBackAndLeave => {
-                let (key, view) = self.driven().pop()?;
-                let then_leave = view.release.as_ref().map(|it| it.number);
+                let keys = self.targets_before_leaving().ok()?;
                 let subject = Subject {
-                    then_leave,
-                    ..Subject::new(key.clone(), view, Operation::Rollback)?
+                    then_leave: true,
+                    ..Subject::new(&self.board, &keys, Operation::Rollback)?
                 };
                 self.dialog = Some(Dialog::new(Question::Operation(subject)));
             }
@@ -100,10 +101,12 @@ impl State {
                 let Question::Operation(subject) = dialog.question else {
                     return None;
                 };
-                self.leaving_after = subject
-                    .then_leave
-                    .map(|number| (subject.key.clone(), number));
-                return Some(subject.effect(Some(dialog.reason).filter(|it| !it.is_empty())));
+                self.leaving_after.clear();
+                if subject.then_leave {
+                    self.leave_after(subject.targets().map(|it| &it.key));
+                }
+                let why = Some(dialog.reason).filter(|it| !it.is_empty());
+                return Some(subject.effect(&self.board, why));
             }
             Action::Explain => self.dialog.as_mut()?.typing_reason = true,
             Action::Accept => match &mut self.dialog {

@@ -8,7 +8,6 @@ use crate::{
     api::{Compare, Measured},
     checks,
     cluster::{Api, Cluster},
-    driver::fleet::Key,
     engine::{
         Seen,
         checks::comparing,
@@ -16,7 +15,7 @@ use crate::{
     },
     model::Reading,
     text::clean,
-    view::View,
+    view::{View, board::RowKey},
 };
 
 const INTERVAL: Duration = Duration::from_secs(5);
@@ -49,7 +48,7 @@ pub struct Meter {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Subject {
-    key: Key,
+    key: RowKey,
     release: u64,
     step: usize,
     weight: Option<u8>,
@@ -58,7 +57,7 @@ pub struct Subject {
 
 impl Subject {
     /// None if there is nothing to count, or a driver's figures are there to show.
-    pub fn of(key: &Key, view: &View) -> Option<Self> {
+    pub fn of(key: &RowKey, view: &View) -> Option<Self> {
         if !view.has_two_sides() || view.measured.is_some() {
             return None;
         }

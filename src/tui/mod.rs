@@ -1,9 +1,9 @@
 //! The dashboard.
 //!
 //! ```text
-//! Fleet ─> Board ─┐                  ┌─> draw
+//! Fleets ─> Board ┐                  ┌─> draw
 //!                 ├─> State (pure) ──┤
-//! keys (a table) ─┘                  └─> Effect ─> run ─> Fleet, pages
+//! keys (a table) ─┘                  └─> Effect ─> run ─> Fleets, pages
 //! ```
 //!
 //! Only [`run`], [`meter`] and [`terminal`] do I/O. Time is an argument everywhere else.

@@ -19,11 +19,15 @@ use super::{
     terminal::Screen,
 };
 use crate::{
-    cluster::{Api, Cluster},
-    driver::fleet::{Fleet, Key},
-    engine::requests::Command,
+    api::Time,
+    cluster::Cluster,
+    driver::{fleet::Member, protocol::AskError},
+    engine::requests::{Command, Refusal},
     text::clean,
-    view::board::Board,
+    view::{
+        board::{Board, RowKey},
+        fleets::Fleets,
+    },
 };
 
 /// Changes in the cluster are drawn at most this often, so that a burst of pod events costs few
@@ -33,32 +37,38 @@ const FRAME_INTERVAL: Duration = Duration::from_millis(40);
 const SELECT_DELAY: Duration = Duration::from_millis(120);
 const LOG_INTERVAL: Duration = Duration::from_secs(2);
 
-/// A pod's log being fetched. It ends in the text, or in why there is none.
-type LogFetch = LocalBoxFuture<'static, Result<String, String>>;
+/// A pod's log being fetched.
+struct LogFetch {
+    log: Log,
+    cluster: Cluster,
+    /// It ends in the text, or in why there is none.
+    text: LocalBoxFuture<'static, Result<String, String>>,
+}
 
 struct Dashboard<'a> {
-    fleet: &'a mut Fleet,
+    fleets: &'a mut Fleets,
     state: State,
     /// Commands in flight. Each ends in a message for the user.
     commands: FuturesUnordered<LocalBoxFuture<'static, Result<String, String>>>,
     /// The log on screen, and its next fetch.
-    log_fetch: Option<(Log, LogFetch)>,
+    log_fetch: Option<LogFetch>,
     meter: Option<Meter>,
     /// The selected row, as of the last frame.
-    selection: Option<Key>,
+    selection: Option<RowKey>,
     /// When to tell the fleet of `selection`. None once it has been told.
     select_at: Option<Instant>,
 }
 
-/// Shows the fleet until the user quits or `stop` ends. Returns the board as it was last shown.
+/// Shows the fleets until the user quits or `stop` ends. Returns the board as it was last shown.
 pub async fn run(
-    fleet: &mut Fleet,
+    fleets: &mut Fleets,
+    board: Board,
     setup: Setup,
     stop: impl Future<Output = ()>,
 ) -> (Board, io::Result<()>) {
-    let state = State::new(setup, fleet.driver.cluster.now().wall);
+    let state = State::new(setup, board, fleets.now(0));
     let mut dashboard = Dashboard {
-        fleet,
+        fleets,
         state,
         commands: FuturesUnordered::new(),
         log_fetch: None,
@@ -99,19 +109,19 @@ impl Dashboard<'_> {
                     self.show_answer(answer);
                     None
                 }
-                text = or_never(self.log_fetch.as_mut().map(|(_, text)| text)) => {
+                text = or_never(self.log_fetch.as_mut().map(|it| &mut it.text)) => {
                     self.show_log(text);
                     None
                 }
                 counts = or_never(self.meter.as_mut().and_then(|it| it.fetch.as_mut())) => {
-                    if let Some(meter) = &mut self.meter {
-                        meter.take_in(&self.fleet.driver.cluster, counts);
+                    if let (Some(cluster), Some(meter)) = (self.cluster(), &mut self.meter) {
+                        meter.take_in(&cluster, counts);
                     }
                     None
                 }
                 () = or_never(self.select_at.map(sleep_until)) => None,
                 () = sleep(until_next_second), if self.state.counts_time() => None,
-                () = self.fleet.due() => {
+                () = self.fleets.due() => {
                     tokio::time::timeout_at(next_frame, events.next()).await.ok()
                 }
             };
@@ -120,7 +130,7 @@ impl Dashboard<'_> {
             while let Some(next) = event {
                 match next.transpose()? {
                     Some(Event::Key(key)) if key.kind != KeyEventKind::Release => {
-                        self.state.now = self.fleet.driver.cluster.now().wall;
+                        self.state.now = self.now();
                         match self.state.press(key) {
                             Some(Effect::Quit) => return Ok(()),
                             Some(effect) => drop(self.perform(effect)),
@@ -145,10 +155,15 @@ impl Dashboard<'_> {
             .take_if(|due| *due <= Instant::now())
             .is_some()
         {
-            self.fleet.select(self.selection.clone());
+            for (context, link) in self.fleets.links.iter_mut().enumerate() {
+                let key = self.selection.as_ref().filter(|it| it.context == context);
+                if let Some(fleet) = &mut link.fleet {
+                    fleet.select(key.map(|it| it.rollout.clone()));
+                }
+            }
         }
-        self.state.board.follow(self.fleet);
-        self.state.refresh(self.fleet.driver.cluster.now().wall);
+        self.state.board.follow(self.fleets);
+        self.state.refresh(self.now());
         if self.selection != self.state.selected {
             let delay = if self.selection.is_some() {
                 SELECT_DELAY
@@ -160,10 +175,31 @@ impl Dashboard<'_> {
         }
         self.follow_meter();
         let log = self.state.page.as_ref().and_then(|page| page.log.as_ref());
-        if log != self.log_fetch.as_ref().map(|(log, _)| log) {
-            self.log_fetch =
-                log.map(|log| fetch_log(&self.fleet.driver.cluster, log.clone(), Duration::ZERO));
+        if log != self.log_fetch.as_ref().map(|it| &it.log) {
+            // The page keeps to this cluster, even if the selection is lost behind it.
+            let wanted = log.cloned().zip(self.cluster());
+            self.log_fetch = wanted.map(|(log, cluster)| fetch_log(cluster, log, Duration::ZERO));
         }
+    }
+
+    fn now(&self) -> Time {
+        self.fleets.now(self.state.context())
+    }
+
+    /// That of the selected row.
+    fn cluster(&self) -> Option<Cluster> {
+        Some(
+            self.fleets
+                .get(self.state.context())?
+                .driver
+                .cluster
+                .clone(),
+        )
+    }
+
+    fn selected_member(&self) -> Option<&Member> {
+        let key = self.state.selected.as_ref()?;
+        self.fleets.get(key.context)?.members.get(&key.rollout)
     }
 
     /// Counts the requests of the selected release, once the cursor has come to rest on it.
@@ -175,9 +211,11 @@ impl Dashboard<'_> {
             Some(meter) if meter.is_for(&subject) => meter,
             _ => Meter::new(subject),
         });
-        let seen = selected.and_then(|key| self.fleet.members.get(key)?.seen());
-        if let (Some(meter), Some(seen), None) = (&mut self.meter, seen, self.select_at) {
-            meter.keep_fetching(&self.fleet.driver.cluster, seen);
+        let seen = self.selected_member().and_then(Member::seen).cloned();
+        if let Some((seen, cluster)) = seen.zip(self.cluster())
+            && let (Some(meter), None) = (&mut self.meter, self.select_at)
+        {
+            meter.keep_fetching(&cluster, &seen);
         }
         let meter = self.meter.as_ref();
         self.state.metered = meter.map_or(Metered::Counting, |it| it.metered.clone());
@@ -190,52 +228,69 @@ impl Dashboard<'_> {
         self.log_fetch = self
             .log_fetch
             .take()
-            .map(|(log, _)| fetch_log(&self.fleet.driver.cluster, log, LOG_INTERVAL));
+            .map(|last| fetch_log(last.cluster, last.log, LOG_INTERVAL));
     }
 
     fn show_answer(&mut self, answer: Result<String, String>) {
-        self.state.now = self.fleet.driver.cluster.now().wall;
+        self.state.now = self.now();
         match answer {
             Ok(done) => self.state.notify(done, false),
             Err(why) => {
-                self.state.leaving_after = None;
+                self.state.leaving_after.clear();
                 self.state.notify(why, true);
             }
         }
     }
 
+    /// Sends all commands at once, so that none waits for a cluster that does not answer.
+    fn ask(&mut self, commands: Vec<(RowKey, Command)>, why: Option<String>, done: String) {
+        let is_one = commands.len() == 1 && !self.state.board.shows_contexts;
+        let mut answers = Vec::new();
+        for (key, command) in commands {
+            let is_rollback = matches!(command, Command::Rollback { .. });
+            let answer = match self.fleets.get_mut(key.context) {
+                Some(fleet) => fleet.ask(&key.rollout, command, why.clone()),
+                None => future::ready(Err(AskError::Gone)).boxed_local(),
+            };
+            let name = format!("{}{}", key.rollout.name, self.state.board.on_context(&key));
+            // A fellow may have followed the first one back before its own command arrives.
+            let may_have_followed = is_rollback && !answers.is_empty();
+            answers.push(answer.map(move |answer| match answer {
+                Ok(()) => None,
+                Err(AskError::Refused(Refusal::NotCurrent(_))) if may_have_followed => None,
+                Err(error) if is_one => Some(error.to_string()),
+                Err(error) => Some(format!("{name}: {error}")),
+            }));
+        }
+        self.commands.push(Box::pin(async move {
+            let errors: Vec<String> = future::join_all(answers)
+                .await
+                .into_iter()
+                .flatten()
+                .collect();
+            if errors.is_empty() {
+                Ok(clean(&done))
+            } else {
+                Err(clean(&errors.join("; ")))
+            }
+        }));
+    }
+
     /// None if what the effect is about has gone meanwhile.
     fn perform(&mut self, effect: Effect) -> Option<()> {
-        let member = || self.fleet.members.get(self.state.selected.as_ref()?);
+        let member = || self.selected_member();
         let seen = || member()?.seen();
         match effect {
-            Effect::Ask { key, command, why } => {
-                let done = match &command {
-                    // Name the step, as the next gate may be on screen before this notice fades.
-                    Command::Approve { .. } => {
-                        &format!("step {} approved", self.state.view()?.step)
-                    }
-                    Command::Release { .. } => "promoting fully",
-                    Command::Rollback { .. } if self.state.leaving_after.is_some() => {
-                        "rolling back, then quitting"
-                    }
-                    Command::Rollback { .. } => "rolling back",
-                    Command::Pause => "paused; p continues",
-                    Command::Continue => "continuing",
-                    Command::Delete => "deleting",
-                    Command::Undo { .. } => "going back",
-                    Command::Reported(_) | Command::Acquit { .. } | Command::Join(_) => "noted",
-                };
-                let done = format!("{}: {done}", key.name);
-                let answer = self.fleet.ask(&key, command, why);
-                self.commands.push(Box::pin(async move {
-                    answer
-                        .await
-                        .map(|()| done)
-                        .map_err(|it| clean(&it.to_string()))
-                }));
+            Effect::Ask {
+                commands,
+                why,
+                done,
+            } => self.ask(commands, why, done),
+            Effect::TakeOver(keys) => {
+                for key in keys {
+                    self.fleets.get_mut(key.context)?.take_over(&key.rollout);
+                }
             }
-            Effect::TakeOver(key) => self.fleet.take_over(&key),
             Effect::Diff => {
                 self.state.page = Some(Page::diff(seen()?, state::compared(self.state.view()?)?))
             }
@@ -255,15 +310,23 @@ async fn or_never<F: Future>(future: Option<F>) -> F::Output {
     }
 }
 
-fn fetch_log(cluster: &Cluster, log: Log, after: Duration) -> (Log, LogFetch) {
-    let cluster = cluster.clone();
-    let wanted = log.clone();
+fn fetch_log(cluster: Cluster, log: Log, after: Duration) -> LogFetch {
+    let (source, wanted) = (cluster.clone(), log.clone());
     let text = async move {
         sleep(after).await;
-        let text = cluster
-            .log(&log.namespace, &log.pod, log.container(), log.previous)
+        let text = source
+            .log(
+                &wanted.namespace,
+                &wanted.pod,
+                wanted.container(),
+                wanted.previous,
+            )
             .await;
         text.map_err(|error| error.to_string())
     };
-    (wanted, text.boxed_local())
+    LogFetch {
+        log,
+        cluster,
+        text: text.boxed_local(),
+    }
 }

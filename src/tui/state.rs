@@ -10,20 +10,18 @@ use super::{
 };
 use crate::{
     api::{Phase, Time},
-    driver::fleet::{Key, Rights},
+    driver::fleet::Rights,
     view::{
-        PodView, View,
-        board::{Board, Row},
+        Focus, PodView, View,
+        board::{Board, Row, RowKey},
     },
 };
 
 const NOTICE_TIME: TimeDelta = TimeDelta::seconds(6);
 
-/// Where the dashboard looks, and as whom.
+/// What the command line has asked for.
 #[derive(Clone, Debug)]
 pub struct Setup {
-    pub context: String,
-    pub user: String,
     /// What the list covers, in words. None when one Rollout is watched.
     pub scope: Option<String>,
     pub read_only: bool,
@@ -50,11 +48,11 @@ pub struct State {
     pub board: Board,
     pub now: Time,
     /// The list as it is shown. Only a change of filter sorts it again.
-    pub order: Vec<Key>,
+    pub order: Vec<RowKey>,
     pub filter: String,
     pub typing_filter: bool,
     pub attention_only: bool,
-    pub selected: Option<Key>,
+    pub selected: Option<RowKey>,
     /// The selected Rollout has the screen to itself.
     pub opened: bool,
     pub pane: Option<Pane>,
@@ -67,16 +65,20 @@ pub struct State {
     pub page: Option<Page>,
     pub dialog: Option<Dialog>,
     pub notice: Option<Notice>,
-    /// Quit once this release, by Rollout and number, has been rolled back.
-    pub leaving_after: Option<(Key, u64)>,
+    /// Quit once these releases, by Rollout and number, have been rolled back.
+    pub leaving_after: Vec<(RowKey, u64)>,
+    /// No key has been pressed yet.
+    pub is_untouched: bool,
+    /// How many contexts had connected at the last refresh.
+    connected: usize,
 }
 
 impl State {
-    pub fn new(setup: Setup, now: Time) -> Self {
+    pub fn new(setup: Setup, board: Board, now: Time) -> Self {
         Self {
             opened: setup.scope.is_none(),
             setup,
-            board: Board::default(),
+            board,
             now,
             order: Vec::new(),
             filter: String::new(),
@@ -90,7 +92,9 @@ impl State {
             page: None,
             dialog: None,
             notice: None,
-            leaving_after: None,
+            leaving_after: Vec::new(),
+            is_untouched: true,
+            connected: 0,
         }
     }
 
@@ -111,11 +115,25 @@ impl State {
         })
     }
 
+    /// The place of the selected row's context, or else of the first.
+    pub fn context(&self) -> usize {
+        self.selected.as_ref().map_or(0, |key| key.context)
+    }
+
+    /// Since when the selected row may be out of date, and why.
     pub fn stale(&self) -> Option<&(Time, String)> {
-        self.board
-            .stale
-            .as_ref()
-            .or(self.row().and_then(|row| row.stale.as_ref()))
+        match &self.selected {
+            Some(key) => self.board.stale(key),
+            None => self.stale_list(),
+        }
+    }
+
+    /// The same for the whole list. With `--contexts` there is no such thing, only stale rows.
+    pub fn stale_list(&self) -> Option<&(Time, String)> {
+        match &self.board.contexts[..] {
+            [only] if !self.board.shows_contexts => only.stale.as_ref(),
+            _ => None,
+        }
     }
 
     /// Why nothing can be changed from here.
@@ -154,7 +172,7 @@ impl State {
     }
 
     /// The releases that would freeze if we quit.
-    pub fn driven(&self) -> Vec<(&Key, &View)> {
+    pub fn driven(&self) -> Vec<(&RowKey, &View)> {
         let rows = self
             .board
             .rows
@@ -171,6 +189,7 @@ impl State {
         let counts = |view: &View| view.gate.is_some() || view.lost_driver.is_some();
         self.notice.is_some()
             || self.stale().is_some()
+            || self.board.contexts.iter().any(|it| it.stale.is_some())
             || self.board.ages()
             || self
                 .board
@@ -193,11 +212,10 @@ impl State {
         let is_fully_read = self.row().is_some_and(|row| row.fully_read);
         let log = self.page.as_ref().and_then(|page| page.log.as_ref());
         let (works, why) = match action {
-            Action::Do(operation) => return self.allows(self.selected.as_ref(), operation),
-            Action::RollBackAndLeave => match self.driven()[..] {
-                [(key, _)] => return self.allows(Some(key), Operation::Rollback),
-                _ => (false, ""),
-            },
+            Action::Do(operation) => {
+                return self.targets(self.selected.as_ref(), operation).map(drop);
+            }
+            Action::RollBackAndLeave => return self.targets_before_leaving().map(drop),
             Action::Diff => (
                 is_fully_read && view.and_then(compared).is_some(),
                 "there is no change to compare",
@@ -223,12 +241,49 @@ impl State {
         if works { Ok(()) } else { Err(why.to_owned()) }
     }
 
-    /// As [`Self::offers`], for an operation on any row.
-    pub fn allows(&self, key: Option<&Key>, operation: Operation) -> Result<(), String> {
-        let row = key
-            .and_then(|key| self.board.rows.get(key))
-            .filter(|row| !row.gone)
-            .ok_or("")?;
+    /// The rows that an operation on this row acts on: those of its release that it works on now.
+    /// If there are none, the error says why, as for [`Self::offers`].
+    pub fn targets(
+        &self,
+        key: Option<&RowKey>,
+        operation: Operation,
+    ) -> Result<Vec<RowKey>, String> {
+        let key = key.ok_or("")?;
+        let own = self.allows(key, operation);
+        if matches!(operation, Operation::Pause | Operation::Continue) {
+            // They share a key, so the row decides which of the two it means. And a pause asks no
+            // question, so it reaches only what the user has named.
+            own.clone()?;
+            if !matches!(self.board.focus, Focus::Group(_)) {
+                return Ok(vec![key.clone()]);
+            }
+        }
+        // What a stale row refuses must not get through by way of a fellow.
+        if operation != Operation::Rollback && self.board.stale(key).is_some() {
+            own.clone()?;
+        }
+        let mut keys = self.board.release_of(key);
+        keys.retain(|key| self.allows(key, operation).is_ok());
+        if keys.is_empty() {
+            own?;
+        }
+        Ok(keys)
+    }
+
+    /// What to roll back before quitting. That is offered if all that we drive is one release.
+    pub fn targets_before_leaving(&self) -> Result<Vec<RowKey>, String> {
+        let driven = self.driven();
+        let (first, _) = driven.first().ok_or("")?;
+        let release = self.board.release_of(first);
+        if driven.iter().any(|(key, _)| !release.contains(key)) {
+            return Err(String::new());
+        }
+        self.targets(Some(first), Operation::Rollback)
+    }
+
+    /// As [`Self::offers`], for an operation on one row alone.
+    fn allows(&self, key: &RowKey, operation: Operation) -> Result<(), String> {
+        let row = self.board.rows.get(key).filter(|row| !row.gone).ok_or("")?;
         let view = row.view.as_ref().map_err(|_| "its record cannot be read")?;
         match &row.rights {
             _ if self.setup.read_only => {
@@ -253,7 +308,7 @@ impl State {
             // These two are safe whatever has happened since the screen was drawn.
             Operation::Rollback | Operation::Pause => return Ok(()),
             Operation::Continue if !controls.resume => "",
-            _ if self.board.stale.is_some() || row.stale.is_some() => {
+            _ if self.board.stale(key).is_some() => {
                 "not while the screen is STALE: the release may have moved on"
             }
             _ if !row.fully_read => "its pods and routes are still being read",
@@ -282,6 +337,7 @@ impl State {
     pub fn refresh(&mut self, now: Time) {
         self.now = now;
         self.notice.take_if(|notice| notice.until <= now);
+        self.sort_in_new_contexts();
         self.arrange();
         let length = self
             .panes()
@@ -312,12 +368,10 @@ impl State {
         let Some(Question::Operation(subject)) = question else {
             return Ok(());
         };
-        match self.board.rows.get(&subject.key).map(|row| &row.view) {
-            Some(Ok(view)) if subject.is_current(view) => {
-                self.allows(Some(&subject.key), subject.operation)
-            }
-            _ => Err(String::new()),
+        if !subject.is_current(&self.board) {
+            return Err(String::new());
         }
+        self.allows(&subject.first.key, subject.operation)
     }
 
     pub fn remember_pod(&mut self) {
@@ -327,15 +381,34 @@ impl State {
         };
     }
 
+    /// Contexts answer in any order, which must decide neither the list's order nor where the
+    /// cursor starts.
+    fn sort_in_new_contexts(&mut self) {
+        let contexts = self.board.contexts.iter();
+        let connected = contexts.filter(|it| it.user.is_some()).count();
+        if connected != self.connected && self.board.shows_contexts {
+            self.order.clear();
+            if self.is_untouched {
+                self.selected = None;
+            }
+        }
+        self.connected = connected;
+    }
+
     /// Drops rows that no longer belong and adds new ones at the end, so that none changes places.
     fn arrange(&mut self) {
         let filter = self.filter.to_lowercase();
-        let belongs = |key: &Key, row: &Row| {
+        let belongs = |key: &RowKey, row: &Row| {
             let about = |view: &View| format!("{} {} {}", view.phase, view.workload, view.images);
             let text = || {
-                format!("{key} {}", row.view.as_ref().map(about).unwrap_or_default()).to_lowercase()
+                let about = row.view.as_ref().map(about).unwrap_or_default();
+                let group = row.group.as_deref().unwrap_or_default();
+                let context = self.board.on_context(key);
+                format!("{} {about} {group}{context}", key.rollout).to_lowercase()
             };
-            (!self.attention_only || row.needs_attention())
+            // With no list, the fellows of the one Rollout cannot be selected.
+            (row.is_named || self.setup.scope.is_some())
+                && (!self.attention_only || row.needs_attention())
                 && (filter.is_empty() || text().contains(&filter))
         };
         let position = self
@@ -347,7 +420,7 @@ impl State {
             rows.get(key)
                 .is_some_and(|row| Some(key) == self.selected.as_ref() || belongs(key, row))
         });
-        let shown: std::collections::BTreeSet<&Key> = self.order.iter().collect();
+        let shown: std::collections::BTreeSet<&RowKey> = self.order.iter().collect();
         let mut new: Vec<_> = rows
             .iter()
             .filter(|(key, row)| !shown.contains(key) && belongs(key, row))
@@ -355,6 +428,11 @@ impl State {
         new.sort_by_key(|(_, row)| (!row.needs_attention(), !row.in_flight()));
         self.order
             .extend(new.into_iter().map(|(key, _)| key.clone()));
+        let most_urgent = self.order.first().cloned();
+        // The members of a group and the contexts of waves have an order of their own.
+        if self.board.focus != Focus::All {
+            self.order.sort();
+        }
 
         if self
             .selected
@@ -366,32 +444,35 @@ impl State {
         if let Some(key) = self.selected.take().filter(|key| !rows.contains_key(key)) {
             self.opened = self.setup.scope.is_none();
             self.pane = None;
-            self.notify(
-                format!("{} is gone", crate::text::clean(&key.to_string())),
-                false,
-            );
+            let gone = format!("{}{} is gone", key.rollout, self.board.on_context(&key));
+            self.notify(crate::text::clean(&gone), false);
         }
-        self.selected = self
-            .order
-            .get(position.unwrap_or(0))
-            .or(self.order.last())
-            .cloned();
+        self.selected = match position {
+            Some(position) => self.order.get(position).or(self.order.last()).cloned(),
+            None => most_urgent,
+        };
+    }
+
+    /// Has the dashboard quit when the releases that these rows have now are over.
+    pub fn leave_after<'a>(&mut self, keys: impl Iterator<Item = &'a RowKey>) {
+        let number = |key: &RowKey| {
+            let view = self.board.rows.get(key)?.view.as_ref().ok()?;
+            Some((key.clone(), view.release.as_ref()?.number))
+        };
+        self.leaving_after = keys.filter_map(number).collect();
     }
 
     /// Whether the rollback that we stayed for is over.
     pub fn may_leave(&self) -> bool {
-        let Some((key, number)) = &self.leaving_after else {
-            return false;
+        let is_over = |(key, number): &(RowKey, u64)| {
+            let Some(row) = self.board.rows.get(key).filter(|row| !row.gone) else {
+                return true;
+            };
+            let view = row.view.as_ref().ok();
+            let last = view.and_then(|view| view.last_release.as_ref());
+            !row.recalling && last.is_some_and(|last| last.number >= *number)
         };
-        let Some(row) = self.board.rows.get(key).filter(|row| !row.gone) else {
-            return true;
-        };
-        let last = row
-            .view
-            .as_ref()
-            .ok()
-            .and_then(|view| view.last_release.as_ref());
-        !row.recalling && last.is_some_and(|last| last.number >= *number)
+        !self.leaving_after.is_empty() && self.leaving_after.iter().all(is_over)
     }
 }
 

@@ -50,6 +50,16 @@ pub fn fit(line: Line<'static>, width: usize) -> Line<'static> {
     cut
 }
 
+/// Cuts the start of `text`. The names that clouds give contexts differ only at the end.
+pub fn fit_end(text: &str, width: usize) -> String {
+    if text.width() <= width {
+        return text.to_owned();
+    }
+    let mut tails = text.char_indices().map(|(at, _)| &text[at..]);
+    let tail = tails.find(|tail| tail.width() < width);
+    format!("…{}", tail.unwrap_or_default())
+}
+
 /// `namespace/name`. If that is wider than `width`, the namespace is shortened.
 pub fn key(key: &Key, width: usize) -> String {
     let name = clean(&key.name);

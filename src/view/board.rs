@@ -1,19 +1,36 @@
-//! The views of a whole [`Fleet`], kept up to date one row at a time.
+//! The views of whole [`Fleets`], kept up to date one row at a time.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::View;
+use super::{
+    BareWorkload, Focus, GroupView, View, WaveView,
+    fleets::{Fleets, Link},
+};
 use crate::{
     api::Time,
-    cluster::Api,
     driver::fleet::{Fleet, Key, Member, Rights},
     text::clean,
 };
+
+const NO_ANSWER: &str = "no answer yet";
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RowKey {
+    /// The place of its [`Context`].
+    pub context: usize,
+    pub rollout: Key,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Row {
     /// Or why its record cannot be read.
     pub view: Result<View, String>,
+    pub group: Option<String>,
+    /// The user has asked for it. If not, it is here as a fellow of one that was.
+    pub is_named: bool,
+    /// Anyone who may write ConfigMaps can put a record into a group. Only one that its workload's
+    /// hold names is acted on along with its fellows.
+    pub is_vouched: bool,
     /// Its pods and routes have been read too.
     pub fully_read: bool,
     /// The record has been removed, and `view` is the last of it.
@@ -35,41 +52,184 @@ impl Row {
     pub fn in_flight(&self) -> bool {
         !self.gone && self.view.as_ref().is_ok_and(|view| view.release.is_some())
     }
+
+    /// The wave that it is in now.
+    pub fn wave(&self) -> Option<&WaveView> {
+        self.view.as_ref().ok()?.wave.as_ref()
+    }
+}
+
+/// A kubeconfig context that rows come from.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Context {
+    pub name: String,
+    /// None until it has connected.
+    pub user: Option<String>,
+    /// Since when its rows may be out of date or missing, and why.
+    pub stale: Option<(Time, String)>,
+    /// The workload that the user has named, if it is watched here and exists.
+    pub workload: Option<BareWorkload>,
+}
+
+impl Context {
+    /// Why it is unknown, unless that is only because it has yet to answer.
+    pub fn error(&self) -> Option<&str> {
+        let (_, why) = self.stale.as_ref()?;
+        (why != NO_ANSWER).then_some(why)
+    }
 }
 
 #[derive(Debug, Default)]
 pub struct Board {
-    pub rows: BTreeMap<Key, Row>,
-    /// Since when the list may be out of date, and why.
-    pub stale: Option<(Time, String)>,
+    pub focus: Focus,
+    /// The user gave `--contexts`, so each row says where it is from.
+    pub shows_contexts: bool,
+    pub contexts: Vec<Context>,
+    pub rows: BTreeMap<RowKey, Row>,
 }
 
 impl Board {
-    /// Refreshes the fleet, and names the rows that changed or went.
-    pub fn follow(&mut self, fleet: &mut Fleet) -> Vec<Key> {
-        let now = fleet.driver.cluster.now().wall;
-        let mut keys = fleet.refresh();
-        self.stale = stale_since(
-            self.stale.as_ref(),
-            fleet.error().map(|it| it.to_string()),
-            now,
-        );
-        keys.extend(
-            self.rows
-                .iter()
-                .filter(|(_, row)| has_other_driver(row))
-                .map(|(key, _)| key.clone()),
-        );
-        keys.retain(|key| match fleet.members.get(key) {
-            // It has only its record so far, and would show its workload as missing.
-            Some(member) if fleet.is_one() && member.session.is_none() => false,
-            Some(member) => {
-                let row = row(fleet, member, self.rows.get(key), now);
-                self.rows.insert(key.clone(), row.clone()) != Some(row)
+    pub fn new(focus: Focus, shows_contexts: bool) -> Self {
+        Self {
+            focus,
+            shows_contexts,
+            ..Self::default()
+        }
+    }
+
+    /// Refreshes the fleets, and names the rows that changed or went.
+    pub fn follow(&mut self, fleets: &mut Fleets) -> Vec<RowKey> {
+        self.contexts.resize(fleets.links.len(), Context::default());
+        let mut changed = Vec::new();
+        for context in 0..fleets.links.len() {
+            let now = fleets.now(context);
+            let link = &mut fleets.links[context];
+            changed.extend(self.follow_link(context, link, now));
+            self.contexts[context] = context_of(link, &self.contexts[context], now);
+        }
+        // After the refresh, which is what finds that a Rollout has joined a group.
+        fleets.include_fellows();
+        changed
+    }
+
+    fn follow_link(&mut self, context: usize, link: &mut Link, now: Time) -> Vec<RowKey> {
+        let Some(fleet) = &mut link.fleet else {
+            return Vec::new();
+        };
+        let mut keys: BTreeSet<Key> = fleet.refresh().into_iter().collect();
+        let wanted = (self.focus != Focus::All).then(|| self.focus.with_fellows(fleet));
+        let mut has_adopted = false;
+        for key in wanted.iter().flatten() {
+            if fleet.members.get(key).is_some_and(Member::is_vouched) {
+                has_adopted |= fleet.adopt(key);
             }
-            None => self.rows.remove(key).is_some(),
-        });
-        keys
+        }
+        if has_adopted {
+            keys.extend(fleet.refresh());
+        }
+        // With a focus there are few rows, and a change to one can bring in or drop others.
+        keys.extend(wanted.iter().flatten().cloned());
+        let again = self.rows_of(context);
+        let again = again.filter(|(_, row)| wanted.is_some() || has_other_driver(row));
+        keys.extend(again.map(|(key, _)| key.rollout.clone()));
+
+        // How a named release ended stays on show, unless its workload is there to tell.
+        let keeps_gone = wanted.is_some() && link.workload.is_none();
+        let mut changed = Vec::new();
+        for rollout in keys {
+            let member = fleet.members.get(&rollout);
+            let is_wanted = wanted.as_ref().is_none_or(|it| it.contains(&rollout));
+            let key = RowKey { context, rollout };
+            let before = self.rows.get(&key);
+            let after = match member {
+                // It has only its record so far, and would show its workload as missing.
+                Some(member) if fleet.is_one() && member.session.is_none() => continue,
+                Some(member) if is_wanted => Some(Row {
+                    is_named: self.focus.names(&key.rollout, member),
+                    ..row(fleet, member, before, now)
+                }),
+                // A group that `start -l` made ends with its release, which is still to be seen.
+                Some(member) if member.group().is_none() => before
+                    .map(|before| Row {
+                        is_named: before.is_named,
+                        ..row(fleet, member, Some(before), now)
+                    })
+                    .filter(|row| row.recalling || !row.in_flight()),
+                Some(_) => None,
+                None => before.filter(|_| keeps_gone).map(|before| Row {
+                    view: before.view.clone().map(View::attended),
+                    gone: true,
+                    ..before.clone()
+                }),
+            };
+            if after.as_ref() != before {
+                match after {
+                    Some(row) => self.rows.insert(key.clone(), row),
+                    None => self.rows.remove(&key),
+                };
+                changed.push(key);
+            }
+        }
+        changed
+    }
+
+    pub fn rows_of(&self, context: usize) -> impl Iterator<Item = (&RowKey, &Row)> {
+        let rollout = Key::new("", "");
+        let rows = self.rows.range(RowKey { context, rollout }..);
+        rows.take_while(move |(key, _)| key.context == context)
+    }
+
+    pub fn context_name(&self, key: &RowKey) -> &str {
+        self.contexts.get(key.context).map_or("", |it| &it.name)
+    }
+
+    /// ` on eu` with `--contexts`, to follow a name. Otherwise it is empty.
+    pub fn on_context(&self, key: &RowKey) -> String {
+        if self.shows_contexts {
+            format!(" on {}", self.context_name(key))
+        } else {
+            String::new()
+        }
+    }
+
+    /// Since when a row may be out of date, and why.
+    pub fn stale(&self, key: &RowKey) -> Option<&(Time, String)> {
+        let of_context = self.contexts.get(key.context)?.stale.as_ref();
+        of_context.or(self.rows.get(key)?.stale.as_ref())
+    }
+
+    /// The rows of this row's group, itself included. None are given if it has no group.
+    pub fn members(&self, key: &RowKey) -> Vec<(&RowKey, &Row)> {
+        let Some(group) = self.rows.get(key).and_then(|row| row.group.as_ref()) else {
+            return Vec::new();
+        };
+        self.rows_of(key.context)
+            .filter(|(other, _)| other.rollout.namespace == key.rollout.namespace)
+            .filter(|(_, row)| row.group.as_ref() == Some(group))
+            .collect()
+    }
+
+    /// How this row's group stands as a whole. None once all its Rollouts are gone.
+    pub fn group(&self, key: &RowKey) -> Option<GroupView> {
+        let members = self.members(key).into_iter().filter(|(_, row)| !row.gone);
+        let members: Vec<_> = members
+            .map(|(key, row)| (&*key.rollout.name, &row.view))
+            .collect();
+        GroupView::new(self.rows.get(key)?.group.as_ref()?, &members)
+    }
+
+    /// The rows that are one release with this one, by its group or its wave. It comes first.
+    pub fn release_of(&self, key: &RowKey) -> Vec<RowKey> {
+        let mut others = self.members(key);
+        if let Some(wave) = self.rows.get(key).and_then(Row::wave) {
+            others.extend(self.rows.iter().filter(|(_, row)| row.wave() == Some(wave)));
+        }
+        let others: BTreeSet<&RowKey> = others
+            .into_iter()
+            .filter(|(other, row)| *other != key && row.is_vouched && !row.gone)
+            .map(|(other, _)| other)
+            .collect();
+        [key].into_iter().chain(others).cloned().collect()
     }
 
     /// Whether a row can change with no watch event. A driver that dies causes none: its Lease
@@ -79,10 +239,26 @@ impl Board {
     }
 }
 
+fn context_of(link: &Link, before: &Context, now: Time) -> Context {
+    let error = match &link.fleet {
+        Some(fleet) => fleet.error().map(|it| it.to_string()),
+        None => Some(link.error.as_deref().unwrap_or(NO_ANSWER).to_owned()),
+    };
+    let workloads = link.workload.as_ref().and_then(|feed| feed.objects());
+    Context {
+        name: clean(&link.context),
+        user: link.fleet.as_ref().map(|it| clean(&it.driver.user)),
+        stale: stale_since(before.stale.as_ref(), error, now),
+        workload: workloads.and_then(|it| it.first().map(BareWorkload::new)),
+    }
+}
+
 fn has_other_driver(row: &Row) -> bool {
-    row.view
-        .as_ref()
-        .is_ok_and(|view| view.driver.as_ref().is_some_and(|it| !it.is_me))
+    !row.gone
+        && row
+            .view
+            .as_ref()
+            .is_ok_and(|view| view.driver.as_ref().is_some_and(|it| !it.is_me))
 }
 
 /// A row that was stale before keeps the time at which that began.
@@ -125,6 +301,9 @@ fn row(fleet: &Fleet, member: &Member, before: Option<&Row>, now: Time) -> Row {
     }
     Row {
         view: view.ok_or_else(|| clean(member.decode_error.as_deref().unwrap_or_default())),
+        group: member.group().map(clean),
+        is_named: true,
+        is_vouched: member.is_vouched(),
         fully_read: member.seen().is_some(),
         gone,
         ours,

@@ -6,18 +6,25 @@ pub mod board;
 mod checks;
 mod details;
 pub mod direct_read;
+pub mod fleets;
+mod focus;
+mod group;
 mod summary;
 mod trouble;
+mod wave;
 
 pub use checks::Check;
+pub use focus::Focus;
+pub use group::GroupView;
 use serde::Serialize;
+pub use wave::{BareWorkload, WaveView};
 
 pub use crate::engine::routers::Role;
 
 use crate::{
     api::{
-        Attribution, Controls, Event, Judgement, Measured, Outcome, POD_HEALTH, PastRelease, Pause,
-        Phase, Reason, Revision, RollbackWindow, Stage, Style, Time, When,
+        Attribution, Controls, Event, Judgement, Measured, Membership, Outcome, POD_HEALTH,
+        PastRelease, Pause, Phase, Reason, Revision, RollbackWindow, Stage, Style, Time, When,
     },
     text::clean,
 };
@@ -30,6 +37,11 @@ pub struct View {
     /// Such as `deployment/web`.
     pub workload: String,
     pub style: Style,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
+    /// That of the release in flight, or of the change that is held.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub wave: Option<WaveView>,
     pub phase: Phase,
     pub reason: Reason,
     pub message: String,
@@ -295,6 +307,16 @@ impl View {
         checks.any(|it| it.when == When::During && it.result.is_some_and(has_data))
     }
 
+    /// The wave that it is in, or else that of its last release.
+    pub fn latest_wave(&self) -> Option<WaveView> {
+        let last = self
+            .last_release
+            .as_ref()
+            .filter(|_| self.release.is_none());
+        let last = last.and_then(PastRelease::wave);
+        self.wave.clone().or(last.map(WaveView::new))
+    }
+
     fn attended(self) -> Self {
         Self {
             unattended: false,
@@ -333,6 +355,19 @@ pub fn clean_past(past: &PastRelease) -> PastRelease {
         approvers: past.approvers.iter().map(|it| clean(it)).collect(),
         message: clean(&past.message),
         log: past.log.iter().map(|it| clean(it)).collect(),
+        group: past.group.as_ref().map(clean_membership),
         ..past.clone()
     }
+}
+
+fn clean_membership(membership: &Membership) -> Membership {
+    let mut cleaned = membership.clone();
+    let fellows = cleaned.fellows.iter_mut();
+    let texts = fellows
+        .flat_map(|it| [&mut it.name, &mut it.uid, &mut it.revision.0])
+        .chain(&mut cleaned.name)
+        .chain(cleaned.wave.as_mut().map(|it| &mut it.run))
+        .chain(cleaned.failure.as_mut().map(|it| &mut it.message));
+    texts.for_each(|text| *text = clean(text));
+    cleaned
 }

@@ -67,6 +67,8 @@ impl View {
             namespace: record.namespace.clone(),
             workload: record.workload().to_string(),
             style: record.style(),
+            group: record.group().map(clean),
+            wave: status.wave().map(WaveView::new),
             phase,
             reason,
             message: clean(&format!("{prefix}{message}")),

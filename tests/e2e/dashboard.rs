@@ -33,7 +33,7 @@ tests![
 
 const ESC: &str = "\x1b";
 
-fn open(command: &Command) -> Terminal {
+pub fn open(command: &Command) -> Terminal {
     Terminal::spawn(command, 120, 36)
 }
 
@@ -42,7 +42,7 @@ fn wait_gate(terminal: &Terminal, step: usize) {
 }
 
 /// Presses a key, waits for its question, and says yes.
-fn confirm(terminal: &Terminal, key: &str, question: &str) {
+pub fn confirm(terminal: &Terminal, key: &str, question: &str) {
     terminal.send(key);
     terminal.wait_for(question);
     terminal.send("y");
@@ -55,7 +55,7 @@ fn escape(terminal: &Terminal, from: &str) {
 }
 
 #[track_caller]
-fn assert_ends_tidily(terminal: &mut Terminal) -> String {
+pub fn assert_ends_tidily(terminal: &mut Terminal) -> String {
     assert_eq!(terminal.wait_exit(), 0, "{}", terminal.text());
     let screen = terminal.screen();
     assert!(!screen.alternate_screen() && !screen.hide_cursor() && !screen.bracketed_paste());
@@ -67,7 +67,7 @@ fn leases(ns: &Namespace) -> Vec<Value> {
 }
 
 /// A record that no command has seen.
-fn plant(ns: &Namespace, name: &str, spec: &str) {
+pub fn plant(ns: &Namespace, name: &str, spec: &str) {
     ns.create(&json!({
         "apiVersion": "v1",
         "kind": "ConfigMap",

@@ -13,9 +13,11 @@ mod checks;
 mod commands;
 mod compat;
 mod connection;
+mod contexts;
 mod controller;
 mod convert;
 mod dashboard;
+mod dashboard_groups;
 mod delete_all;
 mod doctor;
 mod drain;
@@ -98,10 +100,12 @@ fn main() -> ExitCode {
         compat::interface::trials(),
         compat::schema::trials(),
         connection::trials(),
+        contexts::trials(),
         controller::trials(),
         resource::trials(),
         convert::trials(),
         dashboard::trials(),
+        dashboard_groups::trials(),
         delete_all::trials(),
         doctor::trials(),
         drain::trials(),

@@ -33,6 +33,8 @@ pub(super) fn list(member: &mut Member, object: &Object, feeds: &mut Feeds) -> O
             }
             Err(error) => {
                 member.versions[0] = object.resource_version().to_owned();
+                let in_spec = store::decode_spec(object).ok().and_then(|it| it.spec.group);
+                member.group_if_damaged = in_spec.or(member.group().map(str::to_owned));
                 member.listed = None;
                 member.is_due = false;
                 member.decode_error = Some(error.to_string());

@@ -1,5 +1,7 @@
 //! Draws dialogs. Each says what is live now, and what confirming will change.
 
+use std::collections::BTreeMap;
+
 use ratatui::{
     buffer::Buffer,
     layout::Rect,
@@ -10,26 +12,27 @@ use ratatui::{
 
 use super::{
     bar, layout, paragraphs, requests,
-    status::{current_and_next, exposure},
+    status::{current_and_next, doubtful_checks, exposure},
+    together,
 };
 use crate::{
-    api::{self, Judgement, Phase, Stage},
+    api::{self, Phase, Stage},
     text::{clean, counted},
     tui::{
-        dialog::{Dialog, Question, Subject},
+        dialog::{Dialog, Extent, Question, Subject},
         keys::{Mode, Operation},
         state::State,
         style::{ACCENT, BAD, WAIT},
         text::{self, fit},
     },
-    view::{Check, View},
+    view::{View, board::RowKey},
 };
 
 const WIDTH: u16 = 76;
 const MAX_LISTED: usize = 5;
 
 pub fn draw(state: &State, dialog: &Dialog, screen: Rect, buffer: &mut Buffer) {
-    let (title, verb, colour, mut lines) = match &dialog.question {
+    let (title, verb, colour, lines) = match &dialog.question {
         Question::Leave => (
             "Quit in the middle of a release?".to_owned(),
             "",
@@ -37,7 +40,12 @@ pub fn draw(state: &State, dialog: &Dialog, screen: Rect, buffer: &mut Buffer) {
             leaving(state),
         ),
         Question::Operation(subject) => {
-            let Some(Ok(view)) = state.board.rows.get(&subject.key).map(|row| &row.view) else {
+            let Some(Ok(view)) = state
+                .board
+                .rows
+                .get(&subject.first.key)
+                .map(|row| &row.view)
+            else {
                 return;
             };
             let (title, verb, colour) = match subject.operation {
@@ -48,21 +56,22 @@ pub fn draw(state: &State, dialog: &Dialog, screen: Rect, buffer: &mut Buffer) {
                 Operation::Continue => ("Continue", "continue", ACCENT),
                 Operation::TakeOver => ("Take over", "take over", ACCENT),
             };
-            let title = clean(&format!(
-                "{title} {} on {}?",
-                subject.key, state.setup.context
-            ));
-            (title, verb, colour, consequences(state, subject, view))
+            let title = clean(&format!("{title} {}?", object(state, subject)));
+            let lines = match subject.extent {
+                Extent::Rollout => consequences(state, subject, view),
+                _ => together::consequences(state, subject),
+            };
+            (title, verb, colour, lines)
         }
     };
     let width = screen.width.min(WIDTH);
     let inner = layout::inner_width(width);
     // The context's name must never be cut, so a title that is too long moves into the body.
     let fits = title.len() + 2 <= inner;
-    if !fits {
-        lines.insert(0, title.clone().bold().into());
-    }
     let mut lines = paragraphs(lines, inner, 4);
+    if !fits {
+        lines.splice(..0, text::wrap(&title.clone().bold().into(), inner));
+    }
 
     let mut foot = vec![Line::default()];
     let field = |label: String, text: &str, active: bool| {
@@ -72,14 +81,11 @@ pub fn draw(state: &State, dialog: &Dialog, screen: Rect, buffer: &mut Buffer) {
             if active { "▏" } else { "" }.into(),
         ])
     };
-    if let Question::Operation(Subject {
-        operation: Operation::Promote,
-        key,
-        ..
-    }) = &dialog.question
+    if let Question::Operation(subject) = &dialog.question
+        && subject.operation == Operation::Promote
     {
         foot.push(field(
-            format!("Type {} to go on: ", key.name),
+            format!("Type {} to go on: ", subject.name()),
             &dialog.name,
             dialog.mode() == Mode::Naming,
         ));
@@ -140,15 +146,37 @@ pub fn draw(state: &State, dialog: &Dialog, screen: Rect, buffer: &mut Buffer) {
     dialog.drawn.set(true);
 }
 
+/// The names of the contexts of these rows, each once.
+fn contexts<'a>(state: &State, keys: impl Iterator<Item = &'a RowKey>) -> String {
+    let names: BTreeMap<usize, &str> = keys
+        .map(|key| (key.context, state.board.context_name(key)))
+        .collect();
+    names.into_values().collect::<Vec<_>>().join(", ")
+}
+
+/// What a dialog acts on and where, such as `shop/web on eu` or `wave 2 on eu, us`.
+fn object(state: &State, subject: &Subject) -> String {
+    let key = &subject.first.key;
+    let context = state.board.context_name(key);
+    match &subject.extent {
+        Extent::Rollout => format!("{} on {context}", key.rollout),
+        Extent::Group(name) => format!("group {name} in {} on {context}", key.rollout.namespace),
+        Extent::Wave(number) => {
+            let all = state.board.release_of(key);
+            format!("wave {number} on {}", contexts(state, all.iter()))
+        }
+    }
+}
+
 /// The body of a dialog: the revision, and what confirming will do.
 fn consequences(state: &State, subject: &Subject, view: &View) -> Vec<Line<'static>> {
     let place = match view.release {
-        Some(_) => format!(", step {} of {}", subject.step, view.steps),
+        Some(_) => format!(", step {} of {}", subject.first.step, view.steps),
         None => String::new(),
     };
     let mut lines = vec![Line::from(vec![
         view.images.clone().bold(),
-        format!(" ({}){place}.", subject.revision).into(),
+        format!(" ({}){place}.", subject.first.revision).into(),
     ])];
     let stable = view.stable_replicas;
     let stage = view.release.as_ref().map(|it| it.stage);
@@ -220,7 +248,7 @@ fn consequences(state: &State, subject: &Subject, view: &View) -> Vec<Line<'stat
                     format!("All traffic returns to {old} ({ready}). Then the new pods go.").into()
                 }
             });
-            if subject.then_leave.is_some() {
+            if subject.then_leave {
                 lines.push("The dashboard quits when that is done.".into());
             }
         }
@@ -247,18 +275,10 @@ fn consequences(state: &State, subject: &Subject, view: &View) -> Vec<Line<'stat
     lines
 }
 
-/// A line for each check that fails or has yet to decide, or else how many pass. Pod health alone is
-/// not called a passing check, as it says nothing of requests.
+/// The doubtful checks, or else how many pass. Pod health alone is not called a passing check, as it
+/// says nothing of requests.
 fn checks(view: &View) -> Vec<Line<'static>> {
-    let line = |check: &Check| {
-        let (name, message) = (&check.name, &check.message);
-        if !check.passing {
-            return Some(format!("✗ {name}: {message}").fg(BAD).bold().into());
-        }
-        let is_undecided = check.result == Some(Judgement::Undecided);
-        is_undecided.then(|| format!("◐ {name}: {message}").fg(WAIT).into())
-    };
-    let lines: Vec<Line> = view.checks.iter().filter_map(line).collect();
+    let lines = doubtful_checks(view);
     match view.checks.iter().filter(|it| it.result.is_some()).count() {
         count @ 2.. if lines.is_empty() => {
             vec![format!("{} passing.", counted(count, "check")).into()]
@@ -270,9 +290,10 @@ fn checks(view: &View) -> Vec<Line<'static>> {
 /// The body of the dialog before quitting: the releases that would stop.
 fn leaving(state: &State) -> Vec<Line<'static>> {
     let driven = state.driven();
-    let one = |(key, view): &(&crate::driver::fleet::Key, &View)| {
+    let one = |(key, view): &(&RowKey, &View)| {
         Line::from(vec![
-            text::key(key, 24).bold(),
+            text::key(&key.rollout, 24).bold(),
+            state.board.on_context(key).into(),
             format!(" stays at {}.", exposure(view)).into(),
         ])
     };
@@ -284,5 +305,7 @@ fn leaving(state: &State) -> Vec<Line<'static>> {
         "You are the driver. Until someone takes over, nothing moves and nothing is checked."
             .into(),
     );
+    let names = contexts(state, driven.iter().map(|(key, _)| *key));
+    lines.push(format!("Context: {names}").dim().into());
     lines
 }

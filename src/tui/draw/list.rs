@@ -1,37 +1,55 @@
 //! The list of Rollouts. Only the rows in view are built.
 
 use ratatui::{layout::Rect, style::Stylize, text::Line};
+use unicode_width::UnicodeWidthStr;
 
 use super::{
-    PREVIEW_HEIGHT,
+    PREVIEW_HEIGHT, group,
     layout::{self, Band, Panel},
-    paragraphs, status,
+    paragraphs,
+    row::{self, Cells},
 };
 use crate::{
-    api::Time,
     driver::fleet::Key,
-    text::{between, clean},
+    text::clean,
     tui::{
         state::State,
         style::{self, BAD, WAIT},
         text::{self, columns_of, dotted},
     },
-    view::board::Row,
+    view::{Focus, board::RowKey},
 };
 
-const HEADINGS: [&str; 8] = [
-    "", "NAME", "PHASE", "STEP", "READY", "WEIGHT", "DRIVER", "WHY",
+const HEADINGS: [&str; 10] = [
+    "", "CONTEXT", "WAVE", "NAME", "PHASE", "STEP", "READY", "WEIGHT", "DRIVER", "WHY",
 ];
+
+#[derive(PartialEq)]
+enum Entry<'a> {
+    Rollout(&'a RowKey),
+    /// A context that has no row of a Rollout, by its place. It cannot be selected.
+    Context(usize),
+}
+
+fn entries(state: &State) -> Vec<Entry<'_>> {
+    let board = &state.board;
+    let places = (0..board.contexts.len()).filter(|_| board.shows_contexts);
+    let empty = places.filter(|place| board.rows_of(*place).next().is_none());
+    let rollouts = state.order.iter().map(Entry::Rollout);
+    let mut entries: Vec<Entry> = empty.map(Entry::Context).chain(rollouts).collect();
+    if board.focus != Focus::All {
+        entries.sort_by_key(|entry| match entry {
+            Entry::Rollout(key) => key.context,
+            Entry::Context(place) => *place,
+        });
+    }
+    entries
+}
 
 pub fn band(state: &State, area: Rect) -> Band {
     let width = layout::inner_width(area.width);
     let rows = &state.board.rows;
-    let warning = state
-        .board
-        .stale
-        .as_ref()
-        .map(|(_, why)| format!("This may be out of date: {why}").fg(BAD).into());
-    let mut lines = paragraphs(warning.into_iter().collect(), width, 2);
+    let mut lines = paragraphs(remarks(state), width, 2);
 
     let height = if area.height >= PREVIEW_HEIGHT {
         area.height * 2 / 5
@@ -39,23 +57,28 @@ pub fn band(state: &State, area: Rect) -> Band {
         area.height.saturating_sub(3)
     };
     let room = usize::from(height).max(1);
-    let at = state
-        .order
-        .iter()
-        .position(|key| Some(key) == state.selected.as_ref())
-        .unwrap_or(0);
+    let entries = entries(state);
+    let selected = state.selected.as_ref().map(Entry::Rollout);
+    let at = entries.iter().position(|it| Some(it) == selected.as_ref());
     let first = at
+        .unwrap_or(0)
         .saturating_sub(room / 2)
-        .min(state.order.len().saturating_sub(room));
-    let mut title: Vec<Line> = vec!["Rollouts".bold().into()];
+        .min(entries.len().saturating_sub(room));
+    let mut title: Vec<Line> = vec![match &state.board.focus {
+        Focus::Group(name) => format!("Group {}", clean(name)).bold().into(),
+        _ => "Rollouts".bold().into(),
+    }];
     title.push(clean(state.setup.scope.as_deref().unwrap_or_default()).into());
     match rows.values().filter(|row| row.needs_attention()).count() {
+        // A group is one release, and its headline says what that needs.
+        _ if matches!(state.board.focus, Focus::Group(_)) => {}
         0 => {}
         1 => title.push("1 needs attention".fg(WAIT).bold().into()),
         count => title.push(format!("{count} need attention").fg(WAIT).bold().into()),
     }
-    if state.order.len() > room {
-        title.push(format!("{} of {}", at + 1, state.order.len()).dim().into());
+    if entries.len() > room {
+        let place = at.unwrap_or(0) + 1;
+        title.push(format!("{place} of {}", entries.len()).dim().into());
     }
 
     let only = state
@@ -74,33 +97,21 @@ pub fn band(state: &State, area: Rect) -> Band {
             .fg(style::ACCENT)
             .into(),
         );
-    } else if rows.is_empty() {
+    } else if entries.is_empty() && state.board.focus != Focus::All {
+        lines.push("No Rollout is in this group now.".into());
+    } else if entries.is_empty() {
         let advice = "There are no Rollouts here. `kubectl rollouts start deploy/NAME --image \
                       CONTAINER=IMAGE` releases without one, and -A looks in all namespaces.";
         lines.extend(paragraphs(vec![advice.into()], width, 4));
     }
 
     let mut cursor = None;
-    if !state.order.is_empty() {
-        let widths = widths(state, width);
-        // Leave out the last column if only a word of it would fit. The preview shows that text
-        // too.
-        let used: usize = widths.iter().map(|width| width + 2).sum();
-        let count = HEADINGS.len() - usize::from(width < used + 16);
-        let line = |cells: Vec<Line<'static>>| {
-            columns_of(cells.into_iter().take(count).collect(), &widths)
-        };
-        lines.push(line(HEADINGS.map(|it| it.dim().into()).into()));
-        cursor = Some(lines.len() + at - first);
-        let shown = state
-            .order
-            .iter()
-            .skip(first)
-            .take(room)
-            .filter_map(|key| rows.get_key_value(key));
-        lines.extend(
-            shown.map(|(key, row)| line(cells(name(state, key, widths[1]).into(), row, state.now))),
-        );
+    if !entries.is_empty() {
+        let columns = Columns::new(state, width);
+        lines.push(columns.line(HEADINGS.map(|it| it.dim().into()).into()));
+        cursor = at.map(|at| lines.len() + at - first);
+        let shown = entries.iter().skip(first).take(room);
+        lines.extend(shown.filter_map(|entry| columns.row(state, entry)));
     }
     Band::essential(Panel {
         title: dotted(title),
@@ -110,109 +121,116 @@ pub fn band(state: &State, area: Rect) -> Band {
     })
 }
 
-/// A row's name, with its namespace unless all rows share one.
-fn name(state: &State, key: &Key, width: usize) -> String {
-    let [first, last] = [
-        state.board.rows.keys().next(),
-        state.board.rows.keys().next_back(),
-    ];
-    let shared = first.map(|it| &it.namespace) == last.map(|it| &it.namespace);
-    if shared {
-        clean(&key.name)
-    } else {
-        text::key(key, width)
+/// What stands above the rows: why some are not to be trusted, and how a watched group stands.
+fn remarks(state: &State) -> Vec<Line<'static>> {
+    let board = &state.board;
+    let mut lines = Vec::new();
+    if let Some((_, why)) = state.stale_list() {
+        lines.push(format!("This may be out of date: {why}").fg(BAD).into());
+    }
+    // A narrow list has no WHY, and a context with no rows has no preview to say it.
+    let empty = board.contexts.iter().enumerate();
+    let empty =
+        empty.filter(|(place, _)| board.shows_contexts && board.rows_of(*place).count() == 0);
+    let mut unknown = empty.filter_map(|(_, it)| Some((&it.name, it.error()?)));
+    if let Some((name, why)) = unknown.next() {
+        lines.push(format!("{name}: {why}").fg(BAD).into());
+    }
+    if let (Focus::Group(_), Some(key)) = (&board.focus, &state.selected)
+        && !(board.shows_contexts && board.stale(key).is_some())
+    {
+        lines.extend(
+            board
+                .group(key)
+                .map(|it| group::headline(&it, &board.on_context(key))),
+        );
+    }
+    lines
+}
+
+struct Columns {
+    /// Of all but the last. One that is not shown has none. They depend on no phase or count, so
+    /// that columns do not move as releases go on.
+    widths: [usize; 9],
+    has_why: bool,
+    has_namespaces: bool,
+}
+
+impl Columns {
+    fn new(state: &State, width: usize) -> Self {
+        let board = &state.board;
+        let mut namespaces = board.rows.keys().map(|key| &key.rollout.namespace);
+        let first = namespaces.next();
+        // Under a name, each context has one namespace, so the context tells the rows apart.
+        let has_namespaces = board.focus == Focus::All && namespaces.any(|it| Some(it) != first);
+        let driver = if width >= 110 { 17 } else { 10 };
+        let (mut context, mut wave) = (0, 0);
+        if board.shows_contexts {
+            let names = board.contexts.iter().map(|it| it.name.width());
+            context = names.max().unwrap_or(0).min(width / 5).max(7);
+            wave = 4;
+        }
+        let taken = if board.shows_contexts {
+            context + wave + 4
+        } else {
+            0
+        };
+        let names = board.rows.keys();
+        let names = names.map(|key| name(&key.rollout, has_namespaces, width).len());
+        let workloads = board.contexts.iter().flat_map(|it| &it.workload);
+        let longest = names.chain(workloads.map(|it| it.name.len())).max();
+        let room = width.saturating_sub(48 + driver + taken).clamp(12, 50);
+        let name = longest.unwrap_or(0).max(4).min(room);
+        let widths = [1, context, wave, name, 18, 4, 7, 6, driver];
+        // Leave out the last column if only a word of it would fit. The preview shows that text
+        // too.
+        let used: usize = widths.iter().filter(|it| **it > 0).map(|it| it + 2).sum();
+        Self {
+            widths,
+            has_why: width >= used + 16,
+            has_namespaces,
+        }
+    }
+
+    fn line(&self, mut cells: Vec<Line<'static>>) -> Line<'static> {
+        cells.truncate(self.widths.len() + usize::from(self.has_why));
+        columns_of(cells, &self.widths)
+    }
+
+    fn row(&self, state: &State, entry: &Entry) -> Option<Line<'static>> {
+        let board = &state.board;
+        let (context, name, cells): (&str, String, Cells) = match entry {
+            Entry::Rollout(key) => (
+                board.context_name(key),
+                name(&key.rollout, self.has_namespaces, self.widths[3]),
+                row::of_rollout(state, key, board.rows.get(key)?),
+            ),
+            Entry::Context(place) => {
+                let context = board.contexts.get(*place)?;
+                let name = context.workload.as_ref().map(|it| it.name.clone());
+                let cells = row::of_context(state, context);
+                (&context.name, name.unwrap_or_default(), cells)
+            }
+        };
+        Some(self.line(vec![
+            cells.mark,
+            text::fit_end(context, self.widths[1]).into(),
+            cells.wave,
+            name.into(),
+            cells.phase,
+            cells.step,
+            cells.ready,
+            cells.weight,
+            cells.driver,
+            cells.why,
+        ]))
     }
 }
 
-/// The widths of all columns but the last. They depend on no phase or count, so that columns do not
-/// move as releases go on.
-fn widths(state: &State, width: usize) -> [usize; 7] {
-    let longest = state
-        .board
-        .rows
-        .keys()
-        .map(|key| name(state, key, width).len())
-        .max()
-        .unwrap_or(0);
-    let driver = if width >= 110 { 17 } else { 10 };
-    [
-        1,
-        longest
-            .max(4)
-            .min(width.saturating_sub(48 + driver).clamp(12, 50)),
-        18,
-        4,
-        7,
-        6,
-        driver,
-    ]
-}
-
-fn cells(name: Line<'static>, row: &Row, now: Time) -> Vec<Line<'static>> {
-    let view = match &row.view {
-        Ok(view) => view,
-        Err(why) => {
-            let mut cells = vec!["✗".fg(BAD).into(), name, "Unreadable".fg(BAD).into()];
-            cells.resize(HEADINGS.len() - 1, Line::default());
-            cells.push(why.clone().into());
-            return cells;
-        }
-    };
-    let (mark, _, colour) = style::phase(view.phase);
-    let dash = || Line::from("-".dim());
-    let in_flight = |text: String| {
-        if view.release.is_some() {
-            text.into()
-        } else {
-            dash()
-        }
-    };
-    let ready = match view.release {
-        Some(_) if !row.fully_read => dash(),
-        Some(_) => format!("{}/{}", view.replicas.ready, view.replicas.updated).into(),
-        None => format!(
-            "{}/{}",
-            view.stable_replicas.ready, view.stable_replicas.desired
-        )
-        .into(),
-    };
-    let mut why = vec![
-        view.bare_message().to_owned().into(),
-        status::gate_timer(view, now).dim().into(),
-    ];
-    let driver = match &view.driver {
-        _ if row.stale.is_some() => "STALE".fg(BAD).bold().into(),
-        Some(driver) if driver.is_me => "you".into(),
-        Some(driver) => driver.name.clone().into(),
-        None if view.unattended => {
-            let seen = view.lost_driver.as_ref().and_then(|it| it.last_seen);
-            why.splice(
-                ..0,
-                seen.map(|at| format!("no driver for {}", between(at, now)).fg(BAD).into()),
-            );
-            "UNATTENDED".fg(BAD).bold().reversed().into()
-        }
-        None => dash(),
-    };
-    let why = dotted(why);
-    vec![
-        if view.unattended {
-            "!".fg(BAD).bold()
-        } else {
-            mark.fg(colour)
-        }
-        .into(),
-        name,
-        view.phase.to_string().fg(colour).into(),
-        in_flight(format!("{}/{}", view.step, view.steps)),
-        ready,
-        view.weight
-            .map_or_else(dash, |weight| in_flight(format!("{weight}%"))),
-        driver,
-        if row.needs_attention() || row.in_flight() {
-            why
-        } else {
-            why.dim()
-        },
-    ]
+fn name(key: &Key, with_namespace: bool, width: usize) -> String {
+    if with_namespace {
+        text::key(key, width)
+    } else {
+        clean(&key.name)
+    }
 }

@@ -2,11 +2,14 @@
 
 mod bar;
 mod dialog;
+mod group;
 mod layout;
 mod list;
 mod panes;
 mod requests;
+mod row;
 mod status;
+mod together;
 
 use layout::{Band, Panel};
 use ratatui::{buffer::Buffer, layout::Rect, style::Stylize, text::Line};
@@ -17,7 +20,10 @@ use super::{
     style,
     text::{self, dotted},
 };
-use crate::text::{between, clean};
+use crate::{
+    text::{between, counted},
+    view::Focus,
+};
 
 /// From this width on, batches and pods stand side by side.
 const WIDE: u16 = 118;
@@ -62,21 +68,27 @@ pub fn draw(state: &State, buffer: &mut Buffer) {
 /// The note at the top right. It always has the kubeconfig context and any warning, and has the
 /// user's name if that fits beside a title `title` cells wide.
 fn context_note(state: &State, width: usize, title: usize) -> Line<'static> {
-    let stale = state
-        .stale()
-        .map(|(since, _)| format!("STALE {}", between(*since, state.now)));
+    let contexts = &state.board.contexts;
+    let is_about_all = state.board.shows_contexts && !state.opened && state.page.is_none();
+    let stale = state.stale().filter(|_| !is_about_all);
+    let stale = stale.map(|(since, _)| format!("STALE {}", between(*since, state.now)));
     let mut parts: Vec<Line> = Vec::new();
     parts.extend(stale.map(|it| style::badge(&it, style::BAD).into()));
     if state.read_only().is_some() {
         parts.push("READ-ONLY".fg(style::WAIT).bold().into());
     }
-    parts.push(vec!["context ".dim(), clean(&state.setup.context).bold()].into());
-    let with_user = dotted(
-        parts
-            .iter()
-            .cloned()
-            .chain([clean(&state.setup.user).dim().into()]),
-    );
+    if is_about_all {
+        parts.push(counted(contexts.len(), "context").bold().into());
+        match contexts.iter().filter(|it| it.stale.is_some()).count() {
+            0 => {}
+            count => parts.push(format!("{count} unknown").fg(style::BAD).bold().into()),
+        }
+        return dotted(parts);
+    }
+    let context = contexts.get(state.context()).cloned().unwrap_or_default();
+    parts.push(vec!["context ".dim(), context.name.bold()].into());
+    let user = context.user.unwrap_or_default();
+    let with_user = dotted(parts.iter().cloned().chain([user.dim().into()]));
     if with_user.width() + title + 6 <= width {
         with_user
     } else {
@@ -111,6 +123,10 @@ fn page_band(page: &Page, area: Rect) -> Band {
 fn detail(state: &State, area: Rect) -> Vec<Band> {
     let width = layout::inner_width(area.width);
     let mut bands = vec![Band::essential(status::panel(state, width))];
+    // Below a list of the members, they need no second one.
+    if state.opened || state.board.focus == Focus::All {
+        bands.extend(group::band(state, width));
+    }
     let (Some(row), Some(view)) = (state.row(), state.view()) else {
         return bands;
     };

@@ -7,7 +7,7 @@ use ratatui::{
 
 use super::{layout::Panel, paragraphs};
 use crate::{
-    api::{Phase, Revision, Time},
+    api::{Judgement, Phase, Revision, Time},
     driver::fleet::Rights,
     text::{between, counted},
     tui::{
@@ -15,7 +15,7 @@ use crate::{
         style::{self, badge, moment},
         text::{self, dotted},
     },
-    view::{Batch, BatchState, View, board::Row},
+    view::{Batch, BatchState, Check, View, board::Row},
 };
 
 pub fn panel(state: &State, width: usize) -> Panel {
@@ -26,11 +26,16 @@ pub fn panel(state: &State, width: usize) -> Panel {
             ..Panel::default()
         };
     };
-    let mut title = vec![text::key(key, width * 2 / 5).bold().into()];
+    let mut name = text::key(&key.rollout, width * 2 / 5);
+    // An opened Rollout has its context at the top right.
+    if !state.opened {
+        name += &state.board.on_context(key);
+    }
+    let mut title = vec![name.bold().into()];
     let mut lines = Vec::new();
     // In a preview, the list above already warns if the whole board is stale.
     if let Some((_, why)) = state.stale()
-        && (state.opened || state.board.stale.is_none())
+        && (state.opened || state.stale_list().is_none())
     {
         lines.push(
             format!("This may be out of date: {why}")
@@ -44,6 +49,8 @@ pub fn panel(state: &State, width: usize) -> Panel {
                 view.workload.clone().dim().into(),
                 view.style.to_string().dim().into(),
             ]);
+            let wave = view.wave.as_ref();
+            title.extend(wave.map(|it| format!("wave {} of {}", it.number, it.waves).into()));
             lines.extend(sentences(row, view, state.now, width));
         }
         Err(why) => {
@@ -75,12 +82,7 @@ fn sentences(row: &Row, view: &View, now: Time, width: usize) -> Vec<Line<'stati
     }
     let (mark, word, colour) = style::phase(view.phase);
     let (label, message) = if row.gone {
-        let last = view.last_release.as_ref();
-        let end = last.map(|it| format!("; {} ended as {}", it.revision, it.outcome));
-        (
-            badge("○ REMOVED", Color::Reset),
-            format!("the Rollout is gone{}", end.unwrap_or_default()),
-        )
+        (badge("○ REMOVED", Color::Reset), removal(view))
     } else {
         (
             badge(&format!("{mark} {word}"), colour),
@@ -139,6 +141,17 @@ fn sentences(row: &Row, view: &View, now: Time, width: usize) -> Vec<Line<'stati
     }
     lines.push(dotted(facts));
     lines
+}
+
+/// What to say of a Rollout that is gone, given the last view of it.
+pub fn removal(view: &View) -> String {
+    // A view that still has a release is from before the end of that.
+    let last = view
+        .last_release
+        .as_ref()
+        .filter(|_| view.release.is_none());
+    let end = last.map(|it| format!("; {} ended as {}", it.revision, it.outcome));
+    format!("the Rollout is gone{}", end.unwrap_or_default())
 }
 
 /// The text after the phase. At a gate the phase already gives the reason, so this says what comes
@@ -219,4 +232,17 @@ pub fn exposure(view: &View) -> String {
         counted(view.replicas.updated, "new pod"),
         view.exposure()
     )
+}
+
+/// A line for each check that fails or has yet to decide.
+pub fn doubtful_checks(view: &View) -> Vec<Line<'static>> {
+    let line = |check: &Check| {
+        let (name, message) = (&check.name, &check.message);
+        if !check.passing {
+            return Some(format!("✗ {name}: {message}").fg(style::BAD).bold().into());
+        }
+        let is_undecided = check.result == Some(Judgement::Undecided);
+        is_undecided.then(|| format!("◐ {name}: {message}").fg(style::WAIT).into())
+    };
+    view.checks.iter().filter_map(line).collect()
 }

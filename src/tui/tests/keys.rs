@@ -1,14 +1,12 @@
 use crossterm::event::KeyModifiers;
 
 use super::*;
-use crate::{api::Pace, engine::requests::Command, tui::page::Page};
+use crate::{api::Pace, tui::page::Page};
 
-fn asks(command: Command, why: Option<&str>) -> [Effect; 1] {
-    [Effect::Ask {
-        key: Key::new("shop", "web"),
-        command,
-        why: why.map(Into::into),
-    }]
+#[track_caller]
+fn assert_asks(effects: Vec<Effect>, command: Command, why: Option<&str>) {
+    let expected = (key(0, "web"), command, why.map(Into::into));
+    assert_eq!(commands(effects), [expected]);
 }
 
 #[test]
@@ -19,10 +17,7 @@ fn an_approval_names_the_visit_on_show_and_only_y_confirms_it() {
         revision: revision("7f4b21"),
         visit: 3,
     };
-    assert_eq!(
-        press(&mut state, "many day\ry"),
-        asks(command, Some("any day"))
-    );
+    assert_asks(press(&mut state, "many day\ry"), command, Some("any day"));
 }
 
 #[test]
@@ -41,7 +36,7 @@ fn a_chord_is_not_its_letter() {
         state.press(KeyEvent::new(KeyCode::Char('p'), KeyModifiers::CONTROL)),
         None
     );
-    assert_eq!(press(&mut state, "p"), asks(Command::Pause, None));
+    assert_asks(press(&mut state, "p"), Command::Pause, None);
 }
 
 #[test]
@@ -67,31 +62,27 @@ fn a_dialog_closes_when_its_revision_step_or_visit_changes() {
 fn a_full_promotion_needs_the_name() {
     let mut state = dashboard(None, [at_gate()]);
     assert_eq!(press(&mut state, "Ay\r\x1bAweb\r"), []);
-    assert_eq!(
+    assert_asks(
         press(&mut state, "y"),
-        asks(
-            Command::Release {
-                revision: revision("7f4b21"),
-                pace: Pace::Full
-            },
-            None
-        )
+        Command::Release {
+            revision: revision("7f4b21"),
+            pace: Pace::Full,
+        },
+        None,
     );
 }
 
 #[test]
 fn a_stale_screen_takes_a_rollback_but_no_approval() {
     let mut state = dashboard(None, [at_gate()]);
-    state.board.stale = Some((ago(12), "no answer".into()));
+    state.board.contexts[0].stale = Some((ago(12), "no answer".into()));
     assert_eq!(press(&mut state, "ay"), [Effect::Yaml]);
-    assert_eq!(
+    assert_asks(
         press(&mut state, "ry"),
-        asks(
-            Command::Rollback {
-                revision: revision("7f4b21")
-            },
-            None
-        )
+        Command::Rollback {
+            revision: revision("7f4b21"),
+        },
+        None,
     );
 }
 
@@ -142,13 +133,13 @@ fn rows_keep_their_places_and_the_selection_its_name() {
         state
             .order
             .iter()
-            .map(|key| key.name.clone())
+            .map(|key| key.rollout.name.clone())
             .collect::<Vec<_>>()
     };
     assert_eq!(names(&state), ["b", "c", "web", "a"]);
     press(&mut state, "/\x1b");
     assert_eq!(names(&state), ["web", "a", "b", "c"]);
-    assert_eq!(state.selected, Some(Key::new("shop", "c")));
+    assert_eq!(state.selected, Some(key(0, "c")));
 }
 
 #[test]

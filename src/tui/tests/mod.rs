@@ -2,6 +2,7 @@
 
 mod keys;
 mod screens;
+mod together;
 
 use chrono::{Local, TimeDelta, TimeZone};
 use crossterm::event::{KeyCode, KeyEvent};
@@ -19,7 +20,11 @@ use crate::{
         Release, Revision, Spec, Stage, Style, Time,
     },
     driver::fleet::{Key, Rights},
-    view::{board::Row, *},
+    engine::requests::Command,
+    view::{
+        board::{Board, Context, Row, RowKey},
+        *,
+    },
 };
 
 /// In local time, so that screens are the same in every time zone.
@@ -90,6 +95,8 @@ fn at_gate() -> View {
         namespace: "shop".into(),
         workload: "deployment/web".into(),
         style: Style::Canary,
+        group: None,
+        wave: None,
         phase: Phase::WaitingForApproval,
         reason: Reason::WaitingForApproval,
         message: "step 3 of 3 is ready and waits for approval".into(),
@@ -219,35 +226,67 @@ fn controls(view: &View) -> Controls {
     api::State::of(&record, view.revision.as_ref()).controls(view.phase)
 }
 
-fn put(state: &mut State, mut view: View) {
+fn key(context: usize, name: &str) -> RowKey {
+    let rollout = Key::new("shop", name);
+    RowKey { context, rollout }
+}
+
+fn put(state: &mut State, view: View) {
+    put_in(state, 0, view);
+}
+
+fn put_in(state: &mut State, context: usize, mut view: View) {
     view.controls = controls(&view);
-    let (key, ours) = (
-        Key::new(&view.namespace, &view.name),
-        view.driver.as_ref().is_some_and(|it| it.is_me),
-    );
+    let rollout = Key::new(&view.namespace, &view.name);
     let row = Row {
-        view: Ok(view),
+        group: view.group.clone(),
+        is_named: match &state.board.focus {
+            Focus::Rollout(name) => *name == view.name,
+            _ => true,
+        },
+        is_vouched: true,
         fully_read: true,
         gone: false,
-        ours,
+        ours: view.driver.as_ref().is_some_and(|it| it.is_me),
         recalling: false,
         rights: Rights::Enough,
         stale: None,
+        view: Ok(view),
     };
-    state.board.rows.insert(key, row);
+    state.board.rows.insert(RowKey { context, rollout }, row);
 }
 
-fn dashboard(scope: Option<&str>, views: impl IntoIterator<Item = View>) -> State {
+/// With no rows yet.
+fn empty(scope: Option<&str>, focus: Focus, contexts: &[&str]) -> State {
     let setup = Setup {
-        context: "prod-eu".into(),
-        user: "sam".into(),
         scope: scope.map(Into::into),
         read_only: false,
     };
-    let mut state = State::new(setup, ago(0));
+    let mut board = Board::new(focus, contexts.len() > 1);
+    board.contexts.extend(contexts.iter().map(|name| Context {
+        name: (*name).to_owned(),
+        user: Some("sam".into()),
+        ..Context::default()
+    }));
+    State::new(setup, board, ago(0))
+}
+
+fn dashboard(scope: Option<&str>, views: impl IntoIterator<Item = View>) -> State {
+    let mut state = empty(scope, Focus::All, &["prod-eu"]);
     views.into_iter().for_each(|view| put(&mut state, view));
     state.refresh(ago(0));
     state
+}
+
+/// The commands that these effects send.
+fn commands(effects: Vec<Effect>) -> Vec<(RowKey, Command, Option<String>)> {
+    let of_effect = |effect| match effect {
+        Effect::Ask { commands, why, .. } => commands
+            .into_iter()
+            .map(move |(key, command)| (key, command, why.clone())),
+        other => panic!("{other:?} sends no command"),
+    };
+    effects.into_iter().flat_map(of_effect).collect()
 }
 
 fn screen(state: &State, width: u16, height: u16) -> String {

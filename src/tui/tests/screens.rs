@@ -288,7 +288,7 @@ fn stale_and_read_only_with_wide_characters() {
     view.routes[0].rule = "/商品".into();
     let mut state = dashboard(None, [view]);
     state.setup.read_only = true;
-    state.board.stale = Some((ago(12), "cannot reach the API server".into()));
+    state.board.contexts[0].stale = Some((ago(12), "cannot reach the API server".into()));
     assert_snapshot!("stale", screen(&state, 80, 24));
 }
 

@@ -1,14 +1,18 @@
 //! `plan`: what a release would do, and whether it can start. Nothing here writes.
 
+mod group;
+mod preview;
+
 use std::time::Duration;
 
-use serde::Serialize;
+use preview::{Preview, Trial};
 use serde_json::Value;
 
 use super::{
     apply,
     connection::Connection,
     failure::Failure,
+    names::Names,
     output::{self, row, table},
     show,
     start::{self, Flags},
@@ -61,14 +65,14 @@ enum Format {
 #[command(after_help = "\
 Examples:
   kubectl rollouts plan web
+  kubectl rollouts plan group/shop
   kubectl rollouts plan -f rollout.yaml
   kubectl rollouts plan deploy/web --image app=web:1.9 --steps 5,25,50
 
 It exits 1 if the release would be refused.")]
 pub struct Plan {
-    /// The Rollout, or a workload such as deploy/web
-    #[arg(value_name = "NAME")]
-    name: Option<Target>,
+    #[command(flatten)]
+    names: Names,
     #[command(flatten)]
     files: Files,
     #[command(flatten)]
@@ -76,48 +80,6 @@ pub struct Plan {
     /// The output format
     #[arg(short, long, value_name = "FORMAT")]
     output: Option<Format>,
-}
-
-/// The plan for one Rollout. Its fields are those of `-o json`.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Preview {
-    name: String,
-    namespace: String,
-    workload: String,
-    replicas: u32,
-    style: Style,
-    /// A router splits the traffic.
-    routed: bool,
-    /// With no router, the Service is switched from the old pods to the new.
-    switched: bool,
-    /// The Services that stay on the stable pods until the end.
-    other_services: Vec<String>,
-    batches: Vec<Batch>,
-    /// For each step, how its routes differ from the step before.
-    route_diffs: Vec<String>,
-    peak_extra_pods: u32,
-    /// It leaves out the time that pods take to start, and that people take to approve.
-    least_duration: Span,
-    approvals: usize,
-    checks: Vec<Trial>,
-    refusals: Vec<String>,
-    warnings: Vec<String>,
-}
-
-/// A check, with what its query gives for the stable pods now.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Trial {
-    name: String,
-    when: When,
-    limit: String,
-    /// None for a check that reads no number. That may have any effect, so it is not tried.
-    result: Option<Judgement>,
-    value: Option<f64>,
-    #[serde(skip)]
-    in_percent: bool,
-    message: String,
 }
 
 /// Where `compare` would find its counts.
@@ -168,9 +130,13 @@ async fn try_checks(cluster: &Cluster, seen: &Seen, view: &View) -> Vec<Trial> {
 impl Plan {
     pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
         let has_flags = self.flags.has_plan() || !self.flags.images.is_empty();
-        let input = match &self.name {
-            Some(_) if self.files.is_empty() => Input::default(),
-            None if !self.files.is_empty() && !has_flags => apply::read(&self.files, connection)?,
+        let input = match (self.names.is_empty(), self.files.is_empty()) {
+            (false, true) => {
+                self.names.require("plan")?;
+                self.names.require_one_for("a flag of start", has_flags)?;
+                Input::default()
+            }
+            (true, false) if !has_flags => apply::read(&self.files, connection)?,
             _ => {
                 return Err(Failure::usage(
                     "give either a NAME, with start's flags if you like, or -f",
@@ -188,7 +154,8 @@ impl Plan {
             record.spec.write_out(&in_files);
             reports.push(preflight::run(&cluster, &record, None).await?);
         }
-        match &self.name {
+        let mut unreadable = Vec::new();
+        match self.names.one() {
             Some(name @ Target::Rollout(_)) if !has_flags => {
                 reports.push(preflight::run(&cluster, &name.record(&cluster).await?, None).await?)
             }
@@ -198,7 +165,18 @@ impl Plan {
                 let record = self.flags.record(&cluster, name, &workload).await?;
                 reports.push(preflight::run(&cluster, &record, Some(&template)).await?);
             }
-            None => {}
+            None if self.names.is_empty() => {}
+            None => {
+                for found in self.names.find(&cluster).await? {
+                    match found.record {
+                        Ok(record) => reports.push(preflight::run(&cluster, &record, None).await?),
+                        Err(error) => unreadable.push(Failure::from(error)),
+                    }
+                }
+                if reports.is_empty() && unreadable.is_empty() {
+                    output::say("No Rollouts found.");
+                }
+            }
         }
         let now = cluster.now().wall;
         let mut previews = Vec::new();
@@ -210,18 +188,28 @@ impl Plan {
                 try_checks(&cluster, &report.seen, &view).await,
             )?);
         }
+        let groups = group::previews(&previews);
+        let mut document = serde_json::json!({"items": previews});
+        if !groups.is_empty() {
+            document["groups"] = serde_json::json!(groups);
+        }
         match self.output {
-            Some(Format::Json) => {
-                output::print(&output::json(&serde_json::json!({"items": previews}))?)?
-            }
-            Some(Format::Yaml) => {
-                output::print(&output::yaml(&serde_json::json!({"items": previews}))?)?
-            }
-            None => previews
+            Some(Format::Json) => output::print(&output::json(&document)?)?,
+            Some(Format::Yaml) => output::print(&output::yaml(&document)?)?,
+            None if groups.is_empty() => previews
                 .iter()
                 .try_for_each(|it| output::print(&describe(it)))?,
+            None => {
+                let groups = groups.iter().map(group::describe);
+                let sections: Vec<String> = groups.chain(previews.iter().map(describe)).collect();
+                output::print(&sections.join("\n"))?
+            }
         }
-        reports.iter().try_for_each(output::require_preflight)
+        let refusals = reports
+            .iter()
+            .filter_map(|it| output::require_preflight(it).err());
+        let failure = unreadable.into_iter().chain(refusals).reduce(Failure::also);
+        failure.map_or(Ok(()), Err)
     }
 }
 
@@ -247,6 +235,9 @@ fn preview(report: &Report, view: &View, checks: Vec<Trial>) -> Result<Preview, 
         name: record.name.clone(),
         namespace: record.namespace.clone(),
         workload: view.workload.clone(),
+        group: view.group.clone(),
+        change: (view.stable_revision.is_some() && view.revision != view.stable_revision)
+            .then(|| view.images.clone()),
         replicas: inventory.desired,
         style,
         routed: network.is_some() && !switched,
@@ -425,6 +416,10 @@ fn describe(preview: &Preview) -> String {
         preview.least_duration,
         counted(preview.approvals, "approval"),
     );
+    if let Some(group) = &preview.group {
+        text +=
+            &format!("Group:           {group}, whose members wait for each other at each step\n");
+    }
     if !preview.other_services.is_empty() {
         let names = preview.other_services.join(", ");
         text += &format!("Other Services:  {names}, on the stable pods until the end\n");
