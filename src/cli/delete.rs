@@ -167,9 +167,19 @@ impl Action for Delete {
             let mut fellows = release.group.iter().flat_map(|it| &it.fellows);
             fellows.any(|it| leaving.contains(&it.name))
         };
+        // A change that is only held goes back with such a release.
+        let is_cancelling = group.members.iter().any(|member| {
+            member.is_named && member.advancing().is_some_and(Release::is_before_commit)
+        });
         let is_over = |seen: &Seen| {
             let (record, status) = (&seen.record, &seen.record.status);
-            !status.release.as_ref().is_some_and(is_shared)
+            let is_held = status.release.is_none() && follow::subject(seen).is_some();
+            let is_dropped = status
+                .release
+                .as_ref()
+                .is_some_and(|it| it.ending.is_some());
+            !(is_cancelling && (is_held || is_dropped))
+                && !status.release.as_ref().is_some_and(is_shared)
                 && !status.is_recalling()
                 && !record.is_leaving()
         };
@@ -180,7 +190,7 @@ impl Action for Delete {
                 if member.is_named {
                     return self.delete(follower).await.inspect_err(|_| halt.raise());
                 }
-                if self.drive.no_wait || is_over(follower.seen()?) {
+                if self.drive.no_wait || is_over(&follower.refresh_unless_in_flight().await?) {
                     return Ok(());
                 }
                 follower.halt = halt.listener();

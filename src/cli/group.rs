@@ -9,14 +9,14 @@ use tokio::sync::watch;
 use super::{
     failure::{Exit, Failure},
     follow::{self, DriveFlags, Follower},
-    halt::Halt,
+    halt::{Halt, Listener},
     output::say,
     recap,
     verdict::{Aim, Until},
 };
 use crate::{
     api::{Join, Outcome, Pace, PastRelease, Release, Revision, Span, State, Status},
-    driver::Session,
+    driver::{Session, protocol::Role},
     engine::{Seen, requests::Command},
     view::View,
 };
@@ -111,6 +111,43 @@ impl Member {
         }
     }
 
+    /// Watches an unchanged member until `all_done`. True if it gets a change before that.
+    async fn await_change(&mut self, all_done: impl Future<Output = ()>) -> bool {
+        let has_change = |seen: &Seen| follow::subject(seen).map(|_| Ok(()));
+        tokio::select! {
+            biased;
+            () = all_done => false,
+            Ok(()) = self.follower.observe_until(has_change) => true,
+        }
+    }
+
+    /// Drives a member that waits for the others until `all_done`. True if it has to go back, or to
+    /// be given back.
+    async fn stand_by(
+        &mut self,
+        all_done: impl Future<Output = ()>,
+        failure: &Halt,
+    ) -> Result<bool, Failure> {
+        if self.advancing().is_none() {
+            self.follower.halt = failure.listener();
+            return Ok(self.seen().is_some_and(|it| it.record.is_leaving()));
+        }
+        self.follower.halt = Listener::default();
+        let has_turned = |seen: &Seen| seen.record.status.advancing().is_none();
+        tokio::select! {
+            biased;
+            () = all_done => {}
+            turned = self.follower.until_seen(has_turned) => turned?,
+        }
+        self.follower.halt = failure.listener();
+        // The last of the others may have failed a moment ago. The next turn reads live.
+        if self.follower.halt.is_raised() && self.advancing().is_some() {
+            self.follower.session.set_role(Role::Drive);
+            self.follower.until(&Aim::Quiet).await?;
+        }
+        Ok(self.advancing().is_none())
+    }
+
     /// Whether the member is rolling back only because another does, or has.
     fn follows_another(&self) -> bool {
         let status = self.follower.session.seen().map(|it| &it.record.status);
@@ -129,7 +166,9 @@ impl Group {
     ) -> Result<(), Failure> {
         let finished = follow::interruptible(timeout, work(&mut self)).await;
         let members = self.members.iter_mut();
-        join_all(members.map(|it| it.follower.leave(it.reported))).await;
+        // After a signal or the timeout, the exit code tells of no release.
+        let is_told = finished.is_ok();
+        join_all(members.map(|it| it.follower.leave(it.reported.filter(|_| is_told)))).await;
         let mut outcome = match finished {
             Ok(outcome) => outcome,
             Err(interruption) => {
@@ -286,35 +325,41 @@ impl Group {
     }
 
     /// Has `work` follow each member, until all have got that far or the group can get no further.
-    /// An unchanged member is watched meanwhile, as a change to it would join the others.
+    /// One that is there early stays ready: it may get a change, fail at its gate, or have to follow
+    /// another back.
     pub async fn drive(
         &mut self,
         until: Until,
         work: impl AsyncFn(&mut Member) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
         self.release_bystanders().await?;
-        let halt = Halt::default();
+        let (stop, failure) = (Halt::default(), Halt::default());
         let busy = watch::Sender::new(self.members.len());
         let conclude = |member: &Member, outcome: &Result<(), Failure>| {
+            if outcome.is_err() {
+                failure.raise();
+            }
             if outcome.is_err() || member.advancing().is_some_and(|it| it.gate.is_some()) {
-                halt.raise();
+                stop.raise();
             }
             busy.send_modify(|count| *count -= 1);
         };
         self.each(async |member| {
             let is_unchanged = member.aim(until).is_none();
-            member.follower.halt = halt.listener();
+            member.follower.halt = stop.listener();
             let outcome = work(member).await;
             conclude(member, &outcome);
-            if !is_unchanged || outcome.is_err() || member.seen().is_none() {
+            if outcome.is_err() || member.seen().is_none() {
                 return outcome;
             }
             let all_done = async { drop(busy.subscribe().wait_for(|count| *count == 0).await) };
-            let has_change = |seen: &Seen| follow::subject(seen).map(|_| Ok(()));
-            tokio::select! {
-                biased;
-                () = all_done => return Ok(()),
-                Ok(()) = member.follower.observe_until(has_change) => {}
+            let has_more = if is_unchanged {
+                member.await_change(all_done).await
+            } else {
+                member.stand_by(all_done, &failure).await?
+            };
+            if !has_more {
+                return Ok(());
             }
             busy.send_modify(|count| *count += 1);
             let outcome = match member.preflight().await {

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeSet, fmt, str::FromStr};
 
+use futures::future::join_all;
+
 use super::{failure::Failure, output::say, target::Target};
 use crate::{
     api::{Membership, Record, check_name},
@@ -75,6 +77,8 @@ pub struct Found {
     pub is_named: bool,
     /// It was asked for, or the release of one that was names it.
     is_trusted: bool,
+    /// What can be read of a damaged record.
+    without_status: Option<Record>,
 }
 
 impl Names {
@@ -174,10 +178,11 @@ impl Names {
             return Ok(found);
         }
         if let Some(selector) = &self.selector {
-            let names = matching(cluster, selector, &found).await?;
+            let (names, errors) = matching(cluster, selector, &found).await?;
             found.retain(|it| names.contains(&it.name));
+            found.extend(errors.into_iter().map(Found::unlisted));
         }
-        found.extend(denied.map(|error| Found::unreadable("not listed", error)));
+        found.extend(denied.map(Found::unlisted));
         Ok(found)
     }
 }
@@ -194,6 +199,7 @@ impl From<Record> for Found {
             record: Ok(record),
             is_named: true,
             is_trusted: true,
+            without_status: None,
         }
     }
 }
@@ -206,16 +212,25 @@ impl Found {
             record: Err(error),
             is_named: true,
             is_trusted: true,
+            without_status: None,
         }
     }
 
+    /// Stands for the Rollouts that could not be looked for.
+    fn unlisted(error: StoreError) -> Self {
+        Self::unreadable("not listed", error)
+    }
+
     fn of(object: &Object) -> Self {
-        match store::decode(object) {
-            Ok(record) => record.into(),
-            Err(error) => Self {
-                group: store::decode_spec(object).ok().and_then(|it| it.spec.group),
-                ..Self::unreadable(store::name_of(object), error)
-            },
+        let error = match store::decode(object) {
+            Ok(record) => return record.into(),
+            Err(error) => error,
+        };
+        let without_status = store::decode_spec(object).ok();
+        Self {
+            group: without_status.as_ref().and_then(|it| it.spec.group.clone()),
+            without_status,
+            ..Self::unreadable(store::name_of(object), error)
         }
     }
 
@@ -254,7 +269,7 @@ impl Found {
     /// Anyone who may write a ConfigMap can write a record that claims to be in a group. So one that
     /// nobody has named is driven only if the hold of its workload names it.
     pub async fn may_be_driven(&self, cluster: &Cluster) -> Result<bool, Failure> {
-        let Ok(record) = &self.record else {
+        let Some(record) = self.record.as_ref().ok().or(self.without_status.as_ref()) else {
             return Ok(true);
         };
         if self.is_trusted || record.resource.is_some() {
@@ -317,11 +332,13 @@ fn add_fellows(mut named: Vec<Found>, all: Vec<Found>) -> Vec<Found> {
 
 /// The names of those among `all` that the selector matches. A Rollout that `start` made has no labels
 /// and goes by its workload's. Copying those would have Helm and Argo CD take it for theirs.
+///
+/// A kind of workload that cannot be read gives an error beside the names, and hides no other.
 async fn matching(
     cluster: &Cluster,
     selector: &str,
     all: &[Found],
-) -> Result<BTreeSet<String>, Failure> {
+) -> Result<(BTreeSet<String>, Vec<StoreError>), Failure> {
     let listed = store::list(cluster, &cluster.namespace, Some(selector)).await;
     let hint = format!("The selector was {selector:?}.");
     let (objects, _) = listed.map_err(|error| Failure::from(error).hint(hint))?;
@@ -330,9 +347,16 @@ async fn matching(
     let records = all.iter().filter_map(|it| it.record.as_ref().ok());
     let one_offs: Vec<&Record> = records.filter(|it| it.status.one_off).collect();
     let kinds: BTreeSet<Kind> = one_offs.iter().map(|it| Kind::of(it.workload())).collect();
-    for kind in kinds {
+    let read = async |kind: Kind| {
         let query = Query::labelled(kind, selector);
-        let workloads = cluster.read(&cluster.namespace, &query).await?;
+        (kind, cluster.read(&cluster.namespace, &query).await)
+    };
+    let mut errors = Vec::new();
+    for (kind, workloads) in join_all(kinds.into_iter().map(&read)).await {
+        let workloads = workloads.unwrap_or_else(|error| {
+            errors.push(error.into());
+            Vec::new()
+        });
         for record in one_offs.iter().filter(|it| Kind::of(it.workload()) == kind) {
             names.remove(&record.name);
             let name = &record.workload().name;
@@ -341,5 +365,5 @@ async fn matching(
             }
         }
     }
-    Ok(names)
+    Ok((names, errors))
 }

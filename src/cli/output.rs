@@ -78,6 +78,14 @@ pub fn yaml(value: &impl Serialize) -> Result<String, Failure> {
         .map_err(|error| Failure::error(format!("cannot write YAML: {error}")))
 }
 
+/// As YAML if that is asked for, and else as JSON.
+pub fn print_document(document: &impl Serialize, format: Option<Format>) -> Result<(), Failure> {
+    print(&match format {
+        Some(Format::Yaml) => yaml(document)?,
+        _ => json(document)?,
+    })
+}
+
 /// The JSON of `item`, with the context that it comes from as one more field.
 pub fn in_context(item: &impl Serialize, context: &str) -> serde_json::Value {
     let mut fields = serde_json::json!(item);

@@ -226,9 +226,13 @@ impl Action for Promote {
         group.preflight().await?;
         if self.full {
             let record_only = self.drive.without_waiting();
+            // That is the only way to ship a member with no pods, and says nothing of the others.
+            let is_for_one = group.only_named().is_some_and(|it| is_changed_at_zero(it));
             let promote = async |member: &mut Member| match member.subject().cloned() {
-                Some(it) => (member.follower.release(&it, Pace::Full, &record_only)).await,
-                None => Ok(()),
+                Some(it) if member.is_named || !is_for_one => {
+                    (member.follower.release(&it, Pace::Full, &record_only)).await
+                }
+                _ => Ok(()),
             };
             group.each(promote).await?;
             return group.pursue(&self.drive).await;
@@ -243,7 +247,10 @@ impl Promote {
         let current = current_step(group);
         let is_past = match current {
             Some(current) => wanted.is_some_and(|wanted| wanted < current),
-            None => group.members.iter().any(|it| it.advancing().is_some()),
+            None => {
+                let mut changed = group.members.iter().filter(|it| it.subject().is_some());
+                changed.all(|it| it.advancing().is_some())
+            }
         };
         if is_past {
             say(PASSED_ALREADY);
@@ -291,6 +298,11 @@ impl Promote {
         }
         Ok(())
     }
+}
+
+fn is_changed_at_zero(member: &Member) -> bool {
+    let is_at_zero = |seen: &Seen| seen.observe().inventory().desired == 0;
+    member.subject().is_some() && member.seen().is_some_and(is_at_zero)
 }
 
 /// What to report if the member is rolling back, and has no newer change to promote.

@@ -9,6 +9,7 @@ use super::{
     connection::Connection,
     failure::{self, Failure},
     follow::{self, DriveFlags, Follower, aim, subject},
+    halt::Halt,
     names::{self, Found, Names},
     output::say,
     target,
@@ -34,6 +35,16 @@ pub struct Rollback {
     names: Names,
     #[command(flatten)]
     drive: DriveFlags,
+}
+
+/// What the rollbacks of one command know of each other.
+#[derive(Default)]
+struct Lot {
+    has_acted: Cell<bool>,
+    /// A Rollout that was named had a change, so its fellows go back through no fault of their own.
+    has_culprit: Cell<bool>,
+    /// One could not be rolled back, and the others must not wait for it.
+    failure: Halt,
 }
 
 impl Rollback {
@@ -75,10 +86,11 @@ impl Rollback {
 
     /// Each goes back by itself, and all at once. None waits for another to be found, read or written.
     async fn roll_back_all(&self, driver: &Driver, named: Vec<Found>) -> Result<(), Failure> {
-        let (cluster, has_acted) = (&driver.cluster, Cell::new(false));
+        let (cluster, lot) = (&driver.cluster, Lot::default());
         let each = async |found: Found| {
             let name = found.name.clone();
-            (name, self.roll_back_one(driver, found, &has_acted).await)
+            let outcome = self.roll_back_one(driver, found, &lot).await;
+            (name, outcome.inspect_err(|_| lot.failure.raise()))
         };
         let fellows = async {
             if self.names.group().is_some() || self.names.all {
@@ -86,13 +98,16 @@ impl Rollback {
             }
             match names::with_fellows(cluster, named.clone()).await {
                 Ok(all) => join_all(all.into_iter().filter(|it| !it.is_named).map(&each)).await,
-                Err(failure) => vec![("the other members".to_owned(), Err(failure))],
+                Err(failure) => {
+                    lot.failure.raise();
+                    vec![("the other members".to_owned(), Err(failure))]
+                }
             }
         };
         let (mut outcomes, fellows) =
             tokio::join!(join_all(named.iter().cloned().map(&each)), fellows);
         outcomes.extend(fellows);
-        if !has_acted.get() && outcomes.iter().all(|(_, outcome)| outcome.is_ok()) {
+        if !lot.has_acted.get() && outcomes.iter().all(|(_, outcome)| outcome.is_ok()) {
             say(
                 "No release is in flight. `kubectl rollouts undo` goes back to an earlier revision.",
             );
@@ -103,12 +118,7 @@ impl Rollback {
         }
     }
 
-    async fn roll_back_one(
-        &self,
-        driver: &Driver,
-        found: Found,
-        has_acted: &Cell<bool>,
-    ) -> Result<(), Failure> {
+    async fn roll_back_one(&self, driver: &Driver, found: Found, lot: &Lot) -> Result<(), Failure> {
         if !found.may_be_driven(&driver.cluster).await? {
             return Ok(());
         }
@@ -120,16 +130,25 @@ impl Rollback {
         };
         let work = async |follower: &mut Follower| {
             follower.prefix = prefix;
+            follower.halt = lot.failure.listener();
             let seen = follower.refresh_unless_in_flight().await?;
+            let status = &seen.record.status;
+            // An undo is no part of the group's release.
+            if !is_named && status.way_back().is_some() && !status.is_recalling() {
+                return Ok(());
+            }
             if to_roll_back(&seen).is_none() {
                 return follower.until_serving(&drive).await;
             }
-            has_acted.set(true);
+            lot.has_acted.set(true);
+            lot.has_culprit.set(lot.has_culprit.get() || is_named);
             self.roll_back(follower, &seen, &drive).await?;
             // Otherwise the deploy that mends the named member would be refused for this one.
             if let Some(revision) = subject(&seen).cloned()
                 && !is_named
-                && !seen.record.status.is_recalling()
+                && lot.has_culprit.get()
+                && status.advancing().is_none_or(|it| it.stall.is_none())
+                && !status.is_recalling()
                 && !follower.session.is_gone()
             {
                 let acquit = Command::Acquit { revision };
@@ -148,15 +167,14 @@ impl Rollback {
     ) -> Result<(), Failure> {
         let status = &seen.record.status;
         if status.is_recalling() {
-            drive.check_revision(status.history.last().map(|it| &it.revision))?;
+            drive.check_revision(to_roll_back(seen))?;
             if drive.no_wait {
                 return Ok(());
             }
             let recalled = subject(seen).cloned().unwrap_or_default();
             return follower.until(&aim(seen, &recalled, Until::Done)).await;
         }
-        let Some(revision) = subject(seen).or(status.release.as_ref().map(|it| &it.revision))
-        else {
+        let Some(revision) = to_roll_back(seen) else {
             let stable = status.stable_revision.as_ref();
             if let Some(stable) = stable.filter(|it| drive.revision.as_ref() == Some(&it.0)) {
                 let message =

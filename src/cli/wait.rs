@@ -8,8 +8,8 @@ use super::{
     action::{self, Action},
     connection::Connection,
     failure::{Exit, Failure},
-    follow::{Follower, aim},
-    group::Group,
+    follow::{DriveFlags, Follower, aim},
+    group::{Group, Member},
     images::{self, Image},
     names::{Found, Names},
     output::say,
@@ -45,7 +45,7 @@ impl From<Milestone> for Until {
 }
 
 /// Drive the release of the workload's current template, and exit with how it went
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(after_help = "\
 Examples:
   helm upgrade web ./chart && kubectl rollouts wait web --timeout 30m
@@ -113,14 +113,26 @@ impl Action for Wait {
         }
         group.preflight().await?;
         let until = self.milestone.into();
-        group
-            .drive(until, async |member| {
-                if member.is_named && (is_particular || member.aim(until).is_none()) {
-                    return self.wait(&mut member.follower).await;
-                }
+        // Then a driver may have rolled any of them back before this command began.
+        let is_at_rest = group.members.iter().all(|it| it.aim(until).is_none());
+        let follow = async |member: &mut Member| {
+            if member.is_named && is_particular {
+                self.wait(&mut member.follower).await
+            } else if is_at_rest && !member.follower.seen()?.record.spec.disabled {
+                self.follow_any(&mut member.follower).await
+            } else {
                 member.follow(until).await
-            })
-            .await
+            }
+        };
+        group.drive(until, follow).await?;
+        let no_flags = DriveFlags::default();
+        let serve = async |member: &mut Member| match member.aim(until) {
+            None if member.is_named && member.seen().is_some() => {
+                member.follower.until_serving(&no_flags).await
+            }
+            _ => Ok(()),
+        };
+        group.each(serve).await
     }
 }
 
@@ -179,6 +191,16 @@ impl Wait {
             ));
         }
         Ok(())
+    }
+
+    /// Like [`Self::wait`], for a member of a group that `--image` and `--revision` are not about.
+    async fn follow_any(&self, follower: &mut Follower) -> Result<(), Failure> {
+        let any = Self {
+            images: Vec::new(),
+            revision: None,
+            ..self.clone()
+        };
+        any.wait(follower).await
     }
 
     async fn follow(&self, follower: &mut Follower, revision: &Revision) -> Result<(), Failure> {

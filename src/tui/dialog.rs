@@ -84,6 +84,8 @@ pub struct Subject {
     pub first: Target,
     /// The rest of its group or wave that the operation works on.
     pub others: Vec<Target>,
+    /// The revision of each row of the release, targets or not.
+    revisions: Vec<Option<Revision>>,
     /// Quit when these releases have ended.
     pub then_leave: bool,
 }
@@ -110,6 +112,7 @@ impl Subject {
         Some(Self {
             operation,
             extent,
+            revisions: revisions(board, &first.key),
             first,
             others,
             then_leave: false,
@@ -124,9 +127,10 @@ impl Subject {
     pub fn is_current(&self, board: &Board) -> bool {
         let is_same =
             |it: &Target| Target::new(board, &it.key, self.operation).as_ref() == Some(it);
+        let are_fellows_same =
+            self.others.iter().all(is_same) && revisions(board, &self.first.key) == self.revisions;
         // A fellow that moves on must not keep a person from rolling back.
-        is_same(&self.first)
-            && (self.operation == Operation::Rollback || self.others.iter().all(is_same))
+        is_same(&self.first) && (self.operation == Operation::Rollback || are_fellows_same)
     }
 
     /// What has to be typed for a full promotion.
@@ -171,6 +175,11 @@ impl Subject {
             done,
         }
     }
+}
+
+fn revisions(board: &Board, key: &RowKey) -> Vec<Option<Revision>> {
+    let revision = |key: &RowKey| board.rows.get(key)?.view.as_ref().ok()?.revision.clone();
+    board.release_of(key).iter().map(revision).collect()
 }
 
 pub enum Question {

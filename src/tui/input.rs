@@ -88,10 +88,8 @@ impl State {
             }
             Action::RollBackAndLeave => {
                 let keys = self.targets_before_leaving().ok()?;
-                let subject = Subject {
-                    then_leave: true,
-                    ..Subject::new(&self.board, &keys, Operation::Rollback)?
-                };
+                let mut subject = Subject::new(&self.board, &keys, Operation::Rollback)?;
+                subject.then_leave = true;
                 self.dialog = Some(Dialog::new(Question::Operation(subject)));
             }
             Action::Confirm => {

@@ -53,6 +53,11 @@ impl Row {
         !self.gone && self.view.as_ref().is_ok_and(|view| view.release.is_some())
     }
 
+    /// An undo waits for no fellow, and is no part of their release.
+    fn is_undoing(&self) -> bool {
+        !self.recalling && self.view.as_ref().is_ok_and(|view| view.is_way_back)
+    }
+
     /// The wave that it is in now.
     pub fn wave(&self) -> Option<&WaveView> {
         self.view.as_ref().ok()?.wave.as_ref()
@@ -227,6 +232,7 @@ impl Board {
         let others: BTreeSet<&RowKey> = others
             .into_iter()
             .filter(|(other, row)| *other != key && row.is_vouched && !row.gone)
+            .filter(|(_, row)| !row.is_undoing())
             .map(|(other, _)| other)
             .collect();
         [key].into_iter().chain(others).cloned().collect()

@@ -1,6 +1,6 @@
 //! Reads for `status` and `list`. They start no watch, and read no more than they show.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use futures::StreamExt;
 
@@ -53,7 +53,11 @@ pub async fn all(
     namespace: &str,
     selector: Option<&str>,
 ) -> Result<Vec<Result<Seen, StoreError>>, ApiError> {
-    let (stored, denied) = store::list(api, namespace, selector).await?;
+    let (mut stored, denied) = store::list(api, namespace, selector).await?;
+    if let Some(selector) = selector {
+        stored.extend(one_offs_matching(api, namespace, selector).await?);
+        stored = store::one_per_rollout(stored);
+    }
     let records: Vec<_> = stored
         .iter()
         .map(store::decode)
@@ -78,6 +82,38 @@ pub async fn all(
         .buffered(READS_AT_ONCE)
         .collect()
         .await)
+}
+
+/// A Rollout that `start` made has no labels, and goes by those of its workload.
+async fn one_offs_matching(
+    api: &impl Api,
+    namespace: &str,
+    selector: &str,
+) -> Result<Vec<Object>, ApiError> {
+    let (stored, _) = store::list(api, namespace, None).await?;
+    let mut by_kind: BTreeMap<Kind, Vec<(Record, Object)>> = BTreeMap::new();
+    for object in stored {
+        if let Some(record) = store::decode(&object).ok().filter(|it| it.status.one_off) {
+            let kind = Kind::of(record.workload());
+            by_kind.entry(kind).or_default().push((record, object));
+        }
+    }
+    let mut matching = Vec::new();
+    for (kind, one_offs) in by_kind {
+        let workloads = api
+            .read(namespace, &Query::labelled(kind, selector))
+            .await?;
+        for (record, object) in one_offs {
+            let place = (&*record.namespace, &*record.workload().name);
+            if workloads
+                .iter()
+                .any(|it| (it.namespace(), it.name()) == place)
+            {
+                matching.push(object);
+            }
+        }
+    }
+    Ok(matching)
 }
 
 /// Whole kinds that were listed once for many Rollouts.

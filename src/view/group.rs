@@ -60,7 +60,8 @@ impl GroupView {
             (None, None) => return None,
         };
         let mut waits_for = Vec::new();
-        if views.iter().any(|view| waits_for_fellows(view)) {
+        // At a gate, all wait for a person.
+        if phase != Phase::WaitingForApproval && views.iter().any(|view| waits_for_fellows(view)) {
             let behind = members
                 .iter()
                 .filter(|(_, view)| view.as_ref().map_or(true, is_behind));

@@ -17,6 +17,8 @@ tests![
     no_damaged_or_unreadable_member_holds_up_a_rollback,
     a_controller_with_one_worker_releases_a_group_of_three,
     a_selector_or_all_gives_one_exit_code,
+    a_member_with_no_change_or_no_pods_speaks_for_no_other,
+    a_member_that_waits_still_follows_the_others_back,
 ];
 
 const SELECTOR: &str = "app.kubernetes.io/instance=shop";
@@ -275,6 +277,13 @@ fn a_controller_with_one_worker_releases_a_group_of_three() {
         await_status(&ns, name, "phase", "Healthy");
     }
     let load = apps[0].load();
+    // No hold names this record, so it holds nothing up.
+    let spec = in_group(worker_spec("planted", json!([]))).to_string();
+    ns.apply(&json!({
+        "apiVersion": "v1", "kind": "ConfigMap",
+        "metadata": {"name": "planted.rollout", "labels": {"kubectl-rollouts.io/record": "true"}},
+        "data": {"format": "1", "spec": spec, "status": "{"},
+    }));
 
     apps.iter().for_each(|app| app.set_image("app:v2"));
     for name in ["web", "jobs"] {
@@ -295,7 +304,8 @@ fn a_controller_with_one_worker_releases_a_group_of_three() {
     for name in ["web", "jobs"] {
         await_status(&ns, name, "phase", "RolledBack");
     }
-    ns.run("wait group/shop").exits(3).says("error: jobs: ");
+    // The member that is named had no part in it.
+    ns.run("wait cron").exits(3).says("error: jobs: ");
     assert_run(&ns, &[("web", "v2"), ("jobs", "v2"), ("cron", "v2")]);
     load.stop().assert_no_failures();
     controller.assert_rights_sufficed();
@@ -361,6 +371,9 @@ fn a_selector_or_all_gives_one_exit_code() {
     ns.run("wait --all --timeout 2s")
         .exits(4)
         .says("could not release gated, one-off\n");
+    ns.run("list -l app=one-off -o name")
+        .ok()
+        .prints("rollout/one-off");
     ns.run("pause -l app=one-off").ok();
     ns.run("promote --all")
         .exits(6)
@@ -372,4 +385,65 @@ fn a_selector_or_all_gives_one_exit_code() {
     let deleted = ns.run("delete -l team=a").ok();
     assert_eq!(deleted.stdout.lines().count(), 2);
     assert_eq!(ns.run("list -o name").ok().stdout, "rollout/gated\n");
+}
+
+/// Two workers in one group, each with a manual gate.
+fn pair(ns: &Namespace) -> [App<'_>; 2] {
+    let apps = ["api", "jobs"].map(|name| worker(ns, name, 1));
+    let one_step = |name| rollout(name, &in_group(worker_spec(name, json!([{"replicas": 1}]))));
+    store(ns, &["api", "jobs"].map(one_step));
+    apps
+}
+
+fn a_member_with_no_change_or_no_pods_speaks_for_no_other() {
+    let ns = namespace();
+    let [api, jobs] = pair(&ns);
+
+    jobs.set_image("app:v2");
+    ns.run("wait api --for gate").ok();
+    ns.run("rollback api").ok();
+    jobs.set_image("app:v2");
+    assert_eq!(status(&ns, "jobs")["reason"], "RevisionRejected");
+
+    ns.kubectl(&["scale", "deploy/jobs", "--replicas=0"]);
+    api.set_image("app:v3");
+    jobs.set_image("app:v3");
+    ns.run("wait api --for gate")
+        .exits(6)
+        .says("promote jobs --full");
+    ns.run("promote jobs --full").ok();
+    assert_eq!(status(&ns, "api")["phase"], "WaitingForApproval");
+    ns.run("promote api").ok();
+    assert_run(&ns, &[("api", "v3"), ("jobs", "v3")]);
+
+    ns.run("undo api --no-wait").ok();
+    ns.run("rollback jobs").ok();
+    ns.run("wait api").ok();
+    assert_run(&ns, &[("api", "v1")]);
+
+    let mut disabled = in_group(worker_spec("jobs", json!([])));
+    disabled["disabled"] = json!(true);
+    store(&ns, &[rollout("jobs", &disabled)]);
+    api.set_image("app:v4");
+    ns.run("wait group/shop --for gate").ok();
+    assert_eq!(status(&ns, "api")["phase"], "WaitingForApproval");
+}
+
+fn a_member_that_waits_still_follows_the_others_back() {
+    let ns = namespace();
+    let [api, jobs] = pair(&ns);
+
+    // `api` is at its gate while the newer change of `jobs` fails.
+    api.set_image("app:v2");
+    jobs.set_image("app:v2");
+    ns.run("wait api --for gate").ok();
+    jobs.set_image("app:v2-crash");
+    ns.run("wait api --for gate").exits(3);
+    assert_run(&ns, &[("api", "v1"), ("jobs", "v1")]);
+
+    api.set_image("app:v3");
+    ns.run("wait api --for gate").ok();
+    jobs.set_image("app:v3");
+    ns.run("delete api").ok();
+    assert_run(&ns, &[("api", "v1"), ("jobs", "v1")]);
 }

@@ -22,6 +22,7 @@ tests![
     nothing_is_written_unless_every_context_is_fit,
     what_runs_already_or_has_no_route_still_bakes,
     several_workloads_in_each_context_move_and_fail_as_one,
+    no_release_starts_before_every_command_and_a_held_change_is_spared,
 ];
 
 /// A machine with a kubeconfig of its own. Commands run in the folder of `home`.
@@ -161,7 +162,9 @@ fn killed_in_each_wave_it_carries_on_under_other_names() {
         .finish()
         .ok()
         .says("Wave 1 of 2 (one) has passed already");
-    assert_eq!(other.lines_of("ran"), ["ctx-staging", "ci-b", "ci-c"]);
+    let mut ran = other.lines_of("ran");
+    ran[1..].sort();
+    assert_eq!(ran, ["ctx-staging", "ci-b", "ci-c"]);
     assert!(!other.lines_of("given").concat().contains("token"));
     for (ns, original) in all.iter().zip(&originals) {
         assert_given_back(ns, "app:v2");
@@ -424,6 +427,14 @@ fn what_runs_already_or_has_no_route_still_bakes() {
     assert!(shared_at.elapsed() >= Duration::from_secs(4));
     running.finish().ok().says("b: baking for 4s");
     assert_given_back(last, "app:v2");
+
+    // A command may change config only, so the pods' earlier bake does not count.
+    let line = "start web --wave b --wave c --bake 1s";
+    let ran = machine.spawn_with(line, "true").finish();
+    ran.ok().says("b: baking for 1s");
+    scale(unrouted_one, 0);
+    let ran = machine.spawn_with(line, "echo").finish();
+    ran.exits(1).says("b: it is scaled to zero");
 }
 
 fn several_workloads_in_each_context_move_and_fail_as_one() {
@@ -469,4 +480,50 @@ fn several_workloads_in_each_context_move_and_fail_as_one() {
     running.finish().ok();
     assert_all_run("app:v3");
     assert_eq!(machine.lines_of("ran").len(), 2);
+}
+
+fn no_release_starts_before_every_command_and_a_held_change_is_spared() {
+    let all = [namespace(), namespace()];
+    let [eu, us] = &all;
+    let apps = all.each_ref().map(|ns| unrouted(ns, "web", "v1", 1));
+    let machine = Machine::new(eu, &[("eu", eu.kubeconfig()), ("us", us.kubeconfig())]);
+    let line = "start web --steps 50 --pause 0s --wave eu,us";
+
+    // The command that comes second is slow, in both runs.
+    let script = "echo >> ran; n=0; while [ $(wc -l < ran) != 1 -a ! -e go -a $n != 600 ]; do \
+                  sleep 0.1; n=$((n+1)); done; kubectl set image deploy/web app=app:v2";
+    let await_runs = |count| {
+        wait_for("the command", || match machine.lines_of("ran").len() {
+            runs if runs == count => Ok(()),
+            runs => Err(runs.to_string()),
+        })
+    };
+    let killed = machine.spawn_with(line, script);
+    await_runs(2);
+    wait_for("the first note", || {
+        let annotations = all
+            .each_ref()
+            .map(|ns| ns.get("Deployment", "web").to_string());
+        let is_noted = annotations.iter().any(|it| it.contains("io/wave"));
+        is_noted.then_some(()).ok_or("none".to_owned())
+    });
+    drop(killed);
+    let running = machine.spawn_with(line, script);
+    await_runs(3);
+    holds_for(Duration::from_secs(3), "no new pod", || {
+        match apps.each_ref().map(|app| app.pods_of("app:v2").len()) {
+            [0, 0] => Ok(()),
+            counts => Err(format!("{counts:?}")),
+        }
+    });
+    eu.write("go", "");
+    running.finish().ok();
+
+    // A command that fails has no claim to a change that was held before it.
+    let own = json!({"workloadRef": {"kind": "Deployment", "name": "web"}, "steps": []});
+    eu.store(&own).ok();
+    apps[0].set_image("app:v3");
+    machine.spawn_with(line, "false").finish().exits(1);
+    assert_eq!(image(eu), "app:v3");
+    assert_eq!(eu.status()["phase"], "Pending");
 }

@@ -22,7 +22,7 @@ pub struct List {
     /// List them in all namespaces
     #[arg(short = 'A', long)]
     all_namespaces: bool,
-    /// List only those whose labels match, such as team=shop
+    /// List only those whose labels match, such as team=shop. One that `start` made has its workload's
     #[arg(short = 'l', long, value_name = "SELECTOR")]
     selector: Option<String>,
     #[command(flatten)]

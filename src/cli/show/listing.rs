@@ -12,7 +12,7 @@ use crate::{
         connection::Connection,
         contexts::Contexts,
         failure::Failure,
-        output::{self, Format, row, table},
+        output::{self, Format, print_document, row, table},
     },
     cluster::Cluster,
     text::clean,
@@ -69,9 +69,7 @@ async fn print_one<L: Listing>(
 ) -> Result<(), Failure> {
     let part = listing.read(cluster).await?;
     match format {
-        Some(format @ (Format::Json | Format::Yaml)) => {
-            print_document(&json!({"items": part.items}), format)?
-        }
+        Some(Format::Json | Format::Yaml) => print_document(&json!({"items": part.items}), format)?,
         _ if part.items.is_empty() && part.problems.is_empty() => output::say(&part.if_empty),
         Some(Format::Name) => {
             let names: Vec<String> = part.items.iter().map(L::name).collect();
@@ -123,7 +121,7 @@ async fn print_several<L: Listing>(
         });
     }
     let mut answers = Vec::new();
-    if let Some(format @ (Format::Json | Format::Yaml)) = format {
+    if let Some(Format::Json | Format::Yaml) = format {
         // A document cannot be printed in parts.
         answers = pending.collect().await;
         answers.sort_by_key(|it| it.place);
@@ -220,13 +218,6 @@ fn document<T: Serialize>(answers: &[Answer<T>]) -> Value {
         }
     }
     json!({"items": items, "unknown": unknown})
-}
-
-fn print_document(document: &Value, format: Format) -> Result<(), Failure> {
-    output::print(&match format {
-        Format::Yaml => output::yaml(document)?,
-        _ => output::json(document)?,
-    })
 }
 
 fn problems<T>(answer: Answer<T>) -> Vec<Failure> {

@@ -1,7 +1,6 @@
 //! `status`: where a Rollout or a group stands.
 
 use futures::StreamExt;
-use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
@@ -14,7 +13,7 @@ use crate::{
         connection::Connection,
         failure::Failure,
         names::{Found, Name, Names},
-        output::{self, Format, row, table},
+        output::{self, Format, print_document, row, table},
     },
     cluster::{Api, Cluster, hold_policy},
     engine::compare::words,
@@ -80,10 +79,10 @@ impl Status {
                 document["namespace"] = json!(*cluster.namespace);
                 document["members"] = json!(views);
                 document["unreadable"] = unreadable(&members);
-                self.print_document(&document)?
+                print_document(&document, self.output)?
             }
             (Some(Format::Json | Format::Yaml), None) => {
-                self.print_document(&json!({"items": views}))?
+                print_document(&json!({"items": views}), self.output)?
             }
             _ if members.is_empty() => output::say("No Rollouts found."),
             (Some(Format::Name), _) => {
@@ -116,13 +115,13 @@ impl Status {
         let group = view.group.as_ref().and_then(|it| as_group(it, &members));
         let now = cluster.now().wall;
         match (self.output, group) {
-            (Some(Format::Json | Format::Yaml), None) => self.print_document(&view),
+            (Some(Format::Json | Format::Yaml), None) => print_document(&view, self.output),
             (Some(Format::Json | Format::Yaml), Some(group)) => {
                 let fellows = members.iter().filter(|(name, _)| *name != view.name);
                 let mut document = json!(view);
                 document["fellows"] = fellows.map(fellow).collect();
                 document["waitsFor"] = json!(group.waits_for);
-                self.print_document(&document)
+                print_document(&document, self.output)
             }
             (format, group) => {
                 let mut sections = vec![describe(&view, now, format)];
@@ -131,13 +130,6 @@ impl Status {
                 output::print(&sections.join("\n\n"))
             }
         }
-    }
-
-    fn print_document(&self, document: &impl Serialize) -> Result<(), Failure> {
-        output::print(&match self.output {
-            Some(Format::Yaml) => output::yaml(document)?,
-            _ => output::json(document)?,
-        })
     }
 }
 

@@ -79,6 +79,10 @@ pub async fn follow_all(
                     failures.into_iter().fold(failure, Failure::also),
                 ));
             }
+            // The rest of its wave would wait for it for ever.
+            Exit::NeedsPerson if failure.release.is_some() && member.follower.relay.is_some() => {
+                halt.raise()
+            }
             // Ours is out already. The others had better go on.
             Exit::NeedsPerson if failure.release.is_some() => {}
             // The member that is in the way has its own failure to tell.

@@ -181,7 +181,7 @@ impl Member {
         Ok(())
     }
 
-    fn postpone_release(&mut self) {
+    pub fn postpone_release(&mut self) {
         let session = &mut self.follower.session;
         let message = format!(
             "the change is held until the command of {} has ended",

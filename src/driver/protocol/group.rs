@@ -17,9 +17,9 @@ use crate::{
     engine::{
         self, Decision, Seen,
         fellows::{Group, Member},
-        members,
+        members, movers,
     },
-    model::{Object, Query, Snapshot, json::text},
+    model::{Kind, Object, Query, Snapshot, json::text},
 };
 
 /// The records call for workloads, and those for config. More rounds mean that they keep changing.
@@ -41,15 +41,20 @@ fn needed_group(seen: &Seen) -> Option<&str> {
     }
 }
 
+/// The UIDs of the fellows of its release.
+fn named_by(own: &Record) -> BTreeSet<&str> {
+    let release = own.status.release.iter();
+    let named = release.flat_map(|it| &it.group).flat_map(|it| &it.fellows);
+    named.map(|it| &*it.uid).collect()
+}
+
 /// The records that may have to do with this one, each with what could be decoded of it.
 fn candidates(
     own: &Record,
     group: &str,
     snapshot: &Snapshot,
 ) -> Vec<(Object, Result<Record, String>)> {
-    let release = own.status.release.iter();
-    let named = release.flat_map(|it| &it.group).flat_map(|it| &it.fellows);
-    let named: BTreeSet<&str> = named.map(|it| &*it.uid).collect();
+    let named = named_by(own);
     let kinds = Backend::BOTH.map(|backend| backend.query_all(None).kind);
     let stored = kinds.into_iter().flat_map(|kind| snapshot.all(kind));
     // A primary's config is in the snapshot too.
@@ -81,10 +86,24 @@ fn queries(own: &Record, group: &str, backends: &[Backend], snapshot: &Snapshot)
     let mut queries: BTreeSet<Query> = backends.iter().map(|it| it.query_all(None)).collect();
     // Most members are of our own kind, and asking for that at once saves a round.
     queries.extend(members::needs(own, snapshot));
-    for (_, record) in candidates(own, group, snapshot) {
+    for (object, record) in candidates(own, group, snapshot) {
+        let record = record.ok().or_else(|| store::decode_spec(&object).ok());
         queries.extend(record.iter().flat_map(|it| members::needs(it, snapshot)));
     }
     queries.into_iter().collect()
+}
+
+/// Whoever may write ConfigMaps must not get to hold up a Rollout that is a resource, with a record
+/// that cannot be read or that names a kind which cannot be listed.
+fn has_a_say(own: &Record, stored: &Object, snapshot: &Snapshot) -> bool {
+    let is_held = |record: Record| {
+        let workload = snapshot.find(&movers::workload_query(&record));
+        workload.is_some_and(|it| movers::is_held_by(it, &record))
+    };
+    own.resource.is_none()
+        || stored.kind() != Kind::CONFIG_MAP
+        || named_by(own).contains(stored.uid())
+        || (store::decode(stored).or_else(|_| store::decode_spec(stored))).is_ok_and(is_held)
 }
 
 /// A user may have no right to one backend, and still drive a group that is kept in the other.
@@ -98,7 +117,9 @@ fn assemble(own: &Record, group: &str, snapshot: &Snapshot) -> Group {
         Ok(record) => Member::new(record, snapshot),
         Err(why) => Member::damaged(store::name_of(&object), object.uid(), why),
     };
-    let all = candidates(own, group, snapshot).into_iter().map(member);
+    let mut all = candidates(own, group, snapshot);
+    all.retain(|(object, _)| has_a_say(own, object, snapshot));
+    let all = all.into_iter().map(member);
     Group {
         members: error(Backend::of(own)).map_or_else(|| Ok(all.collect()), Err),
         gap: Backend::BOTH.into_iter().find_map(error),

@@ -147,6 +147,29 @@ fn a_fellows_new_revision_closes_an_approval_and_leaves_a_rollback_open() {
 }
 
 #[test]
+fn a_change_that_joins_closes_a_full_promotion() {
+    let mut state = whole_group();
+    press(&mut state, "A");
+    put(&mut state, member("cron", "c3"));
+    state.refresh(ago(0));
+    assert!(state.dialog.is_none());
+}
+
+#[test]
+fn a_rollback_leaves_the_undo_of_a_fellow_alone() {
+    let mut state = whole_group();
+    let undoing = View {
+        is_way_back: true,
+        ..member("worker", "b2")
+    };
+    put(&mut state, undoing);
+    assert_eq!(
+        commands(press(&mut state, "ry")),
+        [rollback(0, "api", "a1")]
+    );
+}
+
+#[test]
 fn a_damaged_member_blocks_no_rollback_and_one_that_no_hold_names_is_left_out() {
     let mut state = whole_group();
     put(&mut state, member("planted", "d4"));
@@ -163,7 +186,7 @@ fn a_damaged_member_blocks_no_rollback_and_one_that_no_hold_names_is_left_out() 
 
 #[test]
 fn a_pause_reaches_the_fellows_only_where_the_group_was_named() {
-    assert_eq!(commands(press(&mut whole_group(), "p")).len(), 3);
+    assert_eq!(commands(press(&mut whole_group(), "p")).len(), 2);
     let mut state = group(Some("shop"), Focus::All);
     assert_eq!(
         commands(press(&mut state, "p")),

@@ -1,6 +1,6 @@
 //! One context of the kubeconfig: its connection, and whether its cluster answers.
 
-use std::{cell::OnceCell, time::Duration};
+use std::cell::OnceCell;
 
 use crate::{
     cli::{connection::Connection, failure::Failure},
@@ -8,8 +8,6 @@ use crate::{
     model::{Kind, Object, Query},
 };
 
-/// A cluster that is silent for longer counts as unknown, until it answers.
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(4);
 /// Every namespace has this ConfigMap, and it is small.
 const EVER_PRESENT: &str = "kube-root-ca.crt";
 
@@ -46,14 +44,11 @@ impl Context {
     pub async fn ping(&self) -> Result<(), Failure> {
         let cluster = self.cluster().await?.without_retries();
         let query = Query::named(Kind::CONFIG_MAP, EVER_PRESENT);
-        match tokio::time::timeout(ANSWER_TIMEOUT, cluster.get(&cluster.namespace, &query)).await {
-            Err(_) => Err(Failure::error(format!(
-                "no answer within {ANSWER_TIMEOUT:?}"
-            ))),
-            Ok(Err(error)) if matches!(error.fault, Fault::Unknown | Fault::Unauthorized) => {
+        match cluster.get(&cluster.namespace, &query).await {
+            Err(error) if matches!(error.fault, Fault::Unknown | Fault::Unauthorized) => {
                 Err(Failure::error(error.cause))
             }
-            Ok(_) => Ok(()),
+            _ => Ok(()),
         }
     }
 

@@ -1,6 +1,6 @@
 //! One context's place on the board: what it tells the others, and keeping track of its cluster.
 
-use std::{rc::Rc, time::Duration};
+use std::{pin::pin, rc::Rc, time::Duration};
 
 use tokio::{
     sync::Notify,
@@ -19,6 +19,8 @@ use crate::{
 };
 
 const PING_INTERVAL: Duration = Duration::from_secs(2);
+/// A cluster that is silent for longer counts as unknown, until it answers.
+const SILENCE: Duration = Duration::from_secs(4);
 /// How long a cluster may stay away. It is the default progress deadline.
 const PATIENCE: Duration = Duration::from_secs(600);
 
@@ -74,7 +76,17 @@ impl<'a> Link<'a> {
 
     /// Asks the cluster now, and tells the board. False if it is away.
     pub async fn answers(&self) -> bool {
-        let (answer, name) = (self.context.ping().await, self.context.name());
+        let mut ping = pin!(self.context.ping());
+        if let Ok(answer) = timeout(SILENCE, &mut ping).await {
+            return self.note(answer);
+        }
+        // A cluster that is only slow must still be sent its rollback.
+        self.note(Err(Failure::error(format!("no answer within {SILENCE:?}"))));
+        self.note(ping.await)
+    }
+
+    fn note(&self, answer: Result<(), Failure>) -> bool {
+        let name = self.context.name();
         match (&answer, self.is_away()) {
             (Err(why), false) => say(&format!(
                 "warning: {name} cannot be reached, and holds up its wave: {}",

@@ -189,11 +189,19 @@ impl Waves<'_> {
                     .map(|it| (context.wave, it)),
             );
         }
-        let run = Run::find(&self.digest, &notes, self.start.waves.retry);
-        let standing = |(context, survey): (&Context, &Survey)| {
-            Some(Standing::of(survey.as_ref().ok()?, &run, context.wave))
+        let locate = |starts_over| {
+            let run = Run::find(&self.digest, &notes, starts_over);
+            let standing = |(context, survey): (&Context, &Survey)| {
+                Some(Standing::of(survey.as_ref().ok()?, &run, context.wave))
+            };
+            let standings: Vec<_> = self.contexts.iter().zip(surveys).map(standing).collect();
+            (run, standings)
         };
-        let standings = self.contexts.iter().zip(surveys).map(standing).collect();
+        // A `--retry` that was only interrupted carries on, as any other run does.
+        let (run, standings) = locate(false);
+        if self.start.waves.retry && self.find_halt(&standings).is_some() {
+            return locate(true);
+        }
         (run, standings)
     }
 

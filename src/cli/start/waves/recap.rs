@@ -54,7 +54,8 @@ pub fn of(
     failure.hints.extend(advice);
     if is_stuck {
         failure.exit = Exit::NeedsPerson;
-        failure = failure.hint("Run the same command again to finish the rollback.");
+        failure =
+            failure.hint("Run the same command again, without --retry, to finish the rollback.");
     } else if !is_going_back && !matches!(failure.exit, Exit::RolledBack | Exit::Superseded) {
         failure = failure.hint(
             "Releases in flight stay where they are, with no checks unless a controller runs. Run \

@@ -55,6 +55,13 @@ fn value_in(word: &OsString) -> PathBuf {
     }
 }
 
+/// The files in a word such as `-fvalues.yaml`, `a.yaml,b.yaml` or `--set-file=key=path`.
+fn files_in(word: &OsString) -> impl Iterator<Item = PathBuf> {
+    let word = word.to_str().unwrap_or_default();
+    let parts = word.strip_prefix("-f").unwrap_or(word).split([',', '=']);
+    parts.map(PathBuf::from).filter(|path| path.is_file())
+}
+
 /// `helm upgrade shop ./chart` is the same line for every version. If only the line counted, a new
 /// chart would carry on where the last one stopped, and skip the first waves. So the files count
 /// too. That is only for Helm and kubectl, as another program may well write to a file that it names.
@@ -70,7 +77,11 @@ fn command_digest(words: &[OsString]) -> Vec<u8> {
         match tool {
             Some(_) if is_kubeconfig => {}
             Some(_) if path.exists() => add_files(&mut hash, &path),
-            _ => hash.update(word.as_encoded_bytes()),
+            Some(_) => {
+                hash.update(word.as_encoded_bytes());
+                files_in(word).for_each(|path| add_files(&mut hash, &path));
+            }
+            None => hash.update(word.as_encoded_bytes()),
         }
     }
     hash.finalize().to_vec()
@@ -120,6 +131,18 @@ mod tests {
         let elsewhere = [("values.yaml", "tag: 1"), (".cache", "x")];
         assert_eq!(first, digest("/opt/bin/helm", &elsewhere));
         assert_ne!(first, digest("helm", &[("values.yaml", "tag: 2")]));
+    }
+
+    #[test]
+    fn a_file_counts_however_it_is_named() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let path = file.path().display();
+        for flag in ["-f", "-f other.yaml,", "--set-file key=", "--set-file=key="] {
+            let line = words(&format!("helm upgrade shop chart {flag}{path}"));
+            let before = command_digest(&line);
+            std::fs::write(file.path(), flag).unwrap();
+            assert_ne!(command_digest(&line), before, "{flag}");
+        }
     }
 
     #[test]

@@ -40,7 +40,8 @@ impl Retreat {
         work: &mut Work<'_>,
         interruptions: &mut Interruptions,
     ) -> Result<(), Failure> {
-        work.inspect().await?;
+        // One that cannot be inspected must not keep the others from going back.
+        let inspected = work.inspect().await;
         if work.is_unnoted() {
             work.wrapper.spare_earlier_changes();
         }
@@ -52,7 +53,9 @@ impl Retreat {
         let has_stalled = seen.any(|it| it.record.status.phase == Phase::Stalled);
         let is_hook_due = !(self.spares_stalled && has_stalled);
         self.take_back(work, is_hook_due, interruptions).await?;
+        inspected?;
         interruptions.drop_deadline();
+        work.unmark_unchanged().await?;
         interruptions.during(Box::pin(work.give_back())).await?;
         work.leave().await;
 
@@ -86,6 +89,7 @@ impl Retreat {
         let mut members = work.wrapper.members.iter();
         let has_run = members.any(|it| it.before_hook.is_some()) || self.remarks.is_some();
         let hook = work.wrapper.on_rollback();
+        let is_left_out = hook.is_some() && !is_hook_due && !has_run;
         let hook = hook.filter(|_| is_hook_due && !has_run);
         let members = &mut work.wrapper.members;
         let mut outcome = Box::pin(going_back::run(
@@ -100,6 +104,9 @@ impl Retreat {
         }
         // The last line says what is back, which the wave sums up itself.
         outcome.hints.pop();
+        if is_left_out {
+            outcome = outcome.hint("--on-rollback was not run here.");
+        }
         self.remarks.get_or_insert_default().extend(outcome.hints);
         Ok(())
     }

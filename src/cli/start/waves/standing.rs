@@ -20,17 +20,19 @@ pub struct Run {
 
 impl Run {
     /// Carries on with the last attempt at the request with this digest, unless that has finished or
-    /// `is_retry` asks for another. Each note comes with the number of its context's wave.
-    pub fn find(digest: &str, notes: &[(u32, &WaveNote)], is_retry: bool) -> Self {
+    /// `starts_over` asks for another. Each note comes with the number of its context's wave.
+    pub fn find(digest: &str, notes: &[(u32, &WaveNote)], starts_over: bool) -> Self {
         let attempts = notes.iter().filter_map(|(_, note)| attempt(digest, note));
         let last = attempts.max().unwrap_or_default();
         let ours = || {
             let all = notes.iter();
             all.filter(|(_, note)| attempt(digest, note) == Some(last))
         };
-        let is_over = is_retry || ours().any(|(_, note)| note.stage == WaveStage::Finished);
+        let is_over = starts_over || ours().any(|(_, note)| note.stage == WaveStage::Finished);
         let began = ours().map(|(_, note)| note.at).min();
-        let reached = ours().map(|(number, _)| *number).max().zip(began);
+        // A wave that this command line puts before those of the last one has not run.
+        let numbers = ours().map(|(number, note)| note.wave.number.min(*number));
+        let reached = numbers.max().zip(began);
         match reached {
             Some(_) if !is_over => Self {
                 name: format!("{digest}-{last}"),
@@ -133,7 +135,7 @@ mod tests {
 
     fn note(run: &str, stage: &str, hour: u32) -> WaveNote {
         let at = format!("2026-01-01T{hour:02}:00:00Z");
-        let note = json!({"run": run, "stage": stage, "at": at, "from": "v1", "revision": "v1"});
+        let note = json!({"run": run, "number": 2, "stage": stage, "at": at, "from": "v1", "revision": "v1"});
         serde_json::from_value(note).unwrap()
     }
 
@@ -149,6 +151,7 @@ mod tests {
             ("1 ab-1 Finished, 2 ab-1 Passed", false, "ab-2", None),
             ("1 ab-10 Applied, 2 ab-9 Finished", false, "ab-10", Some(1)),
             ("1 ab-x Passed", false, "ab-1", None),
+            ("3 ab-1 Applied", false, "ab-1", Some(2)),
         ] {
             let parse = |text: &str| {
                 let words: Vec<&str> = text.split_whitespace().collect();

@@ -4,7 +4,7 @@ use futures::future::try_join_all;
 use serde_json::{Value, json};
 
 use crate::{
-    api::{Outcome, Record, Revision, Span, Status, WaveNote, WorkloadRef},
+    api::{Outcome, Record, Revision, Span, Status, Style, WaveNote, WorkloadRef},
     cli::{
         failure::Failure,
         start::{grouping, member::MAX_ATTEMPTS, selection::Selection},
@@ -120,6 +120,12 @@ impl Surveyed {
     pub fn is_stalled(&self) -> bool {
         let release = self.record.as_ref().and_then(|it| it.status.advancing());
         release.is_some_and(|it| it.stall.is_some())
+    }
+
+    /// A workload that is parked behind its primary is not.
+    pub fn is_scaled_to_zero(&self) -> bool {
+        let is_parked = self.record.iter().any(|it| it.style() == Style::Primary);
+        self.object.size() == 0 && !is_parked
     }
 
     pub fn note_of(&self, run: &str) -> Option<&WaveNote> {

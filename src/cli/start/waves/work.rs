@@ -195,10 +195,14 @@ impl<'a> Work<'a> {
         if member.change().is_some() {
             note.shares_traffic = self.shares_traffic(member).await?;
         } else if let Some(before) = before {
-            note.baked = before.baked();
+            let old = before.note.as_ref();
+            let old = old.filter(|it| standing::attempt(self.plan.digest, it).is_some());
+            // Another command may have changed the config or the routes of the same pods.
+            if old.is_some() || self.plan.start.command.is_empty() {
+                note.baked = before.baked();
+            }
             // After `--retry`, what an earlier attempt has released is still ours to take back.
-            if let Some(old) = &before.note
-                && standing::attempt(self.plan.digest, old).is_some()
+            if let Some(old) = old
                 && old.stage < WaveStage::Finished
                 && matches!(before.fate(old), Fate::Released(_))
             {
@@ -294,6 +298,8 @@ impl<'a> Work<'a> {
         before.stable_template = seen.observe().mover().template(from);
         member.before = Some(before);
         member.effect = Effect::Changed(revision.clone());
+        // It starts only once every context of the wave has its change.
+        member.postpone_release();
         // The killed run's Lease has yet to expire, and no other driver can carry a wave on.
         member.follower.session.set_role(Role::TakeOver);
         Ok(())
@@ -369,7 +375,13 @@ impl<'a> Work<'a> {
                 self.wrapper.prefix
             ));
         }
-        if !time.0.is_zero() || !has_change {
+        if !time.0.is_zero() && workloads.iter().all(|it| it.is_scaled_to_zero()) {
+            let message = "it is scaled to zero, so a bake would show nothing";
+            return Err(Failure::error(message).hint("Scale it up, or leave the context out."));
+        }
+        // A release that this process has seen to its end has just shown that the pods serve.
+        let is_fresh = has_change && !self.wrapper.members.is_empty();
+        if !time.0.is_zero() || !is_fresh {
             let baked = at_rest::bake(&self.cluster, &workloads, time).await;
             baked.map_err(|failure| match failure.exit {
                 Exit::NeedsPerson if has_change => Failure {
@@ -413,6 +425,18 @@ impl<'a> Work<'a> {
             survey::write_note(&self.cluster, &surveyed.workload, change).await?;
         }
         Ok(())
+    }
+
+    /// Takes the wave's mark off a Rollout whose held change is someone else's.
+    pub async fn unmark_unchanged(&mut self) -> Result<(), Failure> {
+        let unmark = async |member: &mut Member| {
+            let is_at_rest = member.follower.seen()?.record.status.release.is_none();
+            if is_at_rest && member.change().is_none() && !member.is_one_off() {
+                join(member, None).await?;
+            }
+            Ok(())
+        };
+        each(&mut self.wrapper.members, unmark).await
     }
 
     /// Gives back what is at rest.
