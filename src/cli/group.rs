@@ -72,6 +72,13 @@ impl Member {
         follow::subject(self.seen()?)
     }
 
+    /// Whether a third revision is about to take over from the release in flight.
+    pub fn has_newer_template(&self) -> bool {
+        let live = self.seen().and_then(Seen::workload).map(|it| it.revision());
+        let both = self.advancing().zip(live);
+        both.is_some_and(|(release, live)| ![&release.revision, &release.from].contains(&live))
+    }
+
     /// What there is to follow. None for a member that is unchanged.
     pub fn aim(&self, until: Until) -> Option<Aim> {
         let (seen, status) = (self.seen()?, self.status()?);

@@ -118,7 +118,9 @@ impl Action for Wait {
         let follow = async |member: &mut Member| {
             if member.is_named && is_particular {
                 self.wait(&mut member.follower).await
-            } else if is_at_rest && !member.follower.seen()?.record.spec.disabled {
+            } else if member.has_newer_template()
+                || (is_at_rest && !member.follower.seen()?.record.spec.disabled)
+            {
                 self.follow_any(&mut member.follower).await
             } else {
                 member.follow(until).await

@@ -592,3 +592,26 @@ fn a_late_change_with_no_steps_starts_no_pod_before_an_approval() {
     shop.approve(WORKER, BOTH);
     assert_eq!(shop.places(), ["Completed Completed"; 2]);
 }
+
+#[test]
+fn a_bake_keeps_the_old_pods_and_counts_only_time_under_a_driver() {
+    let mut example = at_rest(canary());
+    let wave = Some(Wave {
+        contexts: 1,
+        bake: "90s".parse().unwrap(),
+        ..Wave::default()
+    });
+    example.ask(|_| Command::Join(Join { group: None, wave }));
+    ship(&mut example);
+    let baked = |record: &Record| Some(record.status.release.as_ref()?.baked.0.as_secs());
+    example.run_until(|record| baked(record) == Some(30));
+    let old = example.pods().into_iter().filter(|it| it.0 == "app:v1");
+    assert_eq!(old.count(), 4);
+
+    example.memory = Default::default();
+    example.skip(3600);
+    let resumed = example.now().tick;
+    example.run_until(|record| record.status.reason == Reason::Committed);
+    assert!((example.now().tick - resumed).as_secs() >= 60);
+    assert_eq!(baked(&example.record), Some(90));
+}
