@@ -20,7 +20,7 @@ use super::{
     verdict::Aim,
 };
 use crate::{
-    api::{Release, Span},
+    api::{Release, Span, State},
     cluster::{
         ApiError,
         store::{self, StoreError},
@@ -167,19 +167,14 @@ impl Action for Delete {
             let mut fellows = release.group.iter().flat_map(|it| &it.fellows);
             fellows.any(|it| leaving.contains(&it.name))
         };
-        // A change that is only held goes back with such a release.
         let is_cancelling = group.members.iter().any(|member| {
             member.is_named && member.advancing().is_some_and(Release::is_before_commit)
         });
         let is_over = |seen: &Seen| {
             let (record, status) = (&seen.record, &seen.record.status);
-            let is_held = status.release.is_none() && follow::subject(seen).is_some();
-            let is_dropped = status
-                .release
-                .as_ref()
-                .is_some_and(|it| it.ending.is_some());
-            !(is_cancelling && (is_held || is_dropped))
-                && !status.release.as_ref().is_some_and(is_shared)
+            let is_going_back = |release: &Release| is_shared(release) || release.ending.is_some();
+            !status.release.as_ref().is_some_and(is_going_back)
+                && status.requests.rollback.is_none()
                 && !status.is_recalling()
                 && !record.is_leaving()
         };
@@ -190,7 +185,16 @@ impl Action for Delete {
                 if member.is_named {
                     return self.delete(follower).await.inspect_err(|_| halt.raise());
                 }
-                if self.drive.no_wait || is_over(&follower.refresh_unless_in_flight().await?) {
+                // That release may not know yet of a change that is only held.
+                let seen = follower.refresh_unless_in_flight().await?;
+                if let State::ChangeHeld(revision) = seen.state()
+                    && is_cancelling
+                {
+                    let revision = revision.clone();
+                    let (command, why) = (Command::Rollback { revision }, "a fellow was deleted");
+                    follower.session.ask(&command, Some(why)).await?;
+                }
+                if self.drive.no_wait || is_over(follower.seen()?) {
                     return Ok(());
                 }
                 follower.halt = halt.listener();
