@@ -1,7 +1,9 @@
 //! The Rollout: what the user asks for (`spec`) and how far we have got (`status`).
 
+mod audit;
 mod checks;
 mod group;
+mod hours;
 mod kinds;
 mod matches;
 mod notifications;
@@ -22,8 +24,10 @@ mod workload;
 
 use std::{borrow::Cow, collections::BTreeMap};
 
+pub use audit::*;
 pub use checks::*;
 pub use group::*;
+pub use hours::*;
 pub use kinds::*;
 pub use matches::*;
 pub use notifications::*;

@@ -121,7 +121,8 @@ impl Progress {
     pub fn held(record: &Record, revision: &Revision, replicas: u32) -> Self {
         let status = &record.status;
         let rest = State::of(record, Some(revision)).reason_to_rest(record, replicas);
-        let refusal = (status.reason == Reason::PreflightFailed).then(|| status.message.clone());
+        let is_refused = status.reason == Reason::PreflightFailed || status.reason.is_freeze();
+        let refusal = is_refused.then(|| status.message.clone());
         let why = rest.map(|cause| cause.message).or(refusal);
         Self {
             pauses: pauses(record, Pace::Staged),
@@ -166,6 +167,10 @@ fn obstacle(record: &Record, release: &Release) -> Option<String> {
         State::Stopped(_, Stop::Paused) => {
             format!("is paused until `kubectl rollouts continue {name}`")
         }
+        State::Stopped(_, Stop::AtWeight(held)) => {
+            format!("{} has set to a weight of its own", held.act.who())
+        }
+        _ if record.status.reason.is_freeze() => format!("waits: {}", record.status.message),
         state if state.is_before_commit() && is_idle => {
             format!("is scaled to zero; `kubectl rollouts promote {name} --full` ships it so")
         }
@@ -175,7 +180,7 @@ fn obstacle(record: &Record, release: &Release) -> Option<String> {
 
 fn undriven(record: &Record) -> Option<String> {
     let note = format!(
-        "has no driver; `kubectl rollouts wait {}` is one",
+        "is unattended; `kubectl rollouts wait {}` carries it on",
         record.name
     );
     record.status.driver.is_none().then_some(note)

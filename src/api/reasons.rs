@@ -68,6 +68,11 @@ pub enum Reason {
     CheckPassed,
     WaitingForGroup,
     FellowRolledBack,
+    WeightRequested,
+    WeightHeld,
+    Frozen,
+    OutsideHours,
+    FreezeIgnored,
 
     RevisionRejected,
     EditFrozen,
@@ -130,7 +135,9 @@ impl Reason {
             | Superseded | Paused | Continued | PlanEdited | Scaled | ScaledToZero | Disabled
             | Deleted | WorkloadStale | Preflight | NativeRollout | DriverChanged | Queued
             | CommandRunning | Measuring | CheckPassed | WaitingForGroup | FellowRolledBack
-            | Unknown => false,
+            | WeightRequested | WeightHeld | Frozen | OutsideHours | FreezeIgnored | Unknown => {
+                false
+            }
             RevisionRejected | EditFrozen | WorkloadMissing | WorkloadReplaced
             | WorkloadUnsupported | AlreadyManaged | StableNotReady | HoldLifted | Bypassed
             | CanaryLost | ServiceMissing | ServiceUnsuitable | ServiceReset | NameTaken
@@ -143,6 +150,11 @@ impl Reason {
                 true
             }
         }
+    }
+
+    /// Whether the release waits for a freeze to end, or for its hours.
+    pub fn is_freeze(self) -> bool {
+        matches!(self, Self::Frozen | Self::OutsideHours)
     }
 
     /// Whether a release with this cause went back only because another of its group did.

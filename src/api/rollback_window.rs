@@ -4,7 +4,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Outcome, Record, Revision, Status, status::MAX_HISTORY};
+use super::{DEFAULT_HISTORY_LIMIT, Outcome, Record, Revision, Status};
 
 /// A recent stable revision that is applied again goes straight to 100%, with no steps or checks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -17,7 +17,7 @@ pub struct RollbackWindow {
 
 impl RollbackWindow {
     /// The history is what remembers them.
-    pub const MAX_REVISIONS: u32 = MAX_HISTORY as u32;
+    pub const MAX_REVISIONS: u32 = DEFAULT_HISTORY_LIMIT;
     /// What the events, the status and the history say of such a release.
     pub const EXPLANATION: &str = "no steps or checks, as the revision is in the rollback window";
 }
@@ -45,7 +45,10 @@ impl Status {
         };
         let mut line = Vec::new();
         // Of the release before the oldest that is remembered, assume the worst.
-        let mut follows_bypass = self.history.first().is_some_and(|it| it.number > 1);
+        let mut follows_bypass = self
+            .history
+            .first()
+            .is_some_and(|it| it.number > self.earlier_releases.saturating_add(1));
         for past in &self.history {
             // Between two bypasses the workload may never have been held, nor have run one revision.
             let is_bypass = past.outcome == Outcome::Bypassed;
@@ -112,7 +115,9 @@ mod tests {
                 "ended": "2026-01-01T00:00:00Z",
                 "images": "", "step": 0, "approvers": [], "reason": "", "message": "",
             });
-            record.status.archive(serde_json::from_value(past).unwrap());
+            record
+                .status
+                .archive(serde_json::from_value(past).unwrap(), 10);
         }
         record.status.stable_revision = Some(Revision(stable.to_owned()));
         record

@@ -1,14 +1,18 @@
 //! What the user writes. The doc comments here are the descriptions in the JSON Schema.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::RangeInclusive};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Amount, CheckEntry, HeaderModifier, Match, Notification, Pause, Percent, PodLabels, Primary,
-    RollbackWindow, Span, Split, Style, Traffic, WorkloadRef,
+    Amount, CheckEntry, HeaderModifier, Hours, Match, Notification, Pause, Percent, PodLabels,
+    Primary, RollbackWindow, Span, Split, Style, Traffic, WorkloadRef,
 };
+
+pub const DEFAULT_HISTORY_LIMIT: u32 = 10;
+/// A late rollback, and the members of a group, need the last few releases.
+pub const HISTORY_LIMITS: RangeInclusive<u32> = 3..=100;
 
 /// How new versions of one workload are released.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -56,7 +60,13 @@ pub struct Spec {
     /// restarts for them.
     #[serde(default, skip_serializing_if = "PodLabels::is_empty")]
     pub pod_labels: PodLabels,
-    /// Freezes the release where it is. A rollback still works.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hours: Option<Hours>,
+    /// How many releases the history keeps. The default is 10.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 3, max = 100))]
+    pub history_limit: Option<u32>,
+    /// Stops the release where it is. A rollback still works.
     #[serde(default)]
     pub paused: bool,
     /// Rolls back and gives the workload back, as `delete` does, but the Rollout stays.
@@ -102,6 +112,8 @@ impl Spec {
             keep_stable: Span::default(),
             rollback_window: None,
             pod_labels: PodLabels::default(),
+            hours: None,
+            history_limit: None,
             paused: false,
             disabled: false,
             deploy_id: None,
@@ -123,6 +135,10 @@ impl Spec {
     pub fn style(&self) -> Style {
         let of_kind = || self.workload_ref.definition()?.styles.first().copied();
         self.style.or_else(of_kind).unwrap_or(Style::InPlace)
+    }
+
+    pub fn history_limit(&self) -> usize {
+        self.history_limit.unwrap_or(DEFAULT_HISTORY_LIMIT) as usize
     }
 
     pub fn on_failure(&self) -> OnFailure {

@@ -5,8 +5,8 @@
 //! the exit codes and the dashboard's keys all start from its answer.
 
 use super::{
-    Cause, Ending, Outcome, Pace, PastRelease, Phase, Reason, Record, Release, Revision,
-    RollbackWindow, Stage, Status,
+    Cause, Ending, HeldWeight, Outcome, Pace, PastRelease, Phase, Reason, Record, Release,
+    Revision, RollbackWindow, Stage, Status,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -44,6 +44,8 @@ pub enum Stop<'a> {
     /// It failed, and is not to roll back by itself.
     Stalled(&'a Cause),
     Paused,
+    /// A person has set its weight, or taken it back a step.
+    AtWeight(&'a HeldWeight),
 }
 
 /// The commands that would have an effect now. The dashboard offers a key for each.
@@ -95,10 +97,10 @@ impl<'a> State<'a> {
             Some(Stop::InvalidSpec)
         } else if let Some(cause) = &release.stall {
             Some(Stop::Stalled(cause))
+        } else if record.pause_stops(status, &release.revision) {
+            Some(Stop::Paused)
         } else {
-            record
-                .pause_stops(status, &release.revision)
-                .then_some(Stop::Paused)
+            release.held_weight.as_ref().map(Stop::AtWeight)
         };
         match (&release.ending, release.stage, stop) {
             (Some(ending), ..) => Self::RollingBack(release, ending),
@@ -154,10 +156,16 @@ impl<'a> State<'a> {
             Self::Stable { .. } => Phase::Healthy,
             Self::Rejected(_) => Phase::RolledBack,
             Self::ChangeHeld(revision) if record.pause_stops(status, revision) => Phase::Paused,
+            // The freeze is not in the record. The reason tells whether the last pass found one.
+            Self::ChangeHeld(_) | Self::Stepping(_) | Self::Finishing(_)
+                if status.reason.is_freeze() =>
+            {
+                Phase::Paused
+            }
             Self::ChangeHeld(_) => Phase::Pending,
             Self::Stepping(_) => Phase::Progressing,
             Self::AwaitingApproval(_) => Phase::WaitingForApproval,
-            Self::Stopped(_, Stop::Paused) => Phase::Paused,
+            Self::Stopped(_, Stop::Paused | Stop::AtWeight(_)) => Phase::Paused,
             Self::Stopped(..) => Phase::Stalled,
             Self::Committing(release) | Self::Retiring(release) if release.stall.is_some() => {
                 Phase::Stalled
@@ -195,6 +203,10 @@ impl<'a> State<'a> {
                 controls.roll_back = true;
                 controls.pause = !is_stopped;
             }
+            Self::Stopped(_, Stop::AtWeight(held)) => {
+                controls.roll_back = true;
+                controls.approve = held.promotion.is_none();
+            }
             Self::Stopped(..) | Self::Committing(_) | Self::Retiring(_) => {
                 controls.roll_back = true
             }
@@ -215,13 +227,15 @@ impl<'a> State<'a> {
             ),
             Self::ChangeHeld(revision) if record.pause_stops(&record.status, revision) => (
                 Reason::Paused,
-                format!("{revision} is held until `kubectl rollouts continue {name}`"),
+                format!(
+                    "the change waits, as releases are paused; `kubectl rollouts continue {name}` starts it"
+                ),
             ),
             Self::ChangeHeld(revision) if replicas == 0 && !is_promoted_fully(record, revision) => {
                 (
                     Reason::ScaledToZero,
                     format!(
-                        "{revision} is held until the workload is scaled up; \
+                        "the change waits until the workload is scaled up; \
                      `kubectl rollouts promote {name} --full` ships it now"
                     ),
                 )
@@ -258,7 +272,7 @@ fn is_promoted_fully(record: &Record, revision: &Revision) -> bool {
 
 fn describe_rejected(record: &Record, revision: &Revision) -> String {
     let held = format!(
-        "was rolled back before and stays held; `kubectl rollouts retry {}` releases it again",
+        "was rolled back before, and is not released; `kubectl rollouts retry {}` tries it again",
         record.name
     );
     let mut history = record.status.history.iter().rev();
@@ -278,25 +292,23 @@ fn describe_stable(revision: &Revision, last: Option<&PastRelease>) -> Cause {
         }
         Some(last) if last.outcome == Outcome::Completed && last.revision == *revision => {
             let message = if last.in_rollback_window {
-                format!(
-                    "{revision} is stable again; {}",
-                    RollbackWindow::EXPLANATION
-                )
+                format!("{} is back; {}", last.title(), RollbackWindow::EXPLANATION)
             } else {
-                format!("{revision} is released and stable")
+                format!("{} is released and stable", last.title())
             };
             Cause::new(Reason::Completed, message)
         }
         Some(last) if last.outcome == Outcome::Bypassed => Cause::new(
             Reason::Bypassed,
             format!(
-                "{revision} is stable, but it passed no gate: {}",
+                "{} is stable, but it passed no gate: {}",
+                last.title(),
                 last.message
             ),
         ),
         _ => Cause::new(
             Reason::Held,
-            format!("{revision} is stable; a change to the template will be held for release"),
+            "no release is in flight; the next change to the pod template starts one",
         ),
     }
 }

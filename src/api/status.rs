@@ -9,16 +9,16 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    CheckState, Join, Membership, Notice, Phase, Reason, SharedChecks, Span, Split, Step, Style,
-    Traffic, WorkloadRef,
+    Attribution, Audit, CheckState, Join, Membership, Notice, Percent, Phase, Reason, SharedChecks,
+    Span, Split, Step, Style, Traffic, WorkloadRef,
 };
 use crate::text::clean;
 
 pub type Time = DateTime<Utc>;
 
-// These caps keep a record near 16 KiB, beside its shared checks.
 const MAX_EVENTS: usize = 30;
-pub(super) const MAX_HISTORY: usize = 10;
+/// Whatever `historyLimit` says. An object may have 1 MiB.
+const MAX_HISTORY_BYTES: usize = 256 << 10;
 pub const MAX_REJECTED: usize = 20;
 const MAX_TEXT_LENGTH: usize = 500;
 
@@ -83,6 +83,11 @@ pub struct Status {
     pub visits: u64,
     /// The last releases that ended, oldest first.
     pub history: Vec<PastRelease>,
+    /// The number of the last release that an earlier Rollout of `start` made of the workload.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub earlier_releases: u64,
+    #[serde(skip_serializing_if = "is_zero")]
+    pub known_credit: KnownCredit,
     /// The number of the last release whose failure an exit code has reported.
     pub reported: u64,
     /// The number of the last release whose rollback a later deploy has put in the past. Only a
@@ -134,11 +139,18 @@ impl Status {
     }
 
     /// Adds a release to the history. To save space, only the latest pod log is kept.
-    pub fn archive(&mut self, past: PastRelease) {
+    pub fn archive(&mut self, past: PastRelease, limit: usize) {
         if !past.log.is_empty() {
             self.history.iter_mut().for_each(|it| it.log.clear());
         }
-        push_capped(&mut self.history, past, MAX_HISTORY);
+        push_capped(&mut self.history, past, limit);
+        let mut total = 0;
+        let last_too_many = self.history.iter().rposition(|past| {
+            total += serde_json::to_string(past).map_or(0, |it| it.len());
+            total > MAX_HISTORY_BYTES
+        });
+        let excess = last_too_many.map_or(0, |index| index + 1);
+        self.history.drain(..excess.min(self.history.len() - 1));
     }
 
     /// The serial of the last event, or 0.
@@ -182,7 +194,8 @@ impl Status {
 
     /// The number of the last release that ended, or 0.
     pub fn releases_ended(&self) -> u64 {
-        self.history.last().map_or(0, |it| it.number)
+        let last = self.history.last();
+        last.map_or(self.earlier_releases, |it| it.number)
     }
 }
 
@@ -329,6 +342,10 @@ pub struct Release {
     /// Set if it moves with other releases.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub group: Option<Membership>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held_weight: Option<HeldWeight>,
+    #[serde(skip_serializing_if = "Audit::is_empty")]
+    pub audit: Audit,
 }
 
 impl Release {
@@ -402,24 +419,24 @@ pub struct Passed {
     pub approval: Option<Attribution>,
 }
 
-/// Who did something, when and why.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// A share of the traffic that a person has set. The release stays there until they go on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Attribution {
-    pub by: String,
-    pub at: Time,
+pub struct HeldWeight {
+    /// None after `step-back`: the pods and the traffic are those of the current step.
+    pub weight: Option<Percent>,
+    pub act: Attribution,
+    /// Someone has asked to go on from this share, which happens once its checks have passed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub why: Option<String>,
+    pub promotion: Option<Attribution>,
 }
 
-impl Attribution {
-    /// `alice rolled back: "errors"`
-    pub fn describe(&self, action: &str) -> String {
-        match &self.why {
-            Some(why) => format!("{} {action}: \"{why}\"", self.by),
-            None => format!("{} {action}", self.by),
-        }
-    }
+/// Digests of the workload's annotations that name a change. See `engine/credit.rs`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct KnownCredit {
+    pub cause: Option<String>,
+    pub change: Option<String>,
 }
 
 /// A reason with its message.
@@ -473,6 +490,8 @@ pub struct PastRelease {
     pub revision: Revision,
     pub from: Revision,
     pub images: String,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub from_images: String,
     pub started: Attribution,
     pub ended: Time,
     /// The step it had reached.
@@ -496,6 +515,8 @@ pub struct PastRelease {
     /// The releases that it moved with. By this they learn how it ended.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub group: Option<Membership>,
+    #[serde(default, skip_serializing_if = "Audit::is_empty")]
+    pub audit: Audit,
 }
 
 impl PastRelease {
@@ -520,6 +541,20 @@ pub struct Requests {
     /// It stays until the release that it is for has ended.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub join: Option<Join>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiver: Option<Waiver>,
+}
+
+/// A person lets one revision go forward in spite of a freeze, and outside the Rollout's hours.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Waiver {
+    pub revision: Revision,
+    /// As [`Request::generation`].
+    pub generation: i64,
+    /// When the freeze began that they knew of.
+    pub freeze: Option<Time>,
+    pub act: Attribution,
 }
 
 /// A request to release a revision, or to roll it back.

@@ -3,7 +3,9 @@
 
 use std::fmt;
 
-use super::{Amount, HoldMode, Percent, RollbackWindow, Span, Spec, Style, Traffic};
+use super::{
+    Amount, HISTORY_LIMITS, HoldMode, Percent, RollbackWindow, Span, Spec, Style, Traffic,
+};
 
 pub(super) const MAX_STEPS: usize = 50;
 
@@ -252,7 +254,17 @@ impl Spec {
         if self.progress_deadline < Span::seconds(1) {
             found.add("progressDeadline", "must be at least 1s");
         }
-        let most = RollbackWindow::MAX_REVISIONS;
+        if let Some(hours) = &self.hours {
+            found.hours(hours);
+        }
+        if self
+            .history_limit
+            .is_some_and(|it| !HISTORY_LIMITS.contains(&it))
+        {
+            let (least, most) = HISTORY_LIMITS.into_inner();
+            found.add("historyLimit", format!("must be from {least} to {most}"));
+        }
+        let most = RollbackWindow::MAX_REVISIONS.min(self.history_limit.unwrap_or(u32::MAX));
         if self.rollback_window.is_some_and(|it| it.revisions > most) {
             let problem = format!("must be at most {most}, which is as far as the history goes");
             found.add("rollbackWindow.revisions", problem);

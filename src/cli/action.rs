@@ -16,6 +16,7 @@ use super::{
 };
 use crate::{
     api::Span,
+    cluster::Cluster,
     driver::{Driver, Session},
     engine::Seen,
 };
@@ -50,7 +51,10 @@ pub trait Action {
 
 /// Connects, and finds what is named.
 pub async fn find(names: &Names, connection: &Connection) -> Result<(Driver, Vec<Found>), Failure> {
-    let cluster = connection.open().await?;
+    find_in(names, connection.open().await?).await
+}
+
+pub async fn find_in(names: &Names, cluster: Cluster) -> Result<(Driver, Vec<Found>), Failure> {
     let (user, found) = tokio::join!(cluster.user(), names.find(&cluster));
     let found = found?;
     if found.is_empty() {
@@ -93,7 +97,7 @@ pub async fn run_on<A: Action>(
     let stop = signals::stop().boxed_local().shared();
     let outcomes = throttled(units, async |members| {
         if stop.clone().now_or_never().is_some() {
-            return Err(Failure::error("interrupted before its turn"));
+            return Err(Failure::interruption("interrupted before its turn"));
         }
         act(action, driver, members, Manner::Selected).await
     })

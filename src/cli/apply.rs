@@ -211,7 +211,11 @@ async fn save(
         if old.as_ref() == Some(&new) {
             return Ok((new, "unchanged"));
         }
-        match store::save(cluster, old.as_ref(), &new).await {
+        let saved = match &old {
+            Some(old) => store::save(cluster, Some(old), &new).await,
+            None => store::create(cluster, new).await,
+        };
+        match saved {
             Ok(saved) if old.is_some() => return Ok((saved, "configured")),
             Ok(saved) => return Ok((saved, "created")),
             Err(error) if matches!(error.fault, Fault::Conflict | Fault::Exists) => {}

@@ -110,7 +110,7 @@ pub fn answer() -> bool {
         return false;
     }
     words.remove(0);
-    let mut command = with_names(Cli::command(), &connection(&words));
+    let mut command = with_names(hide_aliases(Cli::command()), &connection(&words));
     // Bash splits `--flag=value` into three words, and clap would take the `=` for the value. The
     // cursor is given as a word index, so the rewrite keeps three words: `--flag= --flag value`.
     for index in 1..words.len() - 1 {
@@ -225,6 +225,13 @@ enum Names {
     Workloads(Option<Kind>),
     Namespaces,
     Contexts,
+}
+
+/// clap offers one word for a command, and would choose `abort` over `rollback`.
+fn hide_aliases(command: clap::Command) -> clap::Command {
+    command
+        .mut_subcommand("promote", |it| it.alias(None).alias("approve"))
+        .mut_subcommand("rollback", |it| it.alias(None).alias("abort"))
 }
 
 /// Attaches a completer to each argument that takes a name, in all subcommands.

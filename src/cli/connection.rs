@@ -1,6 +1,6 @@
 //! From kubectl's connection flags and the kubeconfig to a [`Cluster`].
 
-use std::{path::PathBuf, time::Duration};
+use std::{path::PathBuf, rc::Rc, time::Duration};
 
 use kube::config::{
     AuthInfo, Cluster as Endpoint, Context, ExecInteractiveMode, KubeConfigOptions, Kubeconfig,
@@ -8,7 +8,7 @@ use kube::config::{
 };
 use reqwest::Url;
 
-use super::failure::Failure;
+use super::{failure::Failure, output};
 use crate::{
     api::{Span, check_name},
     cluster::{
@@ -16,6 +16,7 @@ use crate::{
         outbound::{self, AllowedUrl, Outbound},
         root_cause, without_userinfo,
     },
+    text::Place,
 };
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -98,6 +99,19 @@ pub struct Connection {
     cache_dir: Option<PathBuf>,
     #[command(flatten)]
     pub outbound: OutboundFlags,
+    #[command(flatten)]
+    pub credit: CreditFlags,
+}
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "History")]
+pub struct CreditFlags {
+    /// The person that a pipeline acts for. It is recorded beside the pipeline's own user
+    #[arg(long, global = true, hide_short_help = true, value_name = "PERSON")]
+    by: Option<String>,
+    /// The commit, pull request or ticket behind a release
+    #[arg(long, global = true, hide_short_help = true, value_name = "TEXT")]
+    change: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -201,7 +215,9 @@ impl Connection {
     /// A credential plugin may use the terminal, to have the user log in.
     pub async fn open(&self) -> Result<Cluster, Failure> {
         let (config, context) = self.config().await?;
-        self.finish(Cluster::new(config, &context, self.timeout()), &context)
+        let cluster = self.finish(Cluster::new(config, &context, self.timeout()), &context)?;
+        output::aim_hints_at(cluster.place_of(&cluster.namespace));
+        Ok(cluster)
     }
 
     /// A credential plugin must keep off the terminal, as while the dashboard has it.
@@ -323,7 +339,55 @@ impl Connection {
         cluster.is_inside = context == IN_CLUSTER;
         cluster.checks_namespace = self.outbound.checks_namespace.clone();
         cluster.outbound = self.outbound.policy().into();
+        // Those flags say where to go, and a context would say otherwise.
+        let has_context = !cluster.is_inside && self.server.is_none() && self.cluster.is_none();
+        cluster.place = Rc::new(Place {
+            namespace: None,
+            context: has_context.then(|| context.to_owned()),
+            kubeconfig: self.kubeconfig.as_ref().map(|it| it.display().to_string()),
+        });
+        let given = |text: &Option<String>| text.clone().filter(|it| !it.trim().is_empty());
+        (cluster.person, cluster.change) = (given(&self.credit.by), given(&self.credit.change));
         Ok(cluster)
+    }
+
+    /// Where the flags and the kubeconfig lead, for a command that does not connect.
+    pub fn place(&self) -> Place {
+        let namespace = self.namespace.clone().filter(|it| !it.is_empty());
+        Place {
+            namespace: Some(namespace.unwrap_or_else(|| self.default_namespace())),
+            context: Some(self.current_context()).filter(|it| !it.is_empty()),
+            kubeconfig: self.kubeconfig.as_ref().map(|it| it.display().to_string()),
+        }
+    }
+
+    /// That of `--context`, or else the kubeconfig's. Empty if there is none.
+    pub fn current_context(&self) -> String {
+        let of_file = || self.load().ok()??.current_context;
+        self.context.clone().or_else(of_file).unwrap_or_default()
+    }
+
+    /// The same for another namespace, or with None for each context's own.
+    pub fn in_namespace(&self, namespace: Option<String>) -> Self {
+        Self {
+            namespace,
+            ..self.clone()
+        }
+    }
+
+    /// The same, even if someone changes the kubeconfig's current context before it connects.
+    pub fn pinned(self) -> Self {
+        Self {
+            context: Some(self.current_context()).filter(|it| !it.is_empty()),
+            ..self
+        }
+    }
+
+    pub fn without_context(self) -> Self {
+        Self {
+            context: None,
+            ..self
+        }
     }
 
     /// The context's namespace. It sends no request.

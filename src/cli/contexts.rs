@@ -2,7 +2,7 @@
 
 use super::{connection::Connection, failure::Failure};
 
-#[derive(Clone, clap::Args)]
+#[derive(Clone, Default, clap::Args)]
 pub struct Contexts {
     /// Show these kubeconfig contexts together; with no -n, each one's own namespace
     #[arg(long, value_name = "A,B", value_delimiter = ',')]

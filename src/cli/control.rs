@@ -15,7 +15,7 @@ use crate::{
     engine::{Seen, requests::Command},
 };
 
-/// Freeze a release where it is, or keep the next one from starting
+/// Stop a release where it is, or keep the next one from starting
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -62,7 +62,7 @@ impl Action for Pause {
             .is_some_and(|it| it.stage >= Stage::Commit)
         {
             say(
-                "This release is past its commit point and will finish. The next one will \
+                "The old pods are going already, so this release will finish. The next one will \
                      not start.",
             );
         }
@@ -74,7 +74,7 @@ impl Action for Pause {
     }
 }
 
-/// Go on with a release that is paused or has stalled
+/// Go on with a release that is paused, has stalled, or was given a weight
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -90,6 +90,16 @@ pub struct Continue {
 }
 
 impl Continue {
+    /// Or the planned weight would come back when the freeze ends, with nobody there.
+    async fn require_thaw(&self, follower: &mut Follower) -> Result<(), Failure> {
+        let release = follower.seen()?.record.status.advancing();
+        let held = release.filter(|it| it.held_weight.is_some());
+        match held.map(|it| it.revision.clone()) {
+            Some(revision) => follower.require_thaw(&revision, &self.drive).await,
+            None => Ok(()),
+        }
+    }
+
     pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
         let has_revision = self.drive.revision.is_some();
         self.names.require_one_for("--revision", has_revision)?;
@@ -127,6 +137,7 @@ impl Action for Continue {
             return follower.until_serving(&self.drive).await;
         }
         follower.preflight(&seen).await?;
+        self.require_thaw(follower).await?;
         follower
             .request(Command::Continue, &revision, &self.drive)
             .await
@@ -138,6 +149,9 @@ impl Action for Continue {
             .each_named(async |it| self.check(it.seen()?).map(drop))
             .await?;
         group.preflight().await?;
+        group
+            .each_named(async |it| self.require_thaw(it).await)
+            .await?;
         let why = self.drive.reason.as_deref();
         let ask = async |it: &mut Follower| Ok(it.session.ask(&Command::Continue, why).await?);
         group.each_named(ask).await?;

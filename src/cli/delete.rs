@@ -22,7 +22,7 @@ use super::{
 use crate::{
     api::{Release, Span, State},
     cluster::{
-        ApiError,
+        ApiError, Fault,
         store::{self, StoreError},
     },
     driver::{Driver, Session},
@@ -110,9 +110,10 @@ impl Delete {
     async fn delete_all(&self, connection: &Connection) -> Result<(), Failure> {
         let cluster = connection.open().await?;
         let namespace = if self.all_namespaces {
+            output::forget_namespace();
             ""
         } else {
-            &cluster.namespace
+            &*cluster.namespace
         };
         let (user, listed) = tokio::join!(
             cluster.user(),
@@ -132,11 +133,23 @@ impl Delete {
         }
         let batch = Batch {
             command: self,
-            driver: Driver::new(cluster, &user),
+            driver: Driver::new(cluster.clone(), &user),
             stop: signals::stop().boxed_local().shared(),
         };
         let delete = async |objects: Vec<Object>| batch.delete_each(&objects).await;
-        sum_up(action::throttled(by_title, delete).await, denied)
+        sum_up(action::throttled(by_title, delete).await, denied)?;
+        match store::archive::remove_all(&cluster, namespace).await {
+            Ok(0) => {}
+            Ok(releases) => say(&format!(
+                "Removed the history of {} that `start` had made.",
+                crate::text::counted(releases, "release")
+            )),
+            Err(error) if error.fault == Fault::Forbidden => {
+                say(&format!("warning: the history of `start` stays: {error}"));
+            }
+            Err(error) => return Err(error.into()),
+        }
+        Ok(())
     }
 }
 

@@ -15,6 +15,7 @@ use crate::{
     cluster::{Api, Fault, store},
     doctor::{self, Finding, Problem, Report, Settings},
     driver::Driver,
+    text::Place,
     text::counted,
 };
 
@@ -69,6 +70,7 @@ impl Doctor {
         };
         let driver = Driver::new(cluster.clone(), &user);
         let namespace = if self.all_namespaces {
+            output::forget_namespace();
             ""
         } else {
             &cluster.namespace
@@ -168,7 +170,12 @@ impl Doctor {
         let line = |it: &Finding, fix: &str| {
             let problem = format!("{:?}", it.problem);
             let rollout = it.rollout.as_deref().unwrap_or("-");
-            row![it.namespace, it.object, problem, rollout, fix, it.message]
+            let own = Place {
+                namespace: Some(it.namespace.clone()),
+                ..Place::default()
+            };
+            let message = output::aimed(&own.aim(&it.message));
+            row![it.namespace, it.object, problem, rollout, fix, message]
         };
         let mut rows = vec![row![
             "NAMESPACE",

@@ -5,6 +5,7 @@ use crate::{
     driver::protocol::AskError,
     engine::requests::Refusal,
     manifest,
+    text::Place,
 };
 
 /// The exit codes. Scripts rely on these numbers.
@@ -26,6 +27,8 @@ pub struct Failure {
     pub hints: Vec<String>,
     /// The number of the release whose failure this reports.
     pub release: Option<u64>,
+    /// A signal has cut the command short.
+    pub is_interruption: bool,
 }
 
 impl Failure {
@@ -35,6 +38,7 @@ impl Failure {
             message: message.into(),
             hints: Vec::new(),
             release: None,
+            is_interruption: false,
         }
     }
 
@@ -44,6 +48,27 @@ impl Failure {
 
     pub fn usage(message: impl Into<String>) -> Self {
         Self::new(Exit::Usage, message)
+    }
+
+    pub fn interruption(message: &str) -> Self {
+        Self {
+            is_interruption: true,
+            ..Self::error(message)
+        }
+    }
+
+    /// The same, with commands in it that can be pasted.
+    pub fn aimed_at(mut self, place: &Place) -> Self {
+        for text in self.hints.iter_mut().chain([&mut self.message]) {
+            *text = place.aim(text);
+        }
+        self
+    }
+
+    /// Of a command that would have taken a release forward. `why` describes the freeze.
+    pub fn frozen(why: &str) -> Self {
+        Self::new(Exit::NeedsPerson, format!("nothing was changed: {why}"))
+            .hint("To go on all the same, add --ignore-freeze --reason 'WHY'.")
     }
 
     pub fn hint(mut self, hint: impl Into<String>) -> Self {
@@ -74,6 +99,7 @@ pub fn of_all(message: String, failures: Vec<(String, Failure)>) -> Result<(), F
     let is_unanimous = failures.iter().all(|(_, failure)| failure.exit == first);
     let mut sum = Failure::new(if is_unanimous { first } else { Exit::Error }, message);
     for (title, failure) in failures {
+        sum.is_interruption |= failure.is_interruption;
         sum.hints.push(format!("{title}: {}", failure.message));
         let hints = failure.hints.iter().map(|hint| format!("  {hint}"));
         sum.hints.extend(hints);
@@ -140,6 +166,7 @@ impl From<manifest::Invalid> for Failure {
             message: lines.next().unwrap_or_default(),
             hints: lines.collect(),
             release: None,
+            is_interruption: false,
         }
     }
 }

@@ -22,11 +22,12 @@ use crate::{
         protocol::{AskError, Role, Turn},
     },
     engine::{
-        Seen,
+        self, Seen,
         requests::{self, Command, Refusal},
     },
     model::Object,
-    preflight, text,
+    preflight,
+    text::{self, Place},
     view::View,
 };
 
@@ -55,6 +56,9 @@ pub struct DriveFlags {
     /// traffic
     #[arg(long)]
     pub no_wait: bool,
+    /// Go forward in spite of a freeze or the Rollout's hours. Going back never needs it
+    #[arg(long, requires = "reason")]
+    pub ignore_freeze: bool,
 }
 
 impl DriveFlags {
@@ -126,7 +130,7 @@ pub async fn interruptible<T>(
     };
     tokio::select! {
         outcome = work => Ok(outcome),
-        () = stop => Err(Failure::error("interrupted")),
+        () = stop => Err(Failure::interruption("interrupted")),
         () = expiry => {
             let message = format!("timed out after {}", timeout.unwrap_or_default());
             Err(Failure::new(Exit::TimedOut, message))
@@ -143,7 +147,7 @@ pub async fn run(
     let status = session.seen().map(|seen| &seen.record.status);
     let since = status.map_or(0, |it| it.releases_ended());
     let mut follower = Follower::new(session);
-    let finished = interruptible(timeout, work(&mut follower)).await;
+    let finished = interruptible(timeout, Box::pin(work(&mut follower))).await;
     let reported = match &finished {
         Ok(Err(failure)) => failure.release,
         _ => None,
@@ -164,7 +168,7 @@ pub async fn run(
     {
         follower.print_pod_log();
     }
-    match outcome {
+    match outcome.map_err(|it| it.aimed_at(&follower.place())) {
         Ok(()) => next_steps.iter().for_each(|line| say(line)),
         Err(failure) => return Err(next_steps.into_iter().fold(failure, Failure::hint)),
     }
@@ -277,6 +281,46 @@ impl Follower {
         }
     }
 
+    /// Records `--ignore-freeze`, if it was given.
+    pub async fn waive_freeze(
+        &mut self,
+        revision: &Revision,
+        drive: &DriveFlags,
+    ) -> Result<(), Failure> {
+        let seen = self.seen()?;
+        if !drive.ignore_freeze || seen.record.is_way_back(revision) {
+            return Ok(());
+        }
+        // It is not among what the driver reads while a rollback is ending.
+        let freeze = self
+            .session
+            .driver
+            .cluster
+            .freeze(&seen.record.namespace)
+            .await?;
+        let command = Command::IgnoreFreeze {
+            revision: revision.clone(),
+            freeze: freeze.map(|it| it.act.at),
+        };
+        match self.session.ask(&command, drive.reason.as_deref()).await {
+            // Following the release shows what has become of it.
+            Err(AskError::Refused(Refusal::NotCurrent(_))) => Ok(()),
+            asked => Ok(asked?),
+        }
+    }
+
+    /// For a request that would otherwise be carried out whenever a freeze ends, with nobody there.
+    pub async fn require_thaw(
+        &mut self,
+        revision: &Revision,
+        drive: &DriveFlags,
+    ) -> Result<(), Failure> {
+        self.waive_freeze(revision, drive).await?;
+        let (seen, now) = (self.seen()?, self.session.driver.cluster.now().wall);
+        let standstill = engine::freeze::standstill(&seen.record, &seen.snapshot, revision, now);
+        standstill.map_or(Ok(()), |it| Err(Failure::frozen(&it.cause.message)))
+    }
+
     /// Records a command, then drives to the next manual gate or the end.
     pub async fn request(
         &mut self,
@@ -285,6 +329,7 @@ impl Follower {
         drive: &DriveFlags,
     ) -> Result<(), Failure> {
         let aim = aim(self.seen()?, revision, Until::Gate);
+        self.waive_freeze(revision, drive).await?;
         match self.session.ask(&command, drive.reason.as_deref()).await {
             // Another driver has ended its release already, or a newer change has come. The verdict
             // says which.
@@ -511,10 +556,11 @@ impl Follower {
 
     fn say_once(&mut self, line: String) {
         if line != self.last_line {
+            let clock = text::clock(self.session.driver.cluster.now().wall);
             say(&format!(
-                "{}  {}{line}",
-                text::clock(self.session.driver.cluster.now().wall),
-                self.prefix
+                "{clock}  {}{}",
+                self.prefix,
+                self.place().aim(&line)
             ));
             self.last_line = line;
         }
@@ -535,7 +581,7 @@ impl Follower {
                     text::clock(event.at),
                     self.prefix,
                     if event.reason.is_warning() { "! " } else { "" },
-                    event.message
+                    self.place().aim(&event.message)
                 ));
                 self.last_event = event.serial;
             }
@@ -584,6 +630,14 @@ impl Follower {
     }
 
     pub fn next_steps(&self) -> Vec<String> {
-        self.view().iter().flat_map(recap::next_steps).collect()
+        let lines = self.view().as_ref().map(recap::next_steps);
+        let lines = lines.iter().flatten();
+        lines.map(|line| self.place().aim(line)).collect()
+    }
+
+    pub fn place(&self) -> Place {
+        let cluster = &self.session.driver.cluster;
+        let namespace = self.session.seen().map(|it| &*it.record.namespace);
+        cluster.place_of(namespace.unwrap_or(&cluster.namespace))
     }
 }

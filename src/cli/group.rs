@@ -320,6 +320,11 @@ impl Group {
 
     /// Drives to the next manual gate or the end, unless `--no-wait` leaves that to another driver.
     pub async fn pursue(&mut self, drive: &DriveFlags) -> Result<(), Failure> {
+        self.each(async |member| match member.subject().cloned() {
+            Some(revision) => member.follower.waive_freeze(&revision, drive).await,
+            None => Ok(()),
+        })
+        .await?;
         if drive.no_wait {
             return Ok(());
         }

@@ -47,6 +47,7 @@ impl Listener {
                 | Reason::GroupBlocked
                 | Reason::WaitingForApproval
                 | Reason::Paused
+                | Reason::WeightHeld
         );
         self.is_raised() && motion == Motion::Waiting && is_idle
     }

@@ -18,7 +18,7 @@ const OWN_NAMESPACE: &str = "rollouts-system";
 #[command(after_help = "\
 Examples:
   kubectl rollouts install -n shop --controller | kubectl apply -f -
-  kubectl rollouts install -A --guard --image example.com/kubectl-rollouts:v0.1.0 --with secrets \\
+  kubectl rollouts install -A --guard --image example.com/kubectl-rollouts:v0.2.0 --with secrets \\
       --allow-url http://prometheus.monitoring.svc:9090
   kubectl rollouts install -A --hold-on-change --policy-only | kubectl apply -f -
   kubectl rollouts install --role-only -n shop | kubectl apply -f -

@@ -2,7 +2,7 @@
 //!
 //! | Level | From | What |
 //! |---|---|---|
-//! | error, warn, info | `-v 0` | The controller's log. Other commands emit none of these. |
+//! | error, warn, info | `-v 0` | The controller's log, and a driver's warning that a history is lost |
 //! | debug | `-v 4` | Decisions |
 //! | trace | `-v 6` | Requests |
 //!

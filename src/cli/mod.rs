@@ -12,13 +12,16 @@ mod delete;
 mod doctor;
 mod failure;
 mod follow;
+mod freeze;
 mod group;
 mod halt;
 mod images;
 mod install;
 mod lint;
 mod log;
+mod moment;
 mod names;
+mod other_verbs;
 mod output;
 mod plan;
 mod promote;
@@ -34,15 +37,14 @@ mod verdict;
 mod version;
 mod wait;
 mod watch;
+mod weight;
 
 use std::{io::IsTerminal, process::ExitCode};
 
-use clap::{
-    Parser, Subcommand,
-    error::{ContextKind, ContextValue},
-};
+use clap::{Parser, Subcommand};
 use connection::Connection;
 use failure::Failure;
+use futures::future::LocalBoxFuture;
 use tracing::Level;
 
 /// Release a new version in batches, with nothing installed in the cluster
@@ -58,7 +60,7 @@ Examples:
   kubectl rollouts start deploy/web --image app=web:1.9   One release, with no YAML
   kubectl rollouts watch deploy/web                       The dashboard: a approves, r rolls back
 
-A workload with a Rollout is held: a change to it waits until a command or the dashboard drives it.
+A change to a workload that has a Rollout waits until a command or the dashboard releases it.
 
 Exit codes: 0 done, 1 error, 2 bad usage or invalid file, 3 rolled back instead, 4 timed out, \
 5 another revision took over, 6 stopped and needs a person.")]
@@ -82,12 +84,17 @@ pub struct Cli {
 enum Command {
     Start(start::Start),
     Watch(watch::Watch),
+    #[command(visible_alias = "approve")]
     Promote(promote::Promote),
     #[command(visible_alias = "abort")]
     Rollback(rollback::Rollback),
     Wait(wait::Wait),
     Pause(control::Pause),
     Continue(control::Continue),
+    SetWeight(weight::SetWeight),
+    StepBack(weight::StepBack),
+    Freeze(freeze::Freeze),
+    Unfreeze(freeze::Unfreeze),
     Undo(redo::Undo),
     Retry(redo::Retry),
     Restart(redo::Restart),
@@ -96,6 +103,7 @@ enum Command {
     Status(show::Status),
     List(show::List),
     History(show::History),
+    Report(show::Report),
     Plan(plan::Plan),
     Lint(lint::Lint),
     Convert(convert::Convert),
@@ -104,6 +112,12 @@ enum Command {
     Install(install::Install),
     Completion(completion::Completion),
     Version(version::Version),
+    #[command(hide = true)]
+    Get(other_verbs::Get),
+    #[command(hide = true)]
+    Stop(other_verbs::Unclear),
+    #[command(hide = true)]
+    Resume(other_verbs::Unclear),
 }
 
 impl Command {
@@ -121,31 +135,40 @@ impl Command {
         }
     }
 
-    async fn run(self, connection: &Connection) -> Result<(), Failure> {
+    /// On the heap, as the commands' futures together would fill the stack.
+    fn run(self, connection: &Connection) -> LocalBoxFuture<'_, Result<(), Failure>> {
         match self {
-            Self::Start(it) => it.run(connection).await,
-            Self::Watch(it) => it.run(connection).await,
-            Self::Promote(it) => it.run(connection).await,
-            Self::Rollback(it) => it.run(connection).await,
-            Self::Wait(it) => it.run(connection).await,
-            Self::Pause(it) => it.run(connection).await,
-            Self::Continue(it) => it.run(connection).await,
-            Self::Undo(it) => it.run(connection).await,
-            Self::Retry(it) => it.run(connection).await,
-            Self::Restart(it) => it.run(connection).await,
-            Self::Apply(it) => it.run(connection).await,
-            Self::Delete(it) => it.run(connection).await,
-            Self::Status(it) => it.run(connection).await,
-            Self::List(it) => it.run(connection).await,
-            Self::History(it) => it.run(connection).await,
-            Self::Plan(it) => it.run(connection).await,
-            Self::Lint(it) => it.run(connection),
-            Self::Convert(it) => it.run(),
-            Self::Doctor(it) => it.run(connection).await,
-            Self::Controller(it) => it.run(connection).await,
-            Self::Install(it) => it.run(connection).await,
-            Self::Completion(it) => it.run(),
-            Self::Version(it) => it.run(),
+            Self::Start(it) => Box::pin(it.run(connection)),
+            Self::Watch(it) => Box::pin(it.run(connection)),
+            Self::Promote(it) => Box::pin(it.run(connection)),
+            Self::Rollback(it) => Box::pin(it.run(connection)),
+            Self::Wait(it) => Box::pin(it.run(connection)),
+            Self::Pause(it) => Box::pin(it.run(connection)),
+            Self::Continue(it) => Box::pin(it.run(connection)),
+            Self::SetWeight(it) => Box::pin(it.run(connection)),
+            Self::StepBack(it) => Box::pin(it.run(connection)),
+            Self::Freeze(it) => Box::pin(it.run(connection)),
+            Self::Unfreeze(it) => Box::pin(it.run(connection)),
+            Self::Report(it) => Box::pin(it.run(connection)),
+            Self::Get(it) => Box::pin(it.run(connection)),
+            Self::Stop(it) => Box::pin(async move { it.stop(connection) }),
+            Self::Resume(it) => Box::pin(async move { it.resume(connection) }),
+            Self::Undo(it) => Box::pin(it.run(connection)),
+            Self::Retry(it) => Box::pin(it.run(connection)),
+            Self::Restart(it) => Box::pin(it.run(connection)),
+            Self::Apply(it) => Box::pin(it.run(connection)),
+            Self::Delete(it) => Box::pin(it.run(connection)),
+            Self::Status(it) => Box::pin(it.run(connection)),
+            Self::List(it) => Box::pin(it.run(connection)),
+            Self::History(it) => Box::pin(it.run(connection)),
+            Self::Plan(it) => Box::pin(it.run(connection)),
+            Self::Lint(it) => Box::pin(async move { it.run(connection) }),
+            Self::Convert(it) => Box::pin(async move { it.run() }),
+            Self::Doctor(it) => Box::pin(it.run(connection)),
+            Self::Controller(it) => Box::pin(it.run(connection)),
+            Self::Install(it) => Box::pin(it.run(connection)),
+            Self::Completion(it) => Box::pin(async move { it.run() }),
+            Self::Version(it) => Box::pin(async move { it.run() }),
         }
     }
 }
@@ -159,18 +182,7 @@ pub fn main() -> ExitCode {
         command,
         verbosity,
         connection,
-    } = match Cli::try_parse() {
-        Ok(cli) => cli,
-        // clap would suggest `restart`, which begins a new release.
-        Err(error)
-            if error.get(ContextKind::InvalidSubcommand)
-                == Some(&ContextValue::String("resume".into())) =>
-        {
-            let hint = "`continue` ends a pause, and `promote` passes a gate.";
-            return output::fail(Failure::usage("there is no command `resume`").hint(hint));
-        }
-        Err(error) => error.exit(),
-    };
+    } = Cli::parse();
     command.start_log(log::level(verbosity));
     let outcome = match tokio::runtime::Builder::new_current_thread()
         .enable_all()

@@ -139,16 +139,21 @@ impl Names {
         if !found.is_empty() {
             return Ok(found);
         }
+        self.none_found(cluster).await.map_or(Ok(found), Err)
+    }
+
+    /// The error for finding nothing, if that is one.
+    pub async fn none_found(&self, cluster: &Cluster) -> Option<Failure> {
         let what = match (&self.name, &self.selector) {
-            (Some(Name::One(target)), _) => return Err(target.missing(cluster).await),
+            (Some(Name::One(target)), _) => return Some(target.missing(cluster).await),
             (Some(Name::Group(name)), _) => format!("there is no group {name:?}"),
             (None, Some(selector)) => format!("no Rollout matches {selector:?}"),
-            (None, None) => return Ok(found),
+            (None, None) => return None,
         };
         let failure = Failure::error(format!("{what} in namespace {:?}", cluster.namespace));
-        Err(failure.hint(
-            "The Rollouts that `start` makes are gone after their release. `kubectl rollouts wait \
-             deploy/NAME` tells how that ended.",
+        Some(failure.hint(
+            "The Rollouts that `start` makes are gone after their release. `kubectl rollouts \
+             history` tells how those ended.",
         ))
     }
 
@@ -217,11 +222,11 @@ impl Found {
     }
 
     /// Stands for the Rollouts that could not be looked for.
-    fn unlisted(error: StoreError) -> Self {
+    pub fn unlisted(error: StoreError) -> Self {
         Self::unreadable("not listed", error)
     }
 
-    fn of(object: &Object) -> Self {
+    pub fn of(object: &Object) -> Self {
         let error = match store::decode(object) {
             Ok(record) => return record.into(),
             Err(error) => error,

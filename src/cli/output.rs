@@ -2,6 +2,7 @@
 //! whatever reads its progress has exited.
 
 use std::{
+    cell::{Cell, RefCell},
     io::{ErrorKind, Write},
     process::ExitCode,
 };
@@ -9,7 +10,11 @@ use std::{
 use serde::Serialize;
 
 use super::failure::Failure;
-use crate::{model::json::set, preflight, text::clean};
+use crate::{
+    model::json::set,
+    preflight,
+    text::{Place, clean},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -19,9 +24,40 @@ pub enum Format {
     Name,
 }
 
+thread_local! {
+    /// Where the commands in hints are aimed, once that is known.
+    static PLACE: RefCell<Place> = RefCell::default();
+    /// The dashboard has the terminal.
+    static IS_SILENT: Cell<bool> = const { Cell::new(false) };
+}
+
+pub fn aim_hints_at(place: Place) {
+    PLACE.set(place);
+}
+
+/// For a command that spans namespaces. Whatever knows a hint's namespace has to add it.
+pub fn forget_namespace() {
+    PLACE.with_borrow_mut(|place| place.namespace = None);
+}
+
+/// `text`, with commands in it that can be pasted.
+pub fn aimed(text: &str) -> String {
+    PLACE.with_borrow(|place| place.aim(text))
+}
+
+/// Runs `work` with nothing said on stderr.
+pub async fn silently<T>(work: impl Future<Output = T>) -> T {
+    IS_SILENT.set(true);
+    let outcome = work.await;
+    IS_SILENT.set(false);
+    outcome
+}
+
 /// One line of progress on stderr. Control characters in it are made harmless.
 pub fn say(line: &str) {
-    writeln!(std::io::stderr(), "{}", clean(line)).ok();
+    if !IS_SILENT.get() {
+        writeln!(std::io::stderr(), "{}", clean(&aimed(line))).ok();
+    }
 }
 
 /// Prints a failure, and returns its exit code.

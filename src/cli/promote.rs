@@ -11,11 +11,11 @@ use super::{
     verdict::{self, Until},
 };
 use crate::{
-    api::{Mark, Pace, Progress, Reason, Release, Revision, Span, Stage, State},
+    api::{HeldWeight, Mark, Pace, Progress, Reason, Release, Revision, Span, Stage, State, Stop},
     driver::protocol::AskError,
     engine::{
         Seen,
-        requests::{Command, Refusal},
+        requests::{Command, Refusal, weights::Change},
     },
 };
 
@@ -77,6 +77,14 @@ impl Promote {
         };
         self.drive.check_revision(Some(revision))?;
         follower.preflight(&seen).await?;
+        if record
+            .status
+            .release
+            .as_ref()
+            .is_none_or(Release::is_before_commit)
+        {
+            follower.require_thaw(revision, &self.drive).await?;
+        }
         if self.full {
             return follower.release(revision, Pace::Full, &self.drive).await;
         }
@@ -91,6 +99,12 @@ impl Promote {
             release.stage > Stage::Steps || step.is_some_and(|step| step < release.step)
         };
         let next_gate = aim(&seen, revision, Until::Gate);
+        if let State::Stopped(release, Stop::AtWeight(held)) = seen.state()
+            && step.is_none_or(|step| release.step == step)
+        {
+            let command = go_on_from(release, held);
+            return follower.request(command, revision, &self.drive).await;
+        }
         if let Some(gate) = gate {
             let command = Command::Approve {
                 revision: revision.clone(),
@@ -153,7 +167,7 @@ impl Promote {
             .as_ref()
             .and_then(|it| Some((it, it.ending.as_ref()?)))
         {
-            return verdict::ended(&release.revision, ending.outcome, &ending.cause.message)
+            return verdict::ended(&release.title(), ending.outcome, &ending.cause.message)
                 .map_err(|failure| failure.reporting(release.number));
         }
         if let Some(revision) = seen
@@ -218,12 +232,21 @@ impl Action for Promote {
         for seen in changed.filter_map(Member::seen) {
             steps = steps.max(seen.record.steps().len());
             // An approval of the others would count for this one too, once it goes on.
-            if let State::Stopped(..) = seen.state() {
+            if let State::Stopped(_, stop) = seen.state()
+                && !matches!(stop, Stop::AtWeight(_))
+            {
                 return Err(AskError::Refused(Refusal::Stopped(seen.record.name.clone())).into());
             }
         }
         self.require_step(steps)?;
         group.preflight().await?;
+        let thaw = async |member: &mut Member| match member.subject().cloned() {
+            Some(it) if member.advancing().is_none_or(Release::is_before_commit) => {
+                member.follower.require_thaw(&it, &self.drive).await
+            }
+            _ => Ok(()),
+        };
+        group.each(thaw).await?;
         if self.full {
             let record_only = self.drive.without_waiting();
             // That is the only way to ship a member with no pods, and says nothing of the others.
@@ -235,6 +258,19 @@ impl Action for Promote {
                 _ => Ok(()),
             };
             group.each(promote).await?;
+            return group.pursue(&self.drive).await;
+        }
+        if group
+            .members
+            .iter()
+            .any(|it| release_from_hold(it).is_some())
+        {
+            let why = self.drive.reason.as_deref();
+            let go_on = async |member: &mut Member| match release_from_hold(member) {
+                Some(command) => Ok(member.follower.session.ask(&command, why).await?),
+                None => Ok(()),
+            };
+            group.each(go_on).await?;
             return group.pursue(&self.drive).await;
         }
         self.pass_gate(group).await
@@ -300,6 +336,19 @@ impl Promote {
     }
 }
 
+fn go_on_from(release: &Release, held: &HeldWeight) -> Command {
+    Command::Weight {
+        revision: release.revision.clone(),
+        change: Change::Promote(held.weight),
+    }
+}
+
+/// The command that takes a member on from a weight that a person has set, if it is at one.
+fn release_from_hold(member: &Member) -> Option<Command> {
+    let release = member.advancing()?;
+    Some(go_on_from(release, release.held_weight.as_ref()?))
+}
+
 fn is_changed_at_zero(member: &Member) -> bool {
     let is_at_zero = |seen: &Seen| seen.observe().inventory().desired == 0;
     member.subject().is_some() && member.seen().is_some_and(is_at_zero)
@@ -316,7 +365,7 @@ fn rollback_under_way(member: &Member) -> Option<Failure> {
         .ending
         .as_ref()
         .filter(|_| member.subject().is_none())?;
-    let ended = verdict::ended(&release.revision, ending.outcome, &ending.cause.message);
+    let ended = verdict::ended(&release.title(), ending.outcome, &ending.cause.message);
     Some(ended.err()?.reporting(release.number))
 }
 

@@ -16,14 +16,16 @@ pub fn rollback_so_far(seen: &Seen, since: u64) -> String {
         && let Some(last) = last
     {
         return format!(
-            "the rollback of {} came after the hand-over, and {} is not fully released again yet",
-            last.revision, last.from
+            "the rollback of {} came after the old pods had gone, and {} is not fully released \
+             again yet",
+            last.title(),
+            last.old_title()
         );
     }
     if let Some(release) = status.release.as_ref().filter(|it| it.ending.is_some()) {
         return format!(
             "the rollback of {} has begun: {}",
-            release.revision,
+            release.title(),
             done_and_left(seen, release)
         );
     }
@@ -35,7 +37,7 @@ pub fn rollback_so_far(seen: &Seen, since: u64) -> String {
     }
     match last.filter(|last| last.number > since) {
         Some(last) if matches!(last.outcome, Outcome::RolledBack | Outcome::Cancelled) => {
-            format!("{} was rolled back", last.revision)
+            format!("{} was rolled back", last.title())
         }
         _ if status.requests.delete.is_some() => {
             "the deletion is recorded, but nothing was rolled back and traffic has not moved".into()
@@ -49,7 +51,7 @@ fn done_and_left(seen: &Seen, release: &Release) -> String {
     let is_unread = seen.workload().is_none() || seen.unreadable().next().is_some();
     let traffic = match observed.network() {
         _ if observed.is_withdrawn() && !is_unread => {
-            format!("all traffic is back on {}", release.from)
+            format!("all traffic is back on {}", release.old_title())
         }
         Some(network) if is_unread && is_off_every_route(&network) => {
             "its routes give it no more traffic".to_owned()
@@ -66,7 +68,7 @@ fn done_and_left(seen: &Seen, release: &Release) -> String {
                 None if network.main_endpoints.canary == 0
                     && network.other_with_new_pods().is_none() =>
                 {
-                    format!("all traffic is back on {}", release.from)
+                    format!("all traffic is back on {}", release.old_title())
                 }
                 None => "its pods still get requests through the Service".to_owned(),
             }
@@ -119,26 +121,18 @@ fn has_work(view: &View) -> bool {
 }
 
 fn what_is_live(view: &View) -> String {
-    let revision = view.revision.clone().unwrap_or_default();
+    let (title, phase, (ready, wanted)) = (view.title(), view.phase, view.ready());
     let live = match (&view.release, view.weight) {
-        (None, _) => format!("{} is {}.", view.name, view.phase),
-        (Some(_), Some(_)) if view.phase != Phase::Promoting => {
-            format!(
-                "{revision} has {}, on {} of {} pods ({}).",
-                view.exposure(),
-                view.replicas.ready,
-                view.replicas.desired,
-                view.phase
-            )
+        (None, _) => format!("{} is {phase}.", view.name),
+        (Some(_), Some(_)) if phase != Phase::Promoting => {
+            let exposure = view.exposure();
+            format!("{title} has {exposure}, with {ready}/{wanted} new pods ready ({phase}).")
         }
-        _ => format!(
-            "{revision} runs on {} of {} pods ({}).",
-            view.replicas.ready, view.replicas.desired, view.phase
-        ),
+        _ => format!("{title} has {ready}/{wanted} new pods ready ({phase})."),
     };
     let driver = match view.driver.as_ref().filter(|it| !it.is_me) {
-        Some(driver) => format!("{} is driving.", driver.name),
-        None => "Nobody is driving, so nothing moves and nothing is checked.".to_owned(),
+        Some(driver) => format!("{} carries it on.", driver.name),
+        None => "Until one of these runs, nothing moves and nothing is checked.".to_owned(),
     };
     format!("{live} {driver}")
 }
@@ -146,6 +140,7 @@ fn what_is_live(view: &View) -> String {
 fn ways_on(view: &View, name: &str) -> Vec<String> {
     let name = format!("{name} -n {}", view.namespace);
     let command = match view.phase {
+        _ if view.reason.is_freeze() => "wait",
         _ if view.controls.resume => "continue",
         Phase::WaitingForApproval | Phase::Stalled if view.controls.approve => "promote",
         _ => "wait",

@@ -10,15 +10,18 @@ use super::{
     failure::{self, Failure},
     follow::{self, DriveFlags, Follower, aim, subject},
     halt::Halt,
-    names::{self, Found, Names},
+    names::{self, Found, Name, Names},
     output::say,
-    target,
+    show,
+    target::{self, Target},
     verdict::Until,
 };
 use crate::{
-    api::{Reason, Revision},
+    api::{Outcome, PastRelease, Reason, Record, Revision, Time},
+    cluster::{Api, Cluster},
     driver::{Driver, Session},
     engine::{Seen, requests::Command},
+    text::between,
 };
 
 /// End the release in flight, and give all traffic back to the stable revision
@@ -52,7 +55,52 @@ impl Rollback {
         self.names.require("roll back")?;
         let has_revision = self.drive.revision.is_some();
         self.names.require_one_for("--revision", has_revision)?;
-        let (driver, named) = action::find(&self.names, connection).await?;
+        let cluster = connection.open().await?;
+        let (driver, named) = match action::find_in(&self.names, cluster.clone()).await {
+            Ok(found) => found,
+            Err(failure) => return Err(self.explain_missing(&cluster, failure).await),
+        };
+        self.run_on(driver, named).await
+    }
+
+    /// Someone who asks for this may believe that a release of `start` is still in flight.
+    async fn explain_missing(&self, cluster: &Cluster, failure: Failure) -> Failure {
+        let Some(target) = self.names.one() else {
+            return failure;
+        };
+        let Ok((None, entries)) = show::history_of(cluster, target).await else {
+            return failure;
+        };
+        let live = target.read_workload(cluster).await.ok().flatten();
+        let is_live = |past: &&PastRelease| live.iter().any(|it| *it.revision() == past.revision);
+        let last = entries.last().map(|it| &it.release).filter(is_live);
+        let name = target.workload().to_string();
+        match last.and_then(|last| still_serving(last, &name, cluster.now().wall)) {
+            Some([what, way_back]) => Failure::error(what).hint(way_back),
+            None => failure,
+        }
+    }
+
+    /// Takes back this revision and its group, for a `wait` that was interrupted.
+    pub async fn of_revision(
+        driver: Driver,
+        name: &str,
+        revision: &Revision,
+        why: &str,
+    ) -> Result<(), Failure> {
+        let rollback = Self {
+            names: Name::One(Target::Rollout(name.to_owned())).into(),
+            drive: DriveFlags {
+                revision: Some(revision.0.clone()),
+                reason: Some(why.to_owned()),
+                ..DriveFlags::default()
+            },
+        };
+        let named = rollback.names.find(&driver.cluster).await?;
+        rollback.run_on(driver, named).await
+    }
+
+    async fn run_on(&self, driver: Driver, named: Vec<Found>) -> Result<(), Failure> {
         if let (Some(_), [found]) = (self.names.one(), &named[..])
             && !self.takes_others(&driver, found).await?
         {
@@ -108,9 +156,10 @@ impl Rollback {
             tokio::join!(join_all(named.iter().cloned().map(&each)), fellows);
         outcomes.extend(fellows);
         if !lot.has_acted.get() && outcomes.iter().all(|(_, outcome)| outcome.is_ok()) {
-            say(
-                "No release is in flight. `kubectl rollouts undo` goes back to an earlier revision.",
-            );
+            let records = named.iter().flat_map(|it| &it.record);
+            let lines = records.filter_map(|it| last_still_serving(it, cluster.now().wall));
+            lines.flatten().for_each(|line| say(&line));
+            say("No release is in flight, so nothing was rolled back.");
         }
         match &outcomes[..] {
             [(_, outcome)] if self.names.name.is_some() => outcome.clone(),
@@ -182,11 +231,17 @@ impl Rollback {
                 let hint = format!("`kubectl rollouts undo {}` goes back.", seen.record.name);
                 return Err(Failure::error(message).hint(hint));
             }
-            say(&format!(
-                "No release is in flight. `kubectl rollouts undo {}` goes back to an earlier \
-                 revision.",
-                seen.record.name
-            ));
+            let now = follower.session.driver.cluster.now().wall;
+            match last_still_serving(&seen.record, now) {
+                Some(lines) => lines.iter().for_each(|line| say(line)),
+                None => {
+                    say("No release is in flight, so nothing was rolled back.");
+                    say(&format!(
+                        "To go back from the version that is serving: kubectl rollouts undo {}",
+                        seen.record.name
+                    ));
+                }
+            }
             return follower.until_serving(drive).await;
         };
         drive.check_revision(Some(revision))?;
@@ -216,6 +271,30 @@ impl Rollback {
         }
         Ok(())
     }
+}
+
+/// That the version of this release serves, and the command that goes back from it.
+fn still_serving(last: &PastRelease, name: &str, now: Time) -> Option<[String; 2]> {
+    let (new, old, ago) = (last.title(), last.old_title(), between(last.ended, now));
+    let is_new = matches!(last.outcome, Outcome::Completed | Outcome::Bypassed) && !last.went_back;
+    is_new.then(|| {
+        [
+            format!(
+                "{new} is still serving. Its release ended {ago} ago, so nothing was rolled back."
+            ),
+            format!("To go back to {old} now: kubectl rollouts undo {name} --full"),
+        ]
+    })
+}
+
+fn last_still_serving(record: &Record, now: Time) -> Option<[String; 2]> {
+    let is_stable =
+        |it: &&PastRelease| record.status.stable_revision.as_ref() == Some(&it.revision);
+    still_serving(
+        record.status.history.last().filter(is_stable)?,
+        &record.name,
+        now,
+    )
 }
 
 /// The revision that is held or in flight, or whose rollback is under way.

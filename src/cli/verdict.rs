@@ -2,9 +2,12 @@
 
 use super::failure::{Exit, Failure};
 use crate::{
-    api::{Outcome, PastRelease, Phase, Reason, Record, Revision, State, Time},
-    engine::{Seen, requests, serving::Outlook},
+    api::{Outcome, PastRelease, Phase, Reason, Record, Revision, State, Stop, Time},
+    engine::{Seen, freeze, requests, serving::Outlook},
 };
+
+pub const IGNORE_FREEZE: &str =
+    "To go on all the same, add --ignore-freeze --reason 'WHY' to `promote` or `continue`.";
 
 /// What a command waits for.
 #[derive(Clone, Debug, PartialEq)]
@@ -33,6 +36,8 @@ pub enum Until {
     RolledBack,
     /// The canary gets no traffic.
     Withdrawn,
+    /// It has the share of the traffic that a person has set.
+    Weight,
 }
 
 /// What the driver is doing.
@@ -58,19 +63,20 @@ fn exit_for(outcome: Outcome) -> Option<Exit> {
     }
 }
 
-pub fn ended(revision: &Revision, outcome: Outcome, why: &str) -> Result<(), Failure> {
+/// `title` is what the user calls the version.
+pub fn ended(title: &str, outcome: Outcome, why: &str) -> Result<(), Failure> {
     let how = match outcome {
         Outcome::RolledBack | Outcome::Cancelled => "was rolled back",
         Outcome::Bypassed => "got past the gates",
         _ => "was not released",
     };
     exit_for(outcome).map_or(Ok(()), |exit| {
-        Err(Failure::new(exit, format!("{revision} {how}: {why}")))
+        Err(Failure::new(exit, format!("{title} {how}: {why}")))
     })
 }
 
 pub fn ended_as(past: &PastRelease) -> Result<(), Failure> {
-    ended(&past.revision, past.outcome, &past.message).map_err(|it| it.reporting(past.number))
+    ended(&past.title(), past.outcome, &past.message).map_err(|it| it.reporting(past.number))
 }
 
 impl Aim {
@@ -111,7 +117,8 @@ impl Aim {
             ));
         }
         // The stored phase, since only the driver knows that a deadline has passed.
-        if waiting && status.phase == Phase::Stalled {
+        // The driver has yet to see a request for less traffic, which no stall stands in the way of.
+        if waiting && status.phase == Phase::Stalled && status.reason != Reason::WeightRequested {
             let message = match status.reason {
                 Reason::NotServing => status.message.clone(),
                 _ if status.release.is_none() && status.unheld_at.is_some() => {
@@ -213,6 +220,7 @@ impl Following<'_> {
         let is_reached = match (self.until, state) {
             _ if self.motion == Motion::Gone => return None,
             (Until::Withdrawn, State::RollingBack(..)) => self.seen.observe().is_withdrawn(),
+            (Until::Weight, _) => return self.at_weight(state),
             // The phase differs from the state if the Rollout is being deleted or disabled.
             (Until::Gate | Until::AnyGate, State::AwaitingApproval(_)) => {
                 is_at_gate && status.phase == Phase::WaitingForApproval
@@ -229,17 +237,54 @@ impl Following<'_> {
         }
     }
 
+    fn at_weight(&self, state: State) -> Verdict {
+        let (record, release) = (&self.seen.record, state.release()?);
+        let reason = record.status.reason;
+        if release.ending.is_some() || self.motion != Motion::Waiting {
+            return None;
+        }
+        let Some(held) = &release.held_weight else {
+            return Some(Err(Failure::error("someone has gone on from that weight")));
+        };
+        let steps = record.steps();
+        let of_step = steps.get(release.step.wrapping_sub(1));
+        let wanted = held
+            .weight
+            .or(of_step.map(|it| it.weight(release.replicas)));
+        // A release that is paused or stalled gets its lower weight, and says why it has stopped.
+        let is_lowered = !matches!(state, State::Stopped(_, Stop::AtWeight(_)))
+            && reason != Reason::WeightRequested
+            && (self.seen.observe().network()).is_some_and(|it| Some(it.live_weight()) <= wanted);
+        match reason {
+            Reason::WeightHeld => Some(Ok(())),
+            _ if is_lowered => Some(Ok(())),
+            _ => self.blocked(),
+        }
+    }
+
     /// A command that waits only until a person is needed also ends at a pause, or at 0 replicas.
     fn blocked(&self) -> Verdict {
         let status = &self.seen.record.status;
         let is_blocked = self.motion == Motion::Waiting
-            && matches!(self.until, Until::Gate | Until::AnyGate)
-            && matches!(
-                status.reason,
-                Reason::Paused | Reason::ScaledToZero | Reason::GroupBlocked
-            );
+            && matches!(self.until, Until::Gate | Until::AnyGate | Until::Weight);
         let message = format!("the release cannot go on: {}", status.message);
-        is_blocked.then(|| Err(Failure::new(Exit::NeedsPerson, message)))
+        let failure = Failure::new(Exit::NeedsPerson, message);
+        match status.reason {
+            _ if !is_blocked => None,
+            Reason::Frozen | Reason::OutsideHours if self.is_frozen() => {
+                Some(Err(failure.hint(IGNORE_FREEZE)))
+            }
+            Reason::Paused | Reason::ScaledToZero | Reason::GroupBlocked | Reason::WeightHeld => {
+                Some(Err(failure))
+            }
+            _ => None,
+        }
+    }
+
+    /// The record may tell of a freeze that has just ended.
+    fn is_frozen(&self) -> bool {
+        let Seen { record, snapshot } = self.seen;
+        freeze::standstill(record, snapshot, self.revision, self.now).is_some()
     }
 
     fn over(&self, past: &PastRelease) -> Verdict {
@@ -324,16 +369,16 @@ impl Following<'_> {
 }
 
 pub fn rejected(record: &Record, revision: &Revision) -> Failure {
-    let message = format!("{revision} was rolled back before, and stays held");
+    let mut history = record.status.history.iter();
+    let past = history.rfind(|it| it.revision == *revision);
+    let title = past.map_or(revision.to_string(), PastRelease::title);
+    let message = format!("{title} was rolled back before, and is not released");
     let hint = format!(
         "`kubectl rollouts retry {}` releases it again.",
         record.name
     );
-    let mut history = record.status.history.iter();
     Failure {
-        release: history
-            .rfind(|it| it.revision == *revision)
-            .map(|it| it.number),
+        release: past.map(|it| it.number),
         ..Failure::new(Exit::RolledBack, message).hint(hint)
     }
 }

@@ -75,14 +75,16 @@ pub trait Api {
             futures::future::join_all(queries.iter().map(|query| self.read(namespace, query)))
                 .await;
         let mut objects = Vec::new();
-        let mut unreadable = Vec::new();
+        let (mut unreadable, mut forbidden) = (Vec::new(), Vec::new());
         let mut transient_error = None;
         for (query, reply) in queries.iter().zip(replies) {
             match reply {
                 Ok(found) => objects.extend(found),
                 Err(error) => {
                     unreadable.push((query.clone(), error.to_string()));
-                    if error.fault != Fault::Forbidden {
+                    if error.fault == Fault::Forbidden {
+                        forbidden.push(query.clone());
+                    } else {
                         transient_error.get_or_insert(error);
                     }
                 }
@@ -90,6 +92,7 @@ pub trait Api {
         }
         let mut snapshot = Snapshot::new(objects);
         snapshot.unreadable = unreadable;
+        snapshot.forbidden = forbidden;
         (snapshot, transient_error)
     }
 }

@@ -320,6 +320,11 @@ impl Fleet {
         self.loaded
     }
 
+    /// Empty for all. None in a fleet of one.
+    pub fn namespace(&self) -> Option<&str> {
+        self.feeds.as_ref().map(|it| &*it.namespace)
+    }
+
     pub fn is_one(&self) -> bool {
         self.feeds.is_none()
     }
@@ -371,6 +376,11 @@ impl Fleet {
             Some(handle) => handle.ask(command, why).boxed_local(),
             None => future::ready(Err(AskError::Gone)).boxed_local(),
         }
+    }
+
+    /// Drives that Rollout whenever nobody else does.
+    pub fn drive(&mut self, key: &Key) {
+        self.choose(key);
     }
 
     /// Drives that Rollout from now on, even if another driver is alive.

@@ -81,6 +81,9 @@ impl Driver {
             by: clean(&self.user),
             at: self.cluster.now().wall,
             why,
+            is_field_manager: false,
+            person: self.cluster.person.as_deref().map(api::clip),
+            change: self.cluster.change.as_deref().map(api::clip),
         }
     }
 }

@@ -18,7 +18,7 @@ use super::{
     serving::Outlook,
 };
 use crate::{
-    api::{Cause, Consequence, Pace, Phase, Reason, Release, Stage, State, Status, Time},
+    api::{Cause, Consequence, Pace, Percent, Phase, Reason, Release, Stage, State, Status, Time},
     model::{Pod, Tick, Write, marks},
 };
 
@@ -245,6 +245,7 @@ fn next_phase(pass: &Pass) -> Phase {
 fn save(mut pass: Pass) -> Decision {
     pass.memory.flush_events(&mut pass.status);
     deploys::correct_save(&mut pass);
+    note_weight(&mut pass);
     pass.status.phase = next_phase(&pass);
     if matches!(
         pass.status.phase,
@@ -260,6 +261,26 @@ fn save(mut pass: Pass) -> Decision {
         status: Box::new(pass.status),
         resting: false,
     }
+}
+
+/// Adds the new pods' share of the traffic to a status that is being saved anyway.
+fn note_weight(pass: &mut Pass) {
+    let inventory = pass.inventory();
+    let Some(release) = pass
+        .status
+        .release
+        .as_mut()
+        .filter(|it| it.ending.is_none())
+    else {
+        return;
+    };
+    let (new, old) = (inventory.canary.ready(), inventory.stable.ready());
+    let weight = match pass.network {
+        _ if release.stage == Stage::Retire => Percent::ALL,
+        Some(_) if !release.replacing_all_pods => release.routed.weight,
+        _ => Percent::share(new.into(), u64::from(new) + u64::from(old)),
+    };
+    release.audit.note_weight(pass.now.wall, weight.get());
 }
 
 fn awaited(cause: &Cause, limit: Limit) -> Option<Awaited> {
@@ -374,8 +395,18 @@ fn conclude_wait(mut pass: Pass, cause: Cause, limit: Limit, retry: Option<Tick>
 
     let retry_of_labels = pass.report_pod_labels();
     let has_changed = pass.status != *stored;
-    pass.status.reason = cause.reason;
-    pass.status.message = cause.message.clone();
+    // Another version may have put the last release in other words. That is no reason to write.
+    let is_told = !has_changed
+        && stored.driver.is_none()
+        && stored.reason == cause.reason
+        && matches!(
+            cause.reason,
+            Reason::Completed | Reason::RolledBack | Reason::Bypassed
+        );
+    if !is_told {
+        pass.status.reason = cause.reason;
+        pass.status.message = cause.message.clone();
+    }
     pass.status.phase = if is_overdue {
         Phase::Stalled
     } else {
@@ -385,11 +416,13 @@ fn conclude_wait(mut pass: Pass, cause: Cause, limit: Limit, retry: Option<Tick>
     let store_at = pass.memory.since(Timer::Message, &cause.message, tick) + WORTH_STORING;
     let is_unstored = pass.status != *stored || !pass.memory.pending_events.is_empty();
     // Members arrive at a gate within moments of each other.
-    let may_be_brief = until.is_some() || cause.reason == Reason::WaitingForGroup;
+    let may_be_brief =
+        (until.is_some() && !cause.reason.is_freeze()) || cause.reason == Reason::WaitingForGroup;
     let is_urgent = has_changed || pass.status.phase != stored.phase || !may_be_brief;
     if is_unstored && (is_urgent || store_at <= tick) {
         pass.memory.flush_events(&mut pass.status);
         log_if_notable(&mut pass, &cause);
+        note_weight(&mut pass);
         return Decision::Save {
             status: Box::new(pass.status),
             resting,
@@ -416,7 +449,8 @@ fn conclude_wait(mut pass: Pass, cause: Cause, limit: Limit, retry: Option<Tick>
 
 /// Ordinary waits show only in the status. One that a person should know of is logged once.
 fn log_if_notable(pass: &mut Pass, cause: &Cause) {
-    let is_notable = cause.reason.is_warning() || cause.reason == Reason::Queued;
+    let is_notable =
+        cause.reason.is_warning() || cause.reason.is_freeze() || cause.reason == Reason::Queued;
     let last = pass.status.events.last();
     let is_logged = last.is_some_and(|event| event.message == cause.message);
     let stored = &pass.record.status;

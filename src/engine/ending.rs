@@ -3,7 +3,7 @@
 use super::{flow::*, movers::Hold, pass::Pass};
 use crate::{
     api::{
-        Cause, Consequence, Ending, Outcome, Pace, PastRelease, Reason, Release, Request, Revision,
+        ActionKind, Cause, Consequence, Ending, Outcome, Pace, Reason, Release, Request, Revision,
     },
     model::{Object, template},
 };
@@ -18,6 +18,14 @@ impl Release {
         });
         self.gate = None;
         self.stall = None;
+        self.held_weight = None;
+    }
+
+    /// One that follows a fellow is no person's doing.
+    fn note_rollback(&mut self, cause: &Cause, request: &Request) {
+        if cause.reason == Reason::RollbackRequested {
+            self.note(ActionKind::RolledBack, &request.act);
+        }
     }
 }
 
@@ -37,6 +45,7 @@ impl Pass<'_> {
         match requested.take_if(|request| request.revision == release.revision) {
             Some(request) => {
                 let cause = release.cause_of_rollback(&request);
+                release.note_rollback(&cause, &request);
                 self.begin_rollback(release, Outcome::RolledBack, cause)
             }
             None => GO_ON,
@@ -63,7 +72,10 @@ impl Pass<'_> {
         if *live == release.revision {
             return GO_ON;
         }
-        let message = format!("{live} takes over from {}", release.revision);
+        let template = self.inventory().workload.map(Object::template);
+        let images = template.map(template::images).unwrap_or_default();
+        let newer = crate::api::title(live, &images, &release.images);
+        let message = format!("{newer} takes over from {}", release.title());
         let cause = Cause::new(Reason::Superseded, message);
         self.begin_rollback(release, Outcome::Superseded, cause)
     }
@@ -111,8 +123,9 @@ impl Pass<'_> {
     /// It goes on without a write if the cluster no longer has that revision's template, or if a
     /// webhook turns that into the template that the workload has.
     pub fn restore_template(&self, workload: &Object, revision: &Revision) -> Flow {
-        let message = format!("the template of {workload} is back at {revision}");
         let earlier = self.mover.template(revision);
+        let images = earlier.as_ref().map(template::images).unwrap_or_default();
+        let message = format!("the template of {workload} is back at {images} ({revision})");
         let restore = earlier.and_then(|earlier| template::replace(workload, &earlier));
         let restore = restore.map(|write| write.with_event(Reason::TemplateRestored, message));
         write(restore.filter(|write| !self.memory.setbacks.was_undone(write)))
@@ -152,9 +165,10 @@ impl Pass<'_> {
 
     /// Second half: this release ends, and a *recall* is requested. That is a release of the old
     /// revision with no gates and no checks.
-    pub fn recall(&mut self, release: &Release, workload: &Object, rollback: Request) -> Flow {
+    pub fn recall(&mut self, release: &mut Release, workload: &Object, rollback: Request) -> Flow {
         self.try_giving_back_neighbours()?;
         let cause = release.cause_of_rollback(&rollback);
+        release.note_rollback(&cause, &rollback);
         self.archive(release, Outcome::RolledBack, &cause);
         self.status.requests.release = Some(Request {
             revision: release.from.clone(),
@@ -165,7 +179,8 @@ impl Pass<'_> {
         });
         let message = format!(
             "{}; it was too late to keep the old pods, so {} is released again",
-            cause.message, release.from
+            cause.message,
+            release.old_title()
         );
         self.end_release(cause.reason, &message)
     }
@@ -189,27 +204,12 @@ impl Pass<'_> {
         if release.group.is_some() && outcome != Outcome::Superseded {
             status.requests.join = None;
         }
-        let approvals = release.passed.iter().flat_map(|step| &step.approval);
-        let mut approvers: Vec<String> = approvals.map(|approval| approval.by.clone()).collect();
-        approvers.sort();
-        approvers.dedup();
-        status.archive(PastRelease {
-            number: release.number,
-            revision: release.revision.clone(),
-            from: release.from.clone(),
-            images: release.images.clone(),
-            started: release.started.clone(),
-            ended: self.now.wall,
-            step: release.step,
-            approvers,
-            went_back: release.way_back().is_some(),
-            in_rollback_window: release.in_rollback_window,
-            baked: release.baked,
-            outcome,
-            reason: cause.reason,
-            message: cause.message.clone(),
-            log: release.log.clone(),
-            group: release.group.clone(),
-        });
+        let waiver = &mut status.requests.waiver;
+        waiver.take_if(|waiver| waiver.revision == release.revision);
+        let now = self.now.wall;
+        let mut past = release.as_past(self.record, outcome, cause, now);
+        let is_out = matches!(outcome, Outcome::Completed | Outcome::Bypassed);
+        past.audit.note_weight(now, if is_out { 100 } else { 0 });
+        status.archive(past, self.record.spec.history_limit());
     }
 }

@@ -5,8 +5,8 @@
 use super::{flow::*, pass::Pass};
 use crate::{
     api::{
-        Attribution, Cause, Fellow, Gate, Mark, Membership, Outcome, Pace, Pause, Peer, Progress,
-        Reason, Release, Request, Revision, Stage, Standing, State, Status,
+        ActionKind, Attribution, Cause, Fellow, Gate, Mark, Membership, Outcome, Pace, Pause, Peer,
+        Progress, Reason, Release, Request, Revision, Stage, Standing, State, Status,
     },
     model::{Object, marks},
 };
@@ -285,7 +285,7 @@ impl Pass<'_> {
             return GO_ON;
         };
         let message = format!(
-            "waiting for {title} to go back too; `kubectl rollouts wait {title}` drives it"
+            "waiting for {title} to go back too; `kubectl rollouts wait {title}` does that"
         );
         wait(Reason::WaitingForGroup, message, Limit::Person)
     }
@@ -350,6 +350,8 @@ impl Pass<'_> {
                 by: marks::FIELD_MANAGER.to_owned(),
                 at: self.now.wall,
                 why: Some(cause.message.clone()),
+                is_field_manager: true,
+                ..Attribution::default()
             },
         });
         self.save(cause.reason, cause.message)
@@ -379,6 +381,7 @@ impl Pass<'_> {
         if let Some((title, approval)) = approval(peers, release.step) {
             let deed = format!("approved step {}, for {title} and so for all", release.step);
             self.log(Reason::Approved, &approval.describe(&deed));
+            release.note(ActionKind::Approved, approval);
             self.enter_gate(release).approval = Some(approval.clone());
         }
     }

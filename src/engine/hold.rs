@@ -6,6 +6,7 @@
 use serde_json::json;
 
 use super::{
+    credit,
     flow::*,
     keep_stable,
     movers::{self, Hold, policy},
@@ -118,6 +119,7 @@ fn unbind(pass: &mut Pass, cause: Cause) -> Flow {
     pass.status.requests.release = None;
     pass.status.requests.rollback = None;
     pass.status.requests.join = None;
+    pass.status.requests.waiver = None;
     pass.save(cause.reason, cause.message)
 }
 
@@ -137,7 +139,13 @@ pub fn take(pass: &mut Pass, style: &dyn ReleaseStyle, workload: &Object) -> Flo
             style.take_hold(pass)?;
             pass.status.stable_revision = Some(running.clone());
             pass.status.unheld_at = None;
-            pass.save(Reason::Held, format!("{workload} is held at {running}"))
+            pass.status.known_credit = credit::known(workload);
+            let template = pass.mover.template(running);
+            let images = template.as_ref().map(template::images).unwrap_or_default();
+            let title = api::title(running, &images, "");
+            let message =
+                format!("{workload} runs {title}, and a change now waits for its release");
+            pass.save(Reason::Held, message)
         }
         Err(cause) => {
             // Held half-way through a rollout of its own, it would never get to one revision.
@@ -232,6 +240,6 @@ pub fn give_back(pass: &mut Pass, style: &dyn ReleaseStyle, workload: &Object) -
     };
     unbind(
         pass,
-        Cause::new(reason, format!("{workload} is given back")),
+        Cause::new(reason, format!("{workload} is left to Kubernetes again")),
     )
 }

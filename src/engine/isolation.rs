@@ -20,7 +20,7 @@ impl Pass<'_> {
             // first.
             write(network.aim_canary_service(Side::Stable))?;
             if !network.canary_service_reaches_stable() {
-                let message = "waiting for the stable pods' marker to take effect";
+                let message = "separating the old pods from the new ones";
                 return wait(Reason::EndpointsPending, message, Limit::Deadline);
             }
             self.select(network, self.inventory().main_side)?;
@@ -127,6 +127,9 @@ impl Pass<'_> {
         if network.any_selects(Side::Canary) && self.inventory().stable.ready() == 0 {
             return GO_ON;
         }
+        if self.memory.started(Timer::Rejoin).is_some() {
+            self.settle(Timer::Rejoin, "before going back to the old pods")?;
+        }
         let flow = self.narrow(network);
         let is_undone = network.selected_side().is_none() || network.unnarrowed_other().is_some();
         let (Flow::Break(Next::Write(writes)), true, Some(reset)) =
@@ -191,7 +194,7 @@ impl Pass<'_> {
         let inventory = self.inventory();
         // The endpoints controller could see the pods lose the marker before the Service does.
         if inventory.marked {
-            self.settle(Timer::Service, "before taking the marker off the pods")?;
+            self.settle(Timer::Service, "before cleaning up")?;
         }
         // While a workload rolls out by itself, a change to its template would start it over.
         let rolls_by_itself = inventory.workload.is_some() && self.status.stable_revision.is_none();

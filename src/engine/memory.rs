@@ -32,6 +32,9 @@ pub enum Timer {
     /// Restarts when a pod begins to leave its Services, or drops out of their endpoints. It is
     /// stopped `settle` later.
     Drain,
+    /// Restarts when a drained pod leaves or rejoins in a rollback. Its leaving may reach the
+    /// proxies only afterwards, so the Service returns to the old pods `settle` later.
+    Rejoin,
     /// Restarts with each visit to a gate. A timed pause waits for it.
     Pause,
     /// Starts when the new pods have all traffic. The commit waits `keepStable` for it.

@@ -17,6 +17,7 @@
 mod bake;
 pub mod checks;
 pub mod compare;
+mod credit;
 mod deadline;
 mod decision;
 mod deploys;
@@ -25,7 +26,9 @@ mod ending;
 pub mod fellows;
 mod fence;
 mod flow;
+pub mod freeze;
 mod group;
+mod held_weight;
 mod hold;
 mod inquiries;
 mod interference;
@@ -74,12 +77,8 @@ use crate::{
     model::{Kind, Now, Query, Snapshot, slice},
 };
 
-/// For a release that moves alone. One that has fellows knows nothing of them, and waits.
-pub fn decide(record: &Record, snapshot: &Snapshot, memory: &mut Memory, now: Now) -> Decision {
-    decide_in_group(record, snapshot, &Group::default(), memory, now)
-}
-
-pub fn decide_in_group(
+/// `group` is empty for a release that moves alone.
+pub fn decide(
     record: &Record,
     snapshot: &Snapshot,
     group: &Group,
@@ -115,6 +114,7 @@ pub fn needs(record: &Record, snapshot: &Snapshot) -> Vec<Query> {
     let mut queries = styles::needs(record, snapshot);
     queries.extend(neighbours::needs(record, snapshot, &queries));
     queries.extend(hold::same_name_config_map(record, snapshot));
+    queries.extend(freeze::needs(record));
     queries.extend(drain::needs(record, &queries));
     queries.extend(pod_labels::needs(record, &queries));
     queries.extend(checks::job::needs(record, snapshot));

@@ -80,6 +80,7 @@ pub fn is_due(record: &Record, workload: Option<&Outline>) -> bool {
         pause: _,
         undo_paused: _,
         join: _,
+        waiver: _,
     } = &status.requests;
     let has_request = release.is_some() || rollback.is_some() || delete.is_some();
     let has_stale_status = state.phase(record, status) != status.phase

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     api::{self, Cause, Reason, Record, Release, Split, Status},
-    model::{Kind, Now, Query, Scope, Snapshot, Write},
+    model::{Freeze, Kind, Now, Query, Scope, Snapshot, Write},
 };
 
 pub struct Pass<'a> {
@@ -129,6 +129,8 @@ fn is_needed(record: &Record, query: &Query) -> bool {
             let advancing = record.status.advancing();
             advancing.is_some_and(|release| release.way_back().is_none())
         }
+        // Only going forward waits for it: see `freeze.rs`.
+        Kind::CONFIG_MAP if *query == Freeze::query() => false,
         // Where traffic follows pod counts, endpoints only add to what is shown.
         Kind::ENDPOINT_SLICE => has_network,
         Kind::SERVICE if matches!(query.scope, Scope::Name(_)) => true,

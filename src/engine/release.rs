@@ -2,7 +2,9 @@
 
 use super::{flow::*, group, keep_stable, pass::Pass, styles::ReleaseStyle};
 use crate::{
-    api::{Cause, Ending, Outcome, Pace, Reason, Release, Revision, Split, Stage, State},
+    api::{
+        ActionKind, Cause, Ending, Outcome, Pace, Reason, Release, Revision, Split, Stage, State,
+    },
     model::{Kind, Object, config, template},
 };
 
@@ -52,14 +54,17 @@ pub fn drop_stale_requests(pass: &mut Pass, in_flight: Option<&Revision>) {
     };
     let (live, status) = (workload.revision(), &mut pass.status);
     let is_changed = status.stable_revision.as_ref() != Some(live);
-    for slot in [&mut status.requests.release, &mut status.requests.rollback] {
-        slot.take_if(|request| {
-            let is_current =
-                in_flight == Some(&request.revision) || (is_changed && request.revision == *live);
-            // A request for a later generation is about a template that we have yet to see.
-            !is_current && request.generation <= workload.generation()
-        });
+    let is_stale = |revision: &Revision, generation| {
+        let is_current = in_flight == Some(revision) || (is_changed && revision == live);
+        // A request for a later generation is about a template that we have yet to see.
+        !is_current && generation <= workload.generation()
+    };
+    let requests = &mut status.requests;
+    for slot in [&mut requests.release, &mut requests.rollback] {
+        slot.take_if(|it| is_stale(&it.revision, it.generation));
     }
+    let waiver = &mut requests.waiver;
+    waiver.take_if(|it| is_stale(&it.revision, it.generation));
 }
 
 pub fn cancel_if_unwanted(pass: &mut Pass, release: &mut Release) -> Flow {
@@ -97,10 +102,12 @@ pub fn change_pace_if_asked(pass: &mut Pass, release: &mut Release) -> Flow {
     release.undo |= request.undo;
     if request.pace == Pace::Full {
         group::promote_fellows(release);
-        return pass.save(Reason::Approved, request.act.describe("promoted fully"));
+        let message = release.note(ActionKind::PromotedFully, &request.act);
+        return pass.save(Reason::Approved, message);
     }
     // A driver saw the change and started it before the command's own request arrived.
-    release.started = request.act;
+    let before = std::mem::replace(&mut release.started, request.act);
+    release.started.fill_in_from(&before);
     SAVE
 }
 
@@ -142,7 +149,7 @@ pub fn has_yet_to_hand_over(pass: &Pass, state: State) -> bool {
 /// From here on the mover counts the new pods as stable.
 pub fn record_hand_over(pass: &mut Pass, release: &mut Release) -> Flow {
     let revision = &release.revision;
-    let message = format!("{revision} is the stable revision now; cleaning up");
+    let message = format!("{} has taken over; removing the old pods", release.title());
     pass.status.stable_revision = Some(revision.clone());
     release.stage = Stage::Retire;
     pass.save(Reason::HandedOver, message)
@@ -166,7 +173,7 @@ pub fn complete(
     pass.label_pods()?;
     pass.give_back_neighbours()?;
     pass.await_completion(release, workload)?;
-    let message = format!("{} ({}) is released", release.revision, release.images);
+    let message = format!("{} is released", release.title());
     let cause = Cause::new(Reason::Completed, &message);
     pass.archive(release, Outcome::Completed, &cause);
     pass.end_release(Reason::Completed, &message)
@@ -193,7 +200,7 @@ pub fn roll_back(pass: &mut Pass, style: &dyn ReleaseStyle, release: &mut Releas
     let Some(Ending { outcome, cause, .. }) = &release.ending else {
         return GO_ON;
     };
-    let (revision, from) = (&release.revision, &release.from);
+    let (new, from) = (release.title(), &release.from);
     // Where config counts toward the revision, the old template with the new config is a third
     // revision. It is rejected too, or it would be released at once.
     if let Some(workload) = workload
@@ -205,10 +212,10 @@ pub fn roll_back(pass: &mut Pass, style: &dyn ReleaseStyle, release: &mut Releas
     }
     pass.archive(release, *outcome, cause);
     if matches!(outcome, Outcome::Bypassed | Outcome::WorkloadGone) {
-        let message = format!("the release of {revision} is over: {}", cause.message);
+        let message = format!("the release of {new} is over: {}", cause.message);
         return pass.end_release(cause.reason, &message);
     }
-    let message = format!("{revision} is gone, and {from} has all traffic");
+    let message = format!("{new} is gone, and {} has all traffic", release.old_title());
     pass.end_release(Reason::RolledBack, &message)
 }
 

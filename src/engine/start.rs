@@ -1,16 +1,16 @@
 //! How a held change becomes a release: it is started, rejected unseen, or found to have got out.
 
-use super::{checks::shared, flow::*, group, pass::Pass, steps};
+use super::{checks::shared, credit, flow::*, group, pass::Pass, steps};
 use crate::{
     api::{
-        self, Attribution, Cause, Outcome, Pace, Peer, Reason, Release, Revision, RollbackWindow,
-        State,
+        ActionKind, Cause, Outcome, Pace, Peer, Reason, Release, Revision, RollbackWindow, State,
     },
-    model::{Object, json::text, template},
+    model::{Object, template},
 };
 
 /// Starts releasing the workload's live template, once nothing is known that would stop it.
 pub fn release(pass: &mut Pass, workload: &Object, stable: &Revision) -> Flow {
+    pass.await_thaw(workload.revision())?;
     pass.require_observed(workload)?;
     stop_for(pass.mover.obstacle())?;
     if let Some(network) = pass.network {
@@ -38,9 +38,13 @@ pub fn release(pass: &mut Pass, workload: &Object, stable: &Revision) -> Flow {
     let shared_checks = shared::read_for_start(pass, workload.revision())?;
     let mut release = new_release(pass, workload, stable);
     let mut message = release.started.describe(&format!(
-        "started {} ({}) over {stable} ({})",
-        release.revision, release.images, release.from_images
+        "started to release {} in place of {}",
+        release.title(),
+        release.old_title()
     ));
+    if pass.is_blind_to_freezes() {
+        message += "; a freeze would not stop it, as configmaps may not be read";
+    }
     if skips_steps {
         release.pace = Pace::Full;
         release.undo = true;
@@ -145,21 +149,16 @@ fn unused_hash(pass: &Pass, revision: &Revision) -> String {
 fn new_release(pass: &mut Pass, workload: &Object, stable: &Revision) -> Release {
     let revision = workload.revision();
     let requested = &mut pass.status.requests.release;
-    let (pace, undo, started) = match requested.take_if(|request| request.revision == *revision) {
+    let (pace, undo, mut started) = match requested.take_if(|request| request.revision == *revision)
+    {
         Some(request) => (request.pace, request.undo, request.act),
-        None => {
-            let why = workload["metadata"]["annotations"].get("kubernetes.io/change-cause");
-            let started = Attribution {
-                by: api::clip(workload.last_writer()),
-                at: pass.now.wall,
-                why: why.map(|why| api::clip(text(why))),
-            };
-            (Pace::Staged, false, started)
-        }
+        None => (Pace::Staged, false, credit::last_writer(pass, workload)),
     };
+    credit::follow(&mut pass.status, workload, &mut started);
     let plan = pass.record.steps();
     let stable_template = pass.mover.template(stable);
-    Release {
+    let changes = |old| template::changed_fields(old, workload.template());
+    let mut release = Release {
         number: pass.status.releases_ended().saturating_add(1),
         hash: unused_hash(pass, revision),
         revision: revision.clone(),
@@ -177,5 +176,14 @@ fn new_release(pass: &mut Pass, workload: &Object, stable: &Revision) -> Release
         replicas: pass.inventory().desired,
         group: pass.membership_at_start(revision),
         ..Release::default()
+    };
+    release.audit.changed_fields = stable_template.as_ref().map(changes).unwrap_or_default();
+    let waiver = pass.status.requests.waiver.as_ref();
+    if let Some(waiver) = waiver.filter(|it| it.revision == *revision) {
+        release.note(ActionKind::IgnoredFreeze, &waiver.act);
     }
+    if pace == Pace::Full {
+        release.note(ActionKind::PromotedFully, &release.started.clone());
+    }
+    release
 }

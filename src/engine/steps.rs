@@ -163,10 +163,9 @@ pub fn finish(pass: &mut Pass, style: &dyn ReleaseStyle, release: &mut Release) 
     }
     pass.await_readiness(release)?;
     release.stage = Stage::Commit;
-    pass.save(
-        Reason::Committed,
-        format!("committed to {}", release.revision),
-    )
+    let (new, old) = (release.title(), release.old_title());
+    let message = format!("every step has passed, so {new} takes the place of {old}");
+    pass.save(Reason::Committed, message)
 }
 
 /// Goes no further, but keeps mending what would otherwise fail requests.
@@ -177,28 +176,12 @@ pub fn stand_still(
     stop: Stop,
 ) -> Flow {
     restart_pauses(pass);
-    if let Some(network) = pass.network {
-        writes_of(style.mend_traffic(pass, network, release))?;
-        // Whoever stopped the release wants no more exposure, so a weight is never put back.
-        if pass.can_stable_take_over() {
-            write(network.render_at_most(&release.routed))?;
-        }
-    }
-    if release.begun {
-        let goal = Goal {
-            pods: pods_while_stopped(pass, release, &stop),
-            split: release.routed.clone(),
-        };
-        writes_of(pass.prepare_neighbours(release, &goal))?;
-        if goal.pods > pass.inventory().canary.size {
-            writes_of(pass.mover.grow(goal.pods))?;
-        }
-    }
+    keep_serving(pass, style, release, &stop)?;
     let record = pass.record;
     let cause = match stop {
         Stop::InvalidSpec => record.invalid_spec(),
         Stop::Stalled(cause) => Some(cause.clone()),
-        Stop::Paused => None,
+        Stop::Paused | Stop::AtWeight(_) => None,
     };
     if let Some(cause) = cause {
         return wait_because(cause, Limit::Person);
@@ -209,6 +192,47 @@ pub fn stand_still(
     };
     let message = format!("{who}; `kubectl rollouts continue {}` goes on", record.name);
     wait(Reason::Paused, message, Limit::Person)
+}
+
+/// The same during a freeze. A timed pause runs on, or one longer than the Rollout's hours would
+/// never end.
+pub fn stand_still_if_frozen(
+    pass: &mut Pass,
+    style: &dyn ReleaseStyle,
+    release: &mut Release,
+) -> Flow {
+    let thaw = pass.await_thaw(&release.revision);
+    if thaw.is_break() {
+        group::retract_readiness(release);
+        keep_serving(pass, style, release, &Stop::Paused)?;
+    }
+    thaw
+}
+
+fn keep_serving(
+    pass: &mut Pass,
+    style: &dyn ReleaseStyle,
+    release: &mut Release,
+    stop: &Stop,
+) -> Flow {
+    if let Some(network) = pass.network {
+        writes_of(style.mend_traffic(pass, network, release))?;
+        // Whoever stopped the release wants no more exposure, so a weight is never put back.
+        if pass.can_stable_take_over() {
+            write(network.render_at_most(&release.routed))?;
+        }
+    }
+    if release.begun {
+        let goal = Goal {
+            pods: pods_while_stopped(pass, release, stop),
+            split: release.routed.clone(),
+        };
+        writes_of(pass.prepare_neighbours(release, &goal))?;
+        if goal.pods > pass.inventory().canary.size {
+            writes_of(pass.mover.grow(goal.pods))?;
+        }
+    }
+    GO_ON
 }
 
 /// A paused canary keeps its weight, so it needs more pods when the workload is scaled up. In
@@ -237,7 +261,7 @@ fn writes_of(flow: Flow) -> Flow {
 }
 
 /// Time spent standing still counts toward no pause.
-fn restart_pauses(pass: &mut Pass) {
+pub fn restart_pauses(pass: &mut Pass) {
     pass.memory.stop(Timer::Pause);
     pass.memory.stop(Timer::AwaitingChecks);
     pass.memory.stop(Timer::KeepStable);
@@ -258,7 +282,8 @@ pub fn follow_scaling(pass: &mut Pass, style: &dyn ReleaseStyle, release: &mut R
         return GO_ON;
     }
     restart_pauses(pass);
-    let is_stopped = matches!(State::of(pass.record, None), State::Stopped(..));
+    let is_stopped = matches!(State::of(pass.record, None), State::Stopped(..))
+        || pass.await_thaw(&release.revision).is_break();
     // A DaemonSet whose new template fits no node is at zero too, and that is no success.
     if release.pace >= Pace::Full && !is_stopped && pass.outage().is_none() {
         return finish_at_zero(pass, release);
@@ -282,7 +307,7 @@ fn finish_at_zero(pass: &mut Pass, release: &mut Release) -> Flow {
     release.gate = None;
     pass.await_readiness(release)?;
     release.stage = Stage::Commit;
-    let message = format!("committed to {}, with no pods to start", release.revision);
+    let message = format!("{} takes over, with no pods to start", release.title());
     pass.save(Reason::Committed, message)
 }
 
@@ -433,9 +458,15 @@ fn wait_at_gate(pass: &mut Pass, release: &mut Release, step: &Step, peers: &[Pe
     wait(reason, message, Limit::Until(end))
 }
 
-fn pass_gate(pass: &mut Pass, release: &mut Release, step: &Step) -> Flow {
+pub fn pass_gate(pass: &mut Pass, release: &mut Release, step: &Step) -> Flow {
     let steps = &pass.record.steps();
     let number = release.step;
+    let is_approved = release.gate.iter().any(|it| it.approval.is_some());
+    if release.pace == Pace::NoPauses && step.pause != Pause::NONE && !is_approved {
+        release.audit.skipped_gates.push(number);
+    }
+    release.audit.skipped_gates.sort_unstable();
+    release.audit.skipped_gates.dedup();
     // Edits to the plan can bring a release back to a step again and again.
     let excess = release.passed.len().saturating_sub(2 * steps.len());
     release.passed.drain(..excess);

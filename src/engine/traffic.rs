@@ -127,10 +127,7 @@ impl Pass<'_> {
             return wait(Reason::EndpointsPending, message, Limit::Deadline);
         }
         if release.routed.is_none() {
-            self.settle(
-                Timer::CanaryEndpoints,
-                "before sending traffic to the canary",
-            )?;
+            self.settle(Timer::CanaryEndpoints, "before the new pods get traffic")?;
         }
         GO_ON
     }

@@ -2,8 +2,9 @@
 
 use super::{
     checks::shared,
+    credit,
     flow::*,
-    hold, keep_stable,
+    held_weight, hold, keep_stable,
     movers::{policy, progress_deadline},
     on_change,
     pass::Pass,
@@ -125,6 +126,9 @@ pub fn run(pass: &mut Pass, style: &dyn ReleaseStyle, state: State) -> Flow {
             release::cancel_if_unwanted(pass, release)?;
         }
         style.end_if_template_changed(pass, release, workload)?;
+        if *workload.revision() == release.revision {
+            credit::follow(&mut pass.status, workload, &mut release.started);
+        }
         release::note_deferred_edit(pass, release)?;
         release::change_pace_if_asked(pass, release)?;
         pass.copy_promotion(release, state)?;
@@ -134,6 +138,8 @@ pub fn run(pass: &mut Pass, style: &dyn ReleaseStyle, state: State) -> Flow {
         if let State::Committing(_) = state {
             return release::commit(pass, style, release, workload);
         }
+
+        held_weight::lower(pass, style, release)?;
 
         // If the stored spec is invalid, its steps may be only a placeholder.
         if let State::Stopped(_, stop @ Stop::InvalidSpec) = state {
@@ -149,9 +155,13 @@ pub fn run(pass: &mut Pass, style: &dyn ReleaseStyle, state: State) -> Flow {
             if !matches!(edit_of_checks, Flow::Break(Next::Wait(..))) {
                 edit_of_checks?;
             }
-            return steps::stand_still(pass, style, release, stop);
+            return match stop {
+                Stop::AtWeight(held) => held_weight::run(pass, style, release, held),
+                _ => steps::stand_still(pass, style, release, stop),
+            };
         }
         edit_of_checks?;
+        steps::stand_still_if_frozen(pass, style, release)?;
         steps::begin(pass, release)?;
         match state {
             State::Finishing(_) => steps::finish(pass, style, release),

@@ -114,7 +114,7 @@ impl Pass<'_> {
         if until <= self.now.tick {
             return GO_ON;
         }
-        let message = format!("giving the network {settle} to settle {purpose}");
+        let message = format!("giving gateways and proxies {settle} to catch up {purpose}");
         wait_because(Cause::new(Reason::Settling, message), Limit::Settled(until))
     }
 }

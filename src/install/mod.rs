@@ -54,11 +54,15 @@ fn rules(rights: &[Right]) -> Value {
     rights
         .iter()
         .map(|it| {
-            json!({
+            let mut rule = json!({
                 "apiGroups": [it.kind.group()],
                 "resources": [it.kind.plural],
                 "verbs": it.verbs,
-            })
+            });
+            if let Some(name) = &it.name {
+                rule["resourceNames"] = json!([name]);
+            }
+            rule
         })
         .collect()
 }

@@ -10,14 +10,14 @@ use crate::api::{self, Time};
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
     /// Of the object that it is about. Pods of a StatefulSet share a name with those before them.
-    uid: String,
+    pub uid: String,
     /// Empty if it is about the whole object.
     container: String,
-    is_warning: bool,
-    reason: String,
-    message: String,
-    count: u32,
-    last_seen: Option<Time>,
+    pub is_warning: bool,
+    pub reason: String,
+    pub message: String,
+    pub count: u32,
+    pub last_seen: Option<Time>,
 }
 
 impl Event {

@@ -57,6 +57,7 @@ impl Kind {
         Self::new("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets");
     pub const NETWORK_POLICY: Self =
         Self::new("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies");
+    pub const NAMESPACE: Self = Self::new("v1", "Namespace", "namespaces").cluster_scoped();
     pub const NODE: Self = Self::new("v1", "Node", "nodes").cluster_scoped();
     pub const SCALED_OBJECT: Self =
         Self::new("keda.sh/v1alpha1", "ScaledObject", "scaledobjects").optional();

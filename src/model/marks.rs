@@ -16,6 +16,13 @@ pub const RECORD_SUFFIX: &str = ".rollout";
 pub const SHARED_CHECKS: &str = "kubectl-rollouts.io/checks";
 /// Annotation on a Rollout resource that `start` made, and that removes itself.
 pub const ONE_OFF: &str = "kubectl-rollouts.io/one-off";
+/// Label on the ConfigMap that freezes a namespace.
+pub const FREEZE: &str = "kubectl-rollouts.io/freeze";
+/// Label on a ConfigMap that has the history of a Rollout that `start` made: the workload's name.
+pub const HISTORY: &str = "kubectl-rollouts.io/history";
+/// Annotations by which a pipeline names the person and the change, on the workload.
+pub const CHANGED_BY: &str = "kubectl-rollouts.io/changed-by";
+pub const CHANGE: &str = "kubectl-rollouts.io/change";
 /// Label on a driver's Lease.
 pub const DRIVER: &str = "kubectl-rollouts.io/driver";
 /// Label on objects that we made. Its value is the Rollout's name.

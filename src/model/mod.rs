@@ -8,6 +8,7 @@ pub mod config;
 mod counts;
 mod events;
 mod fault;
+mod freeze;
 pub mod json;
 mod kind;
 pub mod marks;
@@ -31,6 +32,7 @@ pub use counts::{
 };
 pub use events::{Event, Events};
 pub use fault::{Blame, FaultKind, Past};
+pub use freeze::Freeze;
 pub use kind::Kind;
 pub use metadata::Metadata;
 pub use object::{Object, PodCounts, WeakObject, server_side_applier};

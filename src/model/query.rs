@@ -72,6 +72,8 @@ pub struct Snapshot {
     objects: Vec<Object>,
     /// The queries that failed, and why. Their objects may exist although they are absent here.
     pub unreadable: Vec<(Query, String)>,
+    /// Those among them that no retry will cure.
+    pub forbidden: Vec<Query>,
 }
 
 impl Snapshot {
@@ -95,7 +97,7 @@ impl Snapshot {
         });
         Self {
             objects,
-            unreadable: Vec::new(),
+            ..Self::default()
         }
     }
 
@@ -103,6 +105,7 @@ impl Snapshot {
     pub fn with(self, newer: impl IntoIterator<Item = Object>) -> Self {
         Self {
             unreadable: self.unreadable,
+            forbidden: self.forbidden,
             ..Self::new(newer.into_iter().chain(self.objects))
         }
     }
@@ -163,6 +166,12 @@ impl Snapshot {
                 .find(|object| object.name() == name && object.namespace() == namespace),
             None => self.get(query.kind, name),
         }
+    }
+
+    /// Why this query has failed, if it has.
+    pub fn failure_of(&self, query: &Query) -> Option<&str> {
+        let found = self.unreadable.iter().find(|it| it.0 == *query);
+        found.map(|(_, why)| why.as_str())
     }
 
     pub fn could_read(&self, kind: Kind) -> bool {

@@ -1,5 +1,7 @@
 //! Pod templates: computing their revision, and putting an earlier one back into a workload.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use serde_json::{Map, Value};
 
 use super::{Object, Write, json::*, marks};
@@ -42,6 +44,41 @@ pub fn plain(template: &Value) -> Value {
 
 pub fn revision(template: &Value) -> Revision {
     Revision(digest(&plain(template)))
+}
+
+/// The fields in which two templates differ, such as `containers[app].image`. There are at most ten.
+pub fn changed_fields(old: &Value, new: &Value) -> Vec<String> {
+    let mut fields = Vec::new();
+    add_changes(&mut fields, "", &plain(old), &plain(new));
+    let short = |path: &String| crate::api::clip(path.strip_prefix(".spec.").unwrap_or(&path[1..]));
+    fields.iter().take(10).map(short).collect()
+}
+
+fn add_changes(fields: &mut Vec<String>, path: &str, old: &Value, new: &Value) {
+    let by_name = |list: &Value| -> Option<BTreeMap<String, Value>> {
+        let named = |item: &Value| Some((format!("[{}]", item["name"].as_str()?), item.clone()));
+        list.as_array()?.iter().map(named).collect()
+    };
+    let by_key = |map: &Value| -> Option<BTreeMap<String, Value>> {
+        let entries = map.as_object()?.iter();
+        Some(
+            entries
+                .map(|(key, it)| (format!(".{key}"), it.clone()))
+                .collect(),
+        )
+    };
+    let parts = |value| by_key(value).or_else(|| by_name(value));
+    match parts(old).zip(parts(new)) {
+        _ if old == new => {}
+        Some((old, new)) => {
+            for key in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
+                let [old, new] = [&old, &new].map(|it| it.get(key).unwrap_or(&Value::Null));
+                add_changes(fields, &format!("{path}{key}"), old, new);
+            }
+        }
+        None if path.is_empty() => {}
+        None => fields.push(path.to_owned()),
+    }
 }
 
 /// The containers' images without their registry and path: `web:1.9, envoy:1.30`.

@@ -7,7 +7,7 @@ use crate::{
     api::{KRUISE_GROUP, Record, Style, WORKLOAD_KINDS, WorkloadKind},
     cluster::store::Backend,
     engine::routers::{self, Access},
-    model::{Kind, Query, Scope},
+    model::{Freeze, Kind, Query, Scope},
 };
 
 const MANAGE: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
@@ -20,7 +20,7 @@ pub struct Right {
     pub kind: Kind,
     pub verbs: Vec<&'static str>,
     /// The object's name, if a rule that is limited by `resourceNames` is enough.
-    pub(super) name: Option<String>,
+    pub name: Option<String>,
     /// Set only for another namespace than the Rollout's.
     pub(super) namespace: Option<String>,
 }
@@ -130,11 +130,18 @@ pub(super) fn to_forward_a_port() -> Vec<Right> {
 /// The rights of the resident controller.
 pub fn of_controller(extras: &[Extra], all_namespaces: bool) -> Vec<Right> {
     let mut rights = [for_records(Backend::Resource), for_releases(extras)].concat();
-    rights.push(if extras.contains(&Extra::Primary) {
-        right(Kind::CONFIG_MAP, MANAGE, None)
+    if extras.contains(&Extra::Primary) {
+        rights.push(right(Kind::CONFIG_MAP, MANAGE, None));
     } else {
-        to_read_shared_checks()
-    });
+        rights.push(to_read_shared_checks());
+        // For the history of a Rollout that `start` made.
+        rights.push(right(Kind::CONFIG_MAP, &["create"], None));
+        rights.push(right(
+            Kind::CONFIG_MAP,
+            &["list", "watch"],
+            Some(Freeze::NAME),
+        ));
+    }
     rights.extend(super::neighbours::PEERS.map(|(_, kind, _)| right(kind, &["list"], None)));
     if all_namespaces {
         let optional = routers::KINDS

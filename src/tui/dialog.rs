@@ -5,10 +5,12 @@ use std::cell::Cell;
 use super::{
     effect::Effect,
     keys::{Mode, Operation},
+    redo::Redo,
 };
 use crate::{
-    api::{Pace, Revision},
-    engine::requests::Command,
+    api::{Pace, Percent, Revision, Time},
+    engine::requests::{Command, weights::Change},
+    text::counted,
     view::{
         View,
         board::{Board, RowKey},
@@ -23,6 +25,10 @@ pub struct Target {
     pub step: usize,
     /// Set only for an approval: which visit to the gate it approves.
     visit: Option<u64>,
+    /// Set for an approval of a release that is held at a weight, and for going back a step.
+    change: Option<Change>,
+    /// When the freeze began that is on show.
+    freeze: Option<Time>,
 }
 
 impl Target {
@@ -37,7 +43,20 @@ impl Target {
             Some(gate) if operation == Operation::Approve => Some(gate.visit),
             _ => None,
         };
+        let release = view.release.as_ref();
+        let percent = |weight: u8| Percent::share(weight.into(), 100);
+        let change = match (operation, release.and_then(|it| it.held.as_ref())) {
+            (Operation::Approve, Some(held)) => Some(Change::Promote(held.weight.map(percent))),
+            (Operation::StepBack, _) => Some(Change::BackTo(release?.previous_step)),
+            _ => None,
+        };
+        let freeze = view
+            .freeze
+            .as_ref()
+            .filter(|_| operation == Operation::IgnoreFreeze);
         Some(Self {
+            change,
+            freeze: freeze.and_then(|it| it.since),
             key: key.clone(),
             revision,
             step: view.step,
@@ -46,8 +65,11 @@ impl Target {
     }
 
     /// None for taking over, which asks nothing of a driver.
-    fn command(&self, operation: Operation) -> Option<Command> {
+    fn command(&self, operation: Operation, weight: Option<Percent>) -> Option<Command> {
         let revision = self.revision.clone();
+        if let Some(change) = self.change.or(weight.map(Change::Set)) {
+            return Some(Command::Weight { revision, change });
+        }
         Some(match operation {
             // Visits count from 1, so the default approves nothing.
             Operation::Approve => Command::Approve {
@@ -61,7 +83,11 @@ impl Target {
             Operation::Rollback => Command::Rollback { revision },
             Operation::Pause => Command::Pause,
             Operation::Continue => Command::Continue,
-            Operation::TakeOver => return None,
+            Operation::IgnoreFreeze => Command::IgnoreFreeze {
+                revision,
+                freeze: self.freeze,
+            },
+            Operation::SetWeight | Operation::StepBack | Operation::TakeOver => return None,
         })
     }
 }
@@ -73,6 +99,8 @@ pub enum Extent {
     Group(String),
     /// With its number.
     Wave(u32),
+    /// The marked rows, and the rest of their groups and waves.
+    Marked,
 }
 
 /// What a dialog asks to confirm. If a target's state changes, the dialog is closed and nothing is
@@ -142,8 +170,15 @@ impl Subject {
     }
 
     /// What confirming does. `why` is the user's reason.
-    pub fn effect(&self, board: &Board, why: Option<String>) -> Effect {
+    pub fn effect(&self, board: &Board, weight: Option<Percent>, why: Option<String>) -> Effect {
         let done = match self.operation {
+            Operation::Approve if self.extent == Extent::Marked => "approved",
+            Operation::Approve if self.first.change.is_some() => "going on",
+            Operation::SetWeight => {
+                &format!("setting the weight to {}", weight.unwrap_or_default())
+            }
+            Operation::StepBack => "going back a step",
+            Operation::IgnoreFreeze => "going on in spite of the freeze",
             // Name the step, as the next gate may be on screen before this notice fades.
             Operation::Approve => &format!("step {} approved", self.first.step),
             Operation::Promote => "promoting fully",
@@ -160,17 +195,22 @@ impl Subject {
             Extent::Rollout => format!("{}{place}: {done}", self.name()),
             Extent::Group(name) => format!("group {name}{place}: {done}"),
             Extent::Wave(number) => format!("wave {number}: {done}"),
+            Extent::Marked => format!("{}: {done}", counted(self.targets().count(), "Rollout")),
         };
         // The fellows copy an approval, and a second one would race with that.
-        let count = match self.operation {
-            Operation::Approve => 1,
-            _ => usize::MAX,
-        };
-        let commands = self.targets().take(count);
-        let commands =
-            commands.filter_map(|it| Some((it.key.clone(), it.command(self.operation)?)));
+        let (mut commands, mut approved) = (Vec::new(), Vec::new());
+        for target in self.targets() {
+            if self.operation == Operation::Approve {
+                if approved.contains(&target.key) {
+                    continue;
+                }
+                approved.extend(board.release_of(&target.key));
+            }
+            let command = target.command(self.operation, weight);
+            commands.extend(command.map(|it| (target.key.clone(), it)));
+        }
         Effect::Ask {
-            commands: commands.collect(),
+            commands,
             why,
             done,
         }
@@ -184,14 +224,15 @@ fn revisions(board: &Board, key: &RowKey) -> Vec<Option<Revision>> {
 
 pub enum Question {
     Operation(Subject),
-    /// Whether to quit while we drive a release.
+    Redo(Redo),
+    /// Whether to quit, or to look somewhere else, while we drive a release.
     Leave,
 }
 
 /// An open question, and what has been typed into it.
 pub struct Dialog {
     pub question: Question,
-    /// The Rollout's or the group's name, as far as it has been typed.
+    /// The Rollout's or the group's name, or the weight, as far as it has been typed.
     pub name: String,
     pub reason: String,
     /// Typing goes to `reason`, and not to `name`.
@@ -202,11 +243,13 @@ pub struct Dialog {
 
 impl Dialog {
     pub fn new(question: Question) -> Self {
+        let needs_reason =
+            matches!(&question, Question::Operation(it) if it.operation == Operation::IgnoreFreeze);
         Self {
             question,
             name: String::new(),
             reason: String::new(),
-            typing_reason: false,
+            typing_reason: needs_reason,
             drawn: Cell::new(false),
         }
     }
@@ -219,13 +262,36 @@ impl Dialog {
             {
                 Mode::Naming
             }
-            Question::Operation(_) if self.typing_reason => Mode::Typing,
-            Question::Operation(_) => Mode::Confirm,
+            _ if self.typing_reason => Mode::Typing,
+            _ if self.operation() == Some(Operation::SetWeight) => Mode::Weighing,
+            _ => Mode::Confirm,
+        }
+    }
+
+    pub fn operation(&self) -> Option<Operation> {
+        match &self.question {
+            Question::Operation(subject) => Some(subject.operation),
+            Question::Redo(_) | Question::Leave => None,
         }
     }
 
     pub fn takes_reason(&self) -> bool {
-        matches!(&self.question, Question::Operation(it) if it.operation != Operation::TakeOver)
+        !matches!(self.question, Question::Leave) && self.operation() != Some(Operation::TakeOver)
+    }
+
+    /// None unless it asks for one, and a valid one has been typed.
+    pub fn weight(&self) -> Option<Percent> {
+        let asks = self.operation() == Some(Operation::SetWeight);
+        asks.then(|| self.name.parse().ok()).flatten()
+    }
+
+    /// Whether all that it needs has been typed.
+    pub fn is_complete(&self) -> bool {
+        match self.operation() {
+            Some(Operation::SetWeight) => self.weight().is_some(),
+            Some(Operation::IgnoreFreeze) => !self.reason.trim().is_empty(),
+            _ => true,
+        }
     }
 
     /// The text that typing goes to.

@@ -1,5 +1,6 @@
 //! What the pure state asks the loop to do.
 
+use super::{host::Destination, picker::Choice, redo::Redo};
 use crate::{engine::requests::Command, view::board::RowKey};
 
 /// I/O that a key asks for. The state is pure, so the loop does it.
@@ -13,6 +14,11 @@ pub enum Effect {
         done: String,
     },
     TakeOver(Vec<RowKey>),
+    Redo(Redo, Option<String>),
+    ReadHistory,
+    Pick(Choice),
+    Go(Destination),
+    PodEvents,
     Diff,
     Yaml,
     Logs,

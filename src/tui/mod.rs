@@ -11,11 +11,17 @@
 mod dialog;
 mod draw;
 mod effect;
+mod history;
+mod host;
 mod input;
 mod keys;
 mod meter;
+mod offers;
 mod page;
+mod picker;
+mod redo;
 mod run;
+mod samples;
 mod state;
 mod style;
 mod terminal;
@@ -23,5 +29,6 @@ mod terminal;
 mod tests;
 mod text;
 
+pub use host::{Destination, Host, Setup};
+pub use redo::{Redo, RedoKind};
 pub use run::run;
-pub use state::Setup;

@@ -6,7 +6,7 @@ use std::{
 };
 
 use ratatui::{
-    style::Stylize,
+    style::{Color, Stylize},
     text::{Line, Span},
 };
 use serde_json::{Value, json};
@@ -19,7 +19,7 @@ use super::{
 use crate::{
     api::{self, Record, Revision, Time},
     engine::{self, Seen},
-    model::{Pod, Scope, template},
+    model::{Event, Pod, Scope, template},
     text::clean,
     view::View,
 };
@@ -69,7 +69,11 @@ impl Page {
     pub fn help(read_only: bool) -> Self {
         let row = |binding: &keys::Binding| {
             let keys: Vec<String> = binding.keys.iter().copied().map(keys::label).collect();
-            let off = read_only && matches!(binding.action, Action::Do(_));
+            let off = read_only
+                && matches!(
+                    binding.action,
+                    Action::Do(_) | Action::Redo(_) | Action::Nudge(_)
+                );
             let help = if off {
                 format!("{} (read-only now)", binding.help).dim()
             } else {
@@ -88,7 +92,7 @@ impl Page {
             Line::default(),
             style::legend(),
             "Live is the share that new pods get. Accepted means the gateway agreed.".into(),
-            "UNATTENDED means frozen: no checks, no deadlines and no next step.".into(),
+            "UNATTENDED means that nothing carries it on: no checks, no next step.".into(),
         ]);
         Self::new("Help".to_owned(), lines)
     }
@@ -101,6 +105,47 @@ impl Page {
             .map(|event| style::event(event, now))
             .collect();
         Self::new(format!("Events of {}", view.name), text::table(rows))
+    }
+
+    /// It has no text until [`Self::show_pod_events`].
+    pub fn pod_events(pod: &str) -> Self {
+        Self::new(
+            format!("Events of pod {pod}"),
+            vec!["reading…".dim().into()],
+        )
+    }
+
+    /// Newest first.
+    pub fn show_pod_events(&mut self, events: Result<Vec<Event>, String>, now: Time) {
+        let row = |event: &Event| {
+            let at = event.last_seen.map(|at| style::moment(at, now));
+            let colour = if event.is_warning {
+                style::BAD
+            } else {
+                Color::Reset
+            };
+            let count = (event.count > 1).then(|| format!("{}×", event.count));
+            vec![
+                at.unwrap_or_default().dim().into(),
+                event.reason.clone().fg(colour).into(),
+                count.unwrap_or_default().dim().into(),
+                event.message.clone().into(),
+            ]
+        };
+        self.fill(match events {
+            Ok(events) if events.is_empty() => {
+                vec![
+                    "There are none. Kubernetes keeps them for about an hour."
+                        .dim()
+                        .into(),
+                ]
+            }
+            Ok(mut events) => {
+                events.sort_by_key(|it| std::cmp::Reverse(it.last_seen));
+                text::table(events.iter().map(row).collect())
+            }
+            Err(why) => vec![clean(&why).fg(style::BAD).into()],
+        });
     }
 
     pub fn yaml(record: &Record) -> Self {

@@ -9,24 +9,33 @@ use futures::{
     future::{self, LocalBoxFuture},
     stream::FuturesUnordered,
 };
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep, sleep_until, timeout},
+};
 
 use super::{
     effect::Effect,
+    host::{Destination, Host, Setup},
     meter::{Meter, Metered, Subject},
     page::{Log, Page},
-    state::{self, Setup, State},
+    picker::{ALL_NAMESPACES, Choice, Picker},
+    redo::Redo,
+    state::{self, State},
     terminal::Screen,
 };
 use crate::{
     api::Time,
-    cluster::Cluster,
+    cluster::{Api, Cluster},
     driver::{fleet::Member, protocol::AskError},
     engine::requests::{Command, Refusal},
+    model::{self, Kind, Query},
     text::clean,
     view::{
+        Focus,
         board::{Board, RowKey},
         fleets::Fleets,
+        history::{self, Entry},
     },
 };
 
@@ -35,6 +44,8 @@ use crate::{
 const FRAME_INTERVAL: Duration = Duration::from_millis(40);
 /// The cursor must rest this long on a row before its pods and routes are watched.
 const SELECT_DELAY: Duration = Duration::from_millis(120);
+/// If giving up the Rollouts of another namespace takes longer, our Leases are left to expire.
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(4);
 const LOG_INTERVAL: Duration = Duration::from_secs(2);
 
 /// A pod's log being fetched.
@@ -45,11 +56,27 @@ struct LogFetch {
     text: LocalBoxFuture<'static, Result<String, String>>,
 }
 
+/// What has come back from the cluster.
+enum Answer {
+    /// A message for the user.
+    Command(Result<String, String>),
+    Redo(Redo, Result<(), String>),
+    /// With the context and the namespace that were read.
+    History(usize, String, Result<Vec<Entry>, String>),
+    Namespaces(Vec<String>),
+    /// With the title of the page that they are for.
+    PodEvents(String, Result<Vec<model::Event>, String>),
+}
+
 struct Dashboard<'a> {
+    host: &'a dyn Host,
     fleets: &'a mut Fleets,
     state: State,
-    /// Commands in flight. Each ends in a message for the user.
-    commands: FuturesUnordered<LocalBoxFuture<'static, Result<String, String>>>,
+    requests: FuturesUnordered<LocalBoxFuture<'static, Answer>>,
+    /// Rollouts whose release we have asked for, and will drive once they are listed.
+    to_adopt: Vec<RowKey>,
+    /// The fleets that the user has gone away from, as they give up driving.
+    leaving: JoinSet<()>,
     /// The log on screen, and its next fetch.
     log_fetch: Option<LogFetch>,
     meter: Option<Meter>,
@@ -64,19 +91,26 @@ pub async fn run(
     fleets: &mut Fleets,
     board: Board,
     setup: Setup,
+    host: &dyn Host,
     stop: impl Future<Output = ()>,
 ) -> (Board, io::Result<()>) {
     let state = State::new(setup, board, fleets.now(0));
     let mut dashboard = Dashboard {
         fleets,
         state,
-        commands: FuturesUnordered::new(),
+        host,
+        requests: FuturesUnordered::new(),
+        to_adopt: Vec::new(),
+        leaving: JoinSet::new(),
         log_fetch: None,
         meter: None,
         selection: None,
         select_at: None,
     };
     let outcome = dashboard.show(stop).await;
+    timeout(LEAVE_TIMEOUT, dashboard.leaving.join_all())
+        .await
+        .ok();
     (dashboard.state.board, outcome)
 }
 
@@ -88,7 +122,11 @@ impl Dashboard<'_> {
         loop {
             self.catch_up();
             if self.state.may_leave() {
-                return Ok(());
+                match self.state.leave() {
+                    Effect::Go(destination) => self.go_to(&destination),
+                    _ => return Ok(()),
+                }
+                continue;
             }
             screen.draw(&self.state)?;
             let is_blank = self.state.board.rows.is_empty();
@@ -98,15 +136,12 @@ impl Dashboard<'_> {
                 } else {
                     FRAME_INTERVAL
                 };
-            let until_next_second = Duration::from_millis(
-                1000 - u64::from(self.state.now.timestamp_subsec_millis() % 1000),
-            );
             let mut event = tokio::select! {
                 biased;
                 () = &mut stop => return Ok(()),
                 event = events.next() => Some(event),
-                Some(answer) = self.commands.next() => {
-                    self.show_answer(answer);
+                Some(answer) = self.requests.next() => {
+                    self.take_in(answer);
                     None
                 }
                 text = or_never(self.log_fetch.as_mut().map(|it| &mut it.text)) => {
@@ -120,7 +155,7 @@ impl Dashboard<'_> {
                     None
                 }
                 () = or_never(self.select_at.map(sleep_until)) => None,
-                () = sleep(until_next_second), if self.state.counts_time() => None,
+                () = or_never(self.state.next_tick().map(sleep)) => None,
                 () = self.fleets.due() => {
                     tokio::time::timeout_at(next_frame, events.next()).await.ok()
                 }
@@ -163,6 +198,11 @@ impl Dashboard<'_> {
             }
         }
         self.state.board.follow(self.fleets);
+        self.to_adopt.retain(|key| {
+            let fleet = self.fleets.get_mut(key.context);
+            let fleet = fleet.filter(|it| it.members.contains_key(&key.rollout));
+            fleet.map(|it| it.drive(&key.rollout)).is_none()
+        });
         self.state.refresh(self.now());
         if self.selection != self.state.selected {
             let delay = if self.selection.is_some() {
@@ -231,15 +271,117 @@ impl Dashboard<'_> {
             .map(|last| fetch_log(last.cluster, last.log, LOG_INTERVAL));
     }
 
-    fn show_answer(&mut self, answer: Result<String, String>) {
+    fn take_in(&mut self, answer: Answer) {
         self.state.now = self.now();
+        let state = &mut self.state;
+        state.is_redoing &= !matches!(answer, Answer::Redo(..));
         match answer {
-            Ok(done) => self.state.notify(done, false),
-            Err(why) => {
-                self.state.leaving_after.clear();
-                self.state.notify(why, true);
+            Answer::Command(Ok(done)) => state.notify(done, false),
+            Answer::Command(Err(why)) | Answer::Redo(_, Err(why)) => {
+                state.leaving_after.clear();
+                state.notify(clean(&why), true);
+            }
+            Answer::Redo(redo, Ok(())) => {
+                state.notify(format!("releasing {}", redo.coming), false);
+                self.to_adopt.push(redo.key);
+            }
+            Answer::History(context, namespace, entries) => {
+                let history = state.history.as_mut();
+                if let Some(history) =
+                    history.filter(|it| it.context == context && it.namespace == namespace)
+                {
+                    history.fill(entries);
+                }
+            }
+            Answer::Namespaces(names) => {
+                let picker = state.picker.as_mut();
+                if let Some(picker) = picker.filter(|it| it.choice == Choice::Namespace) {
+                    let new = names.into_iter().filter(|it| !picker.known.contains(it));
+                    picker.known.extend(new.collect::<Vec<_>>());
+                }
+            }
+            Answer::PodEvents(title, events) => {
+                if let Some(page) = state.page.as_mut().filter(|it| it.title == title) {
+                    page.show_pod_events(events, state.now);
+                }
             }
         }
+    }
+
+    fn go_to(&mut self, destination: &Destination) {
+        let (fleets, setup) = match self.host.open(destination) {
+            Ok(opened) => opened,
+            Err(why) => return self.state.notify(clean(&why), true),
+        };
+        let old = std::mem::replace(self.fleets, fleets);
+        self.leaving.spawn_local(old.leave());
+        let board = Board::new(Focus::All, destination.contexts.len() > 1);
+        self.state = State::new(setup, board, self.fleets.now(0));
+        self.requests.clear();
+        self.to_adopt.clear();
+        (self.selection, self.select_at, self.meter) = (None, None, None);
+    }
+
+    fn pick(&mut self, choice: Choice) {
+        let known = match choice {
+            Choice::Context => self.host.contexts(),
+            Choice::Namespace => vec![ALL_NAMESPACES.to_owned()],
+        };
+        self.state.picker = Some(Picker::new(choice, known));
+        if let (Choice::Namespace, Some(cluster)) = (choice, self.cluster()) {
+            self.requests.push(Box::pin(async move {
+                let all = cluster
+                    .read("", &Query::labelled(Kind::NAMESPACE, ""))
+                    .await;
+                let names = all.iter().flatten().map(|it| it.name().to_owned());
+                Answer::Namespaces(names.collect())
+            }));
+        }
+    }
+
+    fn read_history(&mut self) -> Option<()> {
+        let cluster = self.cluster();
+        let history = self.state.history.as_ref()?;
+        let (context, namespace) = (history.context, history.namespace.clone());
+        self.requests.push(Box::pin(async move {
+            let entries = match cluster {
+                Some(cluster) => history::all(&cluster, &namespace)
+                    .await
+                    .map_err(|it| it.to_string()),
+                None => Err("the cluster has not answered".to_owned()),
+            };
+            Answer::History(context, namespace, entries)
+        }));
+        Some(())
+    }
+
+    fn read_pod_events(&mut self) -> Option<()> {
+        let (cluster, seen) = (self.cluster()?, self.selected_member()?.seen()?);
+        let (namespace, name) = (
+            seen.record.namespace.clone(),
+            self.state.pod()?.name.clone(),
+        );
+        // A StatefulSet's pod has the name of those before it.
+        let uid = seen
+            .snapshot
+            .pods()
+            .find(|it| it.name() == name)?
+            .uid()
+            .to_owned();
+        let title = self
+            .state
+            .page
+            .insert(Page::pod_events(&name))
+            .title
+            .clone();
+        self.requests.push(Box::pin(async move {
+            let mut events = cluster.events(&namespace, Kind::POD, &name).await;
+            events
+                .iter_mut()
+                .for_each(|all| all.retain(|it| it.uid == uid));
+            Answer::PodEvents(title, events.map_err(|it| it.to_string()))
+        }));
+        Some(())
     }
 
     /// Sends all commands at once, so that none waits for a cluster that does not answer.
@@ -254,7 +396,8 @@ impl Dashboard<'_> {
             };
             let name = format!("{}{}", key.rollout.name, self.state.board.on_context(&key));
             // A fellow may have followed the first one back before its own command arrives.
-            let may_have_followed = is_rollback && !answers.is_empty();
+            let has_fellows = self.state.board.release_of(&key).len() > 1;
+            let may_have_followed = is_rollback && has_fellows && !answers.is_empty();
             answers.push(answer.map(move |answer| match answer {
                 Ok(()) => None,
                 Err(AskError::Refused(Refusal::NotCurrent(_))) if may_have_followed => None,
@@ -262,17 +405,17 @@ impl Dashboard<'_> {
                 Err(error) => Some(format!("{name}: {error}")),
             }));
         }
-        self.commands.push(Box::pin(async move {
+        self.requests.push(Box::pin(async move {
             let errors: Vec<String> = future::join_all(answers)
                 .await
                 .into_iter()
                 .flatten()
                 .collect();
-            if errors.is_empty() {
+            Answer::Command(if errors.is_empty() {
                 Ok(clean(&done))
             } else {
-                Err(clean(&errors.join("; ")))
-            }
+                Err(errors.join("; "))
+            })
         }));
     }
 
@@ -291,6 +434,18 @@ impl Dashboard<'_> {
                     self.fleets.get_mut(key.context)?.take_over(&key.rollout);
                 }
             }
+            Effect::Redo(redo, why) => {
+                let fleet = self.fleets.get(redo.key.context);
+                self.state.is_redoing = fleet.is_some();
+                let cluster = fleet?.driver.cluster.clone();
+                let outcome = self.host.redo(cluster, redo.clone(), why);
+                let answer = outcome.map(|outcome| Answer::Redo(redo, outcome));
+                self.requests.push(answer.boxed_local());
+            }
+            Effect::ReadHistory => self.read_history()?,
+            Effect::PodEvents => self.read_pod_events()?,
+            Effect::Pick(choice) => self.pick(choice),
+            Effect::Go(destination) => self.go_to(&destination),
             Effect::Diff => {
                 self.state.page = Some(Page::diff(seen()?, state::compared(self.state.view()?)?))
             }

@@ -1,16 +1,23 @@
 //! What the dashboard knows and shows, and what can be done in that state.
 
+use std::{collections::BTreeSet, time::Duration};
+
 use chrono::TimeDelta;
 
 use super::{
     dialog::{Dialog, Question},
-    keys::{Action, Mode, Operation},
+    history::History,
+    host::{Destination, Setup},
+    keys::Mode,
     meter::Metered,
     page::Page,
+    picker::Picker,
+    samples::Samples,
 };
 use crate::{
-    api::{Phase, Time},
+    api::Time,
     driver::fleet::Rights,
+    text,
     view::{
         Focus, PodView, View,
         board::{Board, Row, RowKey},
@@ -19,20 +26,15 @@ use crate::{
 
 const NOTICE_TIME: TimeDelta = TimeDelta::seconds(6);
 
-/// What the command line has asked for.
-#[derive(Clone, Debug)]
-pub struct Setup {
-    /// What the list covers, in words. None when one Rollout is watched.
-    pub scope: Option<String>,
-    pub read_only: bool,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pane {
     Batches,
+    Chart,
     Pods,
+    OldPods,
     Routes,
     Checks,
+    History,
     Events,
 }
 
@@ -62,11 +64,19 @@ pub struct State {
     pub pod: Option<String>,
     /// Of the selected release.
     pub metered: Metered,
+    pub samples: Samples,
+    pub marked: BTreeSet<RowKey>,
+    pub history: Option<History>,
+    pub picker: Option<Picker>,
+    /// Where to go in place of quitting, once the question about the releases in flight is settled.
+    pub destination: Option<Destination>,
     pub page: Option<Page>,
     pub dialog: Option<Dialog>,
     pub notice: Option<Notice>,
     /// Quit once these releases, by Rollout and number, have been rolled back.
     pub leaving_after: Vec<(RowKey, u64)>,
+    /// An undo, a retry or a restart has been confirmed, and is not recorded yet.
+    pub is_redoing: bool,
     /// No key has been pressed yet.
     pub is_untouched: bool,
     /// How many contexts had connected at the last refresh.
@@ -89,10 +99,16 @@ impl State {
             cursor: 0,
             pod: None,
             metered: Metered::default(),
+            samples: Samples::default(),
+            marked: BTreeSet::new(),
+            history: None,
+            picker: None,
+            destination: None,
             page: None,
             dialog: None,
             notice: None,
             leaving_after: Vec::new(),
+            is_redoing: false,
             is_untouched: true,
             connected: 0,
         }
@@ -108,11 +124,23 @@ impl State {
 
     /// The pod under the cursor, or else the first, since failing pods are sorted first.
     pub fn pod(&self) -> Option<&PodView> {
-        self.view()?.pods.get(if self.pane == Some(Pane::Pods) {
-            self.cursor
-        } else {
-            0
-        })
+        let view = self.view()?;
+        let first = || view.pods.first().or(view.stable_pods.first());
+        self.pods_of_pane().get(self.cursor).or_else(first)
+    }
+
+    /// Empty unless the cursor is in a pane of pods.
+    fn pods_of_pane(&self) -> &[PodView] {
+        match (self.view(), self.pane) {
+            (Some(view), Some(Pane::Pods)) => &view.pods,
+            (Some(view), Some(Pane::OldPods)) => &view.stable_pods,
+            _ => &[],
+        }
+    }
+
+    /// Whether the keys act on marked rows. They do only where those are on show.
+    pub fn has_marks(&self) -> bool {
+        !self.opened && !self.marked.is_empty()
     }
 
     /// The place of the selected row's context, or else of the first.
@@ -148,8 +176,10 @@ impl State {
     pub fn mode(&self) -> Mode {
         match (&self.dialog, &self.page) {
             (Some(dialog), _) => dialog.mode(),
+            _ if self.picker.is_some() => Mode::Picking,
             (None, Some(page)) if page.log.is_some() => Mode::Logs,
             (None, Some(_)) => Mode::Page,
+            _ if self.history.is_some() => Mode::History,
             _ if self.typing_filter => Mode::Typing,
             _ if self.opened => Mode::Detail,
             _ => Mode::List,
@@ -161,11 +191,17 @@ impl State {
         let Some(view) = self.view() else {
             return Vec::new();
         };
+        let last = view.last_release.as_ref();
+        let has_chart =
+            view.release.is_some() || last.is_some_and(|it| !it.audit.weights.is_empty());
         let all = [
             (Pane::Batches, view.batches.len()),
-            (Pane::Pods, view.pods.len()),
+            (Pane::Chart, usize::from(has_chart)),
             (Pane::Routes, view.routes.len()),
             (Pane::Checks, view.checks.len()),
+            (Pane::Pods, view.pods.len()),
+            (Pane::OldPods, view.stable_pods.len()),
+            (Pane::History, view.history.len()),
             (Pane::Events, view.events.len()),
         ];
         all.into_iter().filter(|(_, length)| *length > 0).collect()
@@ -184,10 +220,27 @@ impl State {
             .collect()
     }
 
-    /// Whether anything on the screen changes with time alone.
+    /// How long the screen stays as it is, if nothing happens. None is for ever.
+    pub fn next_tick(&self) -> Option<Duration> {
+        if self.counts_time() {
+            let past = u64::from(self.now.timestamp_subsec_millis() % 1000);
+            return Some(Duration::from_millis(1000 - past));
+        }
+        let views = || self.board.rows.values().flat_map(|row| &row.view);
+        let listed = views().filter(|_| self.mode() == Mode::List);
+        let ages = listed.filter_map(|view| Some(text::until_older(view.changed_at()?, self.now)));
+        let freezes = self.board.contexts.iter().flat_map(|it| &it.freezes);
+        let ends = freezes.filter_map(|(_, freeze)| freeze.until);
+        let ends = ends.chain(views().filter_map(|view| view.freeze.as_ref()?.until));
+        ages.chain(ends.filter_map(|end| (end - self.now).to_std().ok()))
+            .min()
+    }
+
+    /// Whether anything on the screen counts seconds.
     pub fn counts_time(&self) -> bool {
         let counts = |view: &View| view.gate.is_some() || view.lost_driver.is_some();
         self.notice.is_some()
+            || self.row().is_some_and(Row::in_flight)
             || self.stale().is_some()
             || self.board.contexts.iter().any(|it| it.stale.is_some())
             || self.board.ages()
@@ -206,133 +259,6 @@ impl State {
         });
     }
 
-    /// The error says why the action does not work now. It is empty if that is not worth a notice.
-    pub fn offers(&self, action: Action) -> Result<(), String> {
-        let view = self.view();
-        let is_fully_read = self.row().is_some_and(|row| row.fully_read);
-        let log = self.page.as_ref().and_then(|page| page.log.as_ref());
-        let (works, why) = match action {
-            Action::Do(operation) => {
-                return self.targets(self.selected.as_ref(), operation).map(drop);
-            }
-            Action::RollBackAndLeave => return self.targets_before_leaving().map(drop),
-            Action::Diff => (
-                is_fully_read && view.and_then(compared).is_some(),
-                "there is no change to compare",
-            ),
-            Action::Logs => (
-                self.pod().is_some(),
-                "there are no new pods to show logs of",
-            ),
-            Action::Yaml => (view.is_some(), ""),
-            Action::Open if self.opened => {
-                (matches!(self.pane, Some(Pane::Pods | Pane::Events)), "")
-            }
-            Action::Open | Action::NextPane | Action::PreviousPane => (self.selected.is_some(), ""),
-            Action::Back => match self.mode() {
-                Mode::List => (self.attention_only || !self.filter.is_empty(), ""),
-                Mode::Detail => (self.pane.is_some() || self.setup.scope.is_some(), ""),
-                _ => (true, ""),
-            },
-            Action::NextContainer => (log.is_some_and(|it| it.containers.len() > 1), ""),
-            Action::Explain => (self.dialog.as_ref().is_some_and(Dialog::takes_reason), ""),
-            _ => (true, ""),
-        };
-        if works { Ok(()) } else { Err(why.to_owned()) }
-    }
-
-    /// The rows that an operation on this row acts on: those of its release that it works on now.
-    /// If there are none, the error says why, as for [`Self::offers`].
-    pub fn targets(
-        &self,
-        key: Option<&RowKey>,
-        operation: Operation,
-    ) -> Result<Vec<RowKey>, String> {
-        let key = key.ok_or("")?;
-        let own = self.allows(key, operation);
-        if matches!(operation, Operation::Pause | Operation::Continue) {
-            // They share a key, so the row decides which of the two it means. And a pause asks no
-            // question, so it reaches only what the user has named.
-            own.clone()?;
-            if !matches!(self.board.focus, Focus::Group(_)) {
-                return Ok(vec![key.clone()]);
-            }
-        }
-        // What a stale row refuses must not get through by way of a fellow.
-        if operation != Operation::Rollback && self.board.stale(key).is_some() {
-            own.clone()?;
-        }
-        let mut keys = self.board.release_of(key);
-        keys.retain(|key| self.allows(key, operation).is_ok());
-        if keys.is_empty() {
-            own?;
-        }
-        Ok(keys)
-    }
-
-    /// What to roll back before quitting. That is offered if all that we drive is one release.
-    pub fn targets_before_leaving(&self) -> Result<Vec<RowKey>, String> {
-        let driven = self.driven();
-        let (first, _) = driven.first().ok_or("")?;
-        let release = self.board.release_of(first);
-        if driven.iter().any(|(key, _)| !release.contains(key)) {
-            return Err(String::new());
-        }
-        self.targets(Some(first), Operation::Rollback)
-    }
-
-    /// As [`Self::offers`], for an operation on one row alone.
-    fn allows(&self, key: &RowKey, operation: Operation) -> Result<(), String> {
-        let row = self.board.rows.get(key).filter(|row| !row.gone).ok_or("")?;
-        let view = row.view.as_ref().map_err(|_| "its record cannot be read")?;
-        match &row.rights {
-            _ if self.setup.read_only => {
-                return Err("read-only: started with --read-only".to_owned());
-            }
-            Rights::ToGoBack(_) if matches!(operation, Operation::Rollback | Operation::Pause) => {}
-            Rights::Lacking(what) | Rights::ToGoBack(what) => {
-                return Err(format!("read-only: {what}"));
-            }
-            _ => {}
-        }
-        let controls = view.controls;
-        let why = match operation {
-            Operation::Rollback if row.recalling || view.phase == Phase::RollingBack => {
-                "it is rolling back already"
-            }
-            Operation::Rollback if !controls.roll_back => {
-                "no release is in flight; `kubectl rollouts undo` releases an earlier revision"
-            }
-            Operation::Pause if controls.resume => "",
-            Operation::Pause if !controls.pause => "there is nothing that a pause would stop",
-            // These two are safe whatever has happened since the screen was drawn.
-            Operation::Rollback | Operation::Pause => return Ok(()),
-            Operation::Continue if !controls.resume => "",
-            _ if self.board.stale(key).is_some() => {
-                "not while the screen is STALE: the release may have moved on"
-            }
-            _ if !row.fully_read => "its pods and routes are still being read",
-            Operation::Approve | Operation::Promote if controls.resume => {
-                "the release is stopped; p continues it"
-            }
-            Operation::Approve if !controls.approve => "no gate is waiting",
-            Operation::Promote if !controls.promote => "no step is left to skip",
-            Operation::TakeOver => match &view.driver {
-                Some(driver) if driver.is_me => "you are driving already",
-                None if row.ours && view.lost_driver.is_none() => "you are driving already",
-                None if !view.unattended
-                    && view.release.is_none()
-                    && view.phase != Phase::Initial =>
-                {
-                    "there is nothing to drive"
-                }
-                _ => return Ok(()),
-            },
-            _ => return Ok(()),
-        };
-        Err(why.to_owned())
-    }
-
     /// Brings the list, the cursor and any dialog in line with the board.
     pub fn refresh(&mut self, now: Time) {
         self.now = now;
@@ -345,12 +271,13 @@ impl State {
             .find(|(pane, _)| Some(*pane) == self.pane)
             .map(|it| it.1);
         self.pane = self.pane.filter(|_| length.is_some());
-        let pods = self.view().map_or(&[][..], |view| &view.pods);
-        let followed = pods
-            .iter()
-            .position(|pod| Some(&pod.name) == self.pod.as_ref());
+        let mut pods = self.pods_of_pane().iter();
+        let followed = pods.position(|pod| Some(&pod.name) == self.pod.as_ref());
         self.cursor = followed.unwrap_or(self.cursor).min(length.unwrap_or(1) - 1);
         self.remember_pod();
+        // A row that a filter hides must not be acted on.
+        self.marked.retain(|key| self.order.contains(key));
+        self.take_samples();
         if let Err(why) = self.check_dialog() {
             self.dialog = None;
             let why = if why.is_empty() {
@@ -362,23 +289,33 @@ impl State {
         }
     }
 
+    fn take_samples(&mut self) {
+        self.samples.follow(&self.board, self.now);
+        let number = self
+            .view()
+            .and_then(|view| Some(view.release.as_ref()?.number));
+        if let (Some(key), Some(number), Metered::Figures(measured)) =
+            (&self.selected, number, &self.metered)
+        {
+            self.samples.add(key, number, measured, self.now);
+        }
+    }
+
     /// A dialog must not stay open once its answer would apply to something else than it shows.
     fn check_dialog(&self) -> Result<(), String> {
-        let question = self.dialog.as_ref().map(|dialog| &dialog.question);
-        let Some(Question::Operation(subject)) = question else {
-            return Ok(());
-        };
-        if !subject.is_current(&self.board) {
-            return Err(String::new());
+        match self.dialog.as_ref().map(|dialog| &dialog.question) {
+            Some(Question::Operation(subject)) if subject.is_current(&self.board) => {
+                self.allows(&subject.first.key, subject.operation)
+            }
+            Some(Question::Operation(_)) => Err(String::new()),
+            Some(Question::Redo(redo)) => self.view_at_rest(&redo.key).map(drop),
+            Some(Question::Leave) | None => Ok(()),
         }
-        self.allows(&subject.first.key, subject.operation)
     }
 
     pub fn remember_pod(&mut self) {
-        self.pod = match self.pane {
-            Some(Pane::Pods) => self.pod().map(|pod| pod.name.clone()),
-            _ => None,
-        };
+        let pod = self.pods_of_pane().get(self.cursor);
+        self.pod = pod.map(|pod| pod.name.clone());
     }
 
     /// Contexts answer in any order, which must decide neither the list's order nor where the
@@ -420,7 +357,7 @@ impl State {
             rows.get(key)
                 .is_some_and(|row| Some(key) == self.selected.as_ref() || belongs(key, row))
         });
-        let shown: std::collections::BTreeSet<&RowKey> = self.order.iter().collect();
+        let shown: BTreeSet<&RowKey> = self.order.iter().collect();
         let mut new: Vec<_> = rows
             .iter()
             .filter(|(key, row)| !shown.contains(key) && belongs(key, row))
@@ -445,7 +382,7 @@ impl State {
             self.opened = self.setup.scope.is_none();
             self.pane = None;
             let gone = format!("{}{} is gone", key.rollout, self.board.on_context(&key));
-            self.notify(crate::text::clean(&gone), false);
+            self.notify(text::clean(&gone), false);
         }
         self.selected = match position {
             Some(position) => self.order.get(position).or(self.order.last()).cloned(),
@@ -462,7 +399,7 @@ impl State {
         self.leaving_after = keys.filter_map(number).collect();
     }
 
-    /// Whether the rollback that we stayed for is over.
+    /// Whether the rollback or the release that we stayed for is over.
     pub fn may_leave(&self) -> bool {
         let is_over = |(key, number): &(RowKey, u64)| {
             let Some(row) = self.board.rows.get(key).filter(|row| !row.gone) else {
@@ -472,7 +409,9 @@ impl State {
             let last = view.and_then(|view| view.last_release.as_ref());
             !row.recalling && last.is_some_and(|last| last.number >= *number)
         };
-        !self.leaving_after.is_empty() && self.leaving_after.iter().all(is_over)
+        // What the user was asked about before leaving has ended meanwhile.
+        let is_moot = self.mode() == Mode::Leave && self.driven().is_empty();
+        is_moot || (!self.leaving_after.is_empty() && self.leaving_after.iter().all(is_over))
     }
 }
 

@@ -6,7 +6,10 @@ use ratatui::{
 };
 use unicode_width::UnicodeWidthStr;
 
-use crate::{driver::fleet::Key, text::clean};
+use crate::{
+    driver::fleet::Key,
+    text::{Place, clean, rewrite_commands},
+};
 
 /// The spaces between two columns.
 const GAP: usize = 2;
@@ -70,6 +73,23 @@ pub fn key(key: &Key, width: usize) -> String {
             width.saturating_sub(name.width() + 1).max(4)
         )
     )
+}
+
+/// A message about the Rollout `name`, with the key in place of each command that has one.
+pub fn with_keys(message: &str, name: &str, place: &Place) -> String {
+    let rewritten = rewrite_commands(message, |arguments, is_quoted| {
+        let words: Vec<&str> = arguments.split(' ').collect();
+        let key = match words[..] {
+            ["continue", it] if it == name => "p",
+            ["wait", it] if it == name => "t",
+            ["rollback", it] if it == name => "r",
+            ["retry", it] if it == name => "R",
+            _ if is_quoted => return format!("`kubectl rollouts {arguments}`"),
+            _ => return format!("kubectl rollouts {arguments}"),
+        };
+        format!("the key {key}")
+    });
+    clean(&place.aim(&rewritten))
 }
 
 /// Wraps `line` after a space. If there is none in the second half of a row, it breaks the word.

@@ -9,7 +9,8 @@ use super::{
 use crate::{
     api::Time,
     driver::fleet::{Fleet, Key, Member, Rights},
-    text::clean,
+    model::{Freeze, Object},
+    text::{Place, clean},
 };
 
 const NO_ANSWER: &str = "no answer yet";
@@ -68,6 +69,10 @@ impl Row {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Context {
     pub name: String,
+    /// What a command that is pasted needs to get there.
+    pub place: Place,
+    /// The freezes of its namespaces, where a list is shown.
+    pub freezes: Vec<(String, Freeze)>,
     /// None until it has connected.
     pub user: Option<String>,
     /// Since when its rows may be out of date or missing, and why.
@@ -135,7 +140,11 @@ impl Board {
         // With a focus there are few rows, and a change to one can bring in or drop others.
         keys.extend(wanted.iter().flatten().cloned());
         let again = self.rows_of(context);
-        let again = again.filter(|(_, row)| wanted.is_some() || has_other_driver(row));
+        let again = again.filter(|(_, row)| {
+            // A freeze ends with no event.
+            let is_frozen = row.view.as_ref().is_ok_and(|it| it.freeze.is_some());
+            wanted.is_some() || has_other_driver(row) || is_frozen
+        });
         keys.extend(again.map(|(key, _)| key.rollout.clone()));
 
         // How a named release ended stays on show, unless its workload is there to tell.
@@ -186,6 +195,15 @@ impl Board {
 
     pub fn context_name(&self, key: &RowKey) -> &str {
         self.contexts.get(key.context).map_or("", |it| &it.name)
+    }
+
+    /// Where a command about this row has to be aimed.
+    pub fn place(&self, key: &RowKey) -> Place {
+        let context = self.contexts.get(key.context);
+        Place {
+            namespace: Some(key.rollout.namespace.clone()),
+            ..context.map(|it| it.place.clone()).unwrap_or_default()
+        }
     }
 
     /// ` on eu` with `--contexts`, to follow a name. Otherwise it is empty.
@@ -250,9 +268,14 @@ fn context_of(link: &Link, before: &Context, now: Time) -> Context {
         Some(fleet) => fleet.error().map(|it| it.to_string()),
         None => Some(link.error.as_deref().unwrap_or(NO_ANSWER).to_owned()),
     };
+    let cluster = link.fleet.as_ref().map(|it| &it.driver.cluster);
+    let freezes = link.freezes.as_ref().and_then(|feed| feed.objects());
+    let in_force = |it: &Object| Some((it.namespace().to_owned(), Freeze::in_force(it, now)?));
     let workloads = link.workload.as_ref().and_then(|feed| feed.objects());
     Context {
         name: clean(&link.context),
+        place: cluster.map(|it| (*it.place).clone()).unwrap_or_default(),
+        freezes: freezes.iter().flatten().filter_map(in_force).collect(),
         user: link.fleet.as_ref().map(|it| clean(&it.driver.user)),
         stale: stale_since(before.stale.as_ref(), error, now),
         workload: workloads.and_then(|it| it.first().map(BareWorkload::new)),

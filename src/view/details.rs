@@ -2,15 +2,18 @@
 
 use super::*;
 use crate::{
-    api::{Driver, Percent, Record, Release, Side, State, Step},
+    api::{Cause, Driver, Percent, Record, Release, Side, State, Step},
     engine::{
-        Place, Seen,
-        movers::{Mover, Pods},
+        Place, Seen, freeze,
+        movers::Mover,
         network::Network,
         routers::{Acceptance, Router, Share},
     },
     model::{Pod, marks, template},
 };
+
+/// So many of the last releases are kept for the dashboard's pane.
+const RECENT_RELEASES: usize = 10;
 
 impl View {
     /// `me` is this process, if it may drive.
@@ -25,17 +28,18 @@ impl View {
         if let Some(network) = &network {
             view.add_traffic(seen, network);
         }
-        let (new, old) = match observed.state().release() {
+        let (new, old_pods, old_size) = match observed.state().release() {
             // After the hand-over, the mover counts the new pods as stable.
             Some(release) if release.stage == Stage::Retire => {
-                (&inventory.stable, count(&inventory.others, 0))
+                (&inventory.stable, &inventory.others, 0)
             }
-            _ => (
-                &inventory.canary,
-                count(&inventory.stable.pods, inventory.desired),
-            ),
+            _ => (&inventory.canary, &inventory.stable.pods, inventory.desired),
         };
-        view.pods = pods(new, &view.batches, observed.state().release());
+        let old = count(old_pods, old_size);
+        view.pods = pods(&new.pods, &view.batches, observed.state().release());
+        view.stable_pods = pods(old_pods, &[], None);
+        let history = record.status.history.iter().rev();
+        view.history = history.take(RECENT_RELEASES).map(clean_past).collect();
         view.checks = checks::of(record, &view.pods);
         match observed.state() {
             // At rest pods are not read, and the summary's counts stand.
@@ -53,14 +57,53 @@ impl View {
                 view.pod_share = Percent::share(ready, ready + u64::from(old.ready)).get();
             }
         }
+        view.add_freeze(seen, now);
         view.add_trouble(record, &observed, network.as_ref(), now);
         view
+    }
+
+    /// The record tells of a freeze only as its last driver found it.
+    fn add_freeze(&mut self, seen: &Seen, now: Time) {
+        let (record, state) = (&seen.record, seen.state());
+        let revision = self.revision.clone().unwrap_or_default();
+        let standstill = freeze::standstill(record, &seen.snapshot, &revision, now);
+        self.freeze = standstill.map(|it| FreezeView {
+            reason: it.cause.reason,
+            message: it.cause.message,
+            until: it.until,
+            since: freeze::of_namespace(&seen.snapshot, now).map(|it| it.act.at),
+        });
+        let unfrozen = match state {
+            State::ChangeHeld(_) if !record.is_paused() => Phase::Pending,
+            State::Stepping(_) | State::AwaitingApproval(_) => Phase::Progressing,
+            State::Finishing(_) => Phase::Promoting,
+            _ => return,
+        };
+        let is_stored = record.status.reason.is_freeze();
+        let is_idle = matches!(
+            self.phase,
+            Phase::Stalled | Phase::Terminating | Phase::Disabling
+        );
+        let (phase, cause) = match &self.freeze {
+            _ if self.driver.is_some() || is_idle => return,
+            Some(freeze) => (Phase::Paused, Cause::new(freeze.reason, &freeze.message)),
+            None if is_stored => (
+                unfrozen,
+                Cause::new(Reason::Continued, "it may go on again"),
+            ),
+            None => return,
+        };
+        self.unattended = true;
+        self.controls = state.controls(phase);
+        self.explain_by(phase, cause);
     }
 
     fn add_traffic(&mut self, seen: &Seen, network: &Network) {
         let release = seen.record.status.release.as_ref();
         let desired = release.map_or(0, |release| {
-            desired_weight(self.style, release, &self.batches, network.is_a_switch())
+            let held = release.held_weight.as_ref().and_then(|it| it.weight);
+            let planned = desired_weight(self.style, release, &self.batches, network.is_a_switch());
+            held.map_or(planned, Percent::get)
         });
         // From the commit on, and in a batch of all pods, the Service is meant to lead to new pods.
         let is_split = release.is_some_and(|it| it.stage < Stage::Commit && !it.replacing_all_pods);
@@ -261,8 +304,8 @@ fn routes(
     shares.iter().map(row).collect()
 }
 
-fn pods(side: &Pods, batches: &[Batch], release: Option<&Release>) -> Vec<PodView> {
-    let mut by_age = side.pods.clone();
+fn pods(side: &[Pod], batches: &[Batch], release: Option<&Release>) -> Vec<PodView> {
+    let mut by_age = side.to_vec();
     by_age.sort_by_key(|pod| (pod.is_terminating(), pod.created()));
     let view = |(index, pod): (u32, Pod)| {
         let (health, state) = match pod.problem() {

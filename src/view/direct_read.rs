@@ -12,7 +12,7 @@ use crate::{
     },
     driver::protocol,
     engine::Seen,
-    model::{Kind, Object, Query, Scope, Slice, Snapshot},
+    model::{Freeze, Kind, Object, Query, Scope, Slice, Snapshot},
 };
 
 const READS_AT_ONCE: usize = 8;
@@ -66,6 +66,8 @@ pub async fn all(
     let mut lists = Lists::default();
     if records.len() > FEW {
         lists = Lists::read(api, namespace, records.iter().flatten()).await?;
+        // Without the right, each is asked for by name.
+        lists.freezes = api.read(namespace, &Freeze::query_all()).await.ok();
     }
     let complete = async |record: Result<Record, StoreError>| {
         let record = record?;
@@ -118,7 +120,10 @@ async fn one_offs_matching(
 
 /// Whole kinds that were listed once for many Rollouts.
 #[derive(Default)]
-struct Lists(HashMap<Kind, HashMap<(String, String), Vec<Object>>>);
+struct Lists {
+    by_kind: HashMap<Kind, HashMap<(String, String), Vec<Object>>>,
+    freezes: Option<Vec<Object>>,
+}
 
 impl Lists {
     async fn read(
@@ -129,7 +134,7 @@ impl Lists {
         let kinds: BTreeSet<Kind> = records
             .flat_map(|record| shown(record, &Snapshot::default(), Detail::Outline))
             .filter(|it| matches!(it.scope, Scope::Name(_)) || it.kind == Kind::ENDPOINT_SLICE)
-            .filter(|query| query.namespace.is_none())
+            .filter(|query| query.namespace.is_none() && *query != Freeze::query())
             .map(|query| query.kind)
             .collect();
         let mut lists = Self::default();
@@ -140,7 +145,7 @@ impl Lists {
                 Err(error) if error.fault == Fault::Forbidden => continue,
                 Err(error) => return Err(error),
             };
-            let list = lists.0.entry(kind).or_default();
+            let list = lists.by_kind.entry(kind).or_default();
             for object in found {
                 // A slice is looked up by the name of its Service.
                 let name = match kind {
@@ -159,7 +164,12 @@ impl Lists {
         if query.namespace.is_some() {
             return None;
         }
-        let list = self.0.get(&query.kind)?;
+        if *query == Freeze::query() {
+            let all = self.freezes.as_ref()?.iter();
+            let own = all.filter(|it| it.namespace() == record.namespace);
+            return Some(own.cloned().collect());
+        }
+        let list = self.by_kind.get(&query.kind)?;
         let names = match (&query.scope, record.traffic()) {
             (Scope::Name(name), _) => vec![name.clone()],
             (_, Some(traffic)) if query.kind == Kind::ENDPOINT_SLICE => traffic

@@ -16,7 +16,7 @@ use crate::{
         Driver,
         fleet::{Drives, Fleet, Key},
     },
-    model::{Kind, Query},
+    model::{Freeze, Kind, Query},
 };
 
 /// An attempt may run a credential plugin, which may open a browser. So they are not frequent.
@@ -38,6 +38,8 @@ pub struct Link {
     pub error: Option<String>,
     /// A watch of [`Fleets::workload`].
     pub workload: Option<Feed>,
+    /// A watch of the freezes, if the fleet is a list.
+    pub freezes: Option<Feed>,
     /// Its fleet of one has been exchanged, or could not be. See [`Fleets::include_fellows`].
     was_widened: bool,
 }
@@ -67,6 +69,15 @@ pub async fn fleet_around(driver: Driver, record: Record, drives: Drives) -> Fle
     Fleet::one(driver, record, drives)
 }
 
+fn watch_freezes(fleet: &Fleet) -> Option<Feed> {
+    let (cache, namespace) = (&fleet.driver.cache, fleet.namespace()?);
+    // By name it is the watch that the sessions of that namespace have anyway.
+    Some(match namespace {
+        "" => cache.feed("", &Freeze::query_all()),
+        _ => cache.feed(namespace, &Freeze::query()),
+    })
+}
+
 impl Fleets {
     fn new(links: Vec<Link>, workload: Option<WorkloadRef>) -> Self {
         let (sender, attempts) = mpsc::unbounded_channel();
@@ -82,6 +93,7 @@ impl Fleets {
     pub fn one(fleet: Fleet) -> Self {
         let link = Link {
             context: fleet.driver.cluster.context.to_string(),
+            freezes: watch_freezes(&fleet),
             fleet: Some(fleet),
             ..Link::default()
         };
@@ -158,7 +170,8 @@ impl Fleets {
         let mut changes = vec![future::pending().boxed_local()];
         for link in &mut self.links {
             changes.extend(link.fleet.as_mut().map(|it| it.due().boxed_local()));
-            changes.extend(link.workload.as_mut().map(|it| it.changed().boxed_local()));
+            let feeds = link.workload.iter_mut().chain(&mut link.freezes);
+            changes.extend(feeds.map(|it| it.changed().boxed_local()));
         }
         let (place, outcome) = tokio::select! {
             _ = future::select_all(changes) => return,
@@ -171,6 +184,7 @@ impl Fleets {
                 link.workload = self.workload.as_ref().map(|it| {
                     cache.feed(&cluster.namespace, &Query::named(Kind::of(it), &it.name))
                 });
+                link.freezes = watch_freezes(&fleet);
                 link.fleet = Some(fleet);
                 link.error = None;
             }

@@ -4,16 +4,19 @@
 
 pub mod board;
 mod checks;
+mod clean;
 mod details;
 pub mod direct_read;
 pub mod fleets;
 mod focus;
 mod group;
+pub mod history;
 mod summary;
 mod trouble;
 mod wave;
 
 pub use checks::Check;
+use clean::{clean_attribution, clean_past};
 pub use focus::Focus;
 pub use group::GroupView;
 use serde::Serialize;
@@ -23,10 +26,10 @@ pub use crate::engine::routers::Role;
 
 use crate::{
     api::{
-        Attribution, Controls, Event, Judgement, Measured, Membership, Outcome, POD_HEALTH,
-        PastRelease, Pause, Phase, Reason, Revision, RollbackWindow, Stage, Style, Time, When,
+        Attribution, Controls, Event, Judgement, Measured, Outcome, POD_HEALTH, PastRelease, Pause,
+        Phase, Reason, Revision, RollbackWindow, Stage, Style, Time, When,
     },
-    text::clean,
+    text::{Place, clean},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -75,11 +78,15 @@ pub struct View {
     pub batches: Vec<Batch>,
     /// This release's pods, failing ones first.
     pub pods: Vec<PodView>,
+    /// The pods of the old version, or at rest those that serve. Failing ones first.
+    pub stable_pods: Vec<PodView>,
     /// In place: pods that have the new template although no step has asked for them.
     pub leaked_pods: u32,
     /// Nodes that are down, whose pods are not waited for.
     pub left_out_nodes: Vec<String>,
     pub gate: Option<GateView>,
+    /// Set while releases may not go forward, whether or not one waits for that.
+    pub freeze: Option<FreezeView>,
     pub release: Option<ReleaseView>,
     pub last_release: Option<PastRelease>,
     /// None when nobody drives.
@@ -90,6 +97,9 @@ pub struct View {
     pub lost_driver: Option<DriverView>,
     /// Oldest first.
     pub events: Vec<Event>,
+    /// The last releases that ended, newest first. A summary has none.
+    #[serde(skip)]
+    pub history: Vec<PastRelease>,
     #[serde(skip)]
     pub controls: Controls,
     /// The release goes back to an earlier revision, so a rollback would keep the unwanted one.
@@ -225,7 +235,27 @@ pub struct GateView {
     pub until: Option<Time>,
 }
 
+/// A freeze of the namespace, or the time outside the Rollout's hours.
 #[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct FreezeView {
+    pub reason: Reason,
+    pub message: String,
+    pub until: Option<Time>,
+    /// When the freeze of the namespace began, if there is one. An override names that.
+    #[serde(skip)]
+    pub since: Option<Time>,
+}
+
+/// A share of the traffic that a person has set.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct HeldView {
+    /// None after `step-back`.
+    pub weight: Option<u8>,
+    #[serde(flatten)]
+    pub act: Attribution,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ReleaseView {
     pub number: u64,
@@ -236,6 +266,16 @@ pub struct ReleaseView {
     /// The rollback window lets it skip the steps.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub in_rollback_window: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held: Option<HeldView>,
+    /// Each change of the new pods' share of the traffic.
+    pub weights: Vec<(Time, u8)>,
+    /// Why its weight cannot be set, if it cannot.
+    #[serde(skip)]
+    pub unsplittable: Option<String>,
+    /// The step that `step-back` would go to, or 0.
+    #[serde(skip)]
+    pub previous_step: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -249,7 +289,7 @@ pub struct DriverView {
 }
 
 /// Starts the message of an unattended Rollout.
-const NOBODY: &str = "nobody is driving: ";
+const NOBODY: &str = "unattended: ";
 
 impl View {
     /// The message, for an output that has its own way to say that nobody drives.
@@ -274,10 +314,52 @@ impl View {
             .then(|| format!("nodes that are down are left out: {}", nodes.join(", ")));
         let skips_steps = self.release.iter().any(|it| it.in_rollback_window);
         let skipped = skips_steps.then(|| RollbackWindow::EXPLANATION.to_owned());
-        [outage, leaked, left_out, skipped]
+        let freeze = self.freeze.as_ref().map(|it| it.message.clone());
+        let freeze = freeze.filter(|it| !self.message.contains(it));
+        [outage, freeze, leaked, left_out, skipped]
             .into_iter()
             .flatten()
             .collect()
+    }
+
+    /// The ready pods and how many there should be, as every output counts them. During a release
+    /// those are the new pods, of as many as its step has.
+    pub fn ready(&self) -> (u32, u32) {
+        let Some(release) = &self.release else {
+            return (self.stable_replicas.ready, self.stable_replicas.desired);
+        };
+        let mut current = self
+            .batches
+            .iter()
+            .filter(|it| it.state == BatchState::Current);
+        let is_set_by_hand = release.held.as_ref().is_some_and(|it| it.weight.is_some());
+        let planned = current
+            .next()
+            .filter(|_| release.ending.is_none() && !is_set_by_hand);
+        let wanted = planned.map_or(0, |it| it.pods).max(self.replicas.updated);
+        (self.replicas.ready, wanted)
+    }
+
+    /// What to call the revision in flight, or that of the live template.
+    pub fn title(&self) -> String {
+        let revision = self.revision.clone().unwrap_or_default();
+        let is_stable = self.revision == self.stable_revision;
+        let other = if is_stable { "" } else { &self.stable_images };
+        crate::api::title(&revision, &self.images, other)
+    }
+
+    /// When the release in flight began, or else when the last one ended.
+    pub fn changed_at(&self) -> Option<Time> {
+        let started = self.release.as_ref().map(|it| it.started.at);
+        let ended = self.last_release.as_ref().map(|it| it.ended);
+        started.or(ended).or(self.events.first().map(|it| it.at))
+    }
+
+    /// The same, with commands in its message that can be pasted as they are.
+    pub fn aimed_at(mut self, place: &Place) -> Self {
+        self.message = place.aim(&self.message);
+        self.outage = self.outage.map(|it| place.aim(&it));
+        self
     }
 
     /// What the canary gets now, such as `10% of the traffic and a mirror`.
@@ -335,39 +417,4 @@ impl View {
             )
             || self.checks.iter().any(|check| !check.passing)
     }
-}
-
-fn clean_attribution(act: &Attribution) -> Attribution {
-    Attribution {
-        by: clean(&act.by),
-        at: act.at,
-        why: act.why.as_deref().map(clean),
-    }
-}
-
-/// A past release whose text is safe to print.
-pub fn clean_past(past: &PastRelease) -> PastRelease {
-    PastRelease {
-        revision: Revision(clean(&past.revision.0)),
-        from: Revision(clean(&past.from.0)),
-        images: clean(&past.images),
-        started: clean_attribution(&past.started),
-        approvers: past.approvers.iter().map(|it| clean(it)).collect(),
-        message: clean(&past.message),
-        log: past.log.iter().map(|it| clean(it)).collect(),
-        group: past.group.as_ref().map(clean_membership),
-        ..past.clone()
-    }
-}
-
-fn clean_membership(membership: &Membership) -> Membership {
-    let mut cleaned = membership.clone();
-    let fellows = cleaned.fellows.iter_mut();
-    let texts = fellows
-        .flat_map(|it| [&mut it.name, &mut it.uid, &mut it.revision.0])
-        .chain(&mut cleaned.name)
-        .chain(cleaned.wave.as_mut().map(|it| &mut it.run))
-        .chain(cleaned.failure.as_mut().map(|it| &mut it.message));
-    texts.for_each(|text| *text = clean(text));
-    cleaned
 }

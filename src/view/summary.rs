@@ -2,12 +2,13 @@
 
 use super::*;
 use crate::{
-    api::{Cause, Driver, Record, State},
+    api::{Cause, Driver, Percent, Record, State},
     cluster::lease,
     engine::{
         Outline,
         movers::{self, Hold},
         on_change,
+        requests::weights,
     },
     model::{Kind, Snapshot},
 };
@@ -27,8 +28,8 @@ impl View {
         let (status, release) = (&record.status, state.release());
         let (driver, lost_driver) = drivers(record, snapshot, me, now);
         let query = movers::workload_query(record);
-        let (phase, reason, message) = match snapshot.unreadable.iter().find(|it| it.0 == query) {
-            Some((_, why)) => (status.phase, Reason::Unreadable, why.clone()),
+        let (phase, reason, message) = match snapshot.failure_of(&query) {
+            Some(why) => (status.phase, Reason::Unreadable, why.to_owned()),
             None => explain(record, state, named, driver.is_some()),
         };
         let is_due = matches!(
@@ -90,6 +91,9 @@ impl View {
             failure_log: failure_log.iter().map(|line| clean(line)).collect(),
             batches: Vec::new(),
             pods: Vec::new(),
+            stable_pods: Vec::new(),
+            freeze: None,
+            history: Vec::new(),
             leaked_pods: 0,
             left_out_nodes: Vec::new(),
             gate: gate
@@ -105,6 +109,13 @@ impl View {
                 stage: release.stage,
                 ending: release.ending.as_ref().map(|ending| ending.outcome),
                 in_rollback_window: release.in_rollback_window,
+                held: release.held_weight.as_ref().map(|held| HeldView {
+                    weight: held.weight.map(Percent::get),
+                    act: clean_attribution(&held.act),
+                }),
+                weights: release.audit.weights.clone(),
+                unsplittable: weights::splittable(record).err().map(|it| it.to_string()),
+                previous_step: weights::previous_step(release),
             }),
             last_release: status.history.last().map(clean_past),
             driver,
@@ -230,7 +241,9 @@ fn explain_rest(record: &Record, state: State, named: Option<&Outline>) -> Optio
         (State::NotHeld, _) if is_explained => return None,
         (State::NotHeld, _) => (
             Reason::WorkloadStale,
-            format!("{title} is not held yet; `kubectl rollouts wait {name}` holds it"),
+            format!(
+                "a change to {title} still skips the steps; `kubectl rollouts wait {name}` sets them up"
+            ),
         ),
         (_, Some(workload)) if workload.hold_of(record) == Hold::Absent => {
             let why = match workload.policy_answer {
@@ -253,14 +266,14 @@ fn explain_rest(record: &Record, state: State, named: Option<&Outline>) -> Optio
             None if record.will_skip_steps(&record.status, &workload.revision) => (
                 Reason::ChangeHeld,
                 format!(
-                    "{} is held and waits for its release; {}",
-                    workload.revision,
+                    "{} waits for its release; {}",
+                    workload.images,
                     RollbackWindow::EXPLANATION
                 ),
             ),
             None => (
                 Reason::ChangeHeld,
-                format!("{} is held and waits for its release", workload.revision),
+                format!("{} waits for its release", workload.images),
             ),
         },
     };

@@ -90,7 +90,7 @@ impl View {
         self
     }
 
-    fn explain_by(&mut self, phase: Phase, cause: Cause) {
+    pub(super) fn explain_by(&mut self, phase: Phase, cause: Cause) {
         let prefix = if self.unattended { NOBODY } else { "" };
         self.phase = phase;
         self.reason = cause.reason;

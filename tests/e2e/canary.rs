@@ -31,7 +31,9 @@ fn a_release_shifts_traffic_by_steps_and_fails_no_request() {
         json!(["Pending", 0, null])
     );
 
-    ns.run("wait web --for gate").ok().says("Nobody is driving");
+    ns.run("wait web --for gate")
+        .ok()
+        .says("Until one of these runs");
     let status = ns.status();
     let facts = [
         "phase",

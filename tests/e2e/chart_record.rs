@@ -75,7 +75,7 @@ fn it_goes_through_the_life_of_a_helm_release() {
     ns.run("list").ok().prints("Initial");
     ns.run("status deploy/web")
         .ok()
-        .prints("wait web` holds it");
+        .prints("still skips the steps; `kubectl rollouts wait web -n ");
     ns.run("wait web").ok();
     let app = App::existing(&ns, "web");
     app.wait_serving();

@@ -97,7 +97,7 @@ fn pause_freezes_a_release_and_continue_passes_no_gate() {
     ns.run("promote web").exits(6).says("continue web");
     ns.run("resume web")
         .exits(2)
-        .says("`continue` ends a pause");
+        .says("`kubectl rollouts continue web -n ");
     ns.run("continue web").ok();
     let status = ns.status();
     assert_eq!(
@@ -225,15 +225,16 @@ fn list_and_status_print_every_format() {
             .nth(line)
             .unwrap()
             .split_whitespace()
+            .filter(|it| !["<1m", "1m", "2m"].contains(it))
             .collect::<Vec<_>>()
             .join(" ")
     };
     assert_eq!(
         [cells(0), cells(1), cells(10)],
         [
-            "NAME PHASE STEP READY WEIGHT DRIVER",
-            "idle-0 Healthy - 0/0 - -",
-            "web WaitingForApproval 1/1 1/1 10% UNATTENDED"
+            "NAME PHASE STEP READY WEIGHT DRIVER AGE IMAGES",
+            "idle-0 Healthy - 0/0 - - app:v1",
+            "web WaitingForApproval 1/1 1/1 10% UNATTENDED app:v2"
         ]
     );
     assert_eq!(ns.run("list -o json").ok().json()["items"][9], ns.status());

@@ -49,7 +49,7 @@ pub fn confirm(terminal: &Terminal, key: &str, question: &str) {
 }
 
 /// An Esc with another key right behind it would be read as Alt.
-fn escape(terminal: &Terminal, from: &str) {
+pub fn escape(terminal: &Terminal, from: &str) {
     terminal.send(ESC);
     terminal.wait_until(&format!("{from:?} to go"), |screen| !screen.contains(from));
 }
@@ -76,7 +76,7 @@ pub fn plant(ns: &Namespace, name: &str, spec: &str) {
     }));
 }
 
-fn plain_spec(workload: &str) -> Value {
+pub fn plain_spec(workload: &str) -> Value {
     json!({"workloadRef": {"kind": "Deployment", "name": workload}, "steps": [{"replicas": 1}]})
 }
 
@@ -90,7 +90,7 @@ fn keys_take_a_release_to_its_end_and_no_request_fails() {
     for (step, weight, pods) in [(1, 10, 1), (2, 50, 5)] {
         wait_gate(&terminal, step);
         terminal.wait_for(&format!("live  {weight}%  want  {weight}%  accepted"));
-        terminal.wait_for(&format!("canary {pods}/{pods} ready · stable 10/10 ready"));
+        terminal.wait_for(&format!("new {pods}/{pods} ready · old 10/10 ready"));
         assert_share(&app, "v2", weight.into());
         confirm(&terminal, "a", &format!("Weight {weight}% → "));
     }
@@ -220,7 +220,11 @@ fn the_list_drives_only_what_the_user_acts_on() {
 
     terminal.send("g");
     terminal.wait_for("t take over");
-    confirm(&terminal, "t", "The held change starts its release at once");
+    confirm(
+        &terminal,
+        "t",
+        "The change that waits starts its release at once",
+    );
     wait_gate(&terminal, 1);
     terminal.send("p");
     terminal.wait_for("PAUSED");
@@ -265,9 +269,9 @@ fn rollouts_at_rest_cost_no_watch_and_no_request() {
     let terminal = open(ns.plugin("watch").env("KUBECONFIG", proxy.kubeconfig()));
     terminal.wait_for("1 of 120");
     let watches = || proxy.requests().iter().filter(|it| it.is_watch()).count();
-    // Three for the list, and the selected row's record and workload.
-    wait_for("five watches", || {
-        if watches() == 5 {
+    // Three for the list, and the selected row's record, workload and freeze.
+    wait_for("six watches", || {
+        if watches() == 6 {
             Ok(())
         } else {
             Err(watches().to_string())
@@ -281,7 +285,7 @@ fn rollouts_at_rest_cost_no_watch_and_no_request() {
             _ => Ok(()),
         }
     });
-    assert_eq!(watches(), 5);
+    assert_eq!(watches(), 6);
     terminal.send("G");
     terminal.wait_for("deployment/app-119 · Canary");
 }
@@ -355,7 +359,7 @@ fn signals_restore_the_terminal_and_give_up_the_lease() {
         wait_gate(&terminal, 1);
         send_signal(terminal.pid(), signal);
         assert!(
-            assert_ends_tidily(&mut terminal).contains("Nobody is driving"),
+            assert_ends_tidily(&mut terminal).contains("Until one of these runs"),
             "{signal}"
         );
         assert_eq!(

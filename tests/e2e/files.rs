@@ -258,7 +258,9 @@ fn with_rollouts(names: &[&str]) -> Namespace {
 fn kubectl_completes_commands_flags_and_values() {
     let ns = crate::namespace();
     fs::create_dir(ns.dir().join("manifests")).unwrap();
-    assert!(complete(&ns, "").contains(&"promote".to_owned()));
+    for name in ["promote", "rollback"] {
+        assert!(complete(&ns, "").contains(&name.to_owned()));
+    }
     assert_eq!(complete(&ns, "prom"), ["promote", ":4"]);
     assert_eq!(complete(&ns, "lint --sch"), ["--schema", ":4"]);
     assert_eq!(complete(&ns, "version -o "), ["json", "yaml", ":4"]);

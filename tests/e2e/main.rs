@@ -5,11 +5,13 @@
 #[macro_use]
 mod runner;
 
+mod audit;
 mod autoscalers;
 mod budgets;
 mod canary;
 mod chart_record;
 mod checks;
+mod cockpit;
 mod commands;
 mod compat;
 mod connection;
@@ -24,6 +26,7 @@ mod drain;
 mod faults;
 mod files;
 mod foreign_routes;
+mod freeze;
 mod gateway_routes;
 mod groups;
 mod health;
@@ -53,6 +56,7 @@ mod routers;
 mod routing;
 mod sandbox;
 mod serving;
+mod set_weight;
 mod stable_lost;
 mod start_command;
 mod styles;
@@ -80,6 +84,7 @@ fn main() -> ExitCode {
     }
 
     let modules = [
+        audit::trials(),
         autoscalers::trials(),
         budgets::trials(),
         canary::trials(),
@@ -95,6 +100,7 @@ fn main() -> ExitCode {
         checks::sources::trials(),
         checks::untrusted::trials(),
         checks::vigilance::trials(),
+        cockpit::trials(),
         commands::trials(),
         compat::carry_on::trials(),
         compat::interface::trials(),
@@ -113,6 +119,7 @@ fn main() -> ExitCode {
         faults::trials(),
         files::trials(),
         foreign_routes::trials(),
+        freeze::trials(),
         gateway_routes::trials(),
         groups::trials(),
         health::trials(),
@@ -147,6 +154,7 @@ fn main() -> ExitCode {
         routers::together::trials(),
         sandbox::trials(),
         serving::trials(),
+        set_weight::trials(),
         stable_lost::trials(),
         start_command::trials(),
         verbose::trials(),

@@ -382,7 +382,7 @@ fn a_moved_selector_blocks_no_late_rollback() {
     keep(json!(["example.com/keep"]));
     move_selector(&workload, "v2");
     let promote = ns.spawn("promote web --full");
-    promote.wait_to_say("cleaning up");
+    promote.wait_to_say("has taken over");
     let rollback = ns.spawn("rollback web");
     rollback.wait_to_say("is released again");
     keep(json!([]));

@@ -47,13 +47,10 @@ pub fn of_rollout(view: &View, heading: &str, now: Time) -> String {
         "PHASE" => view.phase.to_string(),
         "STEP" => or_dash(is_in_flight.then(|| format!("{}/{}", view.step, view.steps))),
         "READY" => {
-            let pods = if is_in_flight {
-                view.replicas
-            } else {
-                view.stable_replicas
-            };
-            format!("{}/{}", pods.ready, pods.desired)
+            let (ready, wanted) = view.ready();
+            format!("{ready}/{wanted}")
         }
+        "AGE" => or_dash(view.changed_at().map(|at| text::age(at, now))),
         "WEIGHT" => percent(view.weight.filter(|weight| is_in_flight || *weight > 0)),
         "DRIVER" => driver(view, now),
         "WORKLOAD" => view.workload.clone(),

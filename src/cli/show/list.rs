@@ -1,12 +1,19 @@
 //! `list`: a row for each Rollout.
 
+use std::collections::BTreeMap;
+
 use super::{
     cells,
     listing::{self, Listing, Part},
 };
 use crate::{
-    api::Time,
-    cli::{connection::Connection, contexts::Contexts, failure::Failure, output::Format},
+    api::{Reason, Time},
+    cli::{
+        connection::Connection,
+        contexts::Contexts,
+        failure::Failure,
+        output::{self, Format},
+    },
     cluster::{Api, Cluster, hold_policy},
     view::{View, direct_read},
 };
@@ -33,6 +40,15 @@ pub struct List {
 }
 
 impl List {
+    pub fn new(all_namespaces: bool, selector: Option<String>, output: Option<Format>) -> Self {
+        Self {
+            all_namespaces,
+            selector,
+            contexts: Contexts::default(),
+            output,
+        }
+    }
+
     pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
         listing::print(&self, connection, &self.contexts, self.output).await
     }
@@ -45,6 +61,7 @@ impl Listing for List {
 
     async fn read(&self, cluster: &Cluster) -> Result<Part<View>, Failure> {
         let (namespace, if_empty) = if self.all_namespaces {
+            output::forget_namespace();
             ("", "No Rollouts found.".to_owned())
         } else {
             let namespace = &*cluster.namespace;
@@ -56,10 +73,9 @@ impl Listing for List {
         let mut found = direct_read::all(cluster, namespace, self.selector.as_deref()).await?;
         hold_policy::show_if_gone(cluster, found.iter_mut().flatten()).await;
         let now = cluster.now().wall;
-        let views = found
-            .iter()
-            .flatten()
-            .map(|seen| View::new(seen, None, now));
+        let views = found.iter().flatten().map(|seen| {
+            View::new(seen, None, now).aimed_at(&cluster.place_of(&seen.record.namespace))
+        });
         let errors = found.iter().filter_map(|found| match found {
             Ok(seen) => seen
                 .record
@@ -67,8 +83,17 @@ impl Listing for List {
                 .map(|why| format!("{}: {why}", seen.record.name)),
             Err(error) => Some(error.to_string()),
         });
+        let views: Vec<View> = views.collect();
+        let freezes = views
+            .iter()
+            .filter_map(|it| Some((&it.namespace, it.freeze.as_ref()?)));
+        let freezes = freezes.filter(|(_, it)| it.reason == Reason::Frozen);
+        let freezes: BTreeMap<_, _> = freezes.collect();
+        for (namespace, freeze) in freezes {
+            output::say(&format!("namespace/{namespace}: {}", freeze.message));
+        }
         Ok(Part {
-            items: views.collect(),
+            items: views,
             problems: errors.map(Failure::error).collect(),
             if_empty,
             now,
@@ -88,7 +113,9 @@ impl Listing for List {
             headings.push("GROUP");
         }
         if self.output.is_some() {
-            headings.extend(["WORKLOAD", "REVISION", "IMAGES", "WHY"]);
+            headings.extend(["WORKLOAD", "REVISION", "IMAGES", "AGE", "WHY"]);
+        } else {
+            headings.extend(["AGE", "IMAGES"]);
         }
         headings
     }

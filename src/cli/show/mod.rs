@@ -1,12 +1,14 @@
-//! `status`, `list` and `history`, which only read.
+//! `status`, `list`, `history` and `report`, which only read.
 
 mod cells;
 mod history;
 mod list;
 mod listing;
+mod report;
 mod status;
 
 pub use cells::pause;
-pub use history::History;
+pub use history::{History, of_target as history_of};
 pub use list::List;
-pub use status::Status;
+pub use report::Report;
+pub use status::{Status, views};

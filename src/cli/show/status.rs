@@ -44,7 +44,15 @@ type Member = (String, Result<View, String>);
 async fn read(cluster: &Cluster, record: Record) -> Result<View, Failure> {
     let mut seen = direct_read::one(cluster, record).await?;
     hold_policy::show_if_gone(cluster, [&mut seen]).await;
-    Ok(View::new(&seen, None, cluster.now().wall))
+    let view = View::new(&seen, None, cluster.now().wall);
+    Ok(view.aimed_at(&cluster.place_of(&seen.record.namespace)))
+}
+
+/// Of those that are named and can be read.
+pub async fn views(cluster: &Cluster, names: &Names) -> Vec<View> {
+    let found = names.find_any(cluster).await.unwrap_or_default();
+    let members = read_each(cluster, found).await.into_iter();
+    members.flat_map(|(_, view)| view).collect()
 }
 
 /// One that cannot be read fails no other.
@@ -61,6 +69,11 @@ async fn read_each(cluster: &Cluster, found: Vec<Found>) -> Vec<Member> {
 }
 
 impl Status {
+    pub fn new(name: Name, output: Option<Format>) -> Self {
+        let names = name.into();
+        Self { names, output }
+    }
+
     pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
         self.names.require("show")?;
         let cluster = connection.open().await?;
@@ -196,14 +209,11 @@ fn describe_group(group: &GroupView, namespace: &str, members: &[Member], now: T
 }
 
 fn describe(view: &View, now: Time, format: Option<Format>) -> String {
-    let revision = |revision: &Option<_>, images: &str, pods: view::Replicas| {
-        format!(
-            "{} ({images}), {}/{} ready",
-            or_dash(revision.as_ref()),
-            pods.ready,
-            pods.desired
-        )
+    let revision = |revision: &Option<_>, images: &str, (ready, wanted)| {
+        let revision = or_dash(revision.as_ref());
+        format!("{images} ({revision}), {ready}/{wanted} ready")
     };
+    let old_pods = (view.stable_replicas.ready, view.stable_replicas.desired);
     let mut facts = vec![
         row![
             "Rollout:",
@@ -218,18 +228,12 @@ fn describe(view: &View, now: Time, format: Option<Format>) -> String {
     if view.stable_revision.is_some() {
         facts.push(row![
             "Stable:",
-            revision(
-                &view.stable_revision,
-                &view.stable_images,
-                view.stable_replicas
-            )
+            revision(&view.stable_revision, &view.stable_images, old_pods)
         ]);
     }
     if view.revision.is_some() && view.revision != view.stable_revision {
-        facts.push(row![
-            "New:",
-            revision(&view.revision, &view.images, view.replicas)
-        ]);
+        let pods = view.release.as_ref().map_or((0, 0), |_| view.ready());
+        facts.push(row!["New:", revision(&view.revision, &view.images, pods)]);
     }
     if let Some(release) = &view.release {
         facts.push(row![

@@ -103,6 +103,9 @@ pub struct Flags {
     /// in golden,limit=2%
     #[arg(long = "use", value_name = "NAME", value_parser = shared_checks)]
     uses: Vec<Use>,
+    /// How many of the workload's releases the history keeps from now on [default: 10]
+    #[arg(long, value_name = "N")]
+    history_limit: Option<u32>,
 }
 
 impl Flags {
@@ -116,6 +119,7 @@ impl Flags {
             || !self.routes.is_empty()
             || self.compare
             || !self.uses.is_empty()
+            || self.history_limit.is_some()
     }
 
     /// The workload's template with the new images.
@@ -183,6 +187,7 @@ impl Flags {
     ) -> Result<(Record, Vec<String>), Failure> {
         let mut spec = Spec::new(target.workload(), self.steps(&target.workload()));
         spec.style = self.style;
+        spec.history_limit = self.history_limit;
         if self.compare {
             let check = Check {
                 compare: Some(Compare::default()),

@@ -6,7 +6,7 @@ use futures::{StreamExt, stream::FuturesUnordered};
 
 use super::{effect::Effect, member::Member};
 use crate::{
-    api::{Outcome, Reason, Revision, State},
+    api::{self, Outcome, Reason, Revision, State},
     cli::{
         failure::{Exit, Failure},
         halt::{self, Halt},
@@ -16,7 +16,6 @@ use crate::{
     },
     engine::Seen,
     model::{json::text, marks},
-    text::shell_word,
 };
 
 /// How the releases ended, if not all of them well.
@@ -121,33 +120,27 @@ impl Member {
             until,
         };
         let (prefix, shown) = (self.follower.prefix.clone(), Cell::new(None));
-        let context = match self.follower.relay {
-            Some(_) => {
-                let name = &self.follower.session.driver.cluster.context;
-                format!(" --context={}", shell_word(name))
-            }
-            None => String::new(),
-        };
+        let place = self.follower.place();
         let judge = |seen: &Seen, motion, now| {
             if let State::AwaitingApproval(release) = seen.state()
                 && until == Until::Done
                 && shown.replace(Some(release.step)) != Some(release.step)
             {
-                let (record, namespace) = (&seen.record, &seen.record.namespace);
+                let record = &seen.record;
                 let group = record.group().map(|name| format!("group/{name}"));
                 let name = group.unwrap_or_else(|| record.name.clone());
-                say(&format!(
-                    "{prefix}Approve in another terminal: kubectl rollouts promote {name} -n {namespace}{context}"
-                ));
+                let hint = format!("Approve in another terminal: kubectl rollouts promote {name}");
+                say(&format!("{prefix}{}", place.aim(&hint)));
             }
             let release = seen.record.status.release.as_ref();
             let ours = release.filter(|it| it.revision == revision);
-            match ours.and_then(|it| Some((it.number, it.ending.as_ref()?))) {
-                Some((number, ending))
+            match ours.and_then(|it| Some((it, it.ending.as_ref()?))) {
+                Some((release, ending))
                     if matches!(ending.outcome, Outcome::RolledBack | Outcome::Cancelled) =>
                 {
-                    let ended = verdict::ended(&revision, ending.outcome, &ending.cause.message);
-                    Some(ended.map_err(|failure| failure.reporting(number)))
+                    let ended =
+                        verdict::ended(&release.title(), ending.outcome, &ending.cause.message);
+                    Some(ended.map_err(|failure| failure.reporting(release.number)))
                 }
                 _ => goal.verdict(seen, motion, now),
             }
@@ -171,7 +164,8 @@ impl Member {
             return None;
         }
         let outcome = serde_json::from_value(last["outcome"].clone()).ok()?;
+        let title = api::title(revision, text(&last["images"]), "");
         (last["revision"] == revision.0)
-            .then(|| verdict::ended(revision, outcome, text(&last["message"])))
+            .then(|| verdict::ended(&title, outcome, text(&last["message"])))
     }
 }

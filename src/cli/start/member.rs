@@ -52,7 +52,7 @@ impl Member {
     pub async fn new(driver: &Driver, record: Record, prefix: String) -> Result<Self, Failure> {
         let is_new = record.uid.is_empty();
         let record = if is_new {
-            store::save(&driver.cluster, None, &record).await?
+            store::create(&driver.cluster, record).await?
         } else {
             record
         };

@@ -23,6 +23,7 @@ use super::{
     connection::Connection,
     failure::Failure,
     follow::{self, DriveFlags, Follower},
+    freeze,
     group::{self, Group},
     names::Name,
     output::{require_preflight, say},
@@ -32,7 +33,7 @@ use super::{
     wait::Milestone,
 };
 use crate::{
-    api::{Pace, Span},
+    api::{Pace, Revision, Span},
     cluster::{Api, Cluster, store},
     driver::Driver,
     engine::{self, Seen, requests::Command},
@@ -47,6 +48,7 @@ Examples:
   kubectl rollouts start deploy/web --image app=web:1.9
   kubectl rollouts start deploy/web --image app=web:1.9 --steps 5,25,50 --pause 5m
   kubectl rollouts start deploy/web --image app=web:1.9 --service web --route httproute/web
+  kubectl rollouts start deploy/web --image app=web:1.9.1 --full --reason hotfix
   kubectl rollouts start deploy/web --pause 5m -- kubectl apply -f web.yaml
   kubectl rollouts start -l app.kubernetes.io/instance=shop --pause 5m \\
     --on-rollback 'helm rollback shop' -- helm upgrade shop ./chart
@@ -79,6 +81,9 @@ pub struct Start {
     /// Run the command even if a workload does not exist yet, as for a first install
     #[arg(long, requires = "command")]
     allow_missing: bool,
+    /// For a hotfix: skip all pauses and checks, but never readiness or settling
+    #[arg(long, conflicts_with_all = ["steps", "pause", "compare", "uses", "waves"])]
+    full: bool,
     #[command(flatten)]
     waves: waves::WaveFlags,
     #[command(flatten)]
@@ -126,6 +131,28 @@ impl Start {
         }
     }
 
+    fn pace(&self) -> Pace {
+        if self.full { Pace::Full } else { Pace::Staged }
+    }
+
+    /// A driver that starts the release first takes the request of `--full` for a promotion.
+    async fn take_credit(
+        &self,
+        follower: &mut Follower,
+        revision: &Revision,
+    ) -> Result<(), Failure> {
+        if self.full {
+            let credit = Command::Credit {
+                revision: revision.clone(),
+            };
+            follower
+                .session
+                .ask(&credit, self.drive.reason.as_deref())
+                .await?;
+        }
+        Ok(())
+    }
+
     fn selection(&self) -> Selection<'_> {
         match &self.selector {
             Some(selector) => Selection::Labelled(selector),
@@ -170,9 +197,20 @@ impl Start {
         } else {
             redo::require_rights(&cluster, &record).await?;
         }
+        if self.full && record.is_paused() {
+            return Err(
+                Failure::error(format!("nothing was changed: {} is paused", record.name)).hint(
+                    format!(
+                        "`kubectl rollouts continue {}` ends the pause.",
+                        record.name
+                    ),
+                ),
+            );
+        }
+        freeze::require_none(&cluster, &self.drive).await?;
         if is_new {
             flags::describe(&record).iter().for_each(|line| say(line));
-            record = store::save(&cluster, None, &record).await?;
+            record = store::create(&cluster, record).await?;
         }
         let action = SetImages {
             start: self,
@@ -197,7 +235,10 @@ impl SetImages<'_> {
     async fn release(&self, follower: &mut Follower, drive: &DriveFlags) -> Result<(), Failure> {
         let template = |seen: &Seen| self.start.flags.template(redo::workload(seen)?);
         match follower.set_template(template).await {
-            Ok(revision) => follower.release(&revision, Pace::Staged, drive).await,
+            Ok(revision) => {
+                self.start.take_credit(follower, &revision).await?;
+                follower.release(&revision, self.start.pace(), drive).await
+            }
             Err(failure) if self.is_new => {
                 follower.session.ask(&Command::Delete, None).await?;
                 follower.until(&Aim::Gone).await.and(Err(failure))

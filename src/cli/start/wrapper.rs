@@ -22,6 +22,7 @@ use crate::{
     cli::{
         connection::Connection,
         failure::Failure,
+        freeze,
         output::{require_preflight, say},
         redo,
         target::Target,
@@ -75,6 +76,7 @@ pub async fn plan(start: &Start, cluster: &Cluster, found: &Found) -> Result<Vec
         let hint = "Leave them out, or give a workload a Rollout with `apply`.";
         return Err(Failure::usage(message).hint(hint));
     }
+    freeze::require_none(cluster, &start.drive).await?;
     let mut records = Vec::new();
     for (workload, object) in &found.existing {
         let target = Target::Workload(workload.clone());
@@ -363,9 +365,7 @@ async fn check(member: &mut Member, start: &Start) -> Result<(), Failure> {
     if let State::Rejected(revision) = seen.state()
         && !seen.record.status.was_rolled_back_for_fellow(revision)
     {
-        let mut failure = verdict::rejected(&seen.record, revision);
-        failure.message = format!("{revision} was rolled back before");
-        return Err(failure);
+        return Err(verdict::rejected(&seen.record, revision));
     }
     member.replan(&start.flags).await?;
     let seen = member.follower.seen()?;
@@ -386,8 +386,13 @@ async fn request(member: &mut Member, start: &Start) -> Result<(), Failure> {
         ));
         Pace::Full
     } else {
-        Pace::Staged
+        start.pace()
     };
+    member
+        .follower
+        .waive_freeze(&revision, &start.drive)
+        .await?;
+    start.take_credit(&mut member.follower, &revision).await?;
     let command = Command::Release { revision, pace };
     let session = &mut member.follower.session;
     match session.ask(&command, start.drive.reason.as_deref()).await {

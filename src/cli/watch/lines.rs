@@ -214,11 +214,11 @@ impl Printed {
             let to_print = new_events.filter(|it| it.message != view.bare_message());
             lines.extend(to_print.map(|it| format!("{}  {origin}  {}", clock(it.at), it.message)));
             let progress = view.release.as_ref().map(|_| {
-                let pods = view.replicas;
+                let (ready, wanted) = view.ready();
                 let share = view.weight.unwrap_or(view.pod_share);
                 format!(
                     "  step {}/{}  ready {}/{}  {share}%",
-                    view.step, view.steps, pods.ready, pods.updated
+                    view.step, view.steps, ready, wanted
                 )
             });
             format!(

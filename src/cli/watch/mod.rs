@@ -1,5 +1,6 @@
 //! `watch`: the dashboard, or a line for each change where there is no terminal.
 
+mod host;
 mod lines;
 
 use std::{
@@ -17,7 +18,7 @@ use super::{
     contexts::Contexts,
     failure::Failure,
     names::{Name, Names},
-    output::say,
+    output::{self, say},
     recap, signals,
     target::Target,
 };
@@ -27,7 +28,6 @@ use crate::{
         Driver,
         fleet::{Drives, Fleet},
     },
-    text::shell_word,
     tui,
     view::{
         Focus,
@@ -94,7 +94,12 @@ impl Watch {
         let stop = signals::stop();
         let outcome = if self.shows_dashboard() {
             let outcome;
-            (board, outcome) = tui::run(&mut fleets, board, setup, stop).await;
+            let host = host::Host {
+                watch: self.clone(),
+                connection: connection.clone(),
+            };
+            let dashboard = tui::run(&mut fleets, board, setup, &host, stop);
+            (board, outcome) = output::silently(dashboard).await;
             outcome.map_err(|error| Failure::error(format!("cannot use the terminal: {error}")))
         } else {
             let format = self.output.unwrap_or(Format::Text);
@@ -127,6 +132,14 @@ impl Watch {
                 .map_err(|failure| failure.hint(hint))?;
         }
         let scope = self.scope(&cluster.namespace);
+        let namespace = Some(
+            if self.all_namespaces {
+                ""
+            } else {
+                &cluster.namespace
+            }
+            .to_owned(),
+        );
         let (fleet, focus, scope) = match &self.name {
             Some(Name::One(target)) => {
                 let (user, record) = tokio::join!(cluster.user(), target.record(&cluster));
@@ -146,8 +159,12 @@ impl Watch {
             }
             None => (self.list(cluster).await?, Focus::All, Some(scope)),
         };
-        let read_only = self.read_only;
-        let setup = tui::Setup { scope, read_only };
+        let setup = tui::Setup {
+            scope,
+            namespace,
+            has_selector: self.selector.is_some(),
+            read_only: self.read_only,
+        };
         Ok((Fleets::one(fleet), Board::new(focus, false), setup))
     }
 
@@ -163,8 +180,13 @@ impl Watch {
             Some(only) if namespaces.len() == 1 => self.scope(only),
             _ => self.scope("each context's namespace"),
         };
+        let namespace = match namespaces.first() {
+            _ if self.all_namespaces => Some(String::new()),
+            only if namespaces.len() == 1 => only.cloned(),
+            _ => None,
+        };
         let link = |connection: Connection| {
-            let (name, watch) = (connection.context_name().to_owned(), self.clone());
+            let (name, watch) = (connection.current_context(), self.clone());
             let connect: Connect = Rc::new(move || {
                 let (connection, watch) = (connection.clone(), watch.clone());
                 let fleet = async move { watch.list(connection.open_in_background().await?).await };
@@ -181,6 +203,8 @@ impl Watch {
         let fleets = Fleets::connect(connections.into_iter().map(link).collect(), workload);
         let setup = tui::Setup {
             scope: Some(scope),
+            namespace,
+            has_selector: self.selector.is_some(),
             read_only: self.read_only,
         };
         (fleets, Board::new(self.focus(), true), setup)
@@ -254,6 +278,7 @@ fn next_steps(board: &Board) -> Vec<String> {
             (Ok(view), None) => recap::next_steps(view),
             _ => continue,
         };
+        let steps: Vec<String> = steps.iter().map(|it| board.place(key).aim(it)).collect();
         if !board.shows_contexts || steps.is_empty() {
             lines.extend(steps);
             continue;
@@ -263,13 +288,7 @@ fn next_steps(board: &Board) -> Vec<String> {
             Some(_) => format!("Context {context} is unknown. When it was last seen:"),
             None => format!("Context {context}:"),
         });
-        lines.extend(steps.into_iter().map(|line| {
-            if line.contains("  kubectl rollouts ") {
-                format!("  {line} --context {}", shell_word(context))
-            } else {
-                format!("  {line}")
-            }
-        }));
+        lines.extend(steps.iter().map(|line| format!("  {line}")));
         if row.wave().is_some() {
             lines.push(
                 "  Its waves go on only under the `start` that began them, run again if need be."

@@ -28,7 +28,10 @@ use super::{
     projection::project,
     renewal, request_log,
 };
-use crate::model::{Change, Event, Kind, Now, Object, Query, Scope, Write, json::*, marks};
+use crate::{
+    model::{Change, Event, Freeze, Kind, Now, Object, Query, Scope, Write, json::*, marks},
+    text::Place,
+};
 
 const PAGE_SIZE: &str = "250";
 /// As many as kubectl allows.
@@ -46,6 +49,11 @@ pub struct Cluster {
     pub context: Rc<str>,
     /// From `-n`, or else the context.
     pub namespace: Rc<str>,
+    /// What a command that is pasted needs to get here, but for the namespace.
+    pub place: Rc<Place>,
+    /// Whom a pipeline says it acts for, and for which change.
+    pub person: Option<String>,
+    pub change: Option<String>,
     pub outbound: Rc<Outbound>,
     /// Where to look for shared checks that a Rollout's own namespace does not have.
     pub checks_namespace: Option<String>,
@@ -166,6 +174,9 @@ impl Cluster {
             namespace,
             timeout,
             max_retries: MAX_RETRIES,
+            place: Rc::default(),
+            person: None,
+            change: None,
             outbound: Rc::default(),
             checks_namespace: None,
             is_inside: false,
@@ -174,6 +185,23 @@ impl Cluster {
             pool: Rc::default(),
             skew: Rc::default(),
             resolved: Rc::default(),
+        }
+    }
+
+    /// The one in force. None also for someone who may not read it.
+    pub async fn freeze(&self, namespace: &str) -> Result<Option<Freeze>, ApiError> {
+        let stored = match self.get(namespace, &Freeze::query()).await {
+            Err(error) if error.fault == Fault::Forbidden => None,
+            stored => stored?,
+        };
+        Ok(stored.and_then(|it| Freeze::in_force(&it, self.now().wall)))
+    }
+
+    /// Where a command about a Rollout of this namespace has to be aimed.
+    pub fn place_of(&self, namespace: &str) -> Place {
+        Place {
+            namespace: Some(namespace.to_owned()),
+            ..(*self.place).clone()
         }
     }
 

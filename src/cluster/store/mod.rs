@@ -4,6 +4,7 @@
 //! Both backends are always read, and a record stays in its own until `doctor --fix` moves it. If
 //! both have a record of one name, the ConfigMap counts.
 
+pub mod archive;
 mod conditions;
 mod config_map;
 mod resource;
@@ -221,6 +222,30 @@ pub async fn save(api: &impl Api, old: Option<&Record>, new: &Record) -> Result<
         Backend::ConfigMap => config_map::save(api, old, new).await,
         Backend::Resource => resource::save(api, old, new).await,
     }
+}
+
+/// Stores a Rollout that is new. Its releases are numbered on from those that `start` has made.
+pub async fn create(api: &impl Api, mut record: Record) -> Result<Record, ApiError> {
+    const ATTEMPTS: usize = 5;
+    archive::carry_on(api, &mut record).await?;
+    let earlier = record.status.earlier_releases;
+    let mut stored = save(api, None, &record).await?;
+    // A resource is created with no status, and a controller may be quicker to give it one.
+    for _ in 0..ATTEMPTS {
+        if stored.status.releases_ended() >= earlier || stored.status.release.is_some() {
+            break;
+        }
+        let mut numbered = stored.clone();
+        numbered.status.earlier_releases = earlier;
+        stored = match save(api, Some(&stored), &numbered).await {
+            Err(error) if error.fault == Fault::Conflict => {
+                let newer = reload(api, &record.namespace, &record.name, Some(&stored)).await;
+                newer.ok().flatten().unwrap_or(stored)
+            }
+            saved => saved?,
+        };
+    }
+    Ok(stored)
 }
 
 /// Deletes the record, on condition that it has not changed.

@@ -62,7 +62,7 @@ pub fn decode(object: &Object, mut record: Record) -> Record {
         record.status.requests.delete.get_or_insert(Attribution {
             by: "someone".to_owned(),
             at,
-            why: None,
+            ..Attribution::default()
         });
     }
     Record {

@@ -14,8 +14,10 @@ use crate::{
 
 /// The fields that are taken over from an invalid spec, each only if it is valid. A field comes
 /// after those that its validity depends on.
-const SPEC_FIELDS: [&str; 11] = [
+const SPEC_FIELDS: [&str; 13] = [
     "group",
+    "hours",
+    "historyLimit",
     "steps",
     "maxUnready",
     "progressDeadline",
@@ -29,7 +31,9 @@ const SPEC_FIELDS: [&str; 11] = [
 ];
 
 /// Fields of the status that a release can lose and still go on safely.
-const DISPENSABLE: [&str; 10] = [
+const DISPENSABLE: [&str; 12] = [
+    "/knownCredit",
+    "/release/audit",
     "/phase",
     "/reason",
     "/message",

@@ -22,7 +22,7 @@ use crate::{
 
 pub(super) struct Feeds {
     cache: Rc<Cache>,
-    namespace: String,
+    pub(super) namespace: String,
     /// One for each backend.
     records: Vec<Feed>,
     /// One for each kind, for as long as a record names it.

@@ -82,6 +82,12 @@ impl Protocol {
             Decision::Wait { until, .. } => return Ok(Turn::Sleep(until)),
             Decision::Save { status, .. } => *status,
             Decision::Forget => {
+                // A cluster that refuses the history must not keep the Rollout from going.
+                if let Some(workload) = seen.workload()
+                    && let Err(error) = store::archive::keep(api, record, workload).await
+                {
+                    tracing::warn!("the history of {} is not kept: {error}", record.name);
+                }
                 return again_if_changed(store::forget(api, record).await.map(|()| Turn::Gone));
             }
         };
@@ -100,7 +106,7 @@ impl Protocol {
         let mut memory = self.memory.clone();
         memory.objection = self.postponed.clone().or_else(|| self.blocker(seen));
         let (Seen { record, snapshot }, group) = (seen, self.group_for(seen));
-        let decision = engine::decide_in_group(record, snapshot, &group, &mut memory, now);
+        let decision = engine::decide(record, snapshot, &group, &mut memory, now);
         (decision, memory)
     }
 

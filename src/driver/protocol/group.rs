@@ -108,11 +108,7 @@ fn has_a_say(own: &Record, stored: &Object, snapshot: &Snapshot) -> bool {
 
 /// A user may have no right to one backend, and still drive a group that is kept in the other.
 fn assemble(own: &Record, group: &str, snapshot: &Snapshot) -> Group {
-    let error = |backend: Backend| {
-        let mut unreadable = snapshot.unreadable.iter();
-        let found = unreadable.find(|(query, _)| *query == backend.query_all(None));
-        found.map(|(_, why)| why.clone())
-    };
+    let error = |backend: Backend| Some(snapshot.failure_of(&backend.query_all(None))?.to_owned());
     let member = |(object, record): (Object, Result<Record, String>)| match record {
         Ok(record) => Member::new(record, snapshot),
         Err(why) => Member::damaged(store::name_of(&object), object.uid(), why),

@@ -59,7 +59,7 @@ impl Protocol {
             self.memory.after_rest()
         };
         let (record, group) = (&cached.record, self.group_for(cached));
-        let decision = engine::decide_in_group(record, &cached.snapshot, &group, &mut memory, now);
+        let decision = engine::decide(record, &cached.snapshot, &group, &mut memory, now);
         let Decision::Wait { until, resting, .. } = decision else {
             return Next::Proceed;
         };

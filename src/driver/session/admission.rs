@@ -30,7 +30,9 @@ impl Session {
         let revision = requests::subject(record, seen.workload()).cloned();
         let generation = record.generation();
         let is_driver = self.protocol.is_driver(&self.driver.leases);
-        if record.status.release.is_some() || revision.is_none() || !is_driver {
+        // A change that waits for a freeze must not keep a worker from other namespaces.
+        let cannot_start = revision.is_none() || record.status.reason.is_freeze();
+        if record.status.release.is_some() || cannot_start || !is_driver {
             self.protocol.admission = Some(Admission::default());
             return self.update_slot();
         }

@@ -123,7 +123,11 @@ impl Session {
     pub fn tell(&mut self, elsewhere: Option<Vec<Peer>>) {
         if self.protocol.elsewhere != elsewhere && !self.is_gone() {
             self.protocol.elsewhere = elsewhere;
-            self.last_turn = Ok(Turn::Again);
+            // We have written nothing, so the watches can still tell that there is nothing to do.
+            self.last_turn = match self.last_turn {
+                Ok(Turn::Sleep(_)) => Ok(Turn::Sleep(Some(Duration::ZERO))),
+                _ => Ok(Turn::Again),
+            };
         }
     }
 

@@ -154,6 +154,11 @@ impl Pass<'_> {
     /// stored however the pass ends.
     pub(super) fn watch(&mut self, release: &mut Release) -> Flow {
         self.judge_pod_health(release)?;
+        // A person has taken all traffic away. That there is nothing to measure is no failure.
+        let held = release.held_weight.as_ref();
+        if held.is_some_and(|it| it.promotion.is_none()) && !self.do_new_pods_get_requests() {
+            return GO_ON;
+        }
         // Before a step has all of its traffic, its first pods may have some already.
         let step = match release.measured_step {
             0 if self.do_new_pods_get_requests() => release.step,

@@ -27,7 +27,7 @@ use super::{
     pass::Pass,
 };
 use crate::{
-    api::{Cause, Reason, Record},
+    api::{Cause, Reason, Record, Side},
     model::{Kind, Object, Pod, Query, Selector, Tick, Write, marks},
 };
 
@@ -73,6 +73,16 @@ impl<'a> Pass<'a> {
 
     pub(super) fn update_drain_timer(&mut self) {
         let pods: BTreeSet<&str> = self.leaving().map(|pod| pod.uid()).collect();
+        let release = self.record.status.release.as_ref();
+        let is_late_rollback = release.is_some_and(|it| it.ending.is_some())
+            && self
+                .network
+                .is_some_and(|it| it.traffic.has_router() && it.any_selects(Side::Canary));
+        if !is_late_rollback {
+            self.memory.stop(Timer::Rejoin);
+        } else if !pods.is_empty() || self.memory.started(Timer::Rejoin).is_some() {
+            self.memory.since(Timer::Rejoin, &pods, self.now.tick);
+        }
         if pods.is_empty() {
             return self.memory.stop(Timer::Drain);
         }

@@ -5,7 +5,7 @@
 
 use super::{ReleaseStyle, in_place};
 use crate::{
-    api::{Release, Request, Split, Stage},
+    api::{Percent, Release, Request, Split, Stage},
     engine::{
         flow::*,
         movers::{Mover, Steered},
@@ -118,6 +118,10 @@ impl ReleaseStyle for InPlaceDeployment<'_> {
         pass.await_old_pods_gone(inventory.others.len().max(inventory.others_counted))?;
         self.clean_up(pass)?;
         pass.await_batch(&inventory.stable, inventory.desired)
+    }
+
+    fn least_weight(&self, pass: &Pass, network: &Network) -> Percent {
+        self.weight_to_keep(pass, network).weight
     }
 
     fn pull_traffic(&self, pass: &Pass, network: &Network) -> Flow {

@@ -28,7 +28,7 @@ use super::{
     routers,
 };
 use crate::{
-    api::{Record, Release, Request, Revision, Style},
+    api::{Percent, Record, Release, Request, Revision, Style},
     model::{Kind, Object, Query, Snapshot, template},
 };
 
@@ -78,6 +78,10 @@ pub trait ReleaseStyle {
     /// After the hand-over: the old pods go, then everything that we made.
     fn retire(&self, pass: &Pass) -> Flow;
 
+    /// The weight that the new pods must keep for now, as the old ones could not take it.
+    fn least_weight(&self, _pass: &Pass, _network: &Network) -> Percent {
+        Percent::ZERO
+    }
     /// A rollback's first write. It comes before the hold, the fence and the template.
     fn pull_traffic(&self, pass: &Pass, network: &Network) -> Flow;
     /// The rest of a rollback: stable gets all traffic, and the new pods and all that we made go.

@@ -2,17 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use ratatui::{
-    buffer::Buffer,
-    layout::Rect,
-    style::{Color, Modifier, Style, Stylize},
-    text::Line,
-    widgets::{Block, BorderType, Clear, Widget},
-};
+use ratatui::{buffer::Buffer, layout::Rect, style::Stylize, text::Line};
 
 use super::{
-    bar, layout, paragraphs, requests,
-    status::{current_and_next, doubtful_checks, exposure},
+    popup::{self, Popup, field},
+    requests,
+    status::{after_rollback, current_and_next, doubtful_checks, exposure},
     together,
 };
 use crate::{
@@ -21,129 +16,133 @@ use crate::{
     tui::{
         dialog::{Dialog, Extent, Question, Subject},
         keys::{Mode, Operation},
+        redo::{Redo, RedoKind},
         state::State,
         style::{ACCENT, BAD, WAIT},
-        text::{self, fit},
+        text,
     },
     view::{View, board::RowKey},
 };
 
-const WIDTH: u16 = 76;
 const MAX_LISTED: usize = 5;
 
 pub fn draw(state: &State, dialog: &Dialog, screen: Rect, buffer: &mut Buffer) {
-    let (title, verb, colour, lines) = match &dialog.question {
-        Question::Leave => (
-            "Quit in the middle of a release?".to_owned(),
-            "",
-            WAIT,
-            leaving(state),
-        ),
-        Question::Operation(subject) => {
-            let Some(Ok(view)) = state
-                .board
-                .rows
-                .get(&subject.first.key)
-                .map(|row| &row.view)
-            else {
-                return;
-            };
-            let (title, verb, colour) = match subject.operation {
-                Operation::Approve => ("Approve", "approve", ACCENT),
-                Operation::Promote => ("Fully promote", "promote", WAIT),
-                Operation::Rollback => ("Roll back", "roll back", BAD),
-                Operation::Pause => ("Pause", "pause", ACCENT),
-                Operation::Continue => ("Continue", "continue", ACCENT),
-                Operation::TakeOver => ("Take over", "take over", ACCENT),
-            };
-            let title = clean(&format!("{title} {}?", object(state, subject)));
-            let lines = match subject.extent {
-                Extent::Rollout => consequences(state, subject, view),
-                _ => together::consequences(state, subject),
-            };
-            (title, verb, colour, lines)
-        }
+    let popup = match &dialog.question {
+        Question::Leave => Some(of_leaving(state)),
+        Question::Redo(redo) => Some(of_redo(state, redo)),
+        Question::Operation(subject) => of_operation(state, dialog, subject),
     };
-    let width = screen.width.min(WIDTH);
-    let inner = layout::inner_width(width);
-    // The context's name must never be cut, so a title that is too long moves into the body.
-    let fits = title.len() + 2 <= inner;
-    let mut lines = paragraphs(lines, inner, 4);
-    if !fits {
-        lines.splice(..0, text::wrap(&title.clone().bold().into(), inner));
-    }
-
-    let mut foot = vec![Line::default()];
-    let field = |label: String, text: &str, active: bool| {
-        Line::from(vec![
-            label.dim(),
-            clean(text).bold(),
-            if active { "▏" } else { "" }.into(),
-        ])
-    };
-    if let Question::Operation(subject) = &dialog.question
-        && subject.operation == Operation::Promote
-    {
-        foot.push(field(
-            format!("Type {} to go on: ", subject.name()),
-            &dialog.name,
-            dialog.mode() == Mode::Naming,
-        ));
-    }
+    let Some(mut popup) = popup else { return };
     if dialog.typing_reason || !dialog.reason.is_empty() {
-        foot.push(field(
-            "Reason: ".to_owned(),
-            &dialog.reason,
-            dialog.typing_reason,
-        ));
+        let reason = field("Reason: ", &dialog.reason, dialog.typing_reason);
+        popup.fields.push(reason);
     }
-    foot.push(bar::keys(state, verb, inner));
-    let foot = paragraphs(foot, inner, 4);
-    lines.truncate(usize::from(screen.height).saturating_sub(foot.len() + 2));
-    lines.extend(foot);
-
-    let height = u16::try_from(lines.len() + 2)
-        .unwrap_or(u16::MAX)
-        .min(screen.height);
-    let area = Rect::new(
-        (screen.width - width) / 2,
-        (screen.height - height) / 2,
-        width,
-        height,
-    );
-    buffer.set_style(
-        screen,
-        Style::new()
-            .add_modifier(Modifier::DIM)
-            .remove_modifier(Modifier::BOLD),
-    );
-    // Clear one more column on each side, for a wide character that the border would cut in half.
-    Clear.render(
-        Rect {
-            x: area.x.saturating_sub(1),
-            width: width + 2,
-            ..area
-        }
-        .intersection(screen),
-        buffer,
-    );
-    let title = if fits {
-        format!(" {title} ").fg(Color::Reset).bold().into()
-    } else {
-        Line::default()
-    };
-    let block = Block::bordered()
-        .border_type(BorderType::Rounded)
-        .border_style(colour);
-    block.title(fit(title, inner)).render(area, buffer);
-    for (y, line) in (area.y + 1..area.bottom().saturating_sub(1)).zip(lines) {
-        layout::put(
-            line,
-            Rect::new(area.x + 2, y, width.saturating_sub(4), 1),
-            buffer,
-        );
-    }
+    popup::draw(state, popup, screen, buffer);
     dialog.drawn.set(true);
+}
+
+fn of_leaving(state: &State) -> Popup {
+    let verb = if state.destination.is_some() {
+        "Go away"
+    } else {
+        "Quit"
+    };
+    Popup {
+        title: format!("{verb} in the middle of a release?"),
+        colour: WAIT,
+        body: leaving(state),
+        fields: Vec::new(),
+        verb: "",
+    }
+}
+
+fn of_redo(state: &State, redo: &Redo) -> Popup {
+    let (running, coming) = (&redo.running, &redo.coming);
+    let (title, verb, colour, how) = match redo.kind {
+        RedoKind::Undo { full: true, .. } => (
+            "Undo",
+            "undo at once",
+            BAD,
+            "It gets all traffic as soon as its pods are ready, with no steps or checks.",
+        ),
+        RedoKind::Undo { .. } => (
+            "Undo",
+            "undo",
+            WAIT,
+            "It goes through the steps with no pauses. A check stops it only by failing.",
+        ),
+        RedoKind::Retry => (
+            "Retry",
+            "retry",
+            WAIT,
+            "It was rolled back before, and goes through every step again.",
+        ),
+        RedoKind::Restart => (
+            "Restart",
+            "restart",
+            ACCENT,
+            "Every pod is replaced, through the steps and their gates.",
+        ),
+    };
+    let what = match redo.kind {
+        RedoKind::Restart => format!("{running} is released again."),
+        _ => format!("{coming} is released in place of {running}."),
+    };
+    let mut body = vec![what.bold().into(), how.into()];
+    let group = state
+        .board
+        .rows
+        .get(&redo.key)
+        .and_then(|it| it.group.as_ref());
+    if let (RedoKind::Retry, Some(group)) = (&redo.kind, group) {
+        let fellows = format!("So does each member of group {group} that went back with it.");
+        body.push(clean(&fellows).fg(WAIT).into());
+    }
+    let context = state.board.context_name(&redo.key);
+    Popup {
+        title: clean(&format!("{title} {} on {context}?", redo.key.rollout)),
+        colour,
+        body,
+        fields: Vec::new(),
+        verb,
+    }
+}
+
+fn of_operation(state: &State, dialog: &Dialog, subject: &Subject) -> Option<Popup> {
+    let view = state
+        .board
+        .rows
+        .get(&subject.first.key)?
+        .view
+        .as_ref()
+        .ok()?;
+    let (title, verb, colour) = match subject.operation {
+        Operation::Approve => ("Approve", "approve", ACCENT),
+        Operation::Promote => ("Fully promote", "promote", WAIT),
+        Operation::Rollback => ("Roll back", "roll back", BAD),
+        Operation::Pause => ("Pause", "pause", ACCENT),
+        Operation::Continue => ("Continue", "continue", ACCENT),
+        Operation::IgnoreFreeze => ("Override the freeze for", "override", WAIT),
+        Operation::SetWeight => ("Set the weight of", "set it", WAIT),
+        Operation::StepBack => ("Go back a step in", "go back", WAIT),
+        Operation::TakeOver => ("Take over", "take over", ACCENT),
+    };
+    let label = match subject.operation {
+        Operation::Promote => Some(format!("Type {} to go on: ", subject.name())),
+        Operation::SetWeight => Some("Weight in percent (- and + change it): ".to_owned()),
+        _ => None,
+    };
+    let is_typing = matches!(dialog.mode(), Mode::Naming | Mode::Weighing);
+    Some(Popup {
+        title: clean(&format!("{title} {}?", object(state, subject))),
+        colour,
+        body: match subject.extent {
+            Extent::Rollout => consequences(state, subject, view),
+            _ => together::consequences(state, subject),
+        },
+        fields: Vec::from_iter(label.map(|it| field(&it, &dialog.name, is_typing))),
+        verb,
+    })
 }
 
 /// The names of the contexts of these rows, each once.
@@ -161,6 +160,11 @@ fn object(state: &State, subject: &Subject) -> String {
     match &subject.extent {
         Extent::Rollout => format!("{} on {context}", key.rollout),
         Extent::Group(name) => format!("group {name} in {} on {context}", key.rollout.namespace),
+        Extent::Marked => {
+            let count = counted(subject.targets().count(), "Rollout");
+            let keys = subject.targets().map(|it| &it.key);
+            format!("{count} on {}", contexts(state, keys))
+        }
         Extent::Wave(number) => {
             let all = state.board.release_of(key);
             format!("wave {number} on {}", contexts(state, all.iter()))
@@ -181,12 +185,43 @@ fn consequences(state: &State, subject: &Subject, view: &View) -> Vec<Line<'stat
     let stable = view.stable_replicas;
     let stage = view.release.as_ref().map(|it| it.stage);
     let finish = match view.style {
-        api::Style::Canary => "the stable pods will be removed",
-        api::Style::BlueGreen => "all traffic switches, and the stable pods will be removed",
+        api::Style::Canary => "the old pods will be removed",
+        api::Style::BlueGreen => "all traffic switches, and the old pods will be removed",
         api::Style::InPlace => "every remaining pod will be replaced",
         api::Style::Primary => "the primary will get this revision",
     };
+    let release = view.release.as_ref();
     match subject.operation {
+        Operation::SetWeight => {
+            let live = view.exposure();
+            lines
+                .push(format!("It has {live}. It gets the pods that the new weight needs.").into());
+            lines.push("It stays there until p returns to the plan, or a goes on.".into());
+            lines.extend(checks(view));
+        }
+        Operation::StepBack => {
+            let step = release.map(|it| it.previous_step);
+            if let Some(batch) = view.batches.iter().find(|it| it.step == step) {
+                let (traffic, pods) = (batch.traffic(), counted(batch.pods, "new pod"));
+                lines.push(format!("It goes back to {traffic} on {pods}.").into());
+            }
+            lines.push("It stays there until p or a, and passes the later gates again.".into());
+        }
+        Operation::IgnoreFreeze => {
+            lines.push(view.bare_message().to_owned().fg(WAIT).into());
+            lines.push("This release goes forward all the same. Your reason is kept.".into());
+        }
+        Operation::Approve if release.is_some_and(|it| it.held.is_some()) => {
+            let live = view.exposure();
+            lines.push(format!("It has {live}, and goes to the next step that has more.").into());
+            let weight = view.weight.unwrap_or(view.pod_share);
+            let mut ahead = view.batches.iter().filter(|it| it.step >= Some(view.step));
+            if ahead.all(|it| it.weight <= weight) {
+                lines.push(format!("There is none, so {finish}.").fg(WAIT).into());
+            }
+            lines.extend(checks(view));
+            lines.extend(requests::for_dialog(state, view));
+        }
         Operation::Approve => {
             if let Some((now, next)) = current_and_next(view) {
                 let traffic = if view.desired_weight.is_some() {
@@ -249,24 +284,33 @@ fn consequences(state: &State, subject: &Subject, view: &View) -> Vec<Line<'stat
                 }
             });
             if subject.then_leave {
-                lines.push("The dashboard quits when that is done.".into());
+                lines.push(after_rollback(state).into());
             }
         }
         Operation::Pause | Operation::Continue => {
-            lines.push(view.bare_message().to_owned().dim().into());
+            let place = state.board.place(&subject.first.key);
+            lines.push(
+                text::with_keys(view.bare_message(), &view.name, &place)
+                    .dim()
+                    .into(),
+            );
             lines.push("The release goes on from where it stands. No gate is approved.".into());
         }
         Operation::TakeOver => {
             if let Some(driver) = &view.driver {
-                lines.push(format!("{} is driving, and will follow.", driver.name).into());
+                lines.push(
+                    format!("{} carries it on now, and will only watch.", driver.name).into(),
+                );
             }
             let next = match view.phase {
                 Phase::WaitingForApproval => "It stays at this gate until someone approves.",
                 Phase::Paused | Phase::Stalled => "It stays stopped until someone continues it.",
-                Phase::Pending => "The held change starts its release at once.",
-                Phase::Initial => "The workload is held, so that changes wait for a release.",
+                Phase::Pending => "The change that waits starts its release at once.",
+                Phase::Initial => "From then on, a change to the workload waits for its release.",
                 Phase::RollingBack => "The rollback goes on to its end.",
-                Phase::Disabling | Phase::Terminating => "The workload is given back.",
+                Phase::Disabling | Phase::Terminating => {
+                    "The workload is left to Kubernetes again."
+                }
                 _ => "It moves on at once, up to the next manual gate. A timed pause starts again.",
             };
             lines.push(next.into());
@@ -302,7 +346,7 @@ fn leaving(state: &State) -> Vec<Line<'static>> {
         lines.push(format!("And {} more.", driven.len() - MAX_LISTED).into());
     }
     lines.push(
-        "You are the driver. Until someone takes over, nothing moves and nothing is checked."
+        "This dashboard carries it on. Until someone takes over, nothing moves and nothing is checked."
             .into(),
     );
     let names = contexts(state, driven.iter().map(|(key, _)| *key));

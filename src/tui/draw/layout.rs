@@ -20,7 +20,12 @@ pub struct Panel {
     /// The line to keep in view when there is no cursor.
     pub anchor: usize,
     pub cursor: Option<usize>,
+    /// Makes the lines for the height that the panel gets. `lines` then only says what it wants, and
+    /// it takes the rows that are left over.
+    pub fill: Option<Fill>,
 }
+
+type Fill = Box<dyn Fn(usize) -> Vec<Line<'static>>>;
 
 /// One panel, or two side by side.
 pub struct Band {
@@ -115,8 +120,10 @@ fn share_rows(bands: &[Band], mut free: usize) -> Vec<usize> {
             free -= more;
         }
     }
-    // Add a blank row below each band but the last, if there are enough rows for all of them.
     let shown = heights.iter().filter(|height| **height > 0).count();
+    let fills = |at: &usize| bands[*at].panels.iter().any(|it| it.fill.is_some());
+    let filler = open.into_iter().find(fills);
+    // Add a blank row below each band but the last, if there are enough rows for all of them.
     if free + 1 >= shown {
         heights
             .iter_mut()
@@ -126,8 +133,8 @@ fn share_rows(bands: &[Band], mut free: usize) -> Vec<usize> {
             .for_each(|height| *height += 1);
         free -= shown.saturating_sub(1);
     }
-    if let Some(last) = heights.iter_mut().rfind(|height| **height > 0) {
-        *last += free;
+    if let Some(at) = filler.or(heights.iter().rposition(|height| *height > 0)) {
+        heights[at] += free;
     }
     heights
 }
@@ -223,6 +230,7 @@ fn draw_panel(panel: Panel, area: Rect, buffer: &mut Buffer) {
         ..
     } = panel;
     let rows = usize::from(area.height - 1);
+    let lines = panel.fill.map_or(lines, |fill| fill(rows));
     let first = cursor
         .unwrap_or(panel.anchor)
         .saturating_sub(rows / 2)

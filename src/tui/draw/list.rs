@@ -20,9 +20,13 @@ use crate::{
     view::{Focus, board::RowKey},
 };
 
-const HEADINGS: [&str; 10] = [
-    "", "CONTEXT", "WAVE", "NAME", "PHASE", "STEP", "READY", "WEIGHT", "DRIVER", "WHY",
+const HEADINGS: [&str; 12] = [
+    "", "CONTEXT", "WAVE", "NAME", "PHASE", "STEP", "READY", "WEIGHT", "AGE", "IMAGES", "RUN BY",
+    "WHY",
 ];
+/// The least that is worth showing of the images, and of the last column.
+const LEAST_IMAGES: usize = 8;
+const LEAST_WHY: usize = 16;
 
 #[derive(PartialEq)]
 enum Entry<'a> {
@@ -76,6 +80,14 @@ pub fn band(state: &State, area: Rect) -> Band {
         1 => title.push("1 needs attention".fg(WAIT).bold().into()),
         count => title.push(format!("{count} need attention").fg(WAIT).bold().into()),
     }
+    if state.has_marks() {
+        title.push(
+            format!("{} marked", state.marked.len())
+                .fg(style::ACCENT)
+                .bold()
+                .into(),
+        );
+    }
     if entries.len() > room {
         let place = at.unwrap_or(0) + 1;
         title.push(format!("{place} of {}", entries.len()).dim().into());
@@ -99,9 +111,9 @@ pub fn band(state: &State, area: Rect) -> Band {
         );
     } else if entries.is_empty() && state.board.focus != Focus::All {
         lines.push("No Rollout is in this group now.".into());
-    } else if entries.is_empty() {
-        let advice = "There are no Rollouts here. `kubectl rollouts start deploy/NAME --image \
-                      CONTAINER=IMAGE` releases without one, and -A looks in all namespaces.";
+    } else if entries.is_empty() && state.stale_list().is_none() {
+        let advice = "There are no Rollouts here. h shows the releases that `start` has made, and \
+                      n goes to another namespace.";
         lines.extend(paragraphs(vec![advice.into()], width, 4));
     }
 
@@ -128,6 +140,18 @@ fn remarks(state: &State) -> Vec<Line<'static>> {
     if let Some((_, why)) = state.stale_list() {
         lines.push(format!("This may be out of date: {why}").fg(BAD).into());
     }
+    let mut freezes = board.contexts.iter().flat_map(|it| &it.freezes);
+    if let Some((namespace, freeze)) = freezes.next() {
+        let place = match freezes.count() {
+            0 => namespace.clone(),
+            more => format!("{namespace} and {more} more"),
+        };
+        lines.push(
+            format!("{place}: {}", freeze.describe())
+                .fg(style::ACCENT)
+                .into(),
+        );
+    }
     // A narrow list has no WHY, and a context with no rows has no preview to say it.
     let empty = board.contexts.iter().enumerate();
     let empty =
@@ -151,7 +175,7 @@ fn remarks(state: &State) -> Vec<Line<'static>> {
 struct Columns {
     /// Of all but the last. One that is not shown has none. They depend on no phase or count, so
     /// that columns do not move as releases go on.
-    widths: [usize; 9],
+    widths: [usize; 11],
     has_why: bool,
     has_namespaces: bool,
 }
@@ -163,7 +187,11 @@ impl Columns {
         let first = namespaces.next();
         // Under a name, each context has one namespace, so the context tells the rows apart.
         let has_namespaces = board.focus == Focus::All && namespaces.any(|it| Some(it) != first);
-        let driver = if width >= 110 { 17 } else { 10 };
+        let driver = match width {
+            ..100 => 0,
+            100..150 => 10,
+            _ => 17,
+        };
         let (mut context, mut wave) = (0, 0);
         if board.shows_contexts {
             let names = board.contexts.iter().map(|it| it.name.width());
@@ -179,15 +207,23 @@ impl Columns {
         let names = names.map(|key| name(&key.rollout, has_namespaces, width).len());
         let workloads = board.contexts.iter().flat_map(|it| &it.workload);
         let longest = names.chain(workloads.map(|it| it.name.len())).max();
-        let room = width.saturating_sub(48 + driver + taken).clamp(12, 50);
-        let name = longest.unwrap_or(0).max(4).min(room);
-        let widths = [1, context, wave, name, 18, 4, 7, 6, driver];
+        let mut widths = [1, context, wave, 0, 18, 4, 7, 6, 3, 0, driver];
+        let fixed = 53 + taken + if driver > 0 { driver + 2 } else { 0 };
+        let free = width.saturating_sub(fixed);
+        let room = free.saturating_sub(LEAST_IMAGES + 2).clamp(12, 50);
+        widths[3] = longest.unwrap_or(0).max(4).min(room);
+        let views = board.rows.values().flat_map(|row| &row.view);
+        let images = views.map(|it| it.images.width()).max().unwrap_or(0);
+        let room = free.saturating_sub(widths[3]).min(width / 5);
+        if room >= LEAST_IMAGES {
+            widths[9] = images.max(LEAST_IMAGES).min(room);
+        }
         // Leave out the last column if only a word of it would fit. The preview shows that text
         // too.
         let used: usize = widths.iter().filter(|it| **it > 0).map(|it| it + 2).sum();
         Self {
             widths,
-            has_why: width >= used + 16,
+            has_why: width >= used + LEAST_WHY,
             has_namespaces,
         }
     }
@@ -212,16 +248,34 @@ impl Columns {
                 (&context.name, name.unwrap_or_default(), cells)
             }
         };
+        let is_marked = matches!(entry, Entry::Rollout(key) if state.marked.contains(key));
+        let name = if is_marked {
+            name.fg(style::ACCENT).reversed()
+        } else {
+            name.into()
+        };
+        // With no room for the column, the alarm takes the place of the phase.
+        let has_alarm = ["UNATTENDED", "STALE"].contains(&&*cells.driver.to_string());
+        let (phase, driver) = match self.widths[10] {
+            0 if has_alarm => (cells.driver, cells.phase),
+            _ => (cells.phase, cells.driver),
+        };
         Some(self.line(vec![
-            cells.mark,
+            if is_marked {
+                "■".fg(style::ACCENT).into()
+            } else {
+                cells.mark
+            },
             text::fit_end(context, self.widths[1]).into(),
             cells.wave,
             name.into(),
-            cells.phase,
+            phase,
             cells.step,
             cells.ready,
             cells.weight,
-            cells.driver,
+            cells.age,
+            text::fit_end(&cells.images.to_string(), self.widths[9]).into(),
+            driver,
             cells.why,
         ]))
     }

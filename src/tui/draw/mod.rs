@@ -1,11 +1,14 @@
 //! From the state to cells. Nothing here may panic, however small the terminal.
 
 mod bar;
+mod chart;
 mod dialog;
 mod group;
+mod history;
 mod layout;
 mod list;
 mod panes;
+mod popup;
 mod requests;
 mod row;
 mod status;
@@ -22,13 +25,15 @@ use super::{
 };
 use crate::{
     text::{between, counted},
-    view::Focus,
+    view::{Focus, View},
 };
 
-/// From this width on, batches and pods stand side by side.
+/// From this width on, two panes stand side by side.
 const WIDE: u16 = 118;
-/// And from this one, routes and checks.
+/// And from this one, so do routes and checks.
 const VERY_WIDE: u16 = 190;
+/// From this height on, the chart has a band to itself.
+const TALL: u16 = 44;
 /// The height from which the list has a preview of the selected Rollout below it.
 const PREVIEW_HEIGHT: u16 = 16;
 
@@ -40,6 +45,12 @@ pub fn draw(state: &State, buffer: &mut Buffer) {
     };
     let mut bands = match &state.page {
         Some(page) => vec![page_band(page, area)],
+        None if let Some(it) = &state.history => history::bands(
+            state,
+            it,
+            layout::inner_width(area.width),
+            area.height.into(),
+        ),
         None if state.opened => detail(state, area),
         None => {
             let mut bands = vec![list::band(state, area)];
@@ -62,6 +73,8 @@ pub fn draw(state: &State, buffer: &mut Buffer) {
     layout::put(bar::bottom(state, screen.width.into()), bar, buffer);
     if let Some(dialog) = &state.dialog {
         dialog::draw(state, dialog, area, buffer);
+    } else if let Some(picker) = &state.picker {
+        popup::draw(state, popup::of_picker(picker, area), area, buffer);
     }
 }
 
@@ -76,6 +89,9 @@ fn context_note(state: &State, width: usize, title: usize) -> Line<'static> {
     parts.extend(stale.map(|it| style::badge(&it, style::BAD).into()));
     if state.read_only().is_some() {
         parts.push("READ-ONLY".fg(style::WAIT).bold().into());
+    }
+    if contexts.iter().any(|it| !it.freezes.is_empty()) && !state.opened {
+        parts.push("FROZEN".fg(style::ACCENT).bold().into());
     }
     if is_about_all {
         parts.push(counted(contexts.len(), "context").bold().into());
@@ -127,14 +143,20 @@ fn detail(state: &State, area: Rect) -> Vec<Band> {
     if state.opened || state.board.focus == Focus::All {
         bands.extend(group::band(state, width));
     }
-    let (Some(row), Some(view)) = (state.row(), state.view()) else {
+    let (Some(key), Some(row), Some(view)) = (&state.selected, state.row(), state.view()) else {
         return bands;
     };
     let half = layout::inner_width(area.width / 2);
     let panel = |pane, width| {
         let mut panel = match pane {
             Pane::Batches => panes::batches(row, view, state.now, width),
-            Pane::Pods => panes::pods(view, width),
+            Pane::Chart => chart::of_view(state, key, view, width),
+            Pane::Pods => panes::pods("New pods", &view.pods, width),
+            Pane::OldPods if view.release.is_none() => {
+                panes::pods("Pods", &view.stable_pods, width)
+            }
+            Pane::OldPods => panes::pods("Old pods", &view.stable_pods, width),
+            Pane::History => history::pane(view, state.now, width),
             Pane::Routes => panes::routes(row, view, width),
             Pane::Checks => panes::checks(view, state.now, width),
             Pane::Events => panes::events(view, state.now),
@@ -142,29 +164,8 @@ fn detail(state: &State, area: Rect) -> Vec<Band> {
         panel.cursor = (state.pane == Some(pane)).then_some(state.cursor);
         panel
     };
-    // The panes of each band, and its rank.
-    let arrangement: &[(&[Pane], u8)] = match area.width {
-        VERY_WIDE.. => &[
-            (&[Pane::Batches, Pane::Pods], 2),
-            (&[Pane::Routes, Pane::Checks], 3),
-            (&[Pane::Events], 5),
-        ],
-        WIDE.. => &[
-            (&[Pane::Batches, Pane::Pods], 2),
-            (&[Pane::Routes], 3),
-            (&[Pane::Checks], 4),
-            (&[Pane::Events], 5),
-        ],
-        _ => &[
-            (&[Pane::Batches], 2),
-            (&[Pane::Pods], 6),
-            (&[Pane::Routes], 3),
-            (&[Pane::Checks], if view.checks.len() > 1 { 4 } else { 7 }),
-            (&[Pane::Events], 5),
-        ],
-    };
     let filled = state.panes();
-    for (panes, rank) in arrangement {
+    for (panes, rank) in arrangement(view, area) {
         // Show the pods' pane throughout a release, even when empty, so that the layout does not
         // jump.
         let shown = |pane: &&Pane| {
@@ -177,10 +178,7 @@ fn detail(state: &State, area: Rect) -> Vec<Band> {
         let width = if panes.len() > 1 { half } else { width };
         let panels: Vec<Panel> = panes.iter().map(|pane| panel(*pane, width)).collect();
         if !panels.is_empty() {
-            bands.push(Band {
-                panels,
-                rank: *rank,
-            });
+            bands.push(Band { panels, rank });
         }
         if has_routes && view.has_two_sides() {
             bands.push(Band {
@@ -188,6 +186,30 @@ fn detail(state: &State, area: Rect) -> Vec<Band> {
                 rank: 3,
             });
         }
+    }
+    bands
+}
+
+/// The panes of each band, and its rank.
+fn arrangement(view: &View, area: Rect) -> Vec<(&'static [Pane], u8)> {
+    use Pane::*;
+    // At rest the history is what there is to act on.
+    let history = if view.release.is_some() { 9 } else { 3 };
+    let mut bands: Vec<(&[Pane], u8)> = match (area.width, area.height) {
+        (VERY_WIDE.., _) => vec![(&[Batches, Routes], 2), (&[Chart], 4)],
+        (WIDE.., ..TALL) => vec![(&[Batches, Chart], 2), (&[Routes], 3)],
+        (WIDE.., _) => vec![(&[Batches], 2), (&[Chart], 4), (&[Routes], 3)],
+        _ => vec![(&[Batches], 2), (&[Chart], 7), (&[Routes], 3)],
+    };
+    let checks = if view.checks.len() > 1 { 4 } else { 8 };
+    bands.push((&[Checks], checks));
+    match area.width {
+        WIDE.. => bands.push((&[Pods, OldPods], 4)),
+        _ => bands.extend([(&[Pods][..], 5), (&[OldPods], 9)]),
+    }
+    match area.width {
+        VERY_WIDE.. => bands.push((&[History, Events], 5)),
+        _ => bands.extend([(&[History][..], history), (&[Events], 6)]),
     }
     bands
 }

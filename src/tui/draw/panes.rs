@@ -104,10 +104,10 @@ pub fn batches(row: &Row, view: &View, now: Time, width: usize) -> Panel {
     let note = match &view.release {
         Some(_) if !row.fully_read => Line::default(),
         Some(_) => dotted([
-            ready("canary ", view.replicas.ready, view.replicas.updated),
-            ready("stable ", stable_ready, desired.max(updated)),
+            ready("new ", view.ready().0, view.ready().1),
+            ready("old ", stable_ready, desired.max(updated)),
         ]),
-        None => ready("stable ", stable_ready, desired),
+        None => ready("", stable_ready, desired),
     };
     let anchor = view
         .batches
@@ -183,16 +183,11 @@ fn gate(view: &View, batch: &Batch, now: Time, wording: Wording) -> Span<'static
     }
 }
 
-pub fn pods(view: &View, width: usize) -> Panel {
+pub fn pods(title: &'static str, pods: &[PodView], width: usize) -> Panel {
     // A pod's state matters most. To make room for it, drop the node and then shorten the name.
-    let widest = |text: fn(&PodView) -> &str| {
-        view.pods
-            .iter()
-            .map(|pod| text(pod).len())
-            .max()
-            .unwrap_or(0)
-    };
-    let restarted = view.pods.iter().any(|pod| pod.restarts > 0);
+    let widest =
+        |text: fn(&PodView) -> &str| pods.iter().map(|pod| text(pod).len()).max().unwrap_or(0);
+    let restarted = pods.iter().any(|pod| pod.restarts > 0);
     let spare = width.saturating_sub(widest(|pod| &pod.state) + if restarted { 26 } else { 12 });
     let nodes = spare >= widest(|pod| &pod.name) + widest(|pod| &pod.node) + 2;
     let row = |pod: &PodView| {
@@ -210,7 +205,7 @@ pub fn pods(view: &View, width: usize) -> Panel {
             style::dot(Some(pod.health)).into(),
             name.into(),
             pod.batch
-                .map_or("end".to_owned(), |step| format!("step {step}"))
+                .map_or(String::new(), |step| format!("step {step}"))
                 .dim()
                 .into(),
             if nodes {
@@ -231,15 +226,11 @@ pub fn pods(view: &View, width: usize) -> Panel {
             },
         ]
     };
-    let mut panel = titled("New pods", view.pods.iter().map(row).collect(), 3);
-    if view.pods.is_empty() {
+    let mut panel = titled(title, pods.iter().map(row).collect(), 3);
+    if pods.is_empty() {
         panel.lines = vec!["none".dim().into()];
     } else {
-        let restarts = view
-            .pods
-            .iter()
-            .map(|pod| u64::from(pod.restarts))
-            .sum::<u64>();
+        let restarts = pods.iter().map(|pod| u64::from(pod.restarts)).sum::<u64>();
         panel.note = counted(restarts, "restart").dim().into();
     }
     panel
@@ -302,7 +293,7 @@ pub fn routes(row: &Row, view: &View, width: usize) -> Panel {
     let panel = titled("Routes", view.routes.iter().map(row).collect(), 3);
     let anchor = view.routes.iter().position(|it| !it.is_well()).unwrap_or(0);
     Panel {
-        note: "weight on the canary".dim().into(),
+        note: "share of the new pods".dim().into(),
         anchor,
         ..panel
     }

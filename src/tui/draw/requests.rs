@@ -59,8 +59,8 @@ fn row(name: &'static str, side: Served, stable: Option<Served>) -> Vec<Line<'st
 
 fn figures(measured: &Measured) -> Vec<Line<'static>> {
     table(vec![
-        row("canary", measured.canary, Some(measured.stable)),
-        row("stable", measured.stable, None),
+        row("new", measured.canary, Some(measured.stable)),
+        row("old", measured.stable, None),
     ])
 }
 

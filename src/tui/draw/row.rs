@@ -5,11 +5,11 @@ use ratatui::{style::Stylize, text::Line};
 use super::status;
 use crate::{
     api::Time,
-    text::between,
+    text::{Place, age, between},
     tui::{
         state::State,
         style::{self, BAD, GOOD},
-        text::dotted,
+        text::{self, dotted},
     },
     view::{
         Focus, View, WaveView,
@@ -26,6 +26,8 @@ pub struct Cells {
     pub step: Line<'static>,
     pub ready: Line<'static>,
     pub weight: Line<'static>,
+    pub age: Line<'static>,
+    pub images: Line<'static>,
     pub driver: Line<'static>,
     pub why: Line<'static>,
 }
@@ -71,7 +73,7 @@ pub fn of_rollout(state: &State, key: &RowKey, row: &Row) -> Cells {
             why: why.clone().into(),
             ..Cells::default()
         },
-        (None, Ok(view)) => of_view(row, view, state.now),
+        (None, Ok(view)) => of_view(row, view, &state.board.place(key), state.now),
     };
     Cells {
         wave: latest_wave,
@@ -115,11 +117,12 @@ pub fn of_context(state: &State, context: &Context) -> Cells {
         ready: format!("{}/{}", workload.ready, workload.desired).into(),
         weight: dash(),
         driver: dash(),
-        why: format!("has {}", workload.images).dim().into(),
+        images: workload.images.clone().into(),
+        ..Cells::default()
     }
 }
 
-fn of_view(row: &Row, view: &View, now: Time) -> Cells {
+fn of_view(row: &Row, view: &View, place: &Place, now: Time) -> Cells {
     let (mark, _, colour) = style::phase(view.phase);
     let in_flight = |text: String| {
         if view.release.is_some() {
@@ -128,17 +131,12 @@ fn of_view(row: &Row, view: &View, now: Time) -> Cells {
             dash()
         }
     };
-    let ready = match view.release {
-        Some(_) if !row.fully_read => dash(),
-        Some(_) => format!("{}/{}", view.replicas.ready, view.replicas.updated).into(),
-        None => format!(
-            "{}/{}",
-            view.stable_replicas.ready, view.stable_replicas.desired
-        )
-        .into(),
+    let ready = match view.ready() {
+        _ if view.release.is_some() && !row.fully_read => dash(),
+        (ready, wanted) => format!("{ready}/{wanted}").into(),
     };
     let mut why = vec![
-        view.bare_message().to_owned().into(),
+        text::with_keys(view.bare_message(), &view.name, place).into(),
         status::gate_timer(view, now).dim().into(),
     ];
     let driver = match &view.driver {
@@ -149,7 +147,11 @@ fn of_view(row: &Row, view: &View, now: Time) -> Cells {
             let seen = view.lost_driver.as_ref().and_then(|it| it.last_seen);
             why.splice(
                 ..0,
-                seen.map(|at| format!("no driver for {}", between(at, now)).fg(BAD).into()),
+                seen.map(|at| {
+                    format!("unattended for {}", between(at, now))
+                        .fg(BAD)
+                        .into()
+                }),
             );
             "UNATTENDED".fg(BAD).bold().reversed().into()
         }
@@ -169,6 +171,10 @@ fn of_view(row: &Row, view: &View, now: Time) -> Cells {
         weight: view
             .weight
             .map_or_else(dash, |weight| in_flight(format!("{weight}%"))),
+        age: view
+            .changed_at()
+            .map_or_else(dash, |at| age(at, now).dim().into()),
+        images: view.images.clone().into(),
         driver,
         why: if row.needs_attention() || row.in_flight() {
             why

@@ -9,7 +9,7 @@ use super::{layout::Panel, paragraphs};
 use crate::{
     api::{Judgement, Phase, Revision, Time},
     driver::fleet::Rights,
-    text::{between, counted},
+    text::{Place, between, counted},
     tui::{
         state::State,
         style::{self, badge, moment},
@@ -51,7 +51,8 @@ pub fn panel(state: &State, width: usize) -> Panel {
             ]);
             let wave = view.wave.as_ref();
             title.extend(wave.map(|it| format!("wave {} of {}", it.number, it.waves).into()));
-            lines.extend(sentences(row, view, state.now, width));
+            let place = state.board.place(key);
+            lines.extend(sentences(row, view, &place, state.now, width));
         }
         Err(why) => {
             lines.push(vec![badge("✗ UNREADABLE", style::BAD), format!(" {why}").into()].into())
@@ -67,15 +68,15 @@ pub fn panel(state: &State, width: usize) -> Panel {
     }
 }
 
-fn sentences(row: &Row, view: &View, now: Time, width: usize) -> Vec<Line<'static>> {
+fn sentences(row: &Row, view: &View, place: &Place, now: Time, width: usize) -> Vec<Line<'static>> {
     let mut lines = Vec::new();
     if view.unattended {
         let who = match view.lost_driver.as_ref().map(|it| (&it.name, it.last_seen)) {
             Some((name, Some(at))) => format!("{name} last seen {} ago", between(at, now)),
             Some((name, None)) => format!("{name} is gone"),
-            None => "Nobody is driving".to_owned(),
+            None => "Nothing carries it on".to_owned(),
         };
-        let alarm = format!(" {who}. Nothing moves or is checked.")
+        let alarm = format!(" {who}, so nothing moves or is checked.")
             .fg(style::BAD)
             .bold();
         lines.push(vec![badge("! UNATTENDED", style::BAD), alarm].into());
@@ -86,7 +87,7 @@ fn sentences(row: &Row, view: &View, now: Time, width: usize) -> Vec<Line<'stati
     } else {
         (
             badge(&format!("{mark} {word}"), colour),
-            headline_message(view),
+            text::with_keys(&headline_message(view), &view.name, place),
         )
     };
     let mut headline = Line::from(vec![label, " ".into()]);
@@ -102,11 +103,11 @@ fn sentences(row: &Row, view: &View, now: Time, width: usize) -> Vec<Line<'stati
         tail.iter()
             .map(|it| text::fit(vec!["│ ".dim(), it.clone().into()].into(), width)),
     );
-    lines.extend(
-        view.exceptions()
-            .into_iter()
-            .map(|it| it.fg(style::WAIT).into()),
-    );
+    lines.extend(view.exceptions().into_iter().map(|it| {
+        text::with_keys(&it, &view.name, place)
+            .fg(style::WAIT)
+            .into()
+    }));
 
     let mut facts = vec![revisions(view), driver(row, view)];
     if let Some(started) = view.release.as_ref().map(|it| &it.started) {
@@ -118,7 +119,7 @@ fn sentences(row: &Row, view: &View, now: Time, width: usize) -> Vec<Line<'stati
         facts.push(
             format!(
                 "started by {} at {}{why}",
-                started.by,
+                started.who(),
                 moment(started.at, now)
             )
             .dim()
@@ -150,8 +151,11 @@ pub fn removal(view: &View) -> String {
         .last_release
         .as_ref()
         .filter(|_| view.release.is_none());
-    let end = last.map(|it| format!("; {} ended as {}", it.revision, it.outcome));
-    format!("the Rollout is gone{}", end.unwrap_or_default())
+    let end = last.map(|it| format!("; {} ended as {}", it.title(), it.outcome));
+    format!(
+        "the Rollout is gone{}; h shows the history",
+        end.unwrap_or_default()
+    )
 }
 
 /// The text after the phase. At a gate the phase already gives the reason, so this says what comes
@@ -210,10 +214,18 @@ fn driver(row: &Row, view: &View) -> Line<'static> {
         _ if row.gone || view.unattended => return Line::default(),
         Some(driver) if !driver.is_me => &driver.name,
         None if !row.ours => return Line::default(),
-        None if view.lost_driver.is_some() => "you, once its Lease has run out",
+        None if view.lost_driver.is_some() => "you, in a few seconds",
         _ => "you",
     };
-    vec!["driver ".dim(), name.to_owned().into()].into()
+    vec!["run by ".dim(), name.to_owned().into()].into()
+}
+
+/// What follows a rollback that was asked for on the way out.
+pub fn after_rollback(state: &State) -> &'static str {
+    match state.destination {
+        Some(_) => "The dashboard goes on when that is done.",
+        None => "The dashboard quits when that is done.",
+    }
 }
 
 /// The current batch and the one after it.

@@ -9,7 +9,7 @@ use crate::{
     api::Stage,
     text::{clean, counted},
     tui::{
-        dialog::Subject,
+        dialog::{Extent, Subject},
         keys::Operation,
         state::State,
         style::{BAD, WAIT},
@@ -23,11 +23,17 @@ const MAX_MEMBERS: usize = 10;
 /// What holds for all, and a line for each member.
 pub fn consequences(state: &State, subject: &Subject) -> Vec<Line<'static>> {
     let board = &state.board;
-    let mut keys = board.release_of(&subject.first.key);
+    let releases = subject.targets().map(|it| board.release_of(&it.key));
+    let mut keys: Vec<RowKey> = releases.flatten().collect();
     keys.sort();
+    keys.dedup();
     let (mut rows, mut warnings) = (Vec::new(), Vec::new());
     for (key, row) in keys.iter().filter_map(|key| board.rows.get_key_value(key)) {
-        let name = clean(&format!("{}{}", key.rollout.name, board.on_context(key)));
+        let name = match subject.extent {
+            Extent::Marked => key.rollout.to_string(),
+            _ => key.rollout.name.clone(),
+        };
+        let name = clean(&format!("{name}{}", board.on_context(key)));
         let is_target = subject.targets().any(|it| it.key == *key);
         let view = match &row.view {
             Ok(view) if is_target || view.release.is_some() => view,
@@ -92,6 +98,9 @@ fn for_all(state: &State, subject: &Subject, keys: &[RowKey]) -> Vec<Line<'stati
     let views = || rows().filter_map(|row| row.view.as_ref().ok());
     let mut lines: Vec<Line> = Vec::new();
     match subject.operation {
+        Operation::Approve if subject.extent == Extent::Marked => {
+            lines.push("This passes the gate of each. After its last, the old pods go.".into());
+        }
         Operation::Approve => {
             lines.push(
                 format!(
@@ -121,10 +130,20 @@ fn for_all(state: &State, subject: &Subject, keys: &[RowKey]) -> Vec<Line<'stati
                 lines.push(warning.fg(WAIT).into());
             }
         }
-        Operation::Pause | Operation::Continue => {
+        Operation::Pause => lines.push("All stay where they are. Their checks run on.".into()),
+        Operation::IgnoreFreeze => {
+            lines.push(
+                "All go forward in spite of the freeze. Your reason is kept."
+                    .fg(WAIT)
+                    .into(),
+            );
+        }
+        // These are for one row.
+        Operation::SetWeight | Operation::StepBack => {}
+        Operation::Continue => {
             lines.push("All go on from where they stand. No gate is approved.".into());
         }
-        Operation::TakeOver => lines.push("You drive these, and any other driver follows.".into()),
+        Operation::TakeOver => lines.push("This dashboard carries these on from now.".into()),
     }
     if let Some(wave) = rows().find_map(|row| row.wave()) {
         let shown: BTreeSet<usize> = keys.iter().map(|key| key.context).collect();
@@ -141,7 +160,7 @@ fn for_all(state: &State, subject: &Subject, keys: &[RowKey]) -> Vec<Line<'stati
         }
     }
     if subject.then_leave {
-        lines.push("The dashboard quits when that is done.".into());
+        lines.push(super::status::after_rollback(state).into());
     }
     lines
 }

@@ -1,5 +1,6 @@
 //! The dashboard without a cluster: views in, keys in, screens and effects out.
 
+mod cockpit;
 mod keys;
 mod screens;
 mod together;
@@ -9,11 +10,7 @@ use crossterm::event::{KeyCode, KeyEvent};
 use ratatui::{buffer::Buffer, layout::Rect};
 use unicode_width::UnicodeWidthStr;
 
-use super::{
-    draw::draw,
-    effect::Effect,
-    state::{Setup, State},
-};
+use super::{draw::draw, effect::Effect, host::Setup, state::State};
 use crate::{
     api::{
         self, Attribution, Cause, Controls, Ending, Event, Gate, Pause, Phase, Reason, Record,
@@ -40,7 +37,7 @@ fn act(by: &str, seconds: i64) -> Attribution {
     Attribution {
         by: by.into(),
         at: ago(seconds),
-        why: None,
+        ..Attribution::default()
     }
 }
 
@@ -58,6 +55,15 @@ fn pods(count: usize) -> Vec<PodView> {
         state: "Ready".into(),
     };
     (0..count).map(pod).collect()
+}
+
+fn old_pods(count: usize) -> Vec<PodView> {
+    let old = |pod: PodView| PodView {
+        name: pod.name.replace("7f4b21", "5d9c7b"),
+        batch: None,
+        ..pod
+    };
+    pods(count).into_iter().map(old).collect()
 }
 
 /// At the last of three gates.
@@ -140,6 +146,9 @@ fn at_gate() -> View {
             batch(None, 10, 100, None, BatchState::Ahead),
         ],
         pods: pods(5),
+        stable_pods: old_pods(10),
+        freeze: None,
+        history: Vec::new(),
         leaked_pods: 0,
         left_out_nodes: Vec::new(),
         is_way_back: false,
@@ -151,9 +160,9 @@ fn at_gate() -> View {
         release: Some(ReleaseView {
             number: 4,
             started: act("alice", 900),
-            stage: Stage::Steps,
-            ending: None,
-            in_rollback_window: false,
+            weights: vec![(ago(870), 5), (ago(640), 10), (ago(140), 50)],
+            previous_step: 2,
+            ..ReleaseView::default()
         }),
         last_release: None,
         driver: Some(DriverView {
@@ -165,7 +174,7 @@ fn at_gate() -> View {
         lost_driver: None,
         controls: Controls::default(),
         events: vec![
-            event(660, Reason::Approved, "ci approved 7f4b21 at step 1"),
+            event(660, Reason::Approved, "ci approved web:1.9 at step 1"),
             event(320, Reason::StepPassed, "step 2 passed; on to 5 new pods"),
             event(140, Reason::WeightChanged, "weight 10% → 50%"),
             event(
@@ -182,7 +191,7 @@ fn at_rest(name: &str) -> View {
         name: name.into(),
         phase: Phase::Healthy,
         reason: Reason::Held,
-        message: "5d9c7b is stable; a change to the template will be held for release".into(),
+        message: "no release is in flight; the next change to the pod template starts one".into(),
         revision: Some(revision("5d9c7b")),
         images: "web:1.8".into(),
         step: 0,
@@ -203,10 +212,14 @@ fn at_rest(name: &str) -> View {
     view
 }
 
+fn record() -> Record {
+    let workload = serde_json::from_str(r#"{"kind": "Deployment", "name": "web"}"#).unwrap();
+    Record::new("shop", "web", Spec::new(workload, Vec::new()))
+}
+
 /// What a record that gives this view would allow.
 fn controls(view: &View) -> Controls {
-    let workload = serde_json::from_str(r#"{"kind": "Deployment", "name": "web"}"#).unwrap();
-    let mut record = Record::new("shop", "web", Spec::new(workload, Vec::new()));
+    let mut record = record();
     record.status.stable_revision = view.stable_revision.clone();
     record.status.release = view.release.as_ref().map(|release| Release {
         stage: release.stage,
@@ -260,6 +273,8 @@ fn put_in(state: &mut State, context: usize, mut view: View) {
 fn empty(scope: Option<&str>, focus: Focus, contexts: &[&str]) -> State {
     let setup = Setup {
         scope: scope.map(Into::into),
+        namespace: Some("shop".into()),
+        has_selector: false,
         read_only: false,
     };
     let mut board = Board::new(focus, contexts.len() > 1);

@@ -60,7 +60,7 @@ fn in_phase(phase: Phase) -> View {
         Phase::RolledBack => (
             changed(),
             Reason::RevisionRejected,
-            "7f4b21 was rolled back before and stays held",
+            "web:1.9 was rolled back before, and is not released",
         ),
         Phase::Stalled => {
             return View {

@@ -196,9 +196,9 @@ fn the_dashboard_shows_each_side_with_no_check() {
     };
     let is_half = |it: Option<f64>| it.is_some_and(|percent| (40.0..=60.0).contains(&percent));
     terminal.wait_until("both sides' figures", |screen| {
-        is_half(figure(screen, "canary", "errors"))
-            && is_half(figure(screen, "canary", "share"))
-            && figure(screen, "stable", "errors") == Some(0.0)
+        is_half(figure(screen, "new ", "errors"))
+            && is_half(figure(screen, "new ", "share"))
+            && figure(screen, "old ", "errors") == Some(0.0)
     });
     terminal.send("a");
     let screen = terminal.wait_for("No check judges these figures.");

@@ -14,6 +14,7 @@ tests![
     a_job_outlives_its_driver_and_decides_the_release,
     a_job_that_fails_until_its_timeout_has_failed_and_one_that_hangs_has_not,
     a_check_is_judged_though_reads_take_longer_than_its_interval,
+    a_release_that_is_kept_at_no_traffic_is_checked_when_it_is_promoted,
 ];
 
 fn webhooks_run_at_their_moments_with_flaggers_payload() {
@@ -275,4 +276,17 @@ fn a_check_is_judged_though_reads_take_longer_than_its_interval() {
     ns.run_with(proxy.kubeconfig(), "wait web")
         .exits(6)
         .says("check it failed");
+}
+
+fn a_release_that_is_kept_at_no_traffic_is_checked_when_it_is_promoted() {
+    let (ns, mock) = (namespace(), Mock::start());
+    let plan = json!({
+        "steps": [{"replicas": 1, "weight": "0%"}, {"weight": "50%"}],
+        "checks": [hook(&mock, "smoke", "During")],
+    });
+    let (app, _) = held(&ns, 2, &with(spec(&[]), plan));
+    to_gate(&ns, &app, "app:v2");
+    ns.run("set-weight web 0").ok();
+    ns.run("promote web --timeout 90s").ok();
+    assert_stands(&ns, "WaitingForApproval", 50);
 }

@@ -128,7 +128,15 @@ fn without_notes_on_stable(mut object: Value) -> Value {
     if let Some(status) = object["data"]["status"].as_str() {
         object["data"]["status"] = serde_json::from_str(status).unwrap();
     }
-    for key in ["stableSet", "stableTargets", "reported"] {
+    // Whoever saves those puts the status in its own words. The reasons have to stay.
+    for index in 0..3 {
+        remove(
+            &mut object,
+            &format!("/status/conditions/{index}"),
+            "message",
+        );
+    }
+    for key in ["stableSet", "stableTargets", "reported", "message"] {
         remove(&mut object, "/status", key);
         remove(&mut object, "/data/status", key);
     }

@@ -214,7 +214,7 @@ impl<'a> Synced<'a> {
         self.assert_succeeds("v2");
 
         self.sync_unseen("v3-crash");
-        self.assert_fails(&["app:v3-crash", "stays held"]);
+        self.assert_fails(&["app:v3-crash", "is not released"]);
         self.release("v4");
         self.controller.assert_rights_sufficed();
     }

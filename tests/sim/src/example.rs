@@ -184,7 +184,7 @@ impl Example {
     /// What the engine decides for the record and the cluster as they are. Nothing is carried out.
     pub fn decide(&mut self) -> Decision {
         let (seen, now) = (self.read(), self.now());
-        engine::decide_in_group(
+        engine::decide(
             &seen.record,
             &seen.snapshot,
             &self.group,

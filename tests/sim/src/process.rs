@@ -344,7 +344,7 @@ impl Process {
             let act = Attribution {
                 by: self.link.name.clone(),
                 at: self.link.now().wall,
-                why: None,
+                ..Attribution::default()
             };
             match self
                 .protocol

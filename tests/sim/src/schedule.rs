@@ -225,6 +225,8 @@ pub enum Deed {
     Delete,
     DisableForAWhile,
     PauseForAWhile,
+    /// `set-weight`, and `continue` a while after the release has got there.
+    SetWeight(u8),
     LiftHold,
     ResetRoute,
     ResetService,

@@ -61,6 +61,9 @@ impl Context {
 
     /// Names the context in a failure.
     pub fn blame(&self, mut failure: Failure) -> Failure {
+        if let Some(cluster) = self.cluster.get() {
+            failure = failure.aimed_at(&cluster.place_of(&cluster.namespace));
+        }
         let prefix = format!("{}: ", self.name());
         if !failure.message.starts_with(&prefix) {
             failure.message.insert_str(0, &prefix);

@@ -2,6 +2,7 @@
 
 #[path = "../demo/build.rs"]
 mod build;
+mod recording;
 mod svg;
 
 use std::path::Path;
@@ -23,7 +24,7 @@ fn main() -> Result<()> {
         command.args(line.split(' '));
         command
     };
-    let mut manifests = App::manifests("web", "web:1.8", 10);
+    let mut manifests = App::manifests("web", "web:1.7", 10);
     manifests[0]["spec"]["template"]["spec"]["containers"][0]["env"] =
         json!([{"name": "MARKERS", "value": "slow20"}]);
     let web = App::deploy(&namespace, &manifests);
@@ -63,7 +64,12 @@ fn main() -> Result<()> {
     );
     run(&mut plugin("apply -f rollouts.json"));
 
-    let terminal = Terminal::spawn(&plugin("watch web"), 120, 28);
+    let terminal = Terminal::spawn(&plugin("watch web"), 120, 34);
+    terminal.wait_for("HEALTHY");
+    write("release", &recording::of_release(&terminal, &web))?;
+    drop(terminal);
+
+    let terminal = Terminal::spawn(&plugin("watch web"), 120, 34);
     terminal.wait_for("HEALTHY");
     web.set_image("web:1.9");
     terminal.wait_until("a trend", |it| {
@@ -118,10 +124,11 @@ fn save(terminal: &Terminal, name: &str, theme: &Theme) -> Result<()> {
     terminal.wait_until("a still screen", |screen| {
         std::mem::replace(&mut last, screen.into()) == screen
     });
-    std::fs::write(
-        Path::new(FOLDER).join(format!("{name}.svg")),
-        svg::picture(&terminal.screen(), theme),
-    )?;
+    write(name, &svg::picture(&terminal.screen(), theme))
+}
+
+fn write(name: &str, svg: &str) -> Result<()> {
+    std::fs::write(Path::new(FOLDER).join(format!("{name}.svg")), svg)?;
     println!("screenshots/{name}.svg");
     Ok(())
 }

@@ -1,5 +1,7 @@
 //! A terminal's screen as SVG. Lines and blocks are shapes, so that they join up in any font.
 
+use std::{collections::BTreeMap, time::Duration};
+
 use sandbox::vt100::{Cell, Color, Screen};
 
 const WIDTH: f32 = 9.0;
@@ -54,41 +56,73 @@ impl Ink {
 }
 
 pub fn picture(screen: &Screen, theme: &Theme) -> String {
+    document(screen, theme, &rows(screen, theme).join("\n"))
+}
+
+/// Shows the frames in turn, for ever. Each distinct row is drawn once, and hidden when it is not due.
+pub fn recording(frames: &[Screen], frame_time: Duration, theme: &Theme) -> String {
+    let mut due: BTreeMap<String, Vec<bool>> = BTreeMap::new();
+    for (index, frame) in frames.iter().enumerate() {
+        for row in rows(frame, theme) {
+            due.entry(row).or_insert_with(|| vec![false; frames.len()])[index] = true;
+        }
+    }
+    let seconds = frame_time.as_secs_f32() * frames.len() as f32;
+    let mut body = String::new();
+    for (row, due) in &due {
+        let word = |index: usize| if due[index] { "visible" } else { "hidden" };
+        let changes = (0..due.len()).filter(|it| *it == 0 || due[*it] != due[it - 1]);
+        let (times, values): (Vec<String>, Vec<&str>) = changes
+            .map(|it| (format!("{:.4}", it as f32 / due.len() as f32), word(it)))
+            .unzip();
+        // A viewer that does not animate shows the middle frame.
+        body += &format!(
+            "<g visibility=\"{}\"><animate attributeName=\"visibility\" calcMode=\"discrete\" \
+             dur=\"{seconds}s\" repeatCount=\"indefinite\" keyTimes=\"{}\" values=\"{}\"/>{row}</g>\n",
+            word(due.len() / 2),
+            times.join(";"),
+            values.join(";")
+        );
+    }
+    document(&frames[0], theme, &body)
+}
+
+fn document(screen: &Screen, theme: &Theme, body: &str) -> String {
     let (rows, columns) = screen.size();
-    let (rows, columns) = (u16::from(rows), u16::from(columns));
     let (width, height) = (
-        f32::from(columns) * WIDTH + 2.0 * MARGIN,
-        f32::from(rows) * HEIGHT + 2.0 * MARGIN,
+        f32::from(u16::from(columns)) * WIDTH + 2.0 * MARGIN,
+        f32::from(u16::from(rows)) * HEIGHT + 2.0 * MARGIN,
     );
-    let mut svg = format!(
+    format!(
         "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{width}\" height=\"{height}\" \
          viewBox=\"0 0 {width} {height}\" font-family=\"{FONTS}\" font-size=\"15\">\n\
-         <rect width=\"{width}\" height=\"{height}\" rx=\"10\" fill=\"{}\"/>\n",
+         <rect width=\"{width}\" height=\"{height}\" rx=\"10\" fill=\"{}\"/>\n{body}\n</svg>\n",
         theme.background
-    );
-    for row in 0..rows {
-        let cells = (0..columns).filter_map(|column| screen.cell(row, column));
+    )
+}
+
+fn rows(screen: &Screen, theme: &Theme) -> Vec<String> {
+    let (rows, columns) = screen.size();
+    let draw = |row: u16| {
+        let cells = (0..u16::from(columns)).filter_map(|column| screen.cell(row, column));
         let cells: Vec<(&str, Ink)> = cells
             .map(|cell| (cell.contents(), Ink::of(cell, theme)))
             .collect();
         let is_word = |text: &str| text.len() == 1 && text != " ";
         let joins = |a: &(&str, Ink), b: &(&str, Ink)| {
-            a.1 == b.1 && ((is_word(a.0) && is_word(b.0)) || (a.0 == b.0 && "─█░".contains(a.0)))
+            a.1 == b.1
+                && ((is_word(a.0) && is_word(b.0)) || (a.0 == b.0 && "─░▁▂▃▄▅▆▇█".contains(a.0)))
         };
-        let (mut x, y) = (MARGIN, MARGIN + f32::from(row) * HEIGHT);
+        let (mut svg, mut x, y) = (String::new(), MARGIN, MARGIN + f32::from(row) * HEIGHT);
         for run in cells.chunk_by(joins) {
             let length = run.len() as f32 * WIDTH;
-            svg += &shape(
-                &run.iter().map(|cell| cell.0).collect::<String>(),
-                run[0].1,
-                [x, y, length],
-                theme,
-            );
+            let text: String = run.iter().map(|cell| cell.0).collect();
+            svg += &shape(&text, run[0].1, [x, y, length], theme);
             x += length;
         }
-        svg.push('\n');
-    }
-    svg + "</svg>\n"
+        svg
+    };
+    (0..u16::from(rows)).map(draw).collect()
 }
 
 fn shape(text: &str, ink: Ink, [x, y, length]: [f32; 3], theme: &Theme) -> String {

@@ -3,6 +3,7 @@
 mod groups;
 mod lasting;
 mod outages;
+mod weights;
 
 use std::{rc::Rc, time::Duration};
 
@@ -424,6 +425,7 @@ impl Run {
                 world.clock.sleep(A_WHILE).await;
                 self.edit_spec(|spec| spec.paused = false);
             }
+            Deed::SetWeight(weight) => self.keep_at_weight(weight).await,
             Deed::LiftHold => {
                 self.drain_pods();
                 self.promises().lifting_hold(&self);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    api::{Pace, Release, Step},
+    api::{Pace, Percent, Release, Step},
     schedule::Setting,
 };
 
@@ -21,6 +21,8 @@ pub struct Limits {
     sizes: Vec<u32>,
     /// For each release, the last step whose gate a person approved, or whose pause ran its time.
     passed: BTreeMap<u64, usize>,
+    /// For each release, the highest weight that a person has set.
+    set: BTreeMap<u64, Percent>,
 }
 
 impl Limits {
@@ -30,6 +32,7 @@ impl Limits {
             plans: vec![plan],
             sizes: vec![setting.replicas],
             passed: BTreeMap::new(),
+            set: BTreeMap::new(),
         }
     }
 
@@ -50,6 +53,11 @@ impl Limits {
     pub fn pass(&mut self, release: u64, step: usize) {
         let highest = self.passed.entry(release).or_default();
         *highest = step.max(*highest);
+    }
+
+    pub fn set_weight(&mut self, release: u64, weight: Percent) {
+        let highest = self.set.entry(release).or_default();
+        *highest = weight.max(*highest);
     }
 
     pub fn of(&self, release: &Release) -> Limit {
@@ -79,6 +87,11 @@ impl Limits {
             if !self.setting.is_a_switch() {
                 limit.weight = limit.weight.max(step.weight(replicas).get().into());
             }
+        }
+        if let Some(weight) = self.set.get(&release.number) {
+            let weight = u32::from(weight.get());
+            limit.pods = limit.pods.max((replicas * weight).div_ceil(100));
+            limit.weight = limit.weight.max(weight.into());
         }
         if self.setting.mover.is_full_size() {
             limit.pods = replicas;

@@ -36,7 +36,7 @@ pub use group::GroupPromises;
 pub use writes::Landing;
 
 use crate::{
-    api::{Record, Release, Spec, Status, Step},
+    api::{Percent, Record, Release, Spec, Status, Step},
     model::Kind,
     run::Run,
     schedule::Setting,
@@ -111,6 +111,10 @@ impl Promises {
         self.vigilance.edited_at = run.now();
         self.limits
             .edit_plan(spec.steps.clone().unwrap_or_default());
+    }
+
+    pub fn set_weight(&mut self, release: &Release, weight: Percent) {
+        self.limits.set_weight(release.number, weight);
     }
 
     pub fn approve(&mut self, release: &Release, visit: u64) {

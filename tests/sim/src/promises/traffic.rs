@@ -172,9 +172,11 @@ impl Promises {
             let handed_over = release.stage == Stage::Retire && !self.setting.mover.has_primary();
             return switched && stable > 0 && !handed_over;
         }
-        let mut serving = endpoints(store.all(Kind::ENDPOINT_SLICE), self.setting.name);
-        run.canary_weight() > self.weight_to_keep(stable)
-            && serving.any(|endpoint| pod_of(&store, endpoint).is_some_and(|pod| is_stable(&pod)))
+        // One that has been given back takes traffic only once its Service lists it again.
+        let listed = endpoints(store.all(Kind::ENDPOINT_SLICE), self.setting.name);
+        let listed = listed.filter_map(|endpoint| pod_of(&store, endpoint));
+        let serving = listed.filter(|pod| is_stable(pod)).count() as u64;
+        serving > 0 && run.canary_weight() > self.weight_to_keep(serving)
     }
 
     pub(super) fn follow_rollback(&mut self, run: &Run) {

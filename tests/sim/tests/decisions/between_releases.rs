@@ -205,3 +205,14 @@ fn a_workload_is_not_held_as_asked_until_it_has_the_new_style() {
     example.run();
     assert!(example.read().observe().is_held());
 }
+
+#[test]
+fn another_versions_words_for_the_last_release_are_no_reason_to_write() {
+    let mut example = at_rest(canary());
+    ship(&mut example);
+    example.run_until(|it| !it.status.history.is_empty());
+    example.run();
+    example.record.status.driver = None;
+    example.record.status.message = "6beed1b6 is released and stable".into();
+    assert_eq!(example.run_for(1), Vec::<String>::new());
+}

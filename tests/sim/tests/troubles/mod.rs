@@ -106,6 +106,23 @@ fn a_weight_that_a_person_has_lowered_stays_low() {
 }
 
 #[test]
+fn a_weight_that_a_person_sets_is_reached_and_left_again() {
+    let styles = Mover::ALL.map(|mover| Setting::of(mover, Traffic::Marker));
+    let routers = Router::ALL.into_iter().flat_map(routed);
+    let schedules = styles.into_iter().chain(routers).flat_map(|setting| {
+        let groups = [0, 5, 70].map(Deed::SetWeight).into_iter().flat_map(|it| {
+            [
+                deeds(&[it]),
+                deeds(&[it, Deed::Rollback]),
+                vec![Event::Deed(it), Event::Fault(Fault::CrashAfter)],
+            ]
+        });
+        at_each_point(setting, &[], &Vec::from_iter(groups))
+    });
+    check_sample(&one_in(12, schedules), None);
+}
+
+#[test]
 fn an_undo_goes_through_while_every_check_is_down() {
     for paused in [false, true] {
         let undo = [(10, Event::Deed(Deed::Undo { paused }))];

@@ -1,8 +1,11 @@
 //! Text on its way to a terminal.
 
+mod hints;
+
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
+pub use hints::{Place, rewrite_commands};
 
 type Time = DateTime<Utc>;
 
@@ -33,6 +36,22 @@ pub fn shell_word(word: &str) -> String {
     format!("'{}'", word.replace('\'', r"'\''"))
 }
 
+/// Text for a line or a table cell of Markdown, in which nothing is a link, a mention or markup.
+pub fn markdown(text: &str) -> String {
+    let text = clean(text);
+    if text.is_empty() {
+        return text;
+    }
+    // Escapes would not keep GitHub from linking `@name` or `#1`, but a code span does. Its fence
+    // must be longer than any run of backquotes inside.
+    let longest = text.split(|c| c != '`').map(str::len).max();
+    let fence = "`".repeat(longest.unwrap_or(0) + 1);
+    let pad = if text.contains('`') { " " } else { "" };
+    // A table is split at `|` before code spans are read. After a backslash, ours would be lost.
+    let text = text.replace("\\|", "\\ |").replace('|', "\\|");
+    format!("{fence}{pad}{text}{pad}{fence}")
+}
+
 /// Two units at most: `8s`, `2m10s`, `4h12m`, `3d2h`.
 pub fn span(span: Duration) -> String {
     let seconds = span.as_secs();
@@ -54,6 +73,27 @@ pub fn between(earlier: Time, later: Time) -> String {
     span((later - earlier).to_std().unwrap_or_default())
 }
 
+/// One unit, and no seconds, so that it seldom changes: `<1m`, `5m`, `3h`, `12d`.
+pub fn age(earlier: Time, later: Time) -> String {
+    match (later - earlier).num_minutes() {
+        ..1 => "<1m".to_owned(),
+        minutes @ 1..60 => format!("{minutes}m"),
+        minutes @ 60..1440 => format!("{}h", minutes / 60),
+        minutes => format!("{}d", minutes / 1440),
+    }
+}
+
+/// How long [`age`] stays as it is.
+pub fn until_older(earlier: Time, later: Time) -> Duration {
+    let seconds = (later - earlier).num_seconds().max(0).unsigned_abs();
+    let unit = match seconds {
+        ..3600 => 60,
+        3600..86400 => 3600,
+        _ => 86400,
+    };
+    Duration::from_secs(unit - seconds % unit)
+}
+
 /// The local time of day.
 pub fn clock(time: Time) -> String {
     time.with_timezone(&chrono::Local)
@@ -71,6 +111,12 @@ mod tests {
             clean("a\u{1b}[2J\u{9b}b\n\u{202e}日本"),
             "a\u{fffd}[2J\u{fffd}b \u{fffd}日本"
         );
+    }
+
+    #[test]
+    fn markdown_stays_text() {
+        assert_eq!(markdown("[a](b) <i>\n@sam"), "`[a](b) <i> @sam`");
+        assert_eq!(markdown(r"``a` | b\|c"), r"``` ``a` \| b\ \|c ```");
     }
 
     #[test]

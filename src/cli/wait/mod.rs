@@ -1,26 +1,33 @@
 //! The `wait` command: how a pipeline learns what became of its change.
 
-use std::time::Duration;
+mod result;
 
+use std::{cell::RefCell, collections::BTreeMap, rc::Rc, time::Duration};
+
+use futures::future::join_all;
 use serde_json::json;
 
 use super::{
     action::{self, Action},
     connection::Connection,
-    failure::{Exit, Failure},
+    failure::{self, Exit, Failure},
     follow::{DriveFlags, Follower, aim},
     group::{Group, Member},
     images::{self, Image},
     names::{Found, Names},
-    output::say,
+    output::{self, say},
+    rollback::Rollback,
     target::{self, Target},
     verdict::{self, Aim, Until},
 };
 use crate::{
-    api::{Outcome, PastRelease, Revision, Span, State},
+    api::{self, Outcome, PastRelease, Revision, Span, State},
     cluster::Cluster,
     driver::{Driver, Session},
-    engine::{Seen, requests},
+    engine::{
+        Seen,
+        requests::{self, Command},
+    },
     model::{Object, json::text},
 };
 
@@ -51,6 +58,7 @@ Examples:
   helm upgrade web ./chart && kubectl rollouts wait web --timeout 30m
   kubectl rollouts wait web --image app=web:1.9 --timeout 30m
   kubectl rollouts wait web --for gate
+  kubectl rollouts wait web --on-interrupt rollback -o json --by \"$ACTOR\" --change \"$COMMIT\"
   kubectl rollouts wait -l app.kubernetes.io/instance=shop --timeout 30m
 
 Exit codes: 0 it is stable (or at a gate), 3 rolled back, 4 timed out, 5 another revision took over,
@@ -70,6 +78,28 @@ pub struct Wait {
     /// Give up after this long, with exit code 4; it never rolls back
     #[arg(long, value_name = "DURATION")]
     timeout: Option<Span>,
+    /// What a signal does, such as that of a pipeline which is cancelled
+    #[arg(long, value_name = "WHAT", default_value = "leave")]
+    on_interrupt: OnInterrupt,
+    /// End with the result on stdout
+    #[arg(short, long, value_name = "FORMAT")]
+    output: Option<ResultFormat>,
+    /// The revision that is being waited for, by the name of its Rollout.
+    #[arg(skip)]
+    followed: Rc<RefCell<BTreeMap<String, Revision>>>,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum OnInterrupt {
+    /// The release stays where it is
+    Leave,
+    /// The release is rolled back, and the exit code is 3
+    Rollback,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum ResultFormat {
+    Json,
 }
 
 impl Action for Wait {
@@ -123,7 +153,12 @@ impl Action for Wait {
             {
                 self.follow_any(&mut member.follower).await
             } else {
-                member.follow(until).await
+                if let Some(revision) = member.subject().cloned() {
+                    self.adopt(&mut member.follower, &revision).await?;
+                }
+                let outcome = member.follow(until).await;
+                self.followed.borrow_mut().remove(&member.name);
+                outcome
             }
         };
         group.drive(until, follow).await?;
@@ -144,16 +179,76 @@ impl Wait {
         names.require("wait for")?;
         names.require_one_for("--revision", self.revision.is_some())?;
         names.require_one_for("--image", !self.images.is_empty())?;
-        let Some(target) = names.one() else {
-            return action::run(&self, names, connection).await;
+        let cluster = connection.open().await;
+        let outcome = match &cluster {
+            Ok(cluster) => self.run_in(cluster).await,
+            Err(failure) => Err(failure.clone()),
         };
-        let cluster = connection.open().await?;
-        let (user, record) = tokio::join!(cluster.user(), target.find(&cluster));
-        let Some(record) = record? else {
-            return self.without_rollout(target, &cluster).await;
+        if self.output.is_some() {
+            let document = result::document(cluster.as_ref().ok(), names, &outcome).await;
+            output::print(&output::json(&document)?)?;
+        }
+        outcome
+    }
+
+    async fn run_in(&self, cluster: &Cluster) -> Result<(), Failure> {
+        let (driver, found) = match self.names.one() {
+            Some(target) => {
+                let (user, record) = tokio::join!(cluster.user(), target.find(cluster));
+                let Some(record) = record? else {
+                    return self.without_rollout(target, cluster).await;
+                };
+                (Driver::new(cluster.clone(), &user), vec![record.into()])
+            }
+            None => action::find_in(&self.names, cluster.clone()).await?,
         };
-        let driver = Driver::new(cluster, &user);
-        action::run_on(&self, names, &driver, vec![record.into()]).await
+        match action::run_on(self, &self.names, &driver, found).await {
+            Err(failure)
+                if failure.is_interruption && self.on_interrupt == OnInterrupt::Rollback =>
+            {
+                Err(Box::pin(self.take_back(&driver, failure)).await)
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Rolls back what was being waited for, and nothing that has come since.
+    async fn take_back(&self, driver: &Driver, interruption: Failure) -> Failure {
+        let followed = self.followed.take();
+        if followed.is_empty() {
+            return interruption;
+        }
+        say("Interrupted, so rolling back. Another signal leaves the rest undone.");
+        let roll_back = async |(name, revision): (String, Revision)| {
+            // The members of a group reach each other too, and each session needs its own identity.
+            let driver = Driver::new(driver.cluster.clone(), &driver.user);
+            let why = "the wait for it was interrupted";
+            let outcome = Rollback::of_revision(driver, &name, &revision, why).await;
+            (name, outcome)
+        };
+        let outcomes = join_all(followed.into_iter().map(&roll_back)).await;
+        match failure::sum_up("roll back", outcomes) {
+            Ok(()) => Failure::new(Exit::RolledBack, "interrupted, and rolled back"),
+            Err(failure) => failure,
+        }
+    }
+
+    /// Notes that `revision` is this command's, and who the pipeline says is behind it.
+    async fn adopt(&self, follower: &mut Follower, revision: &Revision) -> Result<(), Failure> {
+        let (record, cluster) = (&follower.seen()?.record, &follower.session.driver.cluster);
+        // To roll an undo back would keep the version that someone wants to be rid of.
+        if !record.is_way_back(revision) {
+            let mut followed = self.followed.borrow_mut();
+            followed.insert(record.name.clone(), revision.clone());
+        }
+        if cluster.person.is_some() || cluster.change.is_some() {
+            let revision = revision.clone();
+            follower
+                .session
+                .ask(&Command::Credit { revision }, None)
+                .await?;
+        }
+        Ok(())
     }
 
     async fn wait(&self, follower: &mut Follower) -> Result<(), Failure> {
@@ -208,10 +303,15 @@ impl Wait {
     async fn follow(&self, follower: &mut Follower, revision: &Revision) -> Result<(), Failure> {
         let seen = follower.seen()?.clone();
         if requests::subject(&seen.record, seen.workload()).is_some() {
+            if seen.record.status.stable_revision.as_ref() != Some(revision) {
+                self.adopt(follower, revision).await?;
+            }
             follower.preflight(&seen).await?;
         }
         let until = self.milestone.into();
-        follower.until(&aim(&seen, revision, until)).await
+        let outcome = follower.until(&aim(&seen, revision, until)).await;
+        self.followed.borrow_mut().remove(&seen.record.name);
+        outcome
     }
 
     /// Follows the revision of `--revision`, or tells how its release ended.
@@ -361,12 +461,13 @@ impl Wait {
         let (Some(workload), Ok(outcome)) = (workload.filter(is_current), outcome) else {
             return Err(target.missing(cluster).await);
         };
-        let ended = verdict::ended(&revision, outcome, text(&last["message"]));
+        let title = api::title(&revision, text(&last["images"]), "");
+        let ended = verdict::ended(&title, outcome, text(&last["message"]));
         let pods = workload.pod_counts();
         if self.images.is_empty() {
             ended?;
             if pods.ready == 0 && workload.size() > 0 {
-                let message = format!("{revision} was released, but {workload} has no ready pod");
+                let message = format!("{title} was released, but {workload} has no ready pod");
                 return Err(Failure::new(Exit::NeedsPerson, message));
             }
             return Ok(());

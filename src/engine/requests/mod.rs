@@ -1,9 +1,12 @@
 //! What a command or a key in the dashboard does to a record. It only records the request, and a
 //! driver acts on it.
 
+pub mod weights;
+
 use crate::{
     api::{
-        Attribution, Cause, Join, Outcome, Pace, Reason, Record, Request, Revision, Stage, WayBack,
+        ActionKind, Attribution, Cause, Join, Outcome, Pace, Reason, Record, Request, Revision,
+        Stage, Time, Waiver, WayBack,
     },
     model::Object,
 };
@@ -31,6 +34,20 @@ pub enum Command {
     Acquit {
         revision: Revision,
     },
+    /// Holds the release of this revision at a share of the traffic, or goes on from one.
+    Weight {
+        revision: Revision,
+        change: weights::Change,
+    },
+    /// Lets this revision go forward outside the hours, and in the freeze that began at that time.
+    IgnoreFreeze {
+        revision: Revision,
+        freeze: Option<Time>,
+    },
+    /// Names the person and the change behind this revision, and starts nothing.
+    Credit {
+        revision: Revision,
+    },
     /// Takes the next release into a group or a wave. An empty one takes it out again.
     Join(Join),
     Pause,
@@ -55,6 +72,8 @@ pub enum Refusal {
     PausedByChart(String),
     #[error("{0}")]
     InvalidSpec(String),
+    #[error(transparent)]
+    Weight(#[from] weights::Refusal),
 }
 
 /// The revision that a command applies to: the one in flight, or else the change that awaits
@@ -126,20 +145,74 @@ pub fn grant(
                 return Err(Refusal::GroupBehind);
             }
             gate.approval = Some(act.clone());
-            (
-                Reason::Approved,
-                act.describe(&format!("approved {revision} at step {}", release.step)),
-            )
+            release.note(ActionKind::Approved, act);
+            let deed = format!("approved {} at step {}", release.title(), release.step);
+            (Reason::Approved, act.describe(&deed))
+        }
+        Command::Weight { revision, change } => {
+            match weights::grant(record, revision, *change, act)? {
+                Some(cause) => (cause.reason, cause.message),
+                None => return Ok(()),
+            }
+        }
+        Command::IgnoreFreeze { revision, freeze } => {
+            if current.as_ref() != Some(revision)
+                && workload.map(Object::revision) != Some(revision)
+            {
+                return Err(Refusal::NotCurrent(revision.clone()));
+            }
+            let known = status.requests.waiver.as_ref();
+            if known.is_some_and(|it| (&it.revision, &it.freeze) == (revision, freeze)) {
+                return Ok(());
+            }
+            status.requests.waiver = Some(Waiver {
+                revision: revision.clone(),
+                generation: workload.map_or(0, Object::generation),
+                freeze: *freeze,
+                act: act.clone(),
+            });
+            if let Some(release) = status
+                .release
+                .as_mut()
+                .filter(|it| it.revision == *revision)
+            {
+                release.note(ActionKind::IgnoredFreeze, act);
+            }
+            let message = act.describe("overrode any freeze and the hours");
+            (Reason::FreezeIgnored, message)
+        }
+        Command::Credit { revision } => {
+            let is_of = |it: &Revision| it == revision;
+            // It is about to replace the release in flight.
+            let is_next = workload.map(Object::revision) == Some(revision)
+                && status.stable_revision.as_ref() != Some(revision)
+                && !status.rejected.contains(revision);
+            if let Some(release) = status.release.as_mut().filter(|it| is_of(&it.revision)) {
+                release.started.fill_in_from(act);
+            } else if let Some(asked) = status.requests.release.as_mut() {
+                if is_of(&asked.revision) {
+                    asked.act.fill_in_from(act);
+                }
+            } else if current.as_ref() == Some(revision) || is_next {
+                status.requests.release = request(revision, Pace::Staged);
+            }
+            return Ok(());
         }
         Command::Release { revision, pace } => {
             if ![current.as_ref(), workload.map(Object::revision)].contains(&Some(revision)) {
                 return Err(Refusal::NotCurrent(revision.clone()));
             }
-            if *pace == Pace::Full
-                && (is_stopped_by_pause
-                    || status.release.as_ref().is_some_and(|it| it.stall.is_some()))
-            {
+            // A hotfix replaces another revision's release, whatever has stopped that.
+            let own = status
+                .release
+                .as_mut()
+                .filter(|it| it.revision == *revision);
+            let is_stalled = own.as_ref().is_some_and(|it| it.stall.is_some());
+            if *pace == Pace::Full && (is_stopped_by_pause || is_stalled) {
                 return Err(Refusal::Stopped(name));
+            }
+            if let (Pace::Full, Some(release)) = (pace, own) {
+                release.held_weight = None;
             }
             status.rejected.retain(|it| it != revision);
             // `promote --full` of an undo that has yet to start leaves it an undo.
@@ -176,6 +249,7 @@ pub fn grant(
                 .filter(|it| it.revision == *revision && it.stage < Stage::Commit)
             {
                 Some(release) => {
+                    release.note(ActionKind::RolledBack, act);
                     release.begin_rollback(
                         Outcome::RolledBack,
                         Cause::new(Reason::RollbackRequested, &message),
@@ -195,6 +269,9 @@ pub fn grant(
             }
             status.requests.undo_paused = is_undoing;
             status.requests.pause = Some(act.clone());
+            if let Some(release) = &mut status.release {
+                release.note(ActionKind::Paused, act);
+            }
             (Reason::Paused, act.describe("paused"))
         }
         Command::Continue => {
@@ -220,8 +297,12 @@ pub fn grant(
                 release.log.clear();
                 Some(stall)
             });
-            if !paused && stall.is_none() {
+            let held = status.release.as_mut().and_then(|it| it.held_weight.take());
+            if !paused && stall.is_none() && held.is_none() {
                 return Ok(());
+            }
+            if let Some(release) = &mut status.release {
+                release.note(ActionKind::Continued, act);
             }
             status.requests.pause = None;
             status.requests.undo_paused = false;
