@@ -6,9 +6,13 @@
 
 use super::{flow::*, interference::reason_for, memory::Timer, network::Network, pass::Pass};
 use crate::{
-    api::{Reason, Release, Side, Split, Stage},
+    api::{Reason, Release, Side, Span, Split, Stage},
     model::Write,
 };
+
+/// Where the Service is the only switch, the new pods have all traffic until it is switched back.
+/// So a rollback waits only for the endpoints controller to see a pod's labels, and not for proxies.
+const ENDPOINTS_CONTROLLER_LAG: Span = Span::seconds(1);
 
 impl Pass<'_> {
     /// Gives each side a Service of its own, before there is any new pod.
@@ -128,7 +132,11 @@ impl Pass<'_> {
             return GO_ON;
         }
         if self.memory.started(Timer::Rejoin).is_some() {
-            self.settle(Timer::Rejoin, "before going back to the old pods")?;
+            let mut span = network.traffic.settle;
+            if network.is_a_switch() {
+                span = span.min(ENDPOINTS_CONTROLLER_LAG);
+            }
+            self.settle_for(span, Timer::Rejoin, "before going back to the old pods")?;
         }
         let flow = self.narrow(network);
         let is_undone = network.selected_side().is_none() || network.unnarrowed_other().is_some();

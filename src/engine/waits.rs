@@ -9,7 +9,7 @@ use super::{
     routers::Acceptance,
 };
 use crate::{
-    api::{Cause, Reason},
+    api::{Cause, Reason, Span},
     model::Object,
     text::counted,
 };
@@ -106,10 +106,14 @@ impl Pass<'_> {
     /// Waits until what `timer` watches has not changed for `traffic.settle`. No status proves that
     /// proxies have caught up, so time has to.
     pub fn settle(&self, timer: Timer, purpose: &str) -> Flow {
-        let Some(network) = self.network else {
-            return GO_ON;
-        };
-        let settle = network.traffic.settle;
+        match self.network {
+            Some(network) => self.settle_for(network.traffic.settle, timer, purpose),
+            None => GO_ON,
+        }
+    }
+
+    /// The same for another length of time.
+    pub fn settle_for(&self, settle: Span, timer: Timer, purpose: &str) -> Flow {
         let until = self.memory.started(timer).unwrap_or(self.now.tick) + settle.0;
         if until <= self.now.tick {
             return GO_ON;

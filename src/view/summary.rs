@@ -229,7 +229,7 @@ fn explain_rest(record: &Record, state: State, named: Option<&Outline>) -> Optio
         (_, None) => (Reason::WorkloadMissing, format!("{title} does not exist")),
         (_, Some(workload)) if !workload.belongs_to(record) => (
             Reason::WorkloadReplaced,
-            format!("{title} was deleted and made again, and is not held yet"),
+            format!("{title} was deleted and made again, and a change to it still skips the steps"),
         ),
         (State::NotHeld, _) if record.status.unheld_at.is_some() => (
             Reason::HoldLifted,

@@ -16,7 +16,7 @@ use crate::{
     },
     cluster::Api,
     engine::Seen,
-    model::{Object, json},
+    model::{Object, json, template},
 };
 
 /// Replace all pods through the Rollout's steps, with the same template
@@ -61,8 +61,8 @@ fn stable_workload(seen: &Seen) -> Result<&Object, Failure> {
     let stable = seen.record.status.stable_revision.as_ref();
     if stable.is_some_and(|stable| stable != workload.revision()) {
         return Err(Failure::error(format!(
-            "{workload} has a held change, {}, which a restart would release",
-            workload.revision()
+            "{workload} has a change to {} that is not released yet, and a restart would release it",
+            template::images(workload.template())
         )));
     }
     Ok(workload)

@@ -15,6 +15,7 @@ use crate::{
         names::Names,
     },
     engine::Seen,
+    model::template,
 };
 
 /// Release a revision again that was rolled back
@@ -55,7 +56,8 @@ impl Retry {
         self.drive.check_revision(Some(revision))?;
         if held.is_none() && Some(live) != status.stable_revision.as_ref() {
             return Err(Failure::error(format!(
-                "{live} waits for its release, and retrying {revision} would overwrite it"
+                "{} waits for its release, and retrying {revision} would overwrite it",
+                template::images(workload(seen)?.template())
             )));
         }
         Ok(revision.clone())

@@ -75,9 +75,7 @@ impl<'a> Pass<'a> {
         let pods: BTreeSet<&str> = self.leaving().map(|pod| pod.uid()).collect();
         let release = self.record.status.release.as_ref();
         let is_late_rollback = release.is_some_and(|it| it.ending.is_some())
-            && self
-                .network
-                .is_some_and(|it| it.traffic.has_router() && it.any_selects(Side::Canary));
+            && self.network.is_some_and(|it| it.any_selects(Side::Canary));
         if !is_late_rollback {
             self.memory.stop(Timer::Rejoin);
         } else if !pods.is_empty() || self.memory.started(Timer::Rejoin).is_some() {

@@ -31,5 +31,6 @@ impl Run {
             }
             self.world.clock.sleep(secs(5)).await;
         }
+        self.promises().let_go_of_weight(release, weight);
     }
 }

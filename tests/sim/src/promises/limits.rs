@@ -21,8 +21,10 @@ pub struct Limits {
     sizes: Vec<u32>,
     /// For each release, the last step whose gate a person approved, or whose pause ran its time.
     passed: BTreeMap<u64, usize>,
-    /// For each release, the highest weight that a person has set.
-    set: BTreeMap<u64, Percent>,
+    /// The weights that people have set, each with the number of its release.
+    set: Vec<(u64, Percent)>,
+    /// Those that they have continued from. A release has until its next gate to come down.
+    let_go: Vec<(u64, Percent)>,
 }
 
 impl Limits {
@@ -32,7 +34,8 @@ impl Limits {
             plans: vec![plan],
             sizes: vec![setting.replicas],
             passed: BTreeMap::new(),
-            set: BTreeMap::new(),
+            set: Vec::new(),
+            let_go: Vec::new(),
         }
     }
 
@@ -53,11 +56,17 @@ impl Limits {
     pub fn pass(&mut self, release: u64, step: usize) {
         let highest = self.passed.entry(release).or_default();
         *highest = step.max(*highest);
+        self.let_go.clear();
     }
 
     pub fn set_weight(&mut self, release: u64, weight: Percent) {
-        let highest = self.set.entry(release).or_default();
-        *highest = weight.max(*highest);
+        self.set.push((release, weight));
+    }
+
+    pub fn let_go_of_weight(&mut self, release: u64, weight: Percent) {
+        if let Some(at) = self.set.iter().position(|it| *it == (release, weight)) {
+            self.let_go.push(self.set.remove(at));
+        }
     }
 
     pub fn of(&self, release: &Release) -> Limit {
@@ -88,7 +97,8 @@ impl Limits {
                 limit.weight = limit.weight.max(step.weight(replicas).get().into());
             }
         }
-        if let Some(weight) = self.set.get(&release.number) {
+        let by_hand = self.set.iter().chain(&self.let_go);
+        for (_, weight) in by_hand.filter(|(number, _)| *number == release.number) {
             let weight = u32::from(weight.get());
             limit.pods = limit.pods.max((replicas * weight).div_ceil(100));
             limit.weight = limit.weight.max(weight.into());

@@ -117,6 +117,10 @@ impl Promises {
         self.limits.set_weight(release.number, weight);
     }
 
+    pub fn let_go_of_weight(&mut self, release: &Release, weight: Percent) {
+        self.limits.let_go_of_weight(release.number, weight);
+    }
+
     pub fn approve(&mut self, release: &Release, visit: u64) {
         self.approved.insert(visit);
         self.limits.pass(release.number, release.step);

@@ -150,7 +150,7 @@ impl Promises {
         let old: Vec<&Object> = old.collect();
         // Behind a Service that someone has aimed away from the old pods, one more takes nothing.
         let is_old = |pod: Object| self.is_ready_and_old(&pod, release);
-        let mut serving = endpoints(store.all(Kind::ENDPOINT_SLICE), "web");
+        let mut serving = endpoints(store.all(Kind::ENDPOINT_SLICE), self.setting.name);
         let leads_to_old = serving.any(|endpoint| pod_of(&store, endpoint).is_some_and(is_old));
         // After the hand-over the old pods are not gone back to: their revision is released again.
         release.stage < Stage::Retire

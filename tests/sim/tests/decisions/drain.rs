@@ -1,13 +1,13 @@
 //! How pods leave their Services before they are stopped, and what a canary that loses pods gets.
 
 use kubectl_rollouts::internals::{
-    api::{Phase, Reason},
+    api::{Phase, Reason, Stage},
     model::{Kind, marks},
 };
 use serde_json::{Value, json};
 use sim::Example;
 
-use super::{at_gate, at_rest, roll_back, rows::*, spec};
+use super::{at_gate, at_rest, at_stage, roll_back, rows::*, spec};
 
 /// It names no Service.
 fn unrouted(kind: &str, style: &str) -> Value {
@@ -134,6 +134,24 @@ fn a_leaving_pod_comes_back_when_its_service_has_no_other() {
     let decided = example.run_for(1);
     let rejoins = format!("patch pod/v2 +app -leaving +{}", marks::POD_TEMPLATE_HASH);
     assert!(decided.contains(&rejoins), "{decided:#?}");
+}
+
+#[test]
+fn a_switch_goes_back_only_once_the_drained_pods_can_be_endpoints_again() {
+    let mut spec = spec("Deployment", "BlueGreen");
+    spec["traffic"] = json!({"service": "web"});
+    spec["steps"] = json!([{"replicas": "100%"}]);
+    let mut example = at_stage(spec, Stage::Commit);
+    example.create(Kind::SERVICE, named(json!({"selector": {"app": "web"}})));
+    while example
+        .step()
+        .is_some_and(|line| !line.contains("+leaving"))
+    {}
+    roll_back(&mut example);
+    let decided = example.run();
+    let first = |part: &str| decided.iter().position(|it| it.contains(part)).unwrap();
+    let between = &decided[first("-leaving")..first("service/web +stable")];
+    assert!(between.contains(&"wait Settling".to_owned()), "{decided:#?}");
 }
 
 fn budget(example: &mut Example, name: &str, status: Value) {
