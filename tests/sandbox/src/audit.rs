@@ -9,6 +9,8 @@ use crate::{USERS, text};
 
 pub(crate) const POLICY: &str = "audit-policy.json";
 pub(crate) const LOG: &str = "audit.log";
+/// How far the order of the log's lines may differ from that of their times.
+const DISORDER: Duration = Duration::from_secs(5);
 
 /// All that [`USERS`] ask, and anyone's change to a route, a Deployment, or what tells that a pod is ready.
 pub(crate) fn policy() -> Value {
@@ -55,12 +57,20 @@ impl Audited {
     }
 }
 
-pub(crate) fn parse(log: &str) -> Result<Vec<Audited>> {
+pub(crate) fn parse(log: &str, since: SystemTime) -> Result<Vec<Audited>> {
     let mut requests = Vec::new();
-    // The last line may be half written.
-    for line in log.split_inclusive('\n').filter(|it| it.ends_with('\n')) {
+    // From the end, as the log may be long. The last line may be half written.
+    for line in log
+        .split_inclusive('\n')
+        .filter(|it| it.ends_with('\n'))
+        .rev()
+    {
         let mut event: Value = serde_json::from_str(line)?;
-        if event["verb"] == "watch" && event["stage"] != "ResponseStarted" {
+        let answered = humantime::parse_rfc3339(text(&event["stageTimestamp"]))?;
+        if answered + DISORDER < since {
+            break;
+        }
+        if answered < since || (event["verb"] == "watch" && event["stage"] != "ResponseStarted") {
             continue;
         }
         let (body, object) = (event["requestObject"].take(), &event["objectRef"]);
@@ -77,8 +87,9 @@ pub(crate) fn parse(log: &str) -> Result<Vec<Audited>> {
             code: event["responseStatus"]["code"].as_u64().unwrap_or_default(),
             body,
             received: humantime::parse_rfc3339(text(&event["requestReceivedTimestamp"]))?,
-            answered: humantime::parse_rfc3339(text(&event["stageTimestamp"]))?,
+            answered,
         });
     }
+    requests.reverse();
     Ok(requests)
 }

@@ -286,10 +286,13 @@ impl Cluster {
 
     /// Every request of [`crate::USERS`] so far, and every change to a route, a Deployment, or what tells that a pod is ready.
     pub fn audit(&self) -> Result<Vec<Audited>> {
-        audit::parse(
-            &std::fs::read_to_string(self.dir().join(audit::LOG))
-                .context("the cluster is not audited")?,
-        )
+        self.audit_since(std::time::UNIX_EPOCH)
+    }
+
+    /// The same, for what was answered from then on.
+    pub fn audit_since(&self, since: std::time::SystemTime) -> Result<Vec<Audited>> {
+        let log = std::fs::read_to_string(self.dir().join(audit::LOG));
+        audit::parse(&log.context("the cluster is not audited")?, since)
     }
 
     /// Kills the API server, runs `meanwhile`, and returns once a new one is ready. Every user of the cluster feels

@@ -11,11 +11,11 @@ use serde_json::{Value, json};
 use crate::process::{self, Background};
 use crate::reactions::delay;
 use crate::report::{Samples, compare, state};
-use crate::rig::{CALM, Rig, in_parallel, manifests, poll, rollout};
+use crate::rig::{CALM, CONTROLLER, Rig, in_parallel, manifests, poll, rollout};
 
 const ROUNDS: usize = 30;
 const PER_NAMESPACE: usize = 100;
-const CONTROLLER: &str = "controller -A";
+const STORM: usize = 500;
 
 struct Scene {
     rig: Rig,
@@ -27,11 +27,12 @@ struct Scene {
 
 pub fn run(plugin: &Path) -> Result<()> {
     let (mut scene, mut single) = (Scene::start(plugin)?, None);
-    for (resting, in_flight) in [(0, 1), (100, 5), (1000, 50)] {
+    for (resting, in_flight) in [(0, 1), (100, 1), (1000, 10), (10_000, 100)] {
         let title = format!("Controller, {resting} at rest and {in_flight} in flight");
         let controller = Background::spawn(scene.rig.plugin(CONTROLLER))?;
-        scene.grow(resting, in_flight)?;
+        scene.grow(resting.min(PER_NAMESPACE), in_flight)?;
         controller.stop()?;
+        scene.copy_resting(resting)?;
 
         let since = SystemTime::now();
         let controller = Background::spawn(scene.rig.plugin(CONTROLLER))?;
@@ -66,6 +67,58 @@ pub fn run(plugin: &Path) -> Result<()> {
         controller.stop()?;
     }
     Ok(())
+}
+
+/// Enough rollbacks to show a rare slow one. The API server is restarted twice among them.
+pub fn storm(plugin: &Path) -> Result<()> {
+    const IN_FLIGHT: usize = 50;
+    let mut scene = Scene::start(plugin)?;
+    let controller = Background::spawn(scene.rig.plugin(CONTROLLER))?;
+    scene.grow(PER_NAMESPACE, IN_FLIGHT)?;
+    controller.stop()?;
+    scene.copy_resting(1000)?;
+    let _controller = Background::spawn(scene.rig.plugin(CONTROLLER))?;
+    let mut delays = Samples::default();
+    for round in 0..STORM / IN_FLIGHT {
+        if round % 5 == 0 {
+            let since = SystemTime::now();
+            scene.rig.ns.cluster().restart_api_server(|| {});
+            scene.await_calm(since)?;
+        }
+        let (shop, since) = (&scene.rig.ns, SystemTime::now());
+        let apps = Vec::from_iter((0..IN_FLIGHT).map(|it| App::existing(shop, &name(it))));
+        for app in &apps {
+            sleep(CALM);
+            app.set_image("app:v0");
+        }
+        await_all(shop, |it| it["phase"] == "RolledBack")?;
+        let log = shop.cluster().audit_since(since)?;
+        for name in (0..IN_FLIGHT).map(name) {
+            delays.0.push(delay_of_revert(&log, &name, since)?);
+        }
+        let image = format!("app:v{}", round + 1);
+        apps.iter().for_each(|app| app.set_image(&image));
+        await_all(shop, is_at_gate)?;
+    }
+    let worst = delays.0.iter().max().context("no rollback")?;
+    state(
+        "Controller, 1000 at rest and 50 in flight: its rollback",
+        format!("{delays}, worst {worst:.1?}"),
+    );
+    Ok(())
+}
+
+/// From the first change to the Deployment after `sent`, until its route is written.
+fn delay_of_revert(log: &[Audited], name: &str, sent: SystemTime) -> Result<Duration> {
+    let is_revert = |it: &&Audited| {
+        it.resource == "deployments" && it.is_write() && it.name == name && it.received > sent
+    };
+    let revert = log.iter().find(is_revert);
+    delay(
+        log,
+        name,
+        revert.context("the revert is not in the log")?.answered,
+    )
 }
 
 /// From the death of the replica that drives, until the record names the other.
@@ -126,6 +179,38 @@ impl Scene {
         await_all(shop, is_at_gate)
     }
 
+    /// Adds copies of the first namespace, as the controller has left it. That is far quicker than
+    /// having each of them held.
+    fn copy_resting(&mut self, resting: usize) -> Result<()> {
+        let Some(first) = self.namespaces.first() else {
+            return Ok(());
+        };
+        let (workloads, rollouts) = (first.list("Deployment", ""), first.list("Rollout", ""));
+        let copy = |object: &Value, api_version: &str, kind: &str| {
+            let metadata = ["name", "labels", "annotations", "finalizers"]
+                .map(|field| (field, object["metadata"][field].clone()));
+            let metadata = Value::from_iter(metadata);
+            json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": object["spec"]})
+        };
+        while self.namespaces.len() * PER_NAMESPACE < resting {
+            let ns = self.rig.ns.cluster().namespace("resting");
+            in_parallel(PER_NAMESPACE, |index| {
+                let workload = ns.create(&copy(&workloads[index], "apps/v1", "Deployment"));
+                let original = &rollouts[index];
+                let mut rollout = ns.create(&copy(original, "kubectl-rollouts.io/v1", "Rollout"));
+                rollout["status"] = original["status"].clone();
+                rollout["status"]["binding"]["uid"] = workload["metadata"]["uid"].clone();
+                rollout["status"]["observedGeneration"] = json!(1);
+                let name = rollout["metadata"]["name"].as_str().unwrap_or_default();
+                let path = format!("{}/status", ns.path("Rollout", name));
+                let stored = ns.request("PUT", &path, Some(("application/json", &rollout)));
+                assert!(stored.is_ok(), "{stored:?}");
+            });
+            self.namespaces.push(ns);
+        }
+        Ok(())
+    }
+
     /// Until the controller drives all that is in flight, and has asked for nothing but its Lease for a while.
     fn await_calm(&self, since: SystemTime) -> Result<()> {
         // Longer than a broken watch waits before it tries again.
@@ -144,7 +229,7 @@ impl Scene {
 
     /// From the stable template being put back until the route is written. Each is then released again.
     fn rollbacks(&mut self) -> Result<Samples> {
-        let mut reverts = Vec::new();
+        let (mut reverts, since) = (Vec::new(), SystemTime::now());
         for name in (0..ROUNDS).map(|round| name(round % self.in_flight)) {
             let app = App::existing(&self.rig.ns, &name);
             sleep(CALM);
@@ -158,17 +243,8 @@ impl Scene {
             app.set_image(&format!("app:v{}", self.version));
             poll(CALM / 3, "a gate", || is_at_gate(&self.rig.status(&name)))?;
         }
-        let log = self.rig.ns.cluster().audit()?;
-        let of_revert = |(sent, name): &(SystemTime, String)| {
-            let revert = log
-                .iter()
-                .find(|it| it.resource == "deployments" && it.received > *sent);
-            delay(
-                &log,
-                name,
-                revert.context("the revert is not in the log")?.answered,
-            )
-        };
+        let log = self.rig.ns.cluster().audit_since(since)?;
+        let of_revert = |(sent, name): &(SystemTime, String)| delay_of_revert(&log, name, *sent);
         Ok(Samples(
             reverts.iter().map(of_revert).collect::<Result<_>>()?,
         ))

@@ -4,6 +4,7 @@
 #[path = "../demo/build.rs"]
 mod build;
 mod commands;
+mod crowd;
 mod fleet;
 mod footprint;
 mod link;
@@ -11,6 +12,7 @@ mod process;
 mod reactions;
 mod release;
 mod report;
+mod resident;
 mod rig;
 mod tenfold;
 
@@ -20,15 +22,18 @@ use anyhow::{Result, ensure};
 
 type Part = fn(&Path) -> Result<()>;
 
-const PARTS: [(&str, Part); 12] = [
+const PARTS: [(&str, Part); 15] = [
     ("size", size),
     ("rollback", reactions::rollback),
     ("ready", reactions::ready),
     ("release", release::run),
+    ("resident", resident::run),
     ("commands", commands::run),
     ("rest", footprint::rest),
     ("pods", footprint::pods),
     ("fleet", fleet::run),
+    ("storm", fleet::storm),
+    ("crowd", crowd::run),
     ("takeover", fleet::takeover),
     ("group", tenfold::group),
     ("contexts", tenfold::contexts),

@@ -15,7 +15,7 @@ use crate::rig::{CALM, Rig, bare_patch};
 const ROUNDS: usize = 100;
 /// One pod each. All but the first, which would settle, give a sample.
 const STEPS: usize = 11;
-const BASELINE: &str = "one route write";
+pub const BASELINE: &str = "one route write";
 
 pub fn rollback(plugin: &Path) -> Result<()> {
     let rig = Rig::start(plugin)?;
@@ -119,7 +119,7 @@ pub fn ready(plugin: &Path) -> Result<()> {
     Ok(())
 }
 
-fn bare_writes(log: &[Audited]) -> Samples {
+pub fn bare_writes(log: &[Audited]) -> Samples {
     Samples(
         log.iter()
             .filter(|it| reroutes(it, "bare"))
@@ -128,7 +128,7 @@ fn bare_writes(log: &[Audited]) -> Samples {
     )
 }
 
-fn reroutes(request: &Audited, route: &str) -> bool {
+pub fn reroutes(request: &Audited, route: &str) -> bool {
     request.resource == "httproutes"
         && request.name == route
         && request.code == 200

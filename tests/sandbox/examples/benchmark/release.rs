@@ -89,7 +89,6 @@ impl Script<'_> {
             self.route(&[("bare", 100 - weight), ("bare-canary", weight)])?;
         }
         self.select(json!({"stable": null, "version": new.to_string()}));
-        sleep(settle);
         self.route(&[("bare", 1)])?;
         sleep(settle);
         ns.patch(

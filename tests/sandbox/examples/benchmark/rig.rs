@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 /// For what the last step set off in the cluster to die down.
 pub const CALM: Duration = Duration::from_millis(300);
+pub const CONTROLLER: &str = "controller -A";
 const PATIENCE: Duration = Duration::from_secs(900);
 
 pub struct Rig {
@@ -106,7 +107,7 @@ impl Rig {
 
     /// What `user` has asked since then.
     pub fn requests(&self, user: &str, since: SystemTime) -> Result<Vec<Audited>> {
-        let mut log = self.ns.cluster().audit()?;
+        let mut log = self.ns.cluster().audit_since(since)?;
         log.retain(|it| it.user == user && it.received >= since);
         log.sort_by_key(|it| it.received);
         Ok(log)
