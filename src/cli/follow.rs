@@ -446,10 +446,18 @@ impl Follower {
             if self.session.is_outdated() {
                 continue;
             }
-            // A turn that waits may have gone by the watches, which can be behind. So confirm its
-            // verdict with a live read.
-            if motion != Motion::Waiting || self.session.refresh().await != Ok(true) {
+            // The watches can be behind, so a verdict on them is confirmed with a live read.
+            if motion == Motion::Gone || !self.session.is_from_watches() {
                 return verdict;
+            }
+            match self.session.refresh().await {
+                Ok(true) => {}
+                Ok(false) => return verdict,
+                // The next turn reads live, and reports the error if it lasts.
+                Err(_) => {
+                    self.session.read_again();
+                    continue;
+                }
             }
             if let Some(confirmed) = judge(self.seen()?, motion, now) {
                 return confirmed;

@@ -1,5 +1,5 @@
-//! Watches, and the objects that they have delivered. They wake a driver and feed the screen. No
-//! write is ever based on them, as they may be behind.
+//! Watches, and the objects that they have delivered. They wake a driver and feed the screen. They
+//! may be behind, so whatever a write rests on is confirmed with a live read.
 
 use std::{
     cell::RefCell,
@@ -18,7 +18,7 @@ use tokio::{sync::watch, task::AbortHandle};
 use tracing::trace;
 
 use super::{ApiError, Backoff, Cluster, Fault, client, raw_object::RawObject};
-use crate::model::{Kind, Object, Query, Scope};
+use crate::model::{Object, Query, Scope};
 
 /// How long one watch request lasts. A connection that dies silently is noticed within about that.
 const WATCH_SECONDS: u32 = 60;
@@ -224,16 +224,16 @@ impl Cache {
         watch.feed()
     }
 
-    /// Every object of a kind, of which only what `keep` returns is held. This watch is not shared.
+    /// Of each object only what `keep` returns is held. This watch is not shared.
     pub fn feed_of<T: 'static>(
         &self,
         namespace: &str,
-        kind: Kind,
+        query: Query,
         keep: fn(Object) -> T,
     ) -> Feed<T> {
         let subject = Subject {
             namespace: namespace.to_owned(),
-            query: Query::labelled(kind, ""),
+            query,
         };
         Watch::start(&self.cluster, subject, keep).feed()
     }

@@ -11,13 +11,16 @@
 mod doubts;
 mod feeds;
 mod listing;
+mod member;
+mod pacing;
 mod policy_checks;
+mod stored;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
     rc::Rc,
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use feeds::Feeds;
@@ -25,29 +28,27 @@ use futures::{
     FutureExt,
     future::{self, LocalBoxFuture},
 };
-use listing::{Listed, is_vouched_for, list};
+use listing::{Listed, list};
+pub use member::{Member, Rights};
+use pacing::Pacing;
 use policy_checks::PolicyChecks;
-use tokio::task::JoinSet;
+use tokio::{task::JoinSet, time::Instant};
 
 use super::{
     Driver,
-    handle::{Handle, SessionState},
+    handle::Handle,
     protocol::{AskError, Role},
-    session::Session,
 };
 use crate::{
-    api::{HoldMode, Record, Style},
+    api::{Record, Style},
     cluster::{ApiError, Cluster, Fault},
-    engine::{Outline, Seen, is_due, movers::policy, requests::Command},
+    engine::requests::Command,
     model::Snapshot,
     preflight,
 };
 
 /// How long the first list may be refused as one request too many.
 const THROTTLED_START: Duration = Duration::from_secs(10);
-/// While this many sessions are starting or writing, only urgent ones are added. Otherwise a
-/// thousand Rollouts that are applied at once would open thousands of watches.
-const MAX_ACTIVE_SESSIONS: usize = 16;
 
 /// Identifies a Rollout.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -83,178 +84,6 @@ pub enum Drives {
     All,
 }
 
-/// Whether the user has the RBAC rights to drive a Rollout. A driver without them could do nothing,
-/// and would keep out one that has them.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Rights {
-    #[default]
-    Unknown,
-    Checking,
-    Enough,
-    /// What is missing.
-    Lacking(String),
-    /// What is missing is only for checks, so the user can still pause and roll back.
-    ToGoBack(String),
-}
-
-/// One Rollout of a fleet.
-#[derive(Default)]
-pub struct Member {
-    /// What the shared watches have.
-    pub listed: Option<Listed>,
-    /// The resourceVersions behind `listed`, and whether its Service was in doubt.
-    versions: [String; 5],
-    /// Whether `listed` shows work to do. It is cached, since working it out for a thousand members
-    /// on every refresh would hold up the sessions.
-    is_due: bool,
-    /// Why its record cannot be read.
-    pub decode_error: Option<String>,
-    group_if_damaged: Option<String>,
-    pub rights: Rights,
-    handle: Option<Handle>,
-    /// What the session behind `handle` published last.
-    pub session: Option<SessionState>,
-    /// The session has been told to drive.
-    driving: bool,
-    /// The user has named it or acted on it.
-    chosen: bool,
-    /// The user has chosen a member of its group, which would wait for this one.
-    has_chosen_fellow: bool,
-}
-
-impl Member {
-    /// What its session has read. A new session has only the record that it was started with.
-    pub fn seen(&self) -> Option<&Rc<Seen>> {
-        let seen = self.seen_by_session()?;
-        let is_behind = seen.workload().is_none() && self.listed_workload().is_some();
-        if is_behind { None } else { Some(seen) }
-    }
-
-    fn seen_by_session(&self) -> Option<&Rc<Seen>> {
-        self.session.as_ref()?.seen.as_ref()
-    }
-
-    fn listed_workload(&self) -> Option<&Outline> {
-        self.listed.as_ref()?.workload.as_ref()
-    }
-
-    /// Its session's record, or else that of the shared watches.
-    pub fn record(&self) -> Option<&Record> {
-        self.records().next()
-    }
-
-    /// The record from both sources. Either may be ahead, and a session must not be closed just
-    /// because it has yet to see new work.
-    fn records(&self) -> impl Iterator<Item = &Record> {
-        let by_session = self.seen_by_session().map(|seen| &seen.record);
-        by_session
-            .into_iter()
-            .chain(self.listed.as_ref().map(|listed| &listed.record))
-    }
-
-    /// Its group, even if its status cannot be read.
-    pub fn group(&self) -> Option<&str> {
-        match &self.decode_error {
-            Some(_) => self.group_if_damaged.as_deref(),
-            None => self.record()?.group(),
-        }
-    }
-
-    /// Whether it may be driven although the user has not named it.
-    pub fn is_vouched(&self) -> bool {
-        let workload = match self.seen() {
-            Some(seen) => seen.workload().map(Outline::of),
-            None => self.listed_workload().cloned(),
-        };
-        let record = self.record();
-        record.is_some_and(|record| is_vouched_for(record, workload.as_ref(), self.driving))
-    }
-
-    /// Whether this process is to drive it, unless the user's rights turn out to be lacking.
-    pub fn is_ours(&self, drives: Drives) -> bool {
-        let has_rights = match self.rights {
-            Rights::Lacking(_) => false,
-            Rights::ToGoBack(_) => self.record().is_some_and(|it| it.status.is_going_back()),
-            _ => true,
-        };
-        has_rights
-            && match drives {
-                Drives::Nothing => false,
-                Drives::Chosen => self.chosen || (self.has_chosen_fellow && self.is_vouched()),
-                Drives::Held => self.chosen || self.is_vouched(),
-                Drives::All => true,
-            }
-    }
-
-    /// If it is ours and relies on the admission policy: its record, and the policy's last answer.
-    fn policy_answer(&self, drives: Drives) -> Option<(Record, bool)> {
-        let record = self
-            .record()
-            .filter(|it| it.spec.hold == HoldMode::OnChange)?;
-        let answer = match self.seen() {
-            Some(seen) => policy::answer(seen.workload()?)?,
-            None => self.listed_workload()?.policy_answer?,
-        };
-        self.is_ours(drives).then(|| (record.clone(), answer))
-    }
-
-    /// Whether the shared watches cannot tell that it serves.
-    pub fn is_in_doubt(&self) -> bool {
-        self.listed.as_ref().is_some_and(|it| it.is_in_doubt)
-    }
-
-    fn is_in_flight(&self) -> bool {
-        self.records().any(|record| record.status.release.is_some())
-    }
-
-    /// Whether a driver may find something to do, although no release is in flight.
-    fn has_work(&self, drives: Drives) -> bool {
-        let is_for_controller = |it: &Record| it.is_unguarded() || it.tripwire().is_some();
-        self.is_due
-            || self
-                .seen()
-                .is_some_and(|seen| is_due(&seen.record, seen.observe().outline().as_ref()))
-            || (drives == Drives::All && self.records().any(is_for_controller))
-    }
-
-    /// Whether it has a session that is starting or writing.
-    fn is_active(&self) -> bool {
-        self.handle.is_some() && self.session.as_ref().is_none_or(|state| state.is_writing)
-    }
-
-    /// True if the session has published a new state.
-    fn receive_session_state(&mut self) -> bool {
-        match &mut self.handle {
-            Some(handle) if handle.state.has_changed().unwrap_or(false) => {
-                self.session = Some(handle.state.borrow_and_update().clone());
-                true
-            }
-            _ => false,
-        }
-    }
-
-    /// Its session, which is started if it has none.
-    fn open_session(&mut self, driver: &Driver, key: &Key) -> &Handle {
-        self.handle.get_or_insert_with(|| {
-            let mut session = Session::for_fleet(driver, &key.namespace, &key.name);
-            if let Some(listed) = &self.listed {
-                session.prime(Seen {
-                    record: listed.record.clone(),
-                    snapshot: listed.others.clone(),
-                });
-            }
-            Handle::spawn(session)
-        })
-    }
-
-    fn close_session(&mut self) -> Option<Handle> {
-        let handle = self.handle.take()?;
-        self.session = None;
-        self.driving = false;
-        Some(handle)
-    }
-}
-
 pub struct Fleet {
     pub driver: Driver,
     pub drives: Drives,
@@ -264,6 +93,9 @@ pub struct Fleet {
     /// None in a fleet of one, whose session watches all that it needs.
     feeds: Option<Feeds>,
     selected: Option<Key>,
+    /// The members that have a session. A refresh looks only at these and at those that have changed.
+    open: BTreeSet<Key>,
+    pacing: Pacing,
     rights_checks: JoinSet<(Key, Rights)>,
     policy_checks: PolicyChecks,
     /// Sessions that are giving up their Rollout.
@@ -286,7 +118,7 @@ impl Fleet {
         let key = Key::new(&record.namespace, &record.name);
         let member = Member {
             listed: Some(Listed {
-                record,
+                record: Rc::new(record),
                 workload: None,
                 others: Snapshot::default(),
                 is_in_doubt: false,
@@ -309,6 +141,8 @@ impl Fleet {
             loaded: false,
             feeds: None,
             selected: None,
+            open: BTreeSet::new(),
+            pacing: Pacing::default(),
             rights_checks: JoinSet::new(),
             policy_checks: PolicyChecks::default(),
             leaving: JoinSet::new(),
@@ -357,7 +191,9 @@ impl Fleet {
     /// Counts a Rollout as named by the user. False if it was already, or is not there.
     pub fn adopt(&mut self, key: &Key) -> bool {
         let member = self.members.get_mut(key);
-        member.is_some_and(|member| !std::mem::replace(&mut member.chosen, true))
+        let is_new = member.is_some_and(|it| !std::mem::replace(&mut it.chosen, true));
+        self.changed.extend(is_new.then(|| key.clone()));
+        is_new
     }
 
     /// Why the list may be out of date.
@@ -399,6 +235,7 @@ impl Fleet {
         member.chosen = true;
         member.driving = true;
         self.changed.push(key.clone());
+        self.open.insert(key.clone());
         let handle = member.open_session(&self.driver, key);
         handle.set_role(Role::Drive);
         Some(handle)
@@ -408,7 +245,8 @@ impl Fleet {
     pub async fn due(&mut self) {
         let mut changes: Vec<LocalBoxFuture<()>> = vec![future::pending().boxed_local()];
         changes.extend(self.feeds.iter_mut().flat_map(Feeds::changes));
-        for handle in self.members.values().flat_map(|member| &member.handle) {
+        let open = self.open.iter().filter_map(|key| self.members.get(key));
+        for handle in open.flat_map(|member| &member.handle) {
             // Wait on a clone, so that the state still counts as new to `refresh`.
             let mut state = handle.state.clone();
             changes.push(Box::pin(async move {
@@ -420,6 +258,7 @@ impl Fleet {
         tokio::select! {
             _ = future::select_all(changes) => {}
             () = self.policy_checks.due() => {}
+            () = self.pacing.due() => {}
             Some(Ok((key, rights))) = self.rights_checks.join_next() => {
                 if let Some(member) = self.members.get_mut(&key) {
                     member.rights = rights;
@@ -433,64 +272,21 @@ impl Fleet {
     pub fn refresh(&mut self) -> Vec<Key> {
         while self.leaving.try_join_next().is_some() {}
         self.relist();
+        self.receive_session_states();
         self.note_chosen_groups();
-        let mut active = self.members.values().filter(|it| it.is_active()).count();
-        for (key, member) in &mut self.members {
-            active -= usize::from(member.is_active());
-            if member.receive_session_state() {
-                self.changed.push(key.clone());
-            }
-            active += usize::from(member.is_active());
-
-            let ours = member.is_ours(self.drives);
-            let selected = self.selected.as_ref() == Some(key);
-            let urgent = selected || member.is_in_flight();
-            let watches_config = member
-                .record()
-                .is_some_and(|record| record.style() == Style::Primary);
-            let needs_session = member.decode_error.is_none()
-                && (urgent
-                    || watches_config
-                    || member.is_in_doubt()
-                    || (ours && member.has_work(self.drives)));
-            // A session that drives can only stop by leaving. If need be, a new one observes.
-            if (!needs_session || (member.driving && !ours))
-                && let Some(handle) = member.close_session()
-            {
-                self.leaving.spawn_local(handle.leave());
-                self.changed.push(key.clone());
-            }
-            let is_new = member.handle.is_none();
-            if !needs_session || (is_new && !urgent && active >= MAX_ACTIVE_SESSIONS) {
-                continue;
-            }
-            active += usize::from(is_new);
-
-            if self.drives == Drives::All {
-                // If the controller lacks a right, the preflight says so in the Rollout's status.
-                member.rights = Rights::Enough;
-            }
-            if let Some(record) = member.record() && member.rights == Rights::Unknown
-                && self.drives != Drives::Nothing
-                && (ours || selected)
-                // The check takes dozens of requests. Let the session fill the screen first.
-                && member.session.is_some()
-            {
-                let key = key.clone();
-                let check = check_rights(self.driver.cluster.clone(), record.clone());
-                self.rights_checks
-                    .spawn_local(check.map(|rights| (key, rights)));
-                member.rights = Rights::Checking;
-            }
-            let is_checked = matches!(member.rights, Rights::Enough | Rights::ToGoBack(_));
-            let starts_driving = ours && is_checked && !member.driving;
-            member.driving |= starts_driving;
-            let handle = member.open_session(&self.driver, key);
-            if starts_driving {
-                handle.set_role(Role::Drive);
-            }
+        let mut keys: BTreeSet<Key> = self.changed.iter().cloned().collect();
+        keys.extend(self.open.iter().chain(&self.selected).cloned());
+        for key in &keys {
+            self.tend(key);
         }
-        if self.policy_checks.is_due() {
+        while let Some(key) = self.pacing.next(Instant::now()) {
+            self.tend(&key);
+        }
+        let needs_policy = |key| {
+            let member = self.members.get(key);
+            member.is_some_and(|it| it.policy_answer(self.drives).is_some())
+        };
+        if self.policy_checks.is_due(|| keys.iter().any(needs_policy)) {
             let members = self.members.values();
             let asked = members.filter_map(|member| member.policy_answer(self.drives));
             self.policy_checks
@@ -502,19 +298,101 @@ impl Fleet {
         changed
     }
 
+    fn receive_session_states(&mut self) {
+        for key in &self.open {
+            let Some(member) = self.members.get_mut(key) else {
+                continue;
+            };
+            if !member.receive_session_state() {
+                continue;
+            }
+            self.changed.push(key.clone());
+            if member.has_come_to_rest() {
+                self.pacing.done(key);
+            } else if member.session.iter().any(|it| it.is_under_pressure) {
+                self.pacing.failed(key, Instant::now());
+            }
+        }
+    }
+
+    /// Opens or closes a member's session, and has it drive if it may.
+    fn tend(&mut self, key: &Key) {
+        let Some(member) = self.members.get_mut(key) else {
+            self.open.remove(key);
+            return self.pacing.done(key);
+        };
+        let ours = member.is_ours(self.drives);
+        let selected = self.selected.as_ref() == Some(key);
+        let urgent = selected || member.is_in_flight();
+        let watches_config = member
+            .record()
+            .is_some_and(|record| record.style() == Style::Primary);
+        let needs_session = member.decode_error.is_none()
+            && (urgent
+                || watches_config
+                || member.is_in_doubt()
+                || (ours && member.has_work(self.drives)));
+        // A session that drives can only stop by leaving. If need be, a new one observes.
+        if (!needs_session || (member.driving && !ours))
+            && let Some(handle) = member.close_session()
+        {
+            self.leaving.spawn_local(handle.leave());
+            self.changed.push(key.clone());
+            self.open.remove(key);
+            self.pacing.done(key);
+        }
+        let must_queue = member.handle.is_none() && !urgent;
+        if !needs_session
+            || (must_queue && !self.pacing.admit(key, member.priority(), Instant::now()))
+        {
+            return;
+        }
+
+        if self.drives == Drives::All {
+            // If the controller lacks a right, the preflight says so in the Rollout's status.
+            member.rights = Rights::Enough;
+        }
+        if let Some(record) = member.record() && member.rights == Rights::Unknown
+            && self.drives != Drives::Nothing
+            && (ours || selected)
+            // The check takes dozens of requests. Let the session fill the screen first.
+            && member.session.is_some()
+        {
+            let key = key.clone();
+            let check = check_rights(self.driver.cluster.clone(), record.clone());
+            self.rights_checks
+                .spawn_local(check.map(|rights| (key, rights)));
+            member.rights = Rights::Checking;
+        }
+        let is_checked = matches!(member.rights, Rights::Enough | Rights::ToGoBack(_));
+        let starts_driving = ours && is_checked && !member.driving;
+        member.driving |= starts_driving;
+        self.open.insert(key.clone());
+        let handle = member.open_session(&self.driver, key);
+        if starts_driving {
+            handle.set_role(Role::Drive);
+        }
+    }
+
     fn note_chosen_groups(&mut self) {
         let group = |member: &Member| {
             let record = member.record()?;
             Some((record.namespace.clone(), record.group()?.to_owned()))
         };
+        if self.drives != Drives::Chosen || self.changed.is_empty() {
+            return;
+        }
         let chosen = self.members.values().filter(|member| member.chosen);
         let groups: BTreeSet<_> = chosen.filter_map(group).collect();
         if groups.is_empty() {
             return;
         }
         // It stays set, as a group that a command made is forgotten before the clean-up is over.
-        for member in self.members.values_mut() {
-            member.has_chosen_fellow |= group(member).is_some_and(|it| groups.contains(&it));
+        for (key, member) in &mut self.members {
+            if !member.has_chosen_fellow && group(member).is_some_and(|it| groups.contains(&it)) {
+                member.has_chosen_fellow = true;
+                self.changed.push(key.clone());
+            }
         }
     }
 
@@ -527,7 +405,7 @@ impl Fleet {
         let mut complete = true;
         for key in dirty {
             let known = self.members.remove(&key);
-            let Some(object) = feeds.record(&key) else {
+            let Some(stored) = feeds.record(&key) else {
                 if let Some(deleted) = known {
                     self.changed.push(key);
                     if let Some(handle) = deleted.handle {
@@ -538,7 +416,7 @@ impl Fleet {
             };
             let is_new = known.is_none();
             let mut member = known.unwrap_or_default();
-            let outcome = list(&mut member, &object, feeds);
+            let outcome = list(&mut member, &stored, feeds);
             match outcome {
                 Some(true) => self.changed.push(key.clone()),
                 Some(false) => {}

@@ -26,6 +26,8 @@ pub struct SessionState {
     pub gone: bool,
     /// The session has just written, and takes another turn at once.
     pub is_writing: bool,
+    /// Its last request got no answer, or was one too many for the API server.
+    pub is_under_pressure: bool,
     /// Why `seen` may be out of date.
     pub error: Option<String>,
 }
@@ -36,6 +38,7 @@ impl SessionState {
             seen: session.seen().cloned().map(Rc::new),
             gone: session.is_gone(),
             is_writing: session.is_writing(),
+            is_under_pressure: session.is_under_pressure(),
             error: session.error(),
         }
     }

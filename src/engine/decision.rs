@@ -106,6 +106,7 @@ pub fn update_timers(pass: &mut Pass) {
         memory.since(Timer::Routes, network.routes_state(), tick);
         memory.since(Timer::Shares, network.shares_state(), tick);
         memory.since(Timer::Service, network.service_state(), tick);
+        memory.since(Timer::ServedPorts, network.served_ports_state(), tick);
         memory.since(Timer::CanaryEndpoints, network.canary_state(), tick);
         if let Some(subsets) = &network.subsets {
             memory.since(Timer::Subsets, subsets.names(), tick);
@@ -114,7 +115,7 @@ pub fn update_timers(pass: &mut Pass) {
 }
 
 /// `pending_events` are those that the memory had before the pass.
-pub fn conclude(pass: Pass, flow: Flow, pending_events: Vec<(Time, Cause)>) -> Decision {
+pub fn conclude(mut pass: Pass, flow: Flow, pending_events: Vec<(Time, Cause)>) -> Decision {
     if matches!(flow, Flow::Break(Next::Wait(..))) {
         pass.memory.setbacks.caught_up();
     }
@@ -122,6 +123,7 @@ pub fn conclude(pass: Pass, flow: Flow, pending_events: Vec<(Time, Cause)>) -> D
     // Writes and the results of checks take turns, so that neither can keep the other waiting.
     let has_result = has_new_result(&pass);
     let owes_result = std::mem::take(&mut pass.memory.owes_result);
+    let put_off = housekeeping_put_off_until(&mut pass, &next);
     let housekeeping = match next {
         Next::Write(_) if has_result && owes_result => Vec::new(),
         Next::Write(writes) => {
@@ -130,6 +132,7 @@ pub fn conclude(pass: Pass, flow: Flow, pending_events: Vec<(Time, Cause)>) -> D
         }
         Next::Save if has_verdict(&pass) => Vec::new(),
         _ if has_result && owes_result => Vec::new(),
+        Next::Wait(..) if put_off.is_some() => Vec::new(),
         Next::Wait(..) => housekeeping_in_a_wait(&pass),
         _ => housekeeping(&pass),
     };
@@ -141,9 +144,34 @@ pub fn conclude(pass: Pass, flow: Flow, pending_events: Vec<(Time, Cause)>) -> D
     }
     match next {
         Next::Forget => Decision::Forget,
-        Next::Wait(cause, limit) => conclude_wait(pass, cause, limit, retry),
+        Next::Wait(cause, limit) => {
+            conclude_wait(pass, cause, limit, retry.into_iter().chain(put_off).min())
+        }
         _ => save(pass),
     }
+}
+
+/// While Kubernetes or a gateway is answering our last write, it keeps changing the very objects that
+/// housekeeping writes. Those writes would conflict, and delay the next weight.
+fn housekeeping_put_off_until(pass: &mut Pass, next: &Next) -> Option<Tick> {
+    let is_answering = matches!(next, Next::Wait(cause, _) if matches!(
+        cause.reason,
+        Reason::PodsStarting | Reason::EndpointsPending | Reason::RoutePending
+    ));
+    let tick = pass.now.tick;
+    let Some(release) = pass.record.status.advancing().filter(|_| is_answering) else {
+        if !matches!(next, Next::Write(_)) {
+            pass.memory.stop(Timer::Answering);
+        }
+        return None;
+    };
+    let state = (
+        release.stage as u8,
+        release.step,
+        pass.network.map(Network::live_weight).map(Percent::get),
+    );
+    let until = pass.memory.since(Timer::Answering, state, tick) + WORTH_STORING;
+    (until > tick).then_some(until)
 }
 
 fn releases<'a>(pass: &'a Pass) -> Option<(&'a Release, &'a Release)> {
@@ -439,6 +467,7 @@ fn conclude_wait(mut pass: Pass, cause: Cause, limit: Limit, retry: Option<Tick>
         pass.transient_faults_count_at(),
         pass.drained_at(),
         pass.wake_retried_at(),
+        pass.unstamp_retried_at(),
     ];
     Decision::Wait {
         cause,

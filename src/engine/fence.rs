@@ -7,7 +7,7 @@
 use super::{flow::*, network::Network, pass::Pass};
 use crate::{
     api::Record,
-    model::{Change, Kind, Metadata, Object, Write, json, marks},
+    model::{Change, Kind, Metadata, Object, Tick, Write, json, marks},
 };
 
 fn stamp(record: &Record) -> String {
@@ -86,14 +86,28 @@ impl<'a> Pass<'a> {
 
     /// Removes this Rollout's stamps.
     pub(super) fn unstamp(&self) -> Flow {
+        self.write_stamps(self.stamp_removals())
+    }
+
+    /// When to try again to remove a stamp that a pod has kept. No wait is for it, so at rest nothing
+    /// else would.
+    pub(super) fn unstamp_retried_at(&self) -> Option<Tick> {
+        if self.status.epoch == 0 || self.status.release.is_some() {
+            return None;
+        }
+        let retry = |write| Some(self.memory.setbacks.refusal(&write, self.now.tick)?.1);
+        self.stamp_removals().filter_map(retry).min()
+    }
+
+    fn stamp_removals(&self) -> impl Iterator<Item = Write> {
         let prefix = marks::stamp_prefix(&self.record.uid);
-        let ours = |object: &Metadata| {
+        let ours = move |object: &Metadata| {
             object
                 .label(marks::EPOCH)
                 .is_some_and(|it| it.starts_with(&prefix))
         };
         let stamped = self.writable().into_iter().filter(ours);
-        self.write_stamps(stamped.filter_map(|it| it.relabel(marks::EPOCH, None)))
+        stamped.filter_map(|it| it.relabel(marks::EPOCH, None))
     }
 
     /// Admission may forbid every change to a running pod, and that must not hold up a rollback.

@@ -131,7 +131,8 @@ impl Pass<'_> {
         if network.any_selects(Side::Canary) && self.inventory().stable.ready() == 0 {
             return GO_ON;
         }
-        if self.memory.started(Timer::Rejoin).is_some() {
+        // That wait is only worth it while the new pods serve.
+        if self.memory.started(Timer::Rejoin).is_some() && self.inventory().canary.ready() > 0 {
             let mut span = network.traffic.settle;
             if network.is_a_switch() {
                 span = span.min(ENDPOINTS_CONTROLLER_LAG);
@@ -168,13 +169,21 @@ impl Pass<'_> {
         }
         self.select(network, Side::Canary)?;
         self.await_new_endpoints(network)?;
-        let purpose = if network.is_a_switch() {
-            "before removing the old pods"
-        } else {
-            "before restoring the routes"
-        };
-        self.settle(Timer::Service, purpose)?;
-        self.restore_routes(network, "before removing the old pods")
+        // A gateway that learns of the restored routes first sends their requests to the old pods
+        // for a moment. If that fails none, one wait does for both changes.
+        let inventory = self.inventory();
+        if !network.is_a_switch() {
+            let is_harmless =
+                network.switches_without_gap() && inventory.stable.ready() >= inventory.desired;
+            let timer = if is_harmless {
+                Timer::ServedPorts
+            } else {
+                Timer::Service
+            };
+            self.settle(timer, "before restoring the routes")?;
+        }
+        self.restore_routes(network, "before removing the old pods")?;
+        self.settle(Timer::Service, "before removing the old pods")
     }
 
     /// Takes down what [`Self::isolate`] put up, in reverse.

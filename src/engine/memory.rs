@@ -24,6 +24,9 @@ pub enum Timer {
     /// Restarts when the Service's selector changes, or new pods enter or leave its endpoints.
     /// Whatever relies on the new selector follows `settle` later.
     Service,
+    /// Restarts when a port of the user's Service gets its first ready endpoint, or loses its last.
+    /// The routes go back to that Service no sooner than `settle` later.
+    ServedPorts,
     /// Restarts when a DestinationRule's subsets change. Routes name them `settle` later.
     Subsets,
     /// Restarts when the canary Service gets its first ready endpoint, or loses its last. The
@@ -43,6 +46,8 @@ pub enum Timer {
     Bake,
     /// Restarts when the message of a wait changes. A brief wait is never stored.
     Message,
+    /// Starts when a release waits for its pods, endpoints or gateway. Housekeeping waits a moment.
+    Answering,
     /// Restarts when the measured step or its weights change. A metric's window starts after it.
     Measuring,
     /// Restarts when the release begins to wait for checks. Much older passes do not count.
@@ -125,21 +130,6 @@ impl Memory {
     /// After a status could not be stored, the events that were moved into it are pending again.
     pub fn restore_events(&mut self, earlier: Self) {
         self.pending_events = earlier.pending_events;
-    }
-
-    /// Whether the two are equal, leaving out the deadline, the pods' history and the message timer.
-    /// No write to the cluster waits for those to the millisecond.
-    pub fn has_timers_of(&self, other: &Self) -> bool {
-        let bare = |memory: &Self| {
-            let mut memory = Self {
-                deadline: Deadline::default(),
-                pods: PodHistory::default(),
-                ..memory.clone()
-            };
-            memory.stop(Timer::Message);
-            memory
-        };
-        bare(self) == bare(other)
     }
 
     pub(super) fn is_refused(&self, write: &Write, now: Tick) -> bool {

@@ -23,6 +23,7 @@ mod decision;
 mod deploys;
 pub mod drain;
 mod ending;
+mod evidence;
 pub mod fellows;
 mod fence;
 mod flow;
@@ -64,6 +65,7 @@ mod transitions;
 mod waits;
 
 pub use decision::Decision;
+pub use evidence::{Evidence, evidence};
 pub use fellows::Group;
 pub use group::relies_on_group;
 pub use memory::Memory;
@@ -73,8 +75,8 @@ pub use steps::Place;
 pub use styles::{config_needs, resolve_revision, revision};
 
 use crate::{
-    api::{Record, Status, Traffic},
-    model::{Kind, Now, Query, Snapshot, slice},
+    api::{Record, Status},
+    model::{Now, Query, Snapshot},
 };
 
 /// `group` is empty for a release that moves alone.
@@ -118,14 +120,7 @@ pub fn needs(record: &Record, snapshot: &Snapshot) -> Vec<Query> {
     queries.extend(drain::needs(record, &queries));
     queries.extend(pod_labels::needs(record, &queries));
     queries.extend(checks::job::needs(record, snapshot));
-    if let Some(traffic) = record.traffic() {
-        let mut services: Vec<String> = traffic.services().cloned().collect();
-        services.extend(record.network().map(Traffic::canary_service));
-        queries.extend(services.iter().map(|it| Query::named(Kind::SERVICE, it)));
-        let services = services.join(",");
-        let slices = format!("{} in ({services})", slice::SERVICE_NAME);
-        queries.push(Query::labelled(Kind::ENDPOINT_SLICE, slices));
-    }
+    queries.extend(network::needs(record));
     queries.extend(routers::needs(record));
     queries
 }

@@ -225,6 +225,13 @@ impl Pass<'_> {
     pub fn restore_routes(&self, network: &Network, purpose: &str) -> Flow {
         write(network.render(&Split::NONE))?;
         self.await_gateways(network)?;
+        // At zero replicas there are no requests to protect, so others' edits to a route must not
+        // keep new pods running for ever.
+        let long_ago = |since| since + 2 * network.traffic.settle.0 <= self.now.tick;
+        if self.inventory().desired == 0 && self.memory.started(Timer::Shares).is_some_and(long_ago)
+        {
+            return GO_ON;
+        }
         self.settle(Timer::Routes, purpose)
     }
 

@@ -110,6 +110,22 @@ impl Snapshot {
         }
     }
 
+    /// This snapshot, with what `fresh` has found for these queries in place of what it had. A query
+    /// by labels must come with all others of its kind.
+    pub fn renewed(mut self, queries: &[Query], fresh: Self) -> Self {
+        self.objects.retain(|object| {
+            !queries.iter().any(|query| {
+                object.kind().is(query.kind)
+                    && object.foreign_namespace() == query.namespace.as_deref()
+                    && match &query.scope {
+                        Scope::Name(name) => object.name() == name,
+                        Scope::Labels(_) => true,
+                    }
+            })
+        });
+        self.with(fresh.objects)
+    }
+
     /// The kind, UID and resourceVersion of each object.
     pub fn versions(&self) -> impl Iterator<Item = (Kind, &str, &str)> {
         self.objects

@@ -198,6 +198,25 @@ impl Write {
         }
     }
 
+    /// The UID and the resourceVersion that the object must have. None for a create.
+    pub fn precondition(&self) -> Option<(&str, &str)> {
+        match &self.change {
+            Change::Create(_) => None,
+            Change::Patch(body) | Change::Status(body) => {
+                let metadata = &body["metadata"];
+                Some((text(&metadata["uid"]), text(&metadata["resourceVersion"])))
+            }
+            Change::Delete {
+                uid,
+                resource_version,
+            }
+            | Change::Evict {
+                uid,
+                resource_version,
+            } => Some((uid, resource_version)),
+        }
+    }
+
     /// Whether it adds or removes `podLabels`.
     pub fn is_of_pod_labels(&self) -> bool {
         let Change::Patch(patch) = &self.change else {

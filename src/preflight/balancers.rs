@@ -4,7 +4,7 @@
 //! and uses the new ones only after it has registered and checked them. Readiness gates do not
 //! help: a pod gets one only for the Services that select it when it is made.
 
-use super::{Finding, list};
+use super::{Finding, list_if_served};
 use crate::{
     api::{Record, Span, Style},
     cluster::Cluster,
@@ -43,7 +43,7 @@ pub async fn check(cluster: &Cluster, record: &Record, network: &Network<'_>) ->
     if record.style() == Style::InPlace || !traffic.narrows_service() {
         return None;
     }
-    let registers_pods = match list(cluster, &record.namespace, BINDING).await {
+    let registers_pods = match list_if_served(cluster, &record.namespace, BINDING).await {
         Ok(bindings) => bindings.iter().any(|it| {
             it["spec"]["serviceRef"]["name"] == service.name() && it["spec"]["targetType"] == "ip"
         }),

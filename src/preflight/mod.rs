@@ -141,6 +141,18 @@ async fn list(cluster: &Cluster, namespace: &str, kind: Kind) -> Result<Vec<Obje
     }
 }
 
+/// The same for a kind that most clusters lack. Such a cluster is not asked for it.
+async fn list_if_served(
+    cluster: &Cluster,
+    namespace: &str,
+    kind: Kind,
+) -> Result<Vec<Object>, ApiError> {
+    if cluster.has_group(kind.group()).await == Ok(false) {
+        return Ok(Vec::new());
+    }
+    list(cluster, namespace, kind).await
+}
+
 /// Whether taking over a lost release would leave its Service without pods.
 ///
 /// We lift the hold of a workload that runs two revisions until it runs one. If the Service is
@@ -186,6 +198,7 @@ pub async fn run(
     record: &Record,
     template: Option<&Value>,
 ) -> Result<Report, ApiError> {
+    let cluster = &cluster.remembering();
     let in_flight = record.status.release.is_some();
     let (mut bound, of_shared_checks) = checks::with_shared(cluster, record).await;
     if !in_flight {
@@ -193,8 +206,10 @@ pub async fn run(
     }
     let namespace = &record.namespace;
     let query = movers::workload_query(&bound);
-    let (workload, lacking) = tokio::join!(
+    let (workload, _, lacking) = tokio::join!(
         cluster.get(namespace, &query),
+        // The checks below would wait for this.
+        cluster.has_group(""),
         authorization::missing_rights_and(cluster, &bound, Some(rights::to_list_events()))
     );
     let mut lacking = lacking?;

@@ -1,6 +1,6 @@
 //! Looks for others that act on the workload: release controllers, deploy tools and Services.
 
-use super::{Finding, hold, list, other_services};
+use super::{Finding, hold, list, list_if_served, other_services};
 use crate::{
     api::Record,
     cluster::{Cluster, store},
@@ -35,7 +35,9 @@ pub async fn check(
 ) -> (Vec<Finding>, Vec<Finding>) {
     let namespace = &record.namespace;
     let (peers, records, services) = tokio::join!(
-        futures::future::join_all(PEERS.map(|(_, kind, _)| list(cluster, namespace, kind))),
+        futures::future::join_all(
+            PEERS.map(|(_, kind, _)| list_if_served(cluster, namespace, kind))
+        ),
         async {
             store::list(cluster, namespace, None)
                 .await

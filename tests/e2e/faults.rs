@@ -31,6 +31,7 @@ tests![
     a_release_outlasts_watches_that_are_gone,
     a_finish_outlasts_lost_replies,
     a_rollback_outlasts_lost_replies,
+    a_rollback_reads_the_record_once_before_it_writes_the_route,
     an_approval_whose_reply_is_lost_passes_one_gate_and_says_so,
 ];
 
@@ -380,4 +381,20 @@ fn an_approval_whose_reply_is_lost_passes_one_gate_and_says_so() {
     assert_eq!(events(&ns, "Approved"), 1);
     ns.run("rollback web").ok();
     scene.ends_on("v1");
+}
+
+fn a_rollback_reads_the_record_once_before_it_writes_the_route() {
+    let ns = namespace();
+    let (app, _) = held(&ns, 4, &spec(&[25]));
+    to_gate(&ns, &app, "app:v2");
+    let proxy = ns.proxy(|_| Fault::Pass);
+    ns.run_with(proxy.kubeconfig(), "rollback web --no-wait")
+        .ok();
+    assert_share(&app, "v1", 100.0);
+    let requests = proxy.requests();
+    let is_withdrawal = |it: &&Seen| it.is_write() && it.path.contains("httproutes");
+    let before = requests.iter().take_while(|it| !is_withdrawal(it));
+    let of_record = before.filter(|it| it.path.ends_with("web.rollout"));
+    let methods: Vec<&str> = of_record.map(|it| &*it.method).collect();
+    assert_eq!(methods, ["GET", "PATCH"]);
 }

@@ -1,5 +1,8 @@
 //! Freezes, and the hours in which a Rollout may go forward.
 
+use std::{sync::Mutex, time::Duration};
+
+use ::sandbox::Fault;
 use serde_json::json;
 
 use crate::support::*;
@@ -8,6 +11,7 @@ tests![
     a_freeze_holds_up_all_but_the_way_back,
     a_release_goes_on_by_itself_when_the_freeze_ends,
     outside_its_hours_a_release_needs_a_reason,
+    a_freeze_that_the_watch_misses_stops_the_next_step,
 ];
 
 fn a_freeze_holds_up_all_but_the_way_back() {
@@ -99,4 +103,29 @@ fn outside_its_hours_a_release_needs_a_reason() {
     assert_eq!(ns.status()["reason"], "OutsideHours");
     ns.run("continue web --ignore-freeze --reason urgent").ok();
     assert_share(&app, "v2", 50.0);
+}
+
+fn a_freeze_that_the_watch_misses_stops_the_next_step() {
+    let ns = crate::namespace();
+    let mut spec = spec(&[25, 50]);
+    spec["steps"][0]["pause"] = json!("0s");
+    let (app, _) = held(&ns, 4, &spec);
+    let freeze = Mutex::new(Some(ns.plugin("freeze --reason incident")));
+    let proxy = ns.proxy(move |request| {
+        let is_weight = request.is_write()
+            && request.path.contains("httproutes")
+            && !request.query.contains("dryRun");
+        if is_weight && let Some(mut freeze) = freeze.lock().unwrap().take() {
+            assert!(freeze.output().unwrap().status.success());
+        }
+        if request.is_watch() && request.query.contains("kubectl-rollouts-freeze") {
+            return Fault::Delay(Duration::from_secs(600));
+        }
+        Fault::Pass
+    });
+    app.set_image("app:v2");
+    ns.run_with(proxy.kubeconfig(), "wait web --for gate")
+        .exits(6)
+        .says("incident");
+    assert_eq!(ns.status()["step"], 1);
 }

@@ -2,6 +2,7 @@
 //! the server asks for that.
 
 mod discovery;
+mod memo;
 mod pod_proxy;
 mod port_forward;
 mod service_proxy;
@@ -70,6 +71,8 @@ pub struct Cluster {
     skew: Rc<Cell<TimeDelta>>,
     /// What discovery has found out about each kind.
     resolved: Rc<RefCell<BTreeMap<Kind, Kind>>>,
+    /// See [`Self::remembering`].
+    memo: Option<Rc<memo::Memo>>,
 }
 
 fn encode(text: &str) -> String {
@@ -185,6 +188,7 @@ impl Cluster {
             pool: Rc::default(),
             skew: Rc::default(),
             resolved: Rc::default(),
+            memo: None,
         }
     }
 
@@ -456,6 +460,19 @@ impl Cluster {
         }
     }
 
+    async fn read_live(&self, namespace: &str, query: &Query) -> Result<Vec<Object>, ApiError> {
+        let mut found = self.fetch(namespace, query).await;
+        if found.as_ref().is_err_and(|it| it.fault == Fault::NotFound)
+            && self.fall_back_to_older_version(query.kind).await?
+        {
+            found = self.fetch(namespace, query).await;
+        }
+        match found {
+            Err(error) if self.counts_as_empty(&error, query.kind).await => Ok(Vec::new()),
+            found => Ok(found?.into_iter().map(|it| query.found(it)).collect()),
+        }
+    }
+
     async fn fetch(&self, namespace: &str, query: &Query) -> Result<Vec<Object>, ApiError> {
         let collection = collection_path(self.resolve(query.kind).await?, namespace);
         match &query.scope {
@@ -520,16 +537,16 @@ impl Api for Cluster {
 
     async fn read(&self, namespace: &str, query: &Query) -> Result<Vec<Object>, ApiError> {
         let namespace = query.namespace_or(namespace);
-        let mut found = self.fetch(namespace, query).await;
-        if found.as_ref().is_err_and(|it| it.fault == Fault::NotFound)
-            && self.fall_back_to_older_version(query.kind).await?
-        {
-            found = self.fetch(namespace, query).await;
+        let Some(memo) = &self.memo else {
+            return self.read_live(namespace, query).await;
+        };
+        let key = (namespace.to_owned(), query.clone());
+        if let Some(known) = memo.answers.borrow().get(&key) {
+            return Ok(known.clone());
         }
-        match found {
-            Err(error) if self.counts_as_empty(&error, query.kind).await => Ok(Vec::new()),
-            found => Ok(found?.into_iter().map(|it| query.found(it)).collect()),
-        }
+        let found = self.read_live(namespace, query).await?;
+        memo.answers.borrow_mut().insert(key, found.clone());
+        Ok(found)
     }
 
     async fn write(&self, namespace: &str, write: &Write) -> Result<Object, ApiError> {

@@ -128,17 +128,21 @@ pub fn check(record: &Record) -> Result<(), String> {
     }
 }
 
-/// The object that counts for each Rollout, in order of namespace and name. A ConfigMap goes before
-/// a resource, unless it is being moved, is no record, or has only just been rendered by a chart.
-pub fn one_per_rollout(objects: impl IntoIterator<Item = Object>) -> Vec<Object> {
-    let mut all: Vec<Object> = objects.into_iter().collect();
-    let rank = |it: &Object| match it.kind() {
-        _ if is_misnamed(it) => 3,
-        Kind::CONFIG_MAP if is_moved(it) || it.label(marks::RECORD).is_none() => 2,
-        Kind::CONFIG_MAP if config_map::has_no_status(it) => 2,
+/// Of two objects for one Rollout, the lower counts. A ConfigMap goes before a resource, unless it is
+/// being moved, is no record, or has only just been rendered by a chart.
+pub fn rank(object: &Object) -> u8 {
+    match object.kind() {
+        _ if is_misnamed(object) => 3,
+        Kind::CONFIG_MAP if is_moved(object) || object.label(marks::RECORD).is_none() => 2,
+        Kind::CONFIG_MAP if config_map::has_no_status(object) => 2,
         Kind::CONFIG_MAP => 0,
         _ => 1,
-    };
+    }
+}
+
+/// The object that counts for each Rollout, in order of namespace and name.
+pub fn one_per_rollout(objects: impl IntoIterator<Item = Object>) -> Vec<Object> {
+    let mut all: Vec<Object> = objects.into_iter().collect();
     all.sort_by(|a, b| {
         (a.namespace(), name_of(a), rank(a)).cmp(&(b.namespace(), name_of(b), rank(b)))
     });

@@ -8,7 +8,7 @@ use crate::{
     api::{Reason, Record},
     cluster::{Cache, Changes, Feed},
     engine::Outline,
-    model::{Kind, Object, ServicePort, Slice},
+    model::{Kind, Object, Query, ServicePort, Slice},
 };
 
 /// Kubernetes names a slice with at most this much of its Service's name, and a random suffix.
@@ -72,8 +72,12 @@ pub(super) fn of_workload(record: &Record, workload: &Outline) -> bool {
 impl Doubts {
     pub(super) fn new(cache: &Cache, namespace: &str) -> Self {
         Self {
-            services: cache.feed_of(namespace, Kind::SERVICE, port_names),
-            slices: cache.feed_of(namespace, Kind::ENDPOINT_SLICE, outline),
+            services: cache.feed_of(namespace, Query::labelled(Kind::SERVICE, ""), port_names),
+            slices: cache.feed_of(
+                namespace,
+                Query::labelled(Kind::ENDPOINT_SLICE, ""),
+                outline,
+            ),
         }
     }
 

@@ -11,10 +11,11 @@ use futures::{FutureExt, future::LocalBoxFuture};
 use super::{
     Key, Member,
     doubts::{self, Doubts},
+    stored::Stored,
 };
 use crate::{
     api::Record,
-    cluster::{ApiError, Cache, Changes, Fault, Feed, store},
+    cluster::{ApiError, Cache, Changes, Fault, Feed},
     driver::Driver,
     engine::{Outline, movers},
     model::{Kind, Object, Query, Scope, marks},
@@ -24,7 +25,7 @@ pub(super) struct Feeds {
     cache: Rc<Cache>,
     pub(super) namespace: String,
     /// One for each backend.
-    records: Vec<Feed>,
+    records: Vec<Feed<Stored>>,
     /// One for each kind, for as long as a record names it.
     workloads: BTreeMap<Kind, Feed<Outline>>,
     leases: Feed,
@@ -95,7 +96,7 @@ impl Feeds {
                 .cluster
                 .backends
                 .iter()
-                .map(|backend| cache.feed(namespace, &backend.query_all(selector)))
+                .map(|backend| cache.feed_of(namespace, backend.query_all(selector), Stored::of))
                 .collect(),
             workloads: BTreeMap::new(),
             leases: cache.feed(namespace, &Query::labelled(Kind::LEASE, marks::DRIVER)),
@@ -109,13 +110,14 @@ impl Feeds {
 
     /// One future for each watch, which is ready when that has changed.
     pub(super) fn changes(&mut self) -> impl Iterator<Item = LocalBoxFuture<'_, ()>> {
-        let whole = self.records.iter_mut().chain([&mut self.leases]);
+        let records = self.records.iter_mut();
         let outlines = self
             .workloads
             .values_mut()
             .map(|feed| feed.changed().boxed_local());
-        whole
+        records
             .map(|feed| feed.changed().boxed_local())
+            .chain([self.leases.changed().boxed_local()])
             .chain(outlines)
             .chain(self.doubts.iter_mut().flat_map(Doubts::changed))
     }
@@ -184,7 +186,7 @@ impl Feeds {
         if std::mem::take(&mut self.all_dirty) {
             let stored = self.records.iter().filter_map(Feed::objects).flatten();
             self.dirty
-                .extend(stored.map(|it| Key::new(it.namespace(), store::name_of(&it))));
+                .extend(stored.map(|it| Key::new(&it.namespace, &it.name)));
             self.dirty.extend(members.keys().cloned());
         }
         Some(std::mem::take(&mut self.dirty))
@@ -194,8 +196,8 @@ impl Feeds {
         self.dirty.insert(key);
     }
 
-    /// The object that holds the Rollout's record. If both backends have one, the one that counts.
-    pub(super) fn record(&self, key: &Key) -> Option<Object> {
+    /// The Rollout's record. If both backends have one, the one that counts.
+    pub(super) fn record(&self, key: &Key) -> Option<Stored> {
         let names = [
             key.name.clone(),
             format!("{}{}", key.name, marks::RECORD_SUFFIX),
@@ -205,7 +207,9 @@ impl Feeds {
                 .iter()
                 .filter_map(|name| feed.get(&key.namespace, name))
         });
-        store::one_per_rollout(found.filter(|it| store::name_of(it) == key.name)).pop()
+        found
+            .filter(|it| it.name == key.name)
+            .min_by_key(|it| it.rank)
     }
 
     /// The workloads of a kind, and the Leases. A kind that is not installed yet is empty.
@@ -216,7 +220,9 @@ impl Feeds {
         self.used_kinds.insert(kind);
         let feed = self.workloads.entry(kind).or_insert_with(|| {
             self.cache
-                .feed_of(&self.namespace, kind, |it| Outline::of(&it))
+                .feed_of(&self.namespace, Query::labelled(kind, ""), |it| {
+                    Outline::of(&it)
+                })
         });
         Listing::of(feed, |it| is_forbidden(it) || !is_built_in(kind))
             .zip(Listing::of(&self.leases, is_forbidden))

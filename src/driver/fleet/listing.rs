@@ -1,16 +1,18 @@
 //! What the shared watches say about one record, and what follows from that alone.
 
-use super::{Feeds, Member, Rights, doubts};
+use std::rc::Rc;
+
+use super::{Feeds, Member, Rights, doubts, stored::Stored};
 use crate::{
     api::{Record, Style},
-    cluster::{lease, store},
+    cluster::lease,
     engine::{self, Outline, movers},
     model::{Kind, Object, Snapshot},
 };
 
 /// What is known of a Rollout that has no session.
 pub struct Listed {
-    pub record: Record,
+    pub record: Rc<Record>,
     pub workload: Option<Outline>,
     /// Its driver's Lease, and whether that or the workload could not be read.
     pub others: Snapshot,
@@ -20,27 +22,19 @@ pub struct Listed {
 
 /// Brings a member up to date with the shared watches. False if it was already, and None while its
 /// kind of workload is not listed.
-pub(super) fn list(member: &mut Member, object: &Object, feeds: &mut Feeds) -> Option<bool> {
-    let is_same_record = member.versions[0] == object.resource_version();
-    let decoded;
-    let record = match &member.listed {
-        Some(listed) if is_same_record => &listed.record,
-        None if is_same_record => return Some(false),
-        _ => match store::decode(object) {
-            Ok(record) => {
-                decoded = record;
-                &decoded
-            }
-            Err(error) => {
-                member.versions[0] = object.resource_version().to_owned();
-                let in_spec = store::decode_spec(object).ok().and_then(|it| it.spec.group);
-                member.group_if_damaged = in_spec.or(member.group().map(str::to_owned));
-                member.listed = None;
-                member.is_due = false;
-                member.decode_error = Some(error.to_string());
-                return Some(true);
-            }
-        },
+pub(super) fn list(member: &mut Member, stored: &Stored, feeds: &mut Feeds) -> Option<bool> {
+    let record = match &stored.record {
+        Ok(record) => record,
+        Err(_) if member.versions[0] == stored.resource_version => return Some(false),
+        Err(damage) => {
+            member.versions[0].clone_from(&stored.resource_version);
+            let known_group = member.group().map(str::to_owned);
+            member.group_if_damaged = damage.group.clone().or(known_group);
+            member.listed = None;
+            member.is_due = false;
+            member.decode_error = Some(damage.why.clone());
+            return Some(true);
+        }
     };
     let doubts_service = feeds.doubts_service(record);
     let (workloads, leases) = feeds.listings(Kind::of(record.workload()))?;
@@ -56,7 +50,7 @@ pub(super) fn list(member: &mut Member, object: &Object, feeds: &mut Feeds) -> O
         .and_then(|query| leases.find(namespace, query));
 
     let versions = [
-        Some(object.resource_version()),
+        Some(&*stored.resource_version),
         workloads
             .error()
             .or(workload.as_ref().map(|it| &*it.resource_version)),
@@ -66,6 +60,11 @@ pub(super) fn list(member: &mut Member, object: &Object, feeds: &mut Feeds) -> O
     ]
     .map(|version| version.unwrap_or_default().to_owned());
     if member.versions == versions {
+        // After a new list, this copy takes the place of the same version from the last.
+        member
+            .listed
+            .iter_mut()
+            .for_each(|it| it.record = record.clone());
         return Some(false);
     }
 

@@ -14,14 +14,16 @@ const INTERVAL: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
 pub struct PolicyChecks {
-    /// None until the first round.
+    /// None while no Rollout relies on the policy.
     next: Option<Instant>,
     round: JoinSet<()>,
 }
 
 impl PolicyChecks {
-    pub fn is_due(&self) -> bool {
-        self.next.is_none_or(|next| next <= Instant::now())
+    /// With no round planned, one is due as soon as there is something to ask about.
+    pub fn is_due(&self, has_question: impl FnOnce() -> bool) -> bool {
+        self.next
+            .map_or_else(has_question, |next| next <= Instant::now())
     }
 
     /// Returns when the next round is due. It is safe to cancel.

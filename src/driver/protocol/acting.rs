@@ -18,10 +18,6 @@ impl Protocol {
         let record = &seen.record;
         let mine = is_mine(record, leases);
         let unclaimed = record.status.driver.is_none();
-        let with_status = |status| Record {
-            status,
-            ..record.clone()
-        };
         // We have finished with this deleted resource. Only someone else's finalizer keeps it.
         if record.status.binding.is_none()
             && let Some(resource) = &record.resource
@@ -32,10 +28,12 @@ impl Protocol {
         }
         if self.must_add_finalizer(record) {
             self.log.act("add the finalizer");
+            self.owes_live_read = true;
             return again_if_changed(store::add_finalizer(api, record).await.map(|_| Turn::Again));
         }
         // Before the status that ends a deploy tool's wait, since its next apply may follow at once.
         if self.must_set_tripwire(record) {
+            self.owes_live_read = true;
             self.set_tripwire(api, record).await?;
             return Ok(Turn::Again);
         }
@@ -56,6 +54,25 @@ impl Protocol {
             self.read_group(api, &seen).await;
             (decision, memory) = self.decide(&seen, api.now());
         }
+        self.carry_out(api, leases, &seen, decision, memory).await
+    }
+
+    /// `memory` is as the engine left it when it made the decision.
+    pub(super) async fn carry_out(
+        &mut self,
+        api: &impl Api,
+        leases: &Leases,
+        seen: &Seen,
+        decision: Decision,
+        memory: Memory,
+    ) -> Result<Turn, ApiError> {
+        let record = &seen.record;
+        let mine = is_mine(record, leases);
+        let unclaimed = record.status.driver.is_none();
+        let with_status = |status| Record {
+            status,
+            ..record.clone()
+        };
         let resting = decision.is_resting() && self.postponed.is_none();
         // A Rollout at rest needs no driver, so its status may be saved without a claim.
         let may_act = mine || (unclaimed && resting);
@@ -82,6 +99,7 @@ impl Protocol {
             Decision::Wait { until, .. } => return Ok(Turn::Sleep(until)),
             Decision::Save { status, .. } => *status,
             Decision::Forget => {
+                self.owes_live_read = true;
                 // A cluster that refuses the history must not keep the Rollout from going.
                 if let Some(workload) = seen.workload()
                     && let Err(error) = store::archive::keep(api, record, workload).await
@@ -102,9 +120,9 @@ impl Protocol {
 
     /// Decides on a copy of the memory. If we have to claim the record first, the decision is thrown
     /// away, and must not have used up the events that wait in the memory.
-    fn decide(&self, seen: &Seen, now: Now) -> (Decision, Memory) {
+    pub(super) fn decide(&self, seen: &Seen, now: Now) -> (Decision, Memory) {
         let mut memory = self.memory.clone();
-        memory.objection = self.postponed.clone().or_else(|| self.blocker(seen));
+        memory.objection = self.objection(seen);
         let (Seen { record, snapshot }, group) = (seen, self.group_for(seen));
         let decision = engine::decide(record, snapshot, &group, &mut memory, now);
         (decision, memory)
@@ -138,6 +156,11 @@ impl Protocol {
         );
         self.add_event(Reason::WriteRefused, &message, api.now());
         Ok(())
+    }
+
+    /// Why no release may start now.
+    pub(super) fn objection(&self, seen: &Seen) -> Option<Cause> {
+        self.postponed.clone().or_else(|| self.blocker(seen))
     }
 
     /// Why the workload's revision may not start, according to [`Self::admission`].

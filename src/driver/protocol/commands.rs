@@ -23,6 +23,7 @@ impl Protocol {
         act: &Attribution,
     ) -> Result<(), AskError> {
         self.log.command(command);
+        self.owes_live_read = true;
         // The first attempt saves a read by using the record that we know. If that is outdated,
         // the write's precondition fails.
         for attempt in 0..MAX_ATTEMPTS {
@@ -113,6 +114,7 @@ impl Protocol {
             has_left = self.save(api, record).await?;
         }
         self.memory = Memory::default();
+        self.owes_live_read = true;
         self.prefetched = None;
         Ok(())
     }

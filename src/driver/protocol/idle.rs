@@ -1,38 +1,21 @@
 //! Finding out that a turn has nothing to do: the cache shows no work, or another driver is alive.
 
-use super::{
-    Heartbeat, Next, OwnWrites, Protocol, Role, earliest, is_mine, may_go_without_lease,
-    queries_for,
-};
+use super::{Freshness, Heartbeat, Next, OwnWrites, Protocol, Role, is_mine, may_go_without_lease};
 use crate::{
-    api::Record,
     cluster::lease::{self, Leases},
     engine::{self, Decision, Seen},
-    model::{Kind, Now, Tick},
+    model::{Kind, Now},
 };
-
-/// How long a change that calls for no write may go without a live read. Pods become ready in
-/// bursts, and a read for each would delay the write that follows the last of them.
-const DEBOUNCE: Tick = Tick::from_millis(100);
 
 impl Protocol {
     /// Sleeps if the cache shows that there is nothing to do, and then keeps it as what is known.
     pub(super) fn check_cache(&mut self, cached: Seen, leases: &Leases, now: Now) -> Next {
-        let Some(known) = &self.seen else {
-            return Next::Proceed;
-        };
-        // The watches were opened for the record that we knew. If the cached record calls for
-        // other objects, the cache does not have them.
-        let is_usable = queries_for(&known.record, &known.snapshot, leases)
-            == queries_for(&cached.record, &cached.snapshot, leases)
-            && !is_behind(&cached.record, &known.record);
         if self.own_writes == OwnWrites::Unconfirmed
             || self.role == Role::TakeOver
             || self.has_pending()
             || self.unreadable_since.is_some()
             || self.must_add_finalizer(&cached.record)
             || self.must_set_tripwire(&cached.record)
-            || !is_usable
         {
             return Next::Proceed;
         }
@@ -42,13 +25,13 @@ impl Protocol {
         };
         if let Next::Sleep(_) = next {
             self.seen = Some(cached);
-            self.prefetched = None;
+            self.freshness = Freshness::Watched;
         }
         next
     }
 
     /// Asks the engine about cached objects, with a copy of its memory that is then thrown away.
-    fn dry_run(&mut self, cached: &Seen, leases: &Leases, now: Now) -> Next {
+    fn dry_run(&self, cached: &Seen, leases: &Leases, now: Now) -> Next {
         if !self.is_group_watched(cached) {
             return Next::Proceed;
         }
@@ -58,6 +41,7 @@ impl Protocol {
         } else {
             self.memory.after_rest()
         };
+        memory.objection = self.objection(cached);
         let (record, group) = (&cached.record, self.group_for(cached));
         let decision = engine::decide(record, &cached.snapshot, &group, &mut memory, now);
         let Decision::Wait { until, resting, .. } = decision else {
@@ -72,14 +56,6 @@ impl Protocol {
         }
         if mine && memory == self.memory {
             return Next::Sleep(until);
-        }
-        // A timer may start only on what was read live, so any change to the memory needs a read.
-        // That read can be put off if no write waits for what has changed.
-        if mine && memory.has_timers_of(&self.memory) {
-            let end = *self.debounce_until.get_or_insert(now.tick + DEBOUNCE);
-            if end > now.tick {
-                return Next::Sleep(Some(earliest(until, end)));
-            }
         }
         Next::Proceed
     }
@@ -128,13 +104,4 @@ impl Protocol {
         self.log.follow(other, "it is alive");
         Next::Sleep(Some(first_seen + timeout))
     }
-}
-
-/// Kubernetes does not promise that a resourceVersion is a number. Where it is not, this is false,
-/// and the worst effect is that an older record shows for a moment.
-fn is_behind(cached: &Record, known: &Record) -> bool {
-    let number = |record: &Record| record.resource_version.parse::<u64>().ok();
-    number(cached)
-        .zip(number(known))
-        .is_some_and(|(cached, known)| cached < known)
 }

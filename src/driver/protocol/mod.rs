@@ -1,19 +1,22 @@
 //! One Rollout, one turn at a time, such that any number of drivers can come, go and freeze.
 //!
-//! - A cache may only say that there is nothing to do. Before a write, the objects and the record
-//!   are read live, and the engine decides again.
+//! - Watches may be behind. Before a write, the record and the objects that the write rests on are
+//!   read live, and if any has changed the engine decides again.
 //! - Only the driver that the record names writes objects.
 //! - Whenever a write may still be on its way, be it another driver's or our own, the epoch is
 //!   raised and the engine fences that write out.
 //!
-//! [`Protocol::turn`] goes through [`idle`], [`reading`], [`acting`] and [`writes`], in that order.
+//! [`Protocol::turn`] first tries [`watched`], and else goes through [`idle`], [`reading`] and
+//! [`acting`]. Both end in [`writes`].
 
 mod acting;
+mod backlog;
 mod commands;
 mod group;
 mod idle;
 mod log;
 mod reading;
+mod watched;
 mod writes;
 
 use crate::{
@@ -76,7 +79,9 @@ pub enum DriverKind {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Freshness {
     AsRead,
-    /// A write has conflicted since the last live read.
+    /// It came from the watches.
+    Watched,
+    /// A write has conflicted since it was read.
     Outdated,
 }
 
@@ -141,8 +146,12 @@ pub struct Protocol {
     pending_events: Vec<(Time, Cause)>,
     /// What the next turn would read, if that was read ahead.
     prefetched: Option<reading::LiveRead>,
-    /// Until when a change that calls for no write may go without a live read.
-    debounce_until: Option<Tick>,
+    /// Something may have changed of which we cannot tell whether the watches show it yet.
+    pub owes_live_read: bool,
+    backlog: backlog::Backlog,
+    confirmation: watched::Confirmation,
+    /// What was read live beside the watches, and when each request was sent.
+    recent_reads: Vec<(Query, Tick)>,
     /// Since when every live read has had an error that a retry may cure.
     unreadable_since: Option<Tick>,
     memory: Memory,
@@ -193,7 +202,10 @@ impl Protocol {
             last_own_notice: 0,
             pending_events: Vec::new(),
             prefetched: None,
-            debounce_until: None,
+            owes_live_read: true,
+            backlog: backlog::Backlog::default(),
+            confirmation: watched::Confirmation::default(),
+            recent_reads: Vec::new(),
             unreadable_since: None,
             memory: Memory::default(),
             own_writes: OwnWrites::Confirmed,
@@ -229,20 +241,9 @@ impl Protocol {
             self.memory = Memory::default();
         }
         self.follow_watched_group(api.backends());
-        let expected = cached.as_ref().map(|cached| cached.snapshot.clone());
-        let next = match cached {
-            Some(cached) => self.check_cache(cached, leases, api.now()),
-            None => Next::Proceed,
-        };
-        let turn = match next {
-            Next::Sleep(until) => Turn::Sleep(until),
-            Next::Proceed if self.read_live(api, leases, expected).await? => {
-                match self.act(api, leases).await? {
-                    Turn::Sleep(_) if self.has_pending() => self.save_pending(api).await?,
-                    turn => turn,
-                }
-            }
-            Next::Proceed => Turn::Gone,
+        let turn = match self.decide_and_act(api, leases, cached).await {
+            Ok(Turn::Sleep(_)) if self.has_pending() => self.save_pending(api).await?,
+            turn => turn.inspect_err(|_| self.owes_live_read = true)?,
         };
         self.last_turn_at = api.now().tick;
         if turn == Turn::Gone || !self.is_driver(leases) {
@@ -260,6 +261,28 @@ impl Protocol {
             Turn::Sleep(until) => Turn::Sleep(Some(earliest(until, renewal))),
             other => other,
         })
+    }
+
+    async fn decide_and_act(
+        &mut self,
+        api: &impl Api,
+        leases: &Leases,
+        cached: Option<Seen>,
+    ) -> Result<Turn, StoreError> {
+        if let Some(seen) = cached.as_ref().and_then(|it| self.usable(it, leases)) {
+            if let Some(turn) = self.act_on_watches(api, leases, &seen).await? {
+                return Ok(turn);
+            }
+            if let Next::Sleep(until) = self.check_cache(seen, leases, api.now()) {
+                return Ok(Turn::Sleep(until));
+            }
+        }
+        let expected = cached.map(|cached| cached.snapshot);
+        if !self.read_live(api, leases, expected).await? {
+            return Ok(Turn::Gone);
+        }
+        self.owes_live_read = false;
+        Ok(self.act(api, leases).await?)
     }
 
     async fn keep_lease(&mut self, api: &impl Api, leases: &Leases) -> Result<Tick, ApiError> {

@@ -12,9 +12,16 @@
 //! So must a resource's generation. A deploy tool changes the workload first, and would take what we
 //! made of the old one for the outcome of its deploy.
 
+use std::cmp::Ordering;
+
 use futures::{FutureExt, TryFutureExt, future};
 
-use super::{Freshness, Protocol, Role, is_rolling_back, queries_for};
+use super::{
+    Freshness, Protocol, Role,
+    backlog::{self, Backlog},
+    is_rolling_back, queries_for,
+    watched::Confirmation,
+};
 use crate::{
     api::Record,
     cluster::{
@@ -23,11 +30,14 @@ use crate::{
         store::{self, StoreError},
     },
     engine::Seen,
-    model::{Kind, Query, Snapshot, Tick},
+    model::{Query, Snapshot, Tick},
 };
 
 /// How long a read that fails holds up a release's checks.
 const READ_PATIENCE: Tick = Tick::from_secs(3);
+
+/// Too short for another driver to take a rollback over, end it, and give a new release traffic.
+const PROMPT: Tick = Tick::from_secs(1);
 
 /// Objects as they were read live.
 pub(super) struct LiveRead {
@@ -65,6 +75,7 @@ impl Protocol {
         leases: &Leases,
         expected: Option<Snapshot>,
     ) -> Result<bool, StoreError> {
+        let started = api.now().tick;
         let expected = expected.unwrap_or_else(|| self.known_objects());
         let mut known_version = self.record().map(|record| record.resource_version.clone());
         let mut known_generation = self.record().map(Record::generation);
@@ -107,9 +118,10 @@ impl Protocol {
             {
                 return Err(error.into());
             }
+            self.backlog = Backlog::after_live_read(&expected, &read.snapshot);
+            self.confirmation = Confirmation::new(&record, &read.snapshot, started);
             self.seen = Some(Seen::new(record, read.snapshot));
             self.freshness = Freshness::AsRead;
-            self.debounce_until = None;
             return Ok(true);
         }
     }
@@ -152,7 +164,7 @@ impl Protocol {
         new: Record,
     ) -> Result<bool, ApiError> {
         let namespace = self.namespace.clone();
-        let name = self.name.clone();
+        let (name, sent) = (self.name.clone(), api.now().tick);
         let expected = self.known_objects();
         let objects = LiveRead::objects(api, &namespace, queries_for(&new, &expected, leases));
         let prefetch = future::join(objects, leases.keep(api, &namespace, &name)).map(Ok);
@@ -167,19 +179,27 @@ impl Protocol {
             Err(None) => return Ok(false),
             Err(Some(error)) => return Err(error),
         };
-        if is_unchanged(&expected, &read.snapshot) {
-            read.record = self.record().cloned();
-        }
+        let is_prompt = api.now().tick <= sent + PROMPT;
+        let confirms = |saved: &&Record| {
+            is_unchanged(&expected, &read.snapshot)
+                || (is_prompt && is_older_than(&read.snapshot, saved))
+        };
+        read.record = self.record().filter(confirms).cloned();
         self.prefetched = Some(read);
         Ok(true)
     }
 }
 
-/// Leases are left out: the engine neither reads nor writes them.
 fn is_unchanged(before: &Snapshot, after: &Snapshot) -> bool {
-    let is_compared = |(kind, ..): &(Kind, &str, &str)| *kind != Kind::LEASE;
-    before
-        .versions()
-        .filter(is_compared)
-        .eq(after.versions().filter(is_compared))
+    backlog::versions(before).eq(backlog::versions(after))
+}
+
+/// Whether every object had its version before the record was saved. A later takeover's stamp is
+/// then not among them, just as if they had been read first.
+///
+/// Versions of different kinds have an order only if one etcd keeps them, as is usual. So the caller
+/// trusts this only for as long as no other driver could have got beyond the same rollback.
+fn is_older_than(snapshot: &Snapshot, record: &Record) -> bool {
+    backlog::versions(snapshot)
+        .all(|(_, it)| backlog::order(it, &record.resource_version) == Some(Ordering::Less))
 }

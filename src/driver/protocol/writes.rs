@@ -2,7 +2,7 @@
 
 use futures::StreamExt;
 
-use super::{Freshness, OwnWrites, Protocol, Turn};
+use super::{Freshness, OwnWrites, Protocol, Turn, watched::Confirmation};
 use crate::{
     api::{Cause, Reason, Record},
     cluster::{Api, ApiError, Fault, store},
@@ -28,6 +28,7 @@ impl Protocol {
         let raises_epoch = new.status.epoch != seen.record.status.epoch;
         // Set before the request, as the caller may cancel us in the middle of it.
         let before = std::mem::replace(&mut self.own_writes, OwnWrites::Unconfirmed);
+        let sent = api.now().tick;
         let reply = store::save(api, Some(&seen.record), &new).await;
         self.own_writes = match &reply {
             Ok(_) if raises_epoch => OwnWrites::Confirmed,
@@ -42,10 +43,15 @@ impl Protocol {
                 }
                 self.delivered.clear();
                 self.pending_events.clear();
+                self.confirmation = Confirmation::new(&saved, &seen.snapshot, sent);
                 seen.record = saved;
                 Ok(true)
             }
-            Err(error) if matches!(error.fault, Fault::Conflict | Fault::NotFound) => Ok(false),
+            Err(error) if matches!(error.fault, Fault::Conflict | Fault::NotFound) => {
+                self.backlog
+                    .expect_past(&seen.record.uid, &seen.record.resource_version);
+                Ok(false)
+            }
             Err(error) => Err(error),
         }
     }
@@ -77,6 +83,7 @@ impl Protocol {
         let mut failure = None;
         let mut patched = Vec::new();
         for (write, reply) in writes.iter().zip(replies) {
+            self.note_effect(write, &reply);
             let (reason, message) = match reply {
                 Ok(object) if had_no_effect(write, &object) => {
                     self.memory.setbacks.undone(write, api.now().tick);
@@ -140,6 +147,21 @@ impl Protocol {
             self.seen = Some(Seen::new(record, snapshot.with(patched)));
         }
         failure.map_or(Ok(Turn::Again), Err)
+    }
+
+    /// Notes what the watches must show before the next decision may go by them.
+    fn note_effect(&mut self, write: &Write, reply: &Result<Object, ApiError>) {
+        let outcome = reply.as_ref().map_err(|error| error.fault);
+        match (outcome, &write.change, write.precondition()) {
+            (Ok(object), Change::Create(_) | Change::Patch(_), _) => {
+                self.backlog.expect(object);
+                self.confirmation.follow(write, object.resource_version());
+            }
+            (Ok(_) | Err(Fault::Conflict | Fault::NotFound), _, Some((uid, version))) => {
+                self.backlog.expect_past(uid, version);
+            }
+            _ => self.owes_live_read = true,
+        }
     }
 }
 

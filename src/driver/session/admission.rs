@@ -45,7 +45,10 @@ impl Session {
         if !is_due {
             return false;
         }
-        let refusal = match preflight::run(&self.driver.cluster, record, None).await {
+        // If the turn had to read live, the watches may show an earlier template.
+        let known = self.watches.answers().filter(|_| self.is_from_watches());
+        let cluster = self.driver.cluster.knowing(&record.namespace, known);
+        let refusal = match preflight::run(&cluster, record, None).await {
             Ok(report) => report.refusals.into_iter().next().map(|it| it.message),
             Err(error) => Some(error.to_string()),
         };

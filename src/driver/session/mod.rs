@@ -3,12 +3,13 @@
 //! The owner of a [`Session`] calls `due` and `turn` in a loop, and `leave` at the end.
 
 mod admission;
+mod watches;
 
-use std::{collections::BTreeMap, time::Duration};
+use std::time::Duration;
 
-use futures::{FutureExt, future};
 use tokio::{task::JoinSet, time::Instant};
 use tracing::{Instrument, Span, debug, debug_span};
+use watches::Watches;
 
 use super::{
     Driver,
@@ -18,18 +19,13 @@ use super::{
 };
 use crate::{
     api::{Attribution, Cause, Peer},
-    cluster::{
-        Api, Backoff, Fault, Feed,
-        store::{self, Backend, StoreError},
-    },
+    cluster::{Api, Backoff, Fault, store::StoreError},
     engine::{Seen, requests::Command},
-    model::{Query, Snapshot},
+    model::Tick,
 };
 
 const FIRST_RETRY: Duration = Duration::from_millis(100);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
-/// How often to read live while a watch is broken or still loading.
-const POLL_INTERVAL: Duration = Duration::from_secs(2);
 /// More writing turns in a row than this mean a fight with another writer. Further turns are then
 /// [`THROTTLE`] apart, so that the fight does not flood the API server.
 const MAX_BURST: u32 = 40;
@@ -44,7 +40,7 @@ pub struct Session {
     protocol: Protocol,
     /// Names the Rollout in the log.
     span: Span,
-    feeds: BTreeMap<Query, Feed>,
+    watches: Watches,
     last_turn: Result<Turn, StoreError>,
     /// Turns in a row that wrote.
     burst: u32,
@@ -83,7 +79,7 @@ impl Session {
         Self {
             driver: driver.clone(),
             protocol,
-            feeds: BTreeMap::new(),
+            watches: Watches::default(),
             last_turn: Ok(Turn::Again),
             burst: 0,
             backoff: Backoff::new(FIRST_RETRY, LONGEST_RETRY),
@@ -98,6 +94,12 @@ impl Session {
     /// Starts from what the caller has read already, which saves a round trip.
     pub fn prime(&mut self, seen: Seen) {
         self.protocol.seen = Some(seen);
+        self.read_again();
+    }
+
+    /// Makes a turn due at once that reads live, since the caller may have changed something.
+    pub fn read_again(&mut self) {
+        self.protocol.owes_live_read = true;
         self.last_turn = Ok(Turn::Again);
     }
 
@@ -108,14 +110,14 @@ impl Session {
     /// The next turn is then due at once.
     pub fn set_role(&mut self, role: Role) {
         self.protocol.role = role;
-        self.last_turn = Ok(Turn::Again);
+        self.read_again();
     }
 
     /// Keeps any release from starting, for this reason, or with None lets it start again.
     pub fn postpone(&mut self, why: Option<Cause>) {
         self.protocol.postponed = why;
         if !self.is_gone() {
-            self.last_turn = Ok(Turn::Again);
+            self.read_again();
         }
     }
 
@@ -137,11 +139,13 @@ impl Session {
         if let Err(error) = &self.last_turn {
             return Some(error.to_string());
         }
-        self.feeds
-            .values()
-            .filter_map(Feed::error)
-            .find(|error| error.fault != Fault::Forbidden)
-            .map(|error| error.to_string())
+        self.watches.error().map(|error| error.to_string())
+    }
+
+    /// Whether the last turn failed for want of an answer, or because the API server is busy.
+    pub fn is_under_pressure(&self) -> bool {
+        matches!(&self.last_turn, Err(StoreError::Api(error))
+            if matches!(error.fault, Fault::Throttled | Fault::Unknown))
     }
 
     /// Whether the next turn follows at once.
@@ -154,40 +158,45 @@ impl Session {
         self.protocol.freshness == Freshness::Outdated && self.last_turn == Ok(Turn::Again)
     }
 
+    /// Whether [`Self::seen`] came from the watches, which can be behind.
+    pub fn is_from_watches(&self) -> bool {
+        self.protocol.freshness == Freshness::Watched
+    }
+
     pub fn is_gone(&self) -> bool {
         self.last_turn == Ok(Turn::Gone)
     }
 
     /// Returns when the next turn is due. It is safe to cancel.
     pub async fn due(&mut self) {
-        let now = self.driver.cluster.now().tick;
-        let sleep = match &self.last_turn {
-            Ok(Turn::Again) if self.burst < MAX_BURST => return,
-            Ok(Turn::Again) => return tokio::time::sleep(THROTTLE).await,
-            Err(_) => return tokio::time::sleep(self.retry_delay).await,
-            Ok(Turn::Sleep(until)) => until.map(|until| until.saturating_sub(now)),
-            Ok(Turn::Gone) => None,
-        };
-        self.update_feeds();
-        let poll = self
-            .feeds
-            .values()
-            .any(|feed| feed.error().is_some() || feed.is_loading())
-            .then_some(POLL_INTERVAL);
-        // A watch's first list counts as a change. Wait for the last of those lists, as a turn
-        // before it could not use the cache.
-        let watches = async {
-            loop {
-                let feeds = self.feeds.values_mut();
-                future::select_all(feeds.map(|feed| feed.changed().boxed_local())).await;
-                if !self.feeds.values().any(Feed::is_loading) {
-                    break;
-                }
+        match &self.last_turn {
+            Ok(Turn::Again) if self.burst < MAX_BURST => {}
+            Ok(Turn::Again) => tokio::time::sleep(THROTTLE).await,
+            Err(_) => tokio::time::sleep(self.retry_delay).await,
+            Ok(Turn::Gone) => self.sleep(None).await,
+            Ok(Turn::Sleep(until)) => {
+                self.sleep(*until).await;
+                // What has woken us must not be lost if the rest is cancelled.
+                self.last_turn = Ok(Turn::Sleep(Some(Duration::ZERO)));
             }
-        };
+        }
+        if self.protocol.waits_for_watches(&self.driver.leases) {
+            self.watches.update(&self.driver, &self.protocol);
+            self.watches
+                .catch_up(&self.driver, &mut self.protocol)
+                .await;
+        }
+    }
+
+    /// Until something changes, or at most until then.
+    async fn sleep(&mut self, until: Option<Tick>) {
+        let now = self.driver.cluster.now().tick;
+        self.watches.update(&self.driver, &self.protocol);
+        let sleep = until.map(|until| until.saturating_sub(now));
+        let poll = self.watches.poll_interval(&self.protocol);
         let woken = async {
             tokio::select! {
-                () = watches => {}
+                () = self.watches.changed() => {}
                 () = self.background.next(&mut self.protocol) => {}
                 () = self.slot.dequeued() => {}
             }
@@ -196,48 +205,6 @@ impl Session {
             Some(limit) => drop(tokio::time::timeout(limit, woken).await),
             None => woken.await,
         }
-    }
-
-    /// What to watch. The record comes last.
-    fn queries(&self) -> Vec<Query> {
-        let backend = self
-            .seen()
-            .map_or(Backend::ConfigMap, |seen| Backend::of(&seen.record));
-        let mut queries = self.protocol.queries(&self.driver.leases);
-        queries.push(backend.query(&self.protocol.name));
-        queries
-    }
-
-    /// Opens the watches that are needed now, and closes the others.
-    fn update_feeds(&mut self) {
-        let mut queries = self.queries();
-        queries.extend_from_slice(self.protocol.group_queries());
-        self.feeds.retain(|query, _| queries.contains(query));
-        for query in queries {
-            self.feeds.entry(query).or_insert_with_key(|query| {
-                self.driver.cache.feed(&self.protocol.namespace, query)
-            });
-        }
-    }
-
-    /// What the watches have, if all of them are current.
-    fn cached(&self) -> Option<Seen> {
-        let mut found = self
-            .queries()
-            .iter()
-            .map(|query| self.feeds.get(query)?.objects())
-            .collect::<Option<Vec<_>>>()?;
-        let record = store::decode(found.pop()?.first().filter(|it| !store::is_moved(it))?).ok()?;
-        let snapshot = Snapshot::new(found.into_iter().flatten());
-        Some(Seen::new(record, snapshot))
-    }
-
-    /// What the watches have of the group, if all of those are current.
-    fn cached_group(&self) -> Option<Snapshot> {
-        let queries = self.protocol.group_queries().iter();
-        let found = queries.map(|query| self.feeds.get(query)?.objects());
-        let found = found.collect::<Option<Vec<_>>>()?;
-        Some(Snapshot::new(found.into_iter().flatten()))
     }
 
     /// In a busy controller, gives other replicas a head start on a change that nobody drives yet.
@@ -255,14 +222,10 @@ impl Session {
 
     pub async fn turn(&mut self) -> Result<Turn, StoreError> {
         let span = self.span.clone();
-        self.feeds.values_mut().for_each(Feed::mark_seen);
+        self.watches.mark_seen();
         self.background.collect(&mut self.protocol);
-        // After a write the watches are behind, and would show the past.
-        let cached = match self.last_turn {
-            Ok(Turn::Sleep(_)) => self.cached(),
-            _ => None,
-        };
-        self.protocol.watched_group = self.cached_group();
+        let cached = self.watches.seen(&self.driver, &self.protocol);
+        self.protocol.watched_group = self.watches.group(&self.protocol);
         // If this turn is cancelled, the next is due at once.
         let previous = std::mem::replace(&mut self.last_turn, Ok(Turn::Again));
         // A rollback goes on without an object that it cannot read, and must not wait for one.

@@ -23,8 +23,29 @@ use super::{
 };
 use crate::{
     api::{Percent, Record, Release, Side, Split, Traffic},
-    model::{Kind, Object, ServicePort, Snapshot, Write, marks},
+    model::{Kind, Object, Query, ServicePort, Snapshot, Write, marks, slice},
 };
+
+/// The user's Services and ours.
+fn service_names(record: &Record) -> Vec<String> {
+    let users = record.traffic().into_iter().flat_map(Traffic::services);
+    let ours = record.network().map(Traffic::canary_service);
+    users.cloned().chain(ours).collect()
+}
+
+/// The Services, and their endpoints.
+pub fn needs(record: &Record) -> Vec<Query> {
+    let names = service_names(record);
+    let services = names.iter().map(|it| Query::named(Kind::SERVICE, it));
+    services.chain(endpoints_query(record)).collect()
+}
+
+pub fn endpoints_query(record: &Record) -> Option<Query> {
+    record.traffic()?;
+    let names = service_names(record).join(",");
+    let selector = format!("{} in ({names})", slice::SERVICE_NAME);
+    Some(Query::labelled(Kind::ENDPOINT_SLICE, selector))
+}
 
 /// The network as one snapshot shows it, and the writes that would change it.
 pub struct Network<'a> {
@@ -171,7 +192,7 @@ impl<'a> Network<'a> {
         self.borrowed().chain(made).chain(self.canary_service)
     }
 
-    /// What the routes' timer watches. The three methods below serve the other network timers.
+    /// What the routes' timer watches. The `_state` methods below serve the other network timers.
     pub fn routes_state(&self) -> impl Hash {
         self.routers
             .iter()
@@ -199,6 +220,22 @@ impl<'a> Network<'a> {
             subsets,
             self.others_state(),
         )
+    }
+
+    pub fn served_ports_state(&self) -> impl Hash {
+        let endpoints = ServiceEndpoints::new(self.snapshot, self.service);
+        let ports = self.service.into_iter().flat_map(ServicePort::all);
+        let served: Vec<bool> = ports
+            .map(|port| endpoints.behind(port).next().is_some())
+            .collect();
+        let service = self.service.map(|it| (it.uid(), &it["spec"]["ports"]));
+        (service, served)
+    }
+
+    /// Whether each gateway is known to go from a Service's old pods to its new ones in one move.
+    pub fn switches_without_gap(&self) -> bool {
+        let is_known = |route: Option<&Object>| route.is_some_and(routers::switches_without_gap);
+        self.subsets.is_none() && self.routers.iter().all(|it| is_known(it.object()))
     }
 
     pub fn canary_state(&self) -> impl Hash {

@@ -17,7 +17,7 @@ mod table;
 mod tests;
 mod weights;
 
-pub use gateway::{backend_namespaces, grants, is_served_by};
+pub use gateway::{backend_namespaces, grants, is_served_by, switches_without_gap};
 pub use kinds::*;
 pub use listing::query;
 pub use notes::{noted_foreign_services, noted_services};

@@ -155,6 +155,11 @@ pub fn needs(record: &Record, snapshot: &Snapshot) -> Vec<Query> {
     queries
 }
 
+/// Whether the old pods stay as they are, in a ReplicaSet of their own, until the hand-over.
+pub fn keeps_stable_whole(record: &Record) -> bool {
+    matches!(variant(record), Variant::Canary)
+}
+
 /// Whether the workload itself has no pods between releases.
 pub fn parks_workload(record: &Record) -> bool {
     matches!(variant(record), Variant::Primary)

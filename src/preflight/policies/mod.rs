@@ -6,7 +6,6 @@ mod mesh;
 mod targets;
 
 use futures::future::join_all;
-use http::Method;
 use serde_json::{Value, json};
 pub use targets::BACKEND_TLS;
 
@@ -15,7 +14,7 @@ use crate::{
     api::Record,
     cluster::Cluster,
     engine::{network::Network, routers::is_served_by},
-    model::{Kind, Object, ServicePort, json::*},
+    model::{Kind, Object, ServicePort},
 };
 
 /// The kinds that a printed Role may list, besides the routers' own.
@@ -82,17 +81,8 @@ pub async fn check(
         return (refusals, warnings);
     }
     let unchecked = |error| Finding::new(format!("a policy on the Service may be missed: {error}"));
-    // One request spares us asking for each kind that the cluster does not have.
-    let attempt = || "discover the API groups".to_owned();
-    let groups = match cluster.call(Method::GET, "/apis", None, attempt).await {
-        Ok(groups) => groups,
-        Err(error) => return (refusals, vec![unchecked(error)]),
-    };
     let read = async |kind: Kind, matters: bool| {
-        let is_served = items(&groups["groups"])
-            .iter()
-            .any(|it| it["name"] == kind.group());
-        if matters && is_served {
+        if matters && cluster.has_group(kind.group()).await? {
             list(cluster, &record.namespace, kind).await
         } else {
             Ok(Vec::new())

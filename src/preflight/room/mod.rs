@@ -14,7 +14,7 @@ use futures::future::join_all;
 use serde_json::Value;
 
 use self::{demand::Problem, nodes::Node, placement::Placement};
-use super::{Finding, list};
+use super::{Finding, list, list_if_served};
 use crate::{
     api::{Reason, Record, Style},
     cluster::{Api, ApiError, Cluster},
@@ -267,7 +267,7 @@ pub async fn check(
         async {
             match style {
                 Style::InPlace => Ok(Vec::new()),
-                _ => list(cluster, namespace, VERTICAL_AUTOSCALER).await,
+                _ => list_if_served(cluster, namespace, VERTICAL_AUTOSCALER).await,
             }
         },
     );

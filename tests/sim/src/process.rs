@@ -61,6 +61,7 @@ pub struct Link {
     quits: Cell<bool>,
     freeze_after_read: Cell<Option<Duration>>,
     stale: Cell<Option<(Kind, Duration)>>,
+    has_missed_a_change: Cell<bool>,
     cache: RefCell<BTreeMap<Query, Vec<Object>>>,
 }
 
@@ -77,6 +78,10 @@ fn error(fault: Refusal) -> ApiError {
         attempt: "do that".to_owned(),
         cause: format!("{fault:?}"),
     }
+}
+
+fn versions(objects: &[Object]) -> impl Iterator<Item = &str> {
+    objects.iter().map(Object::resource_version)
 }
 
 impl Link {
@@ -154,8 +159,21 @@ impl Link {
             stale.is_some_and(|(kind, until)| kind == query.kind && until > self.run.now());
         if !is_stale || !cache.contains_key(query) {
             cache.insert(query.clone(), self.run.read(query));
+        } else if !versions(&cache[query]).eq(versions(&self.run.read(query))) {
+            self.has_missed_a_change.set(true);
         }
         cache[query].clone()
+    }
+
+    /// Now and then one watch is a moment behind the others, as real ones are. That excuses nothing.
+    fn let_a_watch_lag(&self) {
+        let (run, kinds) = (&self.run, self.run.schedule.setting.watched());
+        let is_stale = self.stale.get().is_some_and(|(_, until)| until > run.now());
+        let pick = run.some_ms(0..4 * kinds.len() as u64).as_millis() as usize;
+        if let Some(kind) = kinds.get(pick).filter(|_| !is_stale) {
+            self.stale
+                .set(Some((*kind, run.now() + run.some_ms(1..20))));
+        }
     }
 
     /// Starts a fault that lasts. `kind` is that of the write which it strikes.
@@ -322,6 +340,7 @@ impl Process {
             quits: Cell::default(),
             freeze_after_read: Cell::default(),
             stale: Cell::default(),
+            has_missed_a_change: Cell::default(),
             cache: RefCell::default(),
         };
         let mut protocol = Protocol::new(NAMESPACE, run.name(), Role::Drive);
@@ -443,7 +462,7 @@ impl Process {
     /// The loop of a `Session`, until the record is gone or `done`.
     pub async fn drive(&mut self, done: impl Fn(&Seen) -> bool) {
         let link = self.link.clone();
-        let (mut slept, mut failures) = (false, 0);
+        let mut failures = 0;
         let (run, world) = (&link.run, &link.run.world);
         let (watcher, watched) = (world.new_watcher(), run.schedule.setting.watched());
         let mut fellows = FellowWatches::open(run);
@@ -454,7 +473,8 @@ impl Process {
             let since = world.store.borrow().version(&watched);
             fellows.catch_up();
             self.watch_group();
-            let cached = std::mem::take(&mut slept).then(|| self.cached()).flatten();
+            link.let_a_watch_lag();
+            let cached = self.cached();
             let turn = self.protocol.turn(&*link, &self.leases, cached).await;
             self.protocol.outbox.clear();
             if link.quits.take() {
@@ -474,13 +494,9 @@ impl Process {
                     continue;
                 }
             };
-            slept = true;
             // A stale watch catches up in the end, and that wakes the driver too.
-            let caught_up = link
-                .stale
-                .get()
-                .map(|(_, until)| until)
-                .filter(|until| *until > world.clock.now());
+            let stale_until = link.stale.get().map(|(_, until)| until);
+            let caught_up = stale_until.filter(|_| link.has_missed_a_change.take());
             let timer = match [until, caught_up].into_iter().flatten().min() {
                 Some(until) => {
                     Either::Left(world.clock.sleep(until.saturating_sub(world.clock.now())))

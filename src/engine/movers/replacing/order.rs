@@ -7,8 +7,8 @@ use serde_json::json;
 use super::Replacing;
 use crate::{
     api::{Outcome, PodUpdate, Reason, Replacement, Revision, Stage, Step},
-    engine::flow::*,
-    model::{Kind, Object, Pod, Selector, json::*},
+    engine::{flow::*, network::ServiceEndpoints},
+    model::{Kind, Object, Pod, Selector, ServicePort, json::*},
 };
 
 /// The fence covers at most this many pods from the front of the queue. A late eviction of any
@@ -75,11 +75,12 @@ impl<'a> Replacing<'a> {
     }
 
     /// The pods for which `leaving` holds, in the order in which they go. By ordinal, the highest
-    /// goes first. Otherwise unready pods go first, then those of abandoned revisions, then the
-    /// rest by node.
+    /// goes first. Otherwise unready pods go first, then those that lack the Service's ports, then
+    /// those of abandoned revisions, then the rest by node.
     fn queue(&self, workload: &Object, leaving: impl Fn(&Pod) -> bool) -> Vec<Pod<'a>> {
         let mut queue: Vec<Pod> = self.live_pods().filter(leaving).collect();
         let abandoned = |pod: &Pod| self.inventory.others.iter().any(|it| it.uid() == pod.uid());
+        let without_port = self.pods_without_port();
         match self.strategy.replacement {
             Replacement::PartitionByOrdinal => {
                 queue.sort_by_key(|pod| std::cmp::Reverse(partition_index(workload, pod)))
@@ -88,12 +89,22 @@ impl<'a> Replacing<'a> {
                 (
                     pod.is_ready(),
                     !pod.is_leaving(),
+                    !without_port.contains(pod.uid()),
                     !abandoned(pod),
                     pod.node(),
                 )
             }),
         }
         queue
+    }
+
+    /// The UIDs of pods that the user's Service lists as ready, and that get none of its requests.
+    fn pods_without_port(&self) -> HashSet<&'a str> {
+        let traffic = self.record.traffic();
+        let service = traffic.and_then(|it| self.snapshot.get(Kind::SERVICE, &it.service));
+        let ports: Vec<_> = service.into_iter().flat_map(ServicePort::all).collect();
+        let endpoints = ServiceEndpoints::new(self.snapshot, service);
+        &endpoints.behind_any(&[]) - &endpoints.behind_any(&ports)
     }
 
     /// The UIDs of the pods that would go next, in either direction.
@@ -238,6 +249,10 @@ impl<'a> Replacing<'a> {
                     && partition_index(workload, pod) == partition
                     && (!pod.is_ready() || pod.controller().is_none())
             });
+            // If other pods were lost meanwhile, a ready one is needed until they are back.
+            if let Some(pod) = stuck.filter(|pod| pod.is_ready() && self.missing_pods() > 0) {
+                return write(pod.rejoin());
+            }
             return write(stuck.and_then(|pod| pod.delete()));
         }
         // With ordered pod management the controller makes no pod while a lower ordinal is unready.

@@ -17,7 +17,7 @@ use crate::{
     api::{HeaderModifier, Match, Percent, Split, Traffic},
     model::{Kind, Object, json::*},
 };
-pub use parents::is_served_by;
+pub use parents::{is_served_by, switches_without_gap};
 use requests::RequestSet;
 
 /// Gateway API's limit on a route's rules, and on each rule's backends and filters.

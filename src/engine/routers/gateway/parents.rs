@@ -53,6 +53,30 @@ pub fn is_served_by(route: &Object, controller: &str) -> bool {
         .any(|report| text(&report["controllerName"]).starts_with(controller))
 }
 
+/// How the controller names start of gateways that replace a Service's endpoints in one update.
+const PROXIES_IN_THE_CLUSTER: [&str; 5] = [
+    "traefik.io/",
+    "gateway.envoyproxy.io/",
+    "istio.io/",
+    "projectcontour.io/",
+    "gateway.nginx.org/",
+];
+
+/// Whether every gateway of the route is one of those. A cloud's load balancer drops the old targets
+/// before it has checked the new ones, and an unknown gateway may do so too.
+pub fn switches_without_gap(route: &Object) -> bool {
+    let is_known = |report: &&Value| {
+        let controller = text(&report["controllerName"]);
+        (PROXIES_IN_THE_CLUSTER.iter()).any(|it| controller.starts_with(it))
+    };
+    let parents = items(&route["spec"]["parentRefs"]);
+    !parents.is_empty()
+        && parents.iter().all(|parent| {
+            let reports = live_reports(route, parent);
+            !reports.is_empty() && reports.iter().all(is_known)
+        })
+}
+
 enum Verdict {
     Accepted,
     /// Accepted, though perhaps only in an earlier version.

@@ -48,7 +48,9 @@ impl Run {
     }
 
     pub(super) async fn rename_port(&self) {
-        if self.can_be_held_back() {
+        // A StatefulSet whose partition is down to 0 holds no pod back either.
+        let is_open = |it: Object| it["spec"]["updateStrategy"]["rollingUpdate"]["partition"] == 0;
+        if self.can_be_held_back() && !self.workload().is_some_and(is_open) {
             self.set_image(RENAMED);
             self.world.clock.sleep(2 * A_WHILE).await;
             self.name_port_as_before();

@@ -299,7 +299,12 @@ impl World {
                 continue;
             }
             let condition = |name| json!({"type": name, "status": "True", "observedGeneration": route.generation()});
-            let report = |parent| json!({"parentRef": parent, "conditions": [condition("Accepted"), condition("ResolvedRefs")]});
+            // One kind of route has a gateway that we know, and the other has not.
+            let controller = match self.router {
+                Router::Http => "projectcontour.io/gateway-controller",
+                _ => "example.com/gateway",
+            };
+            let report = |parent| json!({"parentRef": parent, "controllerName": controller, "conditions": [condition("Accepted"), condition("ResolvedRefs")]});
             let parents: Value = items(&route["spec"]["parentRefs"])
                 .iter()
                 .map(report)

@@ -102,6 +102,15 @@ fn a_pod_that_is_not_to_go_after_all_gets_its_labels_back() {
 }
 
 #[test]
+fn a_drained_pod_comes_back_if_another_is_lost_as_the_partition_is_lowered() {
+    let mut example = while_a_pod_settles();
+    while example.step().is_some_and(|it| !it.contains("partition")) {}
+    example.delete(Kind::POD, "web-0");
+    example.patch_workload(json!({"status": {"observedGeneration": 99}}));
+    assert_eq!(example.step().unwrap(), "patch pod/v1 +app -leaving");
+}
+
+#[test]
 fn a_leaving_pod_whose_ordinal_is_scaled_away_is_stopped() {
     let mut example = while_a_pod_settles();
     example.patch_workload(json!({"spec": {"replicas": 3}}));
@@ -137,7 +146,7 @@ fn a_leaving_pod_comes_back_when_its_service_has_no_other() {
 }
 
 #[test]
-fn a_switch_goes_back_only_once_the_drained_pods_can_be_endpoints_again() {
+fn a_switch_back_to_old_pods_that_were_being_drained_waits_for_the_endpoints_controller() {
     let mut spec = spec("Deployment", "BlueGreen");
     spec["traffic"] = json!({"service": "web"});
     spec["steps"] = json!([{"replicas": "100%"}]);
@@ -150,8 +159,11 @@ fn a_switch_goes_back_only_once_the_drained_pods_can_be_endpoints_again() {
     roll_back(&mut example);
     let decided = example.run();
     let first = |part: &str| decided.iter().position(|it| it.contains(part)).unwrap();
-    let between = &decided[first("-leaving")..first("service/web +stable")];
-    assert!(between.contains(&"wait Settling".to_owned()), "{decided:#?}");
+    let between = &decided[..first("service/web -release +stable")];
+    assert!(
+        between.contains(&"wait Settling".to_owned()),
+        "{decided:#?}"
+    );
 }
 
 fn budget(example: &mut Example, name: &str, status: Value) {

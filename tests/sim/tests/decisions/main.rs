@@ -10,6 +10,7 @@ mod between_releases;
 mod checks;
 mod deploys;
 mod drain;
+mod evidence;
 mod groups;
 mod in_flight;
 mod on_change;
