@@ -170,7 +170,7 @@ fn rollback_without_waiting_still_withdraws_the_traffic() {
     assert_eq!(["/pods", "/deployments/web"].map(asked), ["GET GET", "GET"]);
     assert_eq!(
         ["/web.rollout", "/httproutes/web"].map(asked),
-        ["GET PATCH GET PATCH", "GET PATCH"]
+        ["GET PATCH PATCH", "GET PATCH"]
     );
     let status = ns.status();
     assert_eq!(
