@@ -141,7 +141,7 @@ impl Delete {
         match store::archive::remove_all(&cluster, namespace).await {
             Ok(0) => {}
             Ok(releases) => say(&format!(
-                "Removed the history of {} that `start` had made.",
+                "Also removed the history of {} that had no lasting Rollout.",
                 crate::text::counted(releases, "release")
             )),
             Err(error) if error.fault == Fault::Forbidden => {

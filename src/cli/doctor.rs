@@ -236,7 +236,7 @@ fn exit_status(report: Report) -> Result<(), Failure> {
     }
     let failure = match report.findings.len() {
         0 => {
-            say("Nothing is left behind.");
+            say("Nothing is left behind on your workloads, Services and routes.");
             return Ok(());
         }
         count => Failure::new(

@@ -132,7 +132,7 @@ fn what_is_live(view: &View) -> String {
     };
     let driver = match view.driver.as_ref().filter(|it| !it.is_me) {
         Some(driver) => format!("{} carries it on.", driver.name),
-        None => "Until one of these runs, nothing moves and nothing is checked.".to_owned(),
+        None => "Nothing moves and nothing is checked until you run a command below.".to_owned(),
     };
     format!("{live} {driver}")
 }

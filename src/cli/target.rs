@@ -160,9 +160,9 @@ impl Target {
                 self.workload(),
                 text(&last["outcome"]),
                 text(&last["message"])
-            )),
-            None => failure
-                .hint("`kubectl rollouts list` shows the Rollouts; `start` or `apply` makes one."),
+            ))
+            .hint("A Rollout that `start` made removes itself. `history`, `report` and `undo` still work."),
+            None => failure.hint("`kubectl rollouts list -A` shows those of all namespaces."),
         }
     }
 }

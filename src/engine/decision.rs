@@ -294,17 +294,15 @@ fn save(mut pass: Pass) -> Decision {
 /// Adds the new pods' share of the traffic to a status that is being saved anyway.
 fn note_weight(pass: &mut Pass) {
     let inventory = pass.inventory();
-    let Some(release) = pass
-        .status
-        .release
-        .as_mut()
-        .filter(|it| it.ending.is_none())
-    else {
+    // A route that cannot be read would seem to have no weight.
+    let is_readable = pass.require_readable().is_continue();
+    let Some(release) = pass.status.release.as_mut().filter(|_| is_readable) else {
         return;
     };
     let (new, old) = (inventory.canary.ready(), inventory.stable.ready());
     let weight = match pass.network {
         _ if release.stage == Stage::Retire => Percent::ALL,
+        Some(network) if release.ending.is_some() => network.share(network.live_weight()),
         Some(_) if !release.replacing_all_pods => release.routed.weight,
         _ => Percent::share(new.into(), u64::from(new) + u64::from(old)),
     };

@@ -144,7 +144,7 @@ pub fn take(pass: &mut Pass, style: &dyn ReleaseStyle, workload: &Object) -> Flo
             let images = template.as_ref().map(template::images).unwrap_or_default();
             let title = api::title(running, &images, "");
             let message =
-                format!("{workload} runs {title}, and a change now waits for its release");
+                format!("{workload} runs {title}; changes to it are now released in steps");
             pass.save(Reason::Held, message)
         }
         Err(cause) => {

@@ -6,6 +6,7 @@ use crate::support::*;
 
 tests![
     a_report_names_who_did_what_and_keeps_their_text_as_text,
+    a_report_tells_when_the_traffic_went_back,
     one_offs_leave_a_bounded_history_that_undo_uses,
     undo_after_a_one_off_never_releases_what_was_rolled_back,
     a_cancelled_wait_rolls_back_and_says_so_in_json,
@@ -54,6 +55,23 @@ fn a_report_names_who_did_what_and_keeps_their_text_as_text() {
         (&Value::Null, &Value::Null)
     );
     ns.run("report web").ok().prints("someone");
+}
+
+fn a_report_tells_when_the_traffic_went_back() {
+    let ns = crate::namespace();
+    let (app, _) = held(&ns, 2, &spec(&[50]));
+    to_gate(&ns, &app, "app:v2");
+    ns.run("rollback web").ok();
+    let report = ns.run("report web -o json").ok().json();
+    let time = |at: &Value| chrono::DateTime::parse_from_rfc3339(at.as_str().unwrap()).unwrap();
+    let weights = report["audit"]["weights"].as_array().unwrap();
+    let shares: Vec<_> = weights.iter().map(|it| &it[1]).collect();
+    assert_eq!(shares, [50, 0]);
+    // The release ends only after the network has settled and the new pods have stopped.
+    assert!(time(&weights[1][0]) < time(&report["ended"]), "{report}");
+
+    app.set_image("app:v2");
+    ns.run("list").ok().prints("app:v1 (app:v2 is held)");
 }
 
 fn one_offs_leave_a_bounded_history_that_undo_uses() {

@@ -33,7 +33,7 @@ fn a_release_shifts_traffic_by_steps_and_fails_no_request() {
 
     ns.run("wait web --for gate")
         .ok()
-        .says("Until one of these runs");
+        .says("nothing is checked until");
     let status = ns.status();
     let facts = [
         "phase",

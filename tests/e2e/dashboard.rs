@@ -359,7 +359,7 @@ fn signals_restore_the_terminal_and_give_up_the_lease() {
         wait_gate(&terminal, 1);
         send_signal(terminal.pid(), signal);
         assert!(
-            assert_ends_tidily(&mut terminal).contains("Until one of these runs"),
+            assert_ends_tidily(&mut terminal).contains("nothing is checked until"),
             "{signal}"
         );
         assert_eq!(

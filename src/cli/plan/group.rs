@@ -151,7 +151,7 @@ pub fn describe(group: &GroupPreview) -> String {
     format!(
         "Group {}/{} is one release. {who}.\n\n{}\n\n\
          Peak extra pods: {}\n\
-         Least duration:  {}, plus pod starts and {}\n",
+         Least duration:  {}, plus pod starts, any checks and {}\n",
         group.namespace,
         group.name,
         table(&rows),

@@ -402,7 +402,7 @@ fn describe(preview: &Preview) -> String {
     let mut text = format!(
         "Rollout {}/{} releases {}. Traffic follows {by}.\n\n{}\n\n\
          Peak extra pods: {}\n\
-         Least duration:  {}, plus pod starts and {}\n",
+         Least duration:  {}, plus pod starts, any checks and {}\n",
         preview.namespace,
         preview.name,
         preview.workload,

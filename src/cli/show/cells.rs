@@ -1,7 +1,7 @@
 //! What the tables of several commands have in common.
 
 use crate::{
-    api::{Pause, Time},
+    api::{Pause, Phase, Time},
     text,
     view::{Batch, View},
 };
@@ -55,7 +55,21 @@ pub fn of_rollout(view: &View, heading: &str, now: Time) -> String {
         "DRIVER" => driver(view, now),
         "WORKLOAD" => view.workload.clone(),
         "REVISION" => or_dash(view.revision.as_ref()),
-        "IMAGES" => view.images.clone(),
+        "IMAGES" => images(view),
         _ => view.message.clone(),
+    }
+}
+
+/// Between releases `READY` counts the stable pods, so a held change must not look as if it ran.
+fn images(view: &View) -> String {
+    let has_change = view.stable_revision.is_some() && view.revision != view.stable_revision;
+    let is_held = matches!(
+        view.phase,
+        Phase::Pending | Phase::Paused | Phase::RolledBack
+    );
+    if view.release.is_none() && has_change && is_held && view.images != view.stable_images {
+        format!("{} ({} is held)", view.stable_images, view.images)
+    } else {
+        view.images.clone()
     }
 }

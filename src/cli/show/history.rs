@@ -159,7 +159,7 @@ impl Listing for History {
         let mut part = Part {
             items: Vec::new(),
             problems: Vec::new(),
-            if_empty: "No release has ended yet.".to_owned(),
+            if_empty: "The history has no release.".to_owned(),
             now: cluster.now().wall,
         };
         if !self.read_into(cluster, &mut part).await? {

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::history;
 use crate::{
-    api::{Cause, CheckOutcome, Outcome, PastRelease, RollbackWindow, Time},
+    api::{Cause, CheckOutcome, Judgement, Outcome, PastRelease, RollbackWindow, Time},
     cli::{
         connection::Connection,
         failure::Failure,
@@ -189,6 +189,14 @@ fn timeline(past: &PastRelease) -> Vec<Vec<String>> {
     for (at, weight) in &past.audit.weights {
         let what = format!("the new version has {weight}% of the traffic");
         rows.push((*at, [what, String::new(), String::new()]));
+    }
+    for check in &past.audit.checks {
+        if let Some(last) = &check.last
+            && last.result == Judgement::Fail
+        {
+            let what = format!("check {} failed", markdown(&check.name));
+            rows.push((last.at, [what, String::new(), markdown(&last.message)]));
+        }
     }
     rows.sort_by_key(|(at, _)| *at);
     let cells = |(at, [what, who, why]): (Time, [String; 3])| row![moment(at), what, who, why];

@@ -250,6 +250,10 @@ fn describe(view: &View, now: Time, format: Option<Format>) -> String {
     if view.driver.is_some() || view.unattended {
         facts.push(row!["Driver:", driver(view, now)]);
     }
+    if view.unattended {
+        let note = "nothing moves and nothing is checked until `wait` or `watch` runs";
+        facts.push(row!["Note:", note]);
+    }
     facts.extend(view.exceptions().into_iter().map(|it| row!["Note:", it]));
     let mut sections = vec![table(&facts)];
 

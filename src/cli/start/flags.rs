@@ -153,7 +153,7 @@ impl Flags {
         let (workload, name) = (record.workload(), &record.name);
         let message =
             format!("{workload} has the Rollout {name:?}, so the plan cannot be given by flags");
-        let hint = format!("Leave them out, or run `kubectl rollouts delete {name}` first.");
+        let hint = "Leave the flags out. To change the plan, edit the Rollout's file and `apply` it again.";
         Err(Failure::usage(message).hint(hint))
     }
 

@@ -38,16 +38,17 @@ pub async fn follow_all(
     async fn follow(
         member: &mut Member,
         until: Until,
+        goal: Until,
         halt: halt::Listener,
     ) -> (&mut Member, Until, Result<(), Failure>) {
         member.follower.halt = halt;
-        let outcome = member.follow(until).await;
+        let outcome = member.follow(until, goal).await;
         member.follower.halt = halt::Listener::default();
         (member, until, outcome)
     }
     let (halt, mut on_their_way) = (Halt::default(), members.len());
     let mut releases: FuturesUnordered<_> = (members.into_iter())
-        .map(|it| follow(it, goal, halt.listener()))
+        .map(|it| follow(it, goal, goal, halt.listener()))
         .collect();
     while on_their_way > 0
         && let Some((member, until, outcome)) = releases.next().await
@@ -66,7 +67,7 @@ pub async fn follow_all(
             }
             // One that waits at its gate for the others can still fail there.
             if until == Until::Gate && !member.follower.session.is_gone() {
-                releases.push(follow(member, Until::Done, halt::Listener::default()));
+                releases.push(follow(member, Until::Done, goal, halt::Listener::default()));
             }
             continue;
         };
@@ -109,8 +110,8 @@ impl Member {
     }
 
     /// Drives the release of the command's change. It fails as soon as a rollback begins, so that
-    /// the other workloads go back at once.
-    pub async fn follow(&mut self, until: Until) -> Result<(), Failure> {
+    /// the other workloads go back at once. `start` itself returns at `command_ends`.
+    pub async fn follow(&mut self, until: Until, command_ends: Until) -> Result<(), Failure> {
         let Effect::Changed(revision) = self.effect.clone() else {
             return Ok(());
         };
@@ -123,7 +124,7 @@ impl Member {
         let place = self.follower.place();
         let judge = |seen: &Seen, motion, now| {
             if let State::AwaitingApproval(release) = seen.state()
-                && until == Until::Done
+                && command_ends == Until::Done
                 && shown.replace(Some(release.step)) != Some(release.step)
             {
                 let record = &seen.record;

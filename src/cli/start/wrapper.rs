@@ -24,7 +24,7 @@ use crate::{
         failure::Failure,
         freeze,
         output::{require_preflight, say},
-        redo,
+        recap, redo,
         target::Target,
         verdict::{self, Until},
     },
@@ -62,6 +62,11 @@ pub async fn run(start: &Start, connection: &Connection) -> Result<(), Failure> 
     }
     let records = plan(start, &cluster, &found).await?;
     warn_of_waiting(&start.command, &found);
+    if start.on_rollback.is_some() && start.milestone.map(Until::from) == Some(Until::Gate) {
+        say(
+            "warning: with --for gate, --on-rollback does not run for a rollback after that gate is reached",
+        );
+    }
 
     let mut interruptions = Interruptions::new(start.drive.timeout);
     let mut wrapper = Wrapper::new(start, Driver::new(cluster, &user), destination);
@@ -342,17 +347,31 @@ impl<'a> Wrapper<'a> {
             (Err(first), Err(second)) => Err(first.also(second)),
             (first, second) => first.and(second),
         };
-        let mut next_steps = Vec::new();
         for member in &mut self.members {
             member.follower.leave(member.reported).await;
             member.follower.print_events();
-            next_steps.extend(member.follower.next_steps());
         }
+        let next_steps = self.next_steps();
         match outcome {
             Ok(()) => next_steps.iter().for_each(|line| say(line)),
             Err(failure) => return Err(next_steps.into_iter().fold(failure, Failure::hint)),
         }
         Ok(())
+    }
+
+    /// One set of commands for the group, and one for each member that has left it.
+    fn next_steps(&self) -> Vec<String> {
+        let is_in_group =
+            |it: &&Member| it.group().is_some() && it.group() == self.group.as_deref();
+        let (together, alone): (Vec<_>, Vec<_>) = self.members.iter().partition(is_in_group);
+        let mut lines = Vec::new();
+        if let (Some(group), Some(first)) = (&self.group, together.first()) {
+            let views = together.iter().filter_map(|it| it.follower.view());
+            let of_group = recap::next_steps_of_group(group, &views.collect::<Vec<_>>());
+            lines.extend(of_group.iter().map(|it| first.follower.place().aim(it)));
+        }
+        lines.extend(alone.iter().flat_map(|it| it.follower.next_steps()));
+        lines
     }
 }
 

@@ -201,7 +201,11 @@ impl Protocol {
         status.epoch = status.epoch.wrapping_add(1);
         if previous != leases.me {
             self.memory = Memory::default();
-            let message = format!("{} takes over from {}", leases.me.name, previous.name);
+            let message = if previous.name == leases.me.name {
+                format!("another process of {} takes over", previous.name)
+            } else {
+                format!("{} takes over from {}", leases.me.name, previous.name)
+            };
             status.log(api.now().wall, Reason::DriverChanged, &message);
         }
     }

@@ -69,7 +69,7 @@ pub fn bands(state: &State, history: &History, width: usize, height: usize) -> V
     let lines = match &history.entries {
         None => vec!["reading…".dim().into()],
         Some(Err(why)) => paragraphs(vec![clean(why).fg(BAD).into()], width, 4),
-        Some(Ok(entries)) if entries.is_empty() => vec!["No release has ended yet.".into()],
+        Some(Ok(entries)) if entries.is_empty() => vec!["The history has no release.".into()],
         Some(Ok(_)) => table(rows.collect()),
     };
     let scope = match &history.subject {
