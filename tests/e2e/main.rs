@@ -37,6 +37,7 @@ mod kinds;
 mod krew;
 mod kruise;
 mod lowered_weight;
+mod manual;
 mod mistakes;
 mod model;
 mod on_change;
@@ -141,6 +142,7 @@ fn main() -> ExitCode {
         pod_labels::trials(),
         workload_changes::trials(),
         zero_replicas::trials(),
+        manual::trials(),
         mistakes::trials(),
         model::trials(),
         policies::trials(),

@@ -86,12 +86,10 @@ fn every_command_works_on_a_resource_with_the_edit_role() {
 fn the_schema_takes_every_example_and_refuses_common_mistakes() {
     let ns = namespace_with_crd();
     for example in std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/examples")).unwrap() {
-        ns.kubectl(&[
-            "create",
-            "--dry-run=server",
-            "-f",
-            example.unwrap().path().to_str().unwrap(),
-        ]);
+        let path = example.unwrap().path();
+        if path.is_file() {
+            ns.kubectl(&["create", "--dry-run=server", "-f", path.to_str().unwrap()]);
+        }
     }
     let (hook, query) = (
         json!({"url": "http://a"}),

@@ -12,13 +12,13 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use sandbox::{App, Cluster, Namespace};
+use sandbox::{App, Cluster, Load, Namespace};
 
 use plugin::Plugin;
 use steps::Recorder;
 
 const USAGE: &str = "usage: cargo demo [--cluster-only]
-  --cluster-only  start the cluster and the app, with no release and no traffic, and keep them until Ctrl-C";
+  --cluster-only  start the cluster, the app and its traffic, with no release, and keep them until Ctrl-C";
 
 const ROLLOUT: &str = r#"apiVersion: kubectl-rollouts.io/v1
 kind: Rollout
@@ -80,9 +80,16 @@ fn start() -> Result<Namespace> {
     Ok(namespace)
 }
 
+fn send_traffic(app: &App) -> Load {
+    println!("Sending 100 requests a second through the gateway, for up to two hours");
+    app.traffic().rate(100).limit(TRAFFIC_LIMIT).start()
+}
+
 fn cluster_only() -> Result<()> {
+    build::build()?;
     let namespace = start()?;
     println!("Starting Prometheus at {}", namespace.prometheus().url());
+    let _load = send_traffic(&App::existing(&namespace, "web"));
     print_access(&namespace, &build::folder()?);
     loop {
         std::thread::park();
@@ -94,8 +101,7 @@ fn demo() -> Result<()> {
     let namespace = start()?;
     let app = App::existing(&namespace, "web");
     let plugin = Plugin::new(&namespace, &executable);
-    println!("Sending 100 requests a second through the gateway");
-    let load = app.traffic().rate(100).limit(TRAFFIC_LIMIT).start();
+    let load = send_traffic(&app);
 
     namespace.write("rollout.yaml", ROLLOUT);
     println!("\n$ cat rollout.yaml\n{}", ROLLOUT.trim_end());
@@ -189,16 +195,16 @@ fn expect_only(app: &App, version: &str) -> Result<()> {
 }
 
 fn print_access(namespace: &Namespace, plugin_folder: &Path) {
-    let kubectl = namespace.cluster().program("kubectl");
-    let kubectl_folder = kubectl.parent().unwrap_or(&kubectl);
-    println!("\nTo reach this cluster from a second terminal:\n");
+    let mut folders = vec![plugin_folder.display().to_string()];
+    for name in ["kubectl", "helm"] {
+        let program = namespace.cluster().program(name);
+        folders.extend(program.parent().map(|it| it.display().to_string()));
+    }
+    folders.dedup();
+    println!("\nTo reach this cluster, paste this into a second terminal:\n");
     println!("  export KUBECONFIG='{}'", namespace.kubeconfig().display());
-    println!(
-        "  export PATH='{}:{}':\"$PATH\"",
-        plugin_folder.display(),
-        kubectl_folder.display()
-    );
-    println!("  kubectl get pods,httproutes");
-    println!("  kubectl set image deploy/web app=app:v3     # or app:v3-crash, app:v3-errors5");
-    println!("  curl http://{}", namespace.gateway().address());
+    println!("  export PATH='{}':\"$PATH\"", folders.join(":"));
+    println!("  export GATEWAY=http://{}", namespace.gateway().address());
+    println!("\nAny image name works there. Try app:v2, app:v3-crash or app:v3-errors20.");
+    println!("docs/tutorial.md has a guided tour.");
 }
