@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Outcome, Record, Release, Revision, Status, Wave, status::is_zero};
+use super::{Cause, Outcome, Record, Release, Revision, Stage, Status, Wave, status::is_zero};
 
 /// Takes the next release into a group or a wave, with no edit to the spec.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -58,6 +58,10 @@ pub struct Fellow {
     /// not pass ours.
     #[serde(skip_serializing_if = "is_zero")]
     pub outdated_gates: usize,
+    /// Our gates up to this step were approved by someone who could not know of it, and so do not
+    /// pass its own.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub missed_gates: usize,
     /// Our full promotion is for it too. One that joins later is not promoted.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub promoted: bool,
@@ -76,6 +80,16 @@ impl Membership {
 }
 
 impl Release {
+    /// The last step whose gate it has passed or has an approval for, or 0.
+    pub fn last_cleared(&self) -> usize {
+        let is_approved = self.gate.as_ref().is_some_and(|it| it.approval.is_some());
+        if is_approved || self.stage > Stage::Steps {
+            self.step
+        } else {
+            self.step.saturating_sub(1)
+        }
+    }
+
     /// Whether it is at a gate whose pause has yet to begin, or has none. An approval there would
     /// be for fellows that nobody has seen at this step.
     pub fn is_ahead_of_group(&self) -> bool {

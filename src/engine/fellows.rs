@@ -311,8 +311,9 @@ impl Group {
         (!is_taken).then_some((change, progress))
     }
 
-    /// Brings the fellows of `me` up to date, before its commit point.
-    pub fn name_fellows(&self, me: &Fellow, membership: &mut Membership) {
+    /// Brings the fellows of `me` up to date, before its commit point. `cleared` is the last gate
+    /// that `me` has passed or has an approval for.
+    pub fn name_fellows(&self, me: &Fellow, cleared: usize, membership: &mut Membership) {
         let Some(group) = membership.name.clone() else {
             return membership.fellows.clear();
         };
@@ -334,6 +335,7 @@ impl Group {
                 && let Some((mut fellow, progress)) = self.newcomer(member, &group)
             {
                 fellow.outdated_gates = progress.last_cleared();
+                fellow.missed_gates = cleared;
                 membership.fellows.push(fellow);
             }
         }
@@ -349,15 +351,22 @@ impl Group {
                 }
                 let approved = progress.cleared.iter().filter(|it| it.1.is_some());
                 let steps = approved.map(|it| it.0);
-                progress.outdated_approvals =
-                    steps.filter(|it| *it <= fellow.outdated_gates).collect();
-                progress.cleared.retain(|it| it.0 > fellow.outdated_gates);
+                let outdated = fellow.outdated_gates.max(self.gates_missed(fellow, me));
+                progress.outdated_approvals = steps.filter(|it| *it <= outdated).collect();
+                progress.cleared.retain(|it| it.0 > outdated);
                 progress.is_promoted &= self.naming(fellow, me).is_some_and(|it| it.promoted);
             }
             let title = fellow.name.clone();
             Some(Peer { title, standing })
         };
         membership.fellows.iter().filter_map(peer).collect()
+    }
+
+    /// The last gate of `approved` whose approval is not for `other`. Until its release names
+    /// `other`, whoever approves it does not see `other`, and that goes for every gate.
+    pub fn gates_missed(&self, approved: &Fellow, other: &Fellow) -> usize {
+        let naming = self.naming(approved, other);
+        naming.map_or(usize::MAX, |it| it.missed_gates)
     }
 
     fn will_be_acquitted(&self, fellow: &Fellow) -> bool {

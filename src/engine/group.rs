@@ -190,7 +190,7 @@ impl Pass<'_> {
             return None;
         }
         let me = self.me_when_started(revision);
-        self.group.name_fellows(&me, &mut membership);
+        self.group.name_fellows(&me, 0, &mut membership);
         Some(membership)
     }
 
@@ -298,6 +298,7 @@ impl Pass<'_> {
         }
         self.follow_group_edit(release);
         let me = self.me(release);
+        let cleared = release.last_cleared();
         let Some(membership) = &mut release.group else {
             return GO_ON;
         };
@@ -306,7 +307,7 @@ impl Pass<'_> {
             return self.go_back_with_group(release, cause);
         }
         if release.stage < Stage::Commit {
-            self.group.name_fellows(&me, membership);
+            self.group.name_fellows(&me, cleared, membership);
         }
         GO_ON
     }
@@ -383,6 +384,22 @@ impl Pass<'_> {
             self.log(Reason::Approved, &approval.describe(&deed));
             release.note(ActionKind::Approved, approval);
             self.enter_gate(release).approval = Some(approval.clone());
+            self.limit_copied_approval(release, title);
+        }
+    }
+
+    /// Others may copy the copy, which must be for no more fellows than the original was.
+    fn limit_copied_approval(&self, release: &mut Release, source: &str) {
+        let Some(Membership { fellows, .. }) = &mut release.group else {
+            return;
+        };
+        let Some(source) = fellows.iter().find(|it| it.name == source).cloned() else {
+            return;
+        };
+        for fellow in fellows.iter_mut().filter(|it| !it.is_same(&source)) {
+            if self.group.gates_missed(&source, fellow) >= release.step {
+                fellow.missed_gates = fellow.missed_gates.max(release.step);
+            }
         }
     }
 

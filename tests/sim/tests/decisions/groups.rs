@@ -321,6 +321,23 @@ fn a_change_that_arrives_in_flight_holds_the_rest_and_inherits_no_approval() {
 }
 
 #[test]
+fn an_approval_of_a_member_that_has_not_seen_a_newcomer_is_not_for_that() {
+    const DB: usize = 2;
+    let mut shop = Shop::at_rest(vec![plan(&["manual"; 2]); 3]);
+    shop.members[..2].iter_mut().for_each(ship);
+    shop.run(BOTH);
+    // The worker has no driver, so it still shows its gate as ready.
+    ship(&mut shop.members[DB]);
+    shop.run(&[API, DB]);
+    shop.approve(WORKER, &[API, DB]);
+    assert_eq!(shop.places()[DB], "1 WaitingForApproval");
+    shop.run(&[API, WORKER, DB]);
+    assert_eq!(shop.places()[DB], "1 WaitingForApproval");
+    shop.approve(DB, &[API, WORKER, DB]);
+    assert_eq!(shop.places(), ["2 WaitingForApproval"; 3]);
+}
+
+#[test]
 fn a_newer_template_needs_approvals_of_its_own() {
     let mut shop = Shop::at_gate();
     shop.approve(API, BOTH);
