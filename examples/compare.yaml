@@ -1,4 +1,5 @@
 # A release that needs no approval and no query. The new pods are judged against the old ones.
+# After each deploy, run `kubectl rollouts wait web`, unless the controller is installed.
 apiVersion: kubectl-rollouts.io/v1
 kind: Rollout
 metadata:

@@ -151,6 +151,9 @@ impl Apply {
             };
             follow::run(session, self.timeout, work).await?;
         }
+        if checked.iter().any(|it| !it.spec.disabled) {
+            say("A deploy now waits until `wait`, `watch` or a controller releases it.");
+        }
         Ok(())
     }
 }

@@ -152,8 +152,9 @@ impl Names {
         };
         let failure = Failure::error(format!("{what} in namespace {:?}", cluster.namespace));
         Some(failure.hint(
-            "The Rollouts that `start` makes are gone after their release. `kubectl rollouts \
-             history` tells how those ended.",
+            "`start` makes a group only if several workloads change, and its Rollouts are gone \
+             after their release. `kubectl rollouts list` shows the releases in progress, and \
+             `kubectl rollouts history` those that have ended.",
         ))
     }
 

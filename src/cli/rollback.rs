@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     api::{Outcome, PastRelease, Reason, Record, Revision, Time},
-    cluster::{Api, Cluster},
+    cluster::{Api, Cluster, store},
     driver::{Driver, Session},
     engine::{Seen, requests::Command},
     text::between,
@@ -260,6 +260,9 @@ impl Rollback {
             Until::RolledBack
         };
         follower.until(&aim(seen, revision, until)).await?;
+        for line in loose_ends(seen) {
+            say(&format!("{}{line}", follower.prefix));
+        }
         // A failure had begun this rollback already, but now a person has asked for it too.
         if let Some(release) = &status.release
             && release
@@ -271,6 +274,20 @@ impl Rollback {
         }
         Ok(())
     }
+}
+
+/// What could still bring the version back that `seen` was releasing.
+fn loose_ends(seen: &Seen) -> Vec<String> {
+    let mut lines = Vec::new();
+    if let Some(release) = seen.workload().and_then(store::helm_release) {
+        lines.push(format!(
+            "If Helm made this change, its release {release:?} still has it until you run `helm rollback`."
+        ));
+    }
+    if seen.record.status.one_off {
+        lines.push("Nothing keeps this version from being deployed again.".to_owned());
+    }
+    lines
 }
 
 /// That the version of this release serves, and the command that goes back from it.

@@ -6,6 +6,7 @@ pub mod autoscaler;
 pub mod budget;
 pub mod config;
 mod counts;
+mod endpoints;
 mod events;
 mod fault;
 mod freeze;
@@ -30,6 +31,7 @@ pub use counts::{
     Bucket, Counter, CountsQuery, Durations, Keeper, MetricsPage, Origin, Place, Reading,
     Selection, Totals,
 };
+pub use endpoints::ServiceEndpoints;
 pub use events::{Event, Events};
 pub use fault::{Blame, FaultKind, Past};
 pub use freeze::Freeze;

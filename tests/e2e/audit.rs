@@ -112,12 +112,17 @@ fn undo_after_a_one_off_never_releases_what_was_rolled_back() {
     ns.app(2);
     ns.run("start deploy/web --image app=app:v2 --steps 50 --settle 1s --style InPlace")
         .ok();
-    ns.run("rollback web").ok();
+    ns.run("rollback web")
+        .ok()
+        .says("Nothing keeps this version from being deployed again");
     ns.run("undo deploy/web --full")
         .exits(1)
         .says("no earlier revision");
     assert_eq!(image(&ns), "app:v1");
     assert_eq!(ns.find("ConfigMap", "web.rollout"), None);
+    ns.run("start deploy/web --image app=app:v2 --no-wait")
+        .ok()
+        .says("the last release of app:v2 was rolled back: admin rolled back");
 }
 
 fn a_cancelled_wait_rolls_back_and_says_so_in_json() {

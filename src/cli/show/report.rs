@@ -180,8 +180,10 @@ fn facts(entry: &Entry, is_in_flight: bool, context: &str) -> Vec<Vec<String>> {
     rows
 }
 
-fn timeline(past: &PastRelease) -> Vec<Vec<String>> {
-    let mut rows: Vec<(Time, [String; 3])> = Vec::new();
+fn timeline(past: &PastRelease, is_in_flight: bool) -> Vec<Vec<String>> {
+    let started = &past.started;
+    let (who, why) = (markdown(&started.who()), optional(&started.why));
+    let mut rows = vec![(started.at, ["started".to_owned(), who, why])];
     for action in &past.audit.actions {
         let (who, why) = (markdown(&action.act.who()), optional(&action.act.why));
         rows.push((action.act.at, [action.deed(), who, why]));
@@ -197,6 +199,10 @@ fn timeline(past: &PastRelease) -> Vec<Vec<String>> {
             let what = format!("check {} failed", markdown(&check.name));
             rows.push((last.at, [what, String::new(), markdown(&last.message)]));
         }
+    }
+    if !is_in_flight {
+        let what = format!("ended: {}", outcome(past));
+        rows.push((past.ended, [what, String::new(), String::new()]));
     }
     rows.sort_by_key(|(at, _)| *at);
     let cells = |(at, [what, who, why]): (Time, [String; 3])| row![moment(at), what, who, why];
@@ -240,7 +246,7 @@ fn as_markdown(entry: &Entry, is_in_flight: bool, context: &str) -> String {
         section(
             "Timeline",
             &["Time", "What", "Who", "Reason"],
-            timeline(past),
+            timeline(past, is_in_flight),
         ),
         section(
             "Checks",

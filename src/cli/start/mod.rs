@@ -17,6 +17,7 @@ use std::ffi::OsString;
 
 pub use flags::Flags;
 use selection::Selection;
+use serde_json::json;
 
 use super::{
     action::{self, Action},
@@ -33,11 +34,11 @@ use super::{
     wait::Milestone,
 };
 use crate::{
-    api::{Pace, Revision, Span},
+    api::{Outcome, Pace, Revision, Span},
     cluster::{Api, Cluster, store},
     driver::Driver,
     engine::{self, Seen, requests::Command},
-    model::{Object, template},
+    model::{Object, json::text, template},
     preflight,
 };
 
@@ -210,6 +211,7 @@ impl Start {
         freeze::require_none(&cluster, &self.drive).await?;
         if is_new {
             flags::describe(&record).iter().for_each(|line| say(line));
+            warn_if_rolled_back(&workload, &revision);
             record = store::create(&cluster, record).await?;
         }
         let action = SetImages {
@@ -221,6 +223,19 @@ impl Start {
             Driver::new(cluster, &user),
         );
         action::run_on(&action, &names, &driver, vec![record.into()]).await
+    }
+}
+
+/// A one-off Rollout has no list of rejected revisions, but the workload knows its last release.
+fn warn_if_rolled_back(workload: &Object, revision: &Revision) {
+    if let Some(last) = target::last_release(workload)
+        && last["revision"] == revision.0
+        && last["outcome"] == json!(Outcome::RolledBack)
+    {
+        let (images, why) = (text(&last["images"]), text(&last["message"]));
+        say(&format!(
+            "warning: the last release of {images} was rolled back: {why}"
+        ));
     }
 }
 

@@ -386,6 +386,11 @@ async fn check(member: &mut Member, start: &Start) -> Result<(), Failure> {
     {
         return Err(verdict::rejected(&seen.record, revision));
     }
+    if let Some((workload, revision)) = seen.workload().zip(member.held_change())
+        && member.is_one_off()
+    {
+        super::warn_if_rolled_back(workload, revision);
+    }
     member.replan(&start.flags).await?;
     let seen = member.follower.seen()?;
     member.follower.preflight(seen).await

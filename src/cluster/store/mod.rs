@@ -11,7 +11,7 @@ mod resource;
 mod salvage;
 mod tripwire;
 
-pub use config_map::is_from_manifest;
+pub use config_map::{helm_release, is_from_manifest};
 pub use resource::{add_finalizer, compact, set_tripwire};
 use serde_json::json;
 

@@ -134,7 +134,7 @@ impl Trial {
         if self.ceiling.is_above() {
             let canary = self.ceiling.suspect;
             return Some(format!(
-                "{} of the canary's {:.0} requests failed, above the limit of {}",
+                "{} of the canary's {:.0} requests failed, above the limit of {} (failAbove)",
                 percent(canary.rate()),
                 canary.requests,
                 percent(settings.fail_above())

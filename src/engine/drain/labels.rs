@@ -10,8 +10,10 @@ use serde_json::Value;
 
 use crate::{
     api::Record,
-    engine::{movers::Mover, network::ServiceEndpoints},
-    model::{Kind, Object, Pod, Query, Selector, Snapshot, Write, json::*, marks},
+    engine::movers::Mover,
+    model::{
+        Kind, Object, Pod, Query, Selector, ServiceEndpoints, Snapshot, Write, json::*, marks,
+    },
 };
 
 /// What [`Services`] must be shown. A Service that the record does not name may select the pods too.

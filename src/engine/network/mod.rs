@@ -3,7 +3,6 @@
 //! To *narrow* the user's Service is to add one of our labels to its selector, so that it leads to
 //! only one side: the stable pods or the new ones.
 
-mod endpoints;
 mod grant;
 mod narrowing;
 mod obstacles;
@@ -12,7 +11,6 @@ mod services;
 
 use std::{collections::HashSet, hash::Hash};
 
-pub use endpoints::{ServiceEndpoints, ports_in_use};
 pub use grant::noted_foreign_routes;
 pub use narrowing::user_selector;
 use others::OtherService;
@@ -23,7 +21,7 @@ use super::{
 };
 use crate::{
     api::{Percent, Record, Release, Side, Split, Traffic},
-    model::{Kind, Object, Query, ServicePort, Snapshot, Write, marks, slice},
+    model::{Kind, Object, Query, ServiceEndpoints, ServicePort, Snapshot, Write, marks, slice},
 };
 
 /// The user's Services and ours.
@@ -45,6 +43,18 @@ pub fn endpoints_query(record: &Record) -> Option<Query> {
     let names = service_names(record).join(",");
     let selector = format!("{} in ({names})", slice::SERVICE_NAME);
     Some(Query::labelled(Kind::ENDPOINT_SLICE, selector))
+}
+
+/// The ports of `service` that the routers send requests to. If they name none, a client may call
+/// any of them.
+pub fn ports_in_use<'a>(
+    service: &'a Object,
+    routers: &[Box<dyn Router + '_>],
+) -> Vec<ServicePort<'a>> {
+    let named: Vec<_> = routers.iter().flat_map(|router| router.ports()).collect();
+    ServicePort::all(service)
+        .filter(|port| named.is_empty() || named.iter().any(|it| port.is(it)))
+        .collect()
 }
 
 /// The network as one snapshot shows it, and the writes that would change it.

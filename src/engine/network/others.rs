@@ -5,10 +5,10 @@ use std::{collections::HashSet, hash::Hash};
 
 use serde_json::Value;
 
-use super::{Network, ServiceEndpoints, narrowing::user_selector};
+use super::{Network, narrowing::user_selector};
 use crate::{
     api::{Side, Traffic},
-    model::{Kind, Object, Pod, Selector, Snapshot, marks},
+    model::{Kind, Object, Pod, Selector, ServiceEndpoints, Snapshot, marks},
 };
 
 pub struct OtherService<'a> {

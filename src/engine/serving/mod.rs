@@ -10,12 +10,15 @@ use serde_json::Value;
 
 use super::{
     movers::{Inventory, Mover},
-    network::{Network, ServiceEndpoints, ports_in_use},
+    network::{Network, ports_in_use},
     routers::Router,
 };
 use crate::{
     api::{Cause, Reason, Record, Time},
-    model::{Kind, Object, Pod, PortRef, Query, Selector, ServicePort, Snapshot, json::*, marks},
+    model::{
+        Kind, Object, Pod, PortRef, Query, Selector, ServiceEndpoints, ServicePort, Snapshot,
+        json::*, marks,
+    },
 };
 
 /// Requests fail, or would if any came.

@@ -174,7 +174,11 @@ fn detail(state: &State, area: Rect) -> Vec<Band> {
         };
         // What the sides have served goes below what the routes should give them.
         let has_routes = panes.contains(&Pane::Routes);
-        let panes: Vec<Pane> = panes.iter().filter(shown).copied().collect();
+        let mut panes: Vec<Pane> = panes.iter().filter(shown).copied().collect();
+        if row.gone {
+            // With no Rollout, these would look like a release that has yet to begin.
+            panes.retain(|it| !matches!(it, Pane::Batches | Pane::Routes));
+        }
         let width = if panes.len() > 1 { half } else { width };
         let panels: Vec<Panel> = panes.iter().map(|pane| panel(*pane, width)).collect();
         if !panels.is_empty() {

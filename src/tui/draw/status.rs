@@ -7,7 +7,7 @@ use ratatui::{
 
 use super::{layout::Panel, paragraphs};
 use crate::{
-    api::{Judgement, Phase, Revision, Time},
+    api::{Judgement, Outcome, Phase, Revision, Time},
     driver::fleet::Rights,
     text::{Place, between, counted},
     tui::{
@@ -83,7 +83,7 @@ fn sentences(row: &Row, view: &View, place: &Place, now: Time, width: usize) -> 
     }
     let (mark, word, colour) = style::phase(view.phase);
     let (label, message) = if row.gone {
-        (badge("○ REMOVED", Color::Reset), removal(view))
+        (badge("○ FINISHED", Color::Reset), removal(view))
     } else {
         (
             badge(&format!("{mark} {word}"), colour),
@@ -151,9 +151,13 @@ pub fn removal(view: &View) -> String {
         .last_release
         .as_ref()
         .filter(|_| view.release.is_none());
-    let end = last.map(|it| format!("; {} ended as {}", it.title(), it.outcome));
+    let end = last.map(|it| match it.outcome {
+        Outcome::Completed => format!("{} is released; ", it.title()),
+        Outcome::RolledBack => format!("{} was rolled back; ", it.title()),
+        outcome => format!("{} ended as {outcome}; ", it.title()),
+    });
     format!(
-        "the Rollout is gone{}; h shows the history",
+        "{}nothing is left to watch, and h shows the history",
         end.unwrap_or_default()
     )
 }

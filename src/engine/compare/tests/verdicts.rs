@@ -66,7 +66,7 @@ fn a_canary_that_fails_half_its_requests_is_caught_during_its_warm_up() {
     assert_eq!(service.run(5, errors(50.0, 0.5)), [Undecided, Fail]);
     assert_eq!(
         service.explain(Fail).message,
-        "worse: 50% of the canary's 400 requests failed, above the limit of 10%"
+        "worse: 50% of the canary's 400 requests failed, above the limit of 10% (failAbove)"
     );
 }
 

@@ -7,8 +7,8 @@ use serde_json::json;
 use super::Replacing;
 use crate::{
     api::{Outcome, PodUpdate, Reason, Replacement, Revision, Stage, Step},
-    engine::{flow::*, network::ServiceEndpoints},
-    model::{Kind, Object, Pod, Selector, ServicePort, json::*},
+    engine::flow::*,
+    model::{Kind, Object, Pod, Selector, ServiceEndpoints, ServicePort, json::*},
 };
 
 /// The fence covers at most this many pods from the front of the queue. A late eviction of any

@@ -77,7 +77,9 @@ pub fn storm(plugin: &Path) -> Result<()> {
     scene.grow(PER_NAMESPACE, IN_FLIGHT)?;
     controller.stop()?;
     scene.copy_resting(1000)?;
+    let since = SystemTime::now();
     let _controller = Background::spawn(scene.rig.plugin(CONTROLLER))?;
+    scene.await_calm(since)?;
     let mut delays = Samples::default();
     for round in 0..STORM / IN_FLIGHT {
         if round % 5 == 0 {

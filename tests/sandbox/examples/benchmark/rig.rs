@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 
 /// For what the last step set off in the cluster to die down.
 pub const CALM: Duration = Duration::from_millis(300);
-pub const CONTROLLER: &str = "controller -A";
+pub const CONTROLLER: &str = "controller -A --workers 100";
 const PATIENCE: Duration = Duration::from_secs(900);
 
 pub struct Rig {

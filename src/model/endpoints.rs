@@ -5,22 +5,7 @@
 
 use std::collections::HashSet;
 
-use crate::{
-    engine::routers::Router,
-    model::{Object, ServicePort, Slice, Snapshot},
-};
-
-/// The ports of `service` that the routers send requests to. If they name none, a client may call
-/// any of them.
-pub fn ports_in_use<'a>(
-    service: &'a Object,
-    routers: &[Box<dyn Router + '_>],
-) -> Vec<ServicePort<'a>> {
-    let named: Vec<_> = routers.iter().flat_map(|router| router.ports()).collect();
-    ServicePort::all(service)
-        .filter(|port| named.is_empty() || named.iter().any(|it| port.is(it)))
-        .collect()
-}
+use super::{Object, ServicePort, Slice, Snapshot};
 
 /// The ready endpoints of one Service, as the UIDs of their pods.
 pub struct ServiceEndpoints<'a> {
