@@ -260,7 +260,8 @@ impl Rollback {
             Until::RolledBack
         };
         follower.until(&aim(seen, revision, until)).await?;
-        for line in loose_ends(seen) {
+        // The first read left the workload out, to save time.
+        for line in loose_ends(follower.session.seen().unwrap_or(seen)) {
             say(&format!("{}{line}", follower.prefix));
         }
         // A failure had begun this rollback already, but now a person has asked for it too.

@@ -106,11 +106,11 @@ fn the_printed_role_is_enough_by_itself() {
     );
     ns.grant("alice", "Role", "rollouts");
     let alice = ns.kubeconfig_for("alice");
-    for last in ["rollback web", "promote web"] {
+    for (version, last) in [("v3", "rollback web"), ("v2", "promote web")] {
         let log = ns
             .run_with(
                 &alice,
-                "start deploy/web --image app=app:v2 --steps 50 --settle 1s",
+                &format!("start deploy/web --image app=app:{version} --steps 50 --settle 1s"),
             )
             .ok()
             .stderr;
