@@ -55,6 +55,8 @@ pub enum Timer {
     /// Restarts when a step's pods and traffic are all there. An autoscaler's readings soon after
     /// show what they have done to its metrics.
     Crowd,
+    /// Starts when a release follows another closely. It may wait for an autoscaler's next reading.
+    FreshReading,
     /// Starts when a step is ready. Its gate may wait for an autoscaler's first reading.
     FirstReading,
     /// Restarts when a ScaledObject changes. New pods wait for KEDA to pass that on.

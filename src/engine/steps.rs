@@ -62,6 +62,7 @@ pub fn advance(pass: &mut Pass, style: &dyn ReleaseStyle, release: &mut Release)
     let pods = pass.mover.batch_size(step);
     let split = step.split(pods, pass.inventory().desired);
     let goal = Goal { pods, split };
+    pass.await_fresh_readings(release)?;
     pass.prepare_neighbours(release, &goal)?;
     style.step(pass, release, &goal)?;
     pass.await_drained()?;

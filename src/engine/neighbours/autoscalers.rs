@@ -5,7 +5,7 @@ use super::{
     scaling::{self, Owner, Readings},
 };
 use crate::{
-    api::{Reason, Release, Span, Split},
+    api::{Pace, Reason, Release, Span, Split, Step, Time},
     engine::{
         flow::*,
         memory::Timer,
@@ -81,6 +81,56 @@ impl<'a> Pass<'a> {
         let step = (release.number, release.step);
         let since = self.memory.since(Timer::FirstReading, step, self.now.tick);
         self.give_time(autoscaler, since, FIRST_READING, "to measure the new pods")
+    }
+
+    /// The reading from before a release is what later ones are compared with. Just after the last
+    /// release it may still count that one's extra pods, and be as low as the new pods will make it.
+    /// The load would then pass for idle use, and the target would stay too high for good.
+    pub fn await_fresh_readings(&mut self, release: &Release) -> Flow {
+        let inventory = self.inventory();
+        let is_hurried = release.pace > Pace::Staged || release.way_back().is_some();
+        if is_hurried || inventory.canary.size > 0 || release.routed != Split::NONE {
+            return GO_ON;
+        }
+        let crowd_at = |step: &Step| {
+            let pods = self.mover.batch_size(step);
+            self.crowd(pods, &step.split(pods, inventory.desired))
+        };
+        let crowds: Vec<Crowd> = self.record.steps().iter().filter_map(crowd_at).collect();
+        let needs_reading = |it: &Autoscaler| {
+            let is_in_doubt = |crowd: &Crowd| scaling::would_be_in_doubt(*it, *crowd);
+            !self.has_changed(*it) && crowds.iter().any(is_in_doubt)
+        };
+        let (Some(autoscaler), Some(crowded)) =
+            (self.autoscalers().find(needs_reading), self.last_crowded())
+        else {
+            return GO_ON;
+        };
+        let age = (self.now.wall - crowded).to_std().unwrap_or_default();
+        let since = self
+            .memory
+            .since(Timer::FreshReading, release.number, self.now.tick);
+        // The timer bounds the wait if the last driver's clock was ahead of ours.
+        let until =
+            (self.now.tick + FIRST_READING.0.saturating_sub(age)).min(since + FIRST_READING.0);
+        if until <= self.now.tick {
+            return GO_ON;
+        }
+        let message = format!(
+            "giving {} up to {FIRST_READING} to measure the pods after the last change",
+            autoscaler.object
+        );
+        wait(Reason::Settling, message, Limit::Until(until))
+    }
+
+    /// When extra pods last went: those of a release, or the workload's own as a primary took over.
+    fn last_crowded(&self) -> Option<Time> {
+        let status = &self.record.status;
+        let has_primary = matches!(self.inventory().overlap, Overlap::Apart(_));
+        let mut events = status.events.iter();
+        let takeover = events.rfind(|it| has_primary && it.reason == Reason::Held);
+        let release = status.history.last();
+        release.map(|it| it.ended).max(takeover.map(|it| it.at))
     }
 
     /// Before a copy of the workload starts beside it, outside any release.

@@ -175,6 +175,18 @@ pub fn is_in_doubt(autoscaler: Autoscaler, crowd: Crowd) -> bool {
     })
 }
 
+/// Whether the first targets for this crowd would be in such doubt, if they were set now.
+pub fn would_be_in_doubt(autoscaler: Autoscaler, crowd: Crowd) -> bool {
+    autoscaler.targets().iter().any(|target| {
+        let users = autoscaler.object.pointer(&target.pointer).map(amount);
+        let (Some(reading), Some(users)) = (target.reading, users) else {
+            return false;
+        };
+        !target.is_all_idle
+            && Estimate::new(Some(reading / users), crowd.replicas).is_in_doubt(crowd)
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

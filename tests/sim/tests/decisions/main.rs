@@ -6,6 +6,7 @@
 //! In a write, `+x` sets the label or field `x` and `-x` removes it. `pod/v1` and `replicaset/v2`
 //! are named by their image. `web=75 web-canary=25` are a route's weights.
 
+mod autoscalers;
 mod between_releases;
 mod checks;
 mod deploys;
