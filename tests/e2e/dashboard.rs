@@ -376,7 +376,7 @@ fn a_credential_plugin_speaks_only_before_the_dashboard() {
     let mut config: Value =
         serde_json::from_str(&ns.kubectl(&["config", "view", "--raw", "-o", "json"])).unwrap();
     let version = "client.authentication.k8s.io/v1";
-    // It has expired already, so every request runs the plugin again.
+    // It has expired already, so a request runs the plugin again unless it ran in the last 2 s.
     let status = json!({"token": config["users"][0]["user"]["token"], "expirationTimestamp": "2020-01-01T00:00:00Z"});
     ns.write(
         "credential.json",
@@ -396,7 +396,11 @@ fn a_credential_plugin_speaks_only_before_the_dashboard() {
     let runs = read("runs").len();
     App::existing(&ns, "web").set_image("app:v2");
     wait_gate(&terminal, 1);
-    assert!(read("runs").len() > runs && read("login") == "1234\n");
+    std::thread::sleep(Duration::from_secs(2));
+    confirm(&terminal, "a", "Weight 25% → ");
+    wait_gate(&terminal, 2);
+    assert!(read("runs").len() > runs);
+    assert_eq!(read("login"), "1234\n");
     assert!(!terminal.text().contains("NOISE"), "{}", terminal.text());
 }
 
