@@ -23,6 +23,8 @@ pub enum Flaw {
     MisreadsMetrics,
     /// It never learns what has happened to a pod's containers.
     OverlooksCrashes,
+    /// It never finds the freeze of its namespace.
+    OverlooksFreezes,
     /// It keeps forgetting how long it has waited.
     RestartsClocks,
     /// It goes on past a stall by itself.

@@ -227,6 +227,10 @@ pub enum Deed {
     PauseForAWhile,
     /// `set-weight`, and `continue` a while after the release has got there.
     SetWeight(u8),
+    /// The same with `step-back`.
+    StepBack,
+    /// The namespace is frozen for longer than the deadline.
+    FreezeNamespace,
     LiftHold,
     ResetRoute,
     ResetService,

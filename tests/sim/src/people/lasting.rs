@@ -8,7 +8,7 @@ use crate::{
     api::{Outcome, Pace},
     clock::secs,
     engine::requests::Command,
-    model::{Kind, json::put, marks},
+    model::{Freeze, Kind, json::put, marks},
     process::Process,
     run::Run,
     schedule::{FOR_GOOD, Flaw, SETTLE},
@@ -24,6 +24,23 @@ impl Run {
         self.edit_plan(json!([{"weight": "15%"}, {"weight": "65%"}]));
         self.world.clock.sleep(FOR_GOOD / 2).await;
         self.edit_spec(|spec| spec.paused = false);
+    }
+
+    pub(super) async fn freeze_namespace(&self) {
+        let name = if self.has_flaw(Flaw::OverlooksFreezes) {
+            "unseen"
+        } else {
+            Freeze::NAME
+        };
+        let freeze = json!({"metadata": {"name": name}, "data": {"by": "user"}});
+        self.world
+            .store
+            .borrow_mut()
+            .create(Kind::CONFIG_MAP, freeze);
+        self.promises().frozen_since = Some(self.now());
+        self.world.clock.sleep(FOR_GOOD / 2).await;
+        self.promises().frozen_since = None;
+        self.world.store.borrow_mut().remove(Kind::CONFIG_MAP, name);
     }
 
     pub(super) fn oom_kill(&self) {

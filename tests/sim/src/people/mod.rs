@@ -426,6 +426,8 @@ impl Run {
                 self.edit_spec(|spec| spec.paused = false);
             }
             Deed::SetWeight(weight) => self.keep_at_weight(weight).await,
+            Deed::StepBack => self.step_back().await,
+            Deed::FreezeNamespace => self.freeze_namespace().await,
             Deed::LiftHold => {
                 self.drain_pods();
                 self.promises().lifting_hold(&self);

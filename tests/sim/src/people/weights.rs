@@ -6,7 +6,10 @@ use super::A_WHILE;
 use crate::{
     api::{Percent, Reason},
     clock::secs,
-    engine::requests::{Command, weights::Change},
+    engine::requests::{
+        Command,
+        weights::{self, Change},
+    },
     run::Run,
 };
 
@@ -21,6 +24,24 @@ impl Run {
         self.promises().set_weight(release, weight);
         let (revision, change) = (release.revision.clone(), Change::Set(weight));
         self.ask(&Command::Weight { revision, change }).await;
+        self.continue_once_held().await;
+        self.promises().let_go_of_weight(release, weight);
+    }
+
+    pub(super) async fn step_back(self: &Rc<Self>) {
+        let Some(record) = self.record() else { return };
+        let Some(release) = record.status.advancing() else {
+            return;
+        };
+        // A smaller step stops some of the pods behind the canary Service.
+        self.drain_pods();
+        let change = Change::BackTo(weights::previous_step(release));
+        let revision = release.revision.clone();
+        self.ask(&Command::Weight { revision, change }).await;
+        self.continue_once_held().await;
+    }
+
+    async fn continue_once_held(self: &Rc<Self>) {
         while let Some(record) = self.record()
             && let Some(release) = record.status.advancing()
             && release.held_weight.is_some()
@@ -31,6 +52,5 @@ impl Run {
             }
             self.world.clock.sleep(secs(5)).await;
         }
-        self.promises().let_go_of_weight(release, weight);
     }
 }

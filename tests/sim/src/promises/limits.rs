@@ -59,6 +59,10 @@ impl Limits {
         self.let_go.clear();
     }
 
+    pub fn go_back(&mut self, release: u64, step: usize) {
+        self.passed.insert(release, step - 1);
+    }
+
     pub fn set_weight(&mut self, release: u64, weight: Percent) {
         self.set.push((release, weight));
     }

@@ -22,6 +22,7 @@ mod limits;
 mod neighbours;
 mod pods;
 mod record;
+mod standstill;
 mod traffic;
 mod versions;
 mod vigilance;
@@ -52,6 +53,8 @@ pub struct Promises {
     pub attendance: attendance::Attendance,
     /// What the user has changed on their Service, as a merge patch.
     pub service_edit: Option<serde_json::Value>,
+    /// Since when the namespace has been frozen.
+    pub frozen_since: Option<Duration>,
     excuses: excuses::Excuses,
     limits: limits::Limits,
     versions: versions::Versions,
@@ -87,6 +90,7 @@ impl Promises {
             size: pods::Size::new(setting.replicas),
             pods: Default::default(),
             service_edit: None,
+            frozen_since: None,
             green: Default::default(),
             vigilance: Default::default(),
             way_back: Default::default(),

@@ -128,17 +128,8 @@ impl Promises {
             .count() as u32;
         let release = self.release().filter(|release| release.images == new);
         let allowed = release.map_or(0, |release| self.limits.of(release).pods);
-        // A ReplicaSet makes up for a pod that we drain, until our next write scales that away. It
-        // has no more pods than before.
-        let running = || {
-            let all = store.all(Kind::POD);
-            all.filter(|other| !other.is_terminating() && image(other) == new)
-        };
-        let drained = running().filter(|other| is_leaving(other)).count();
-        let starting = running().filter(|other| !Pod::new(other).is_ready());
-        let is_stand_in = drained > 0 && starting.count() <= drained;
         require!(
-            count <= allowed || is_stand_in,
+            count <= allowed,
             "P2: {count} pods of {new} run, with {allowed} allowed"
         );
         Ok(())

@@ -22,6 +22,7 @@ impl Promises {
         let (steps, old, new) = (new.steps(), &old.status, &new.status);
         self.follow_undo(new, now);
         self.check_turning_green(landing, old, new)?;
+        self.check_step_back(run, &steps, old, new)?;
         if let Some(release) = &new.release {
             match old
                 .release
@@ -33,7 +34,10 @@ impl Promises {
                     self.check_lowered(landing, before, release)?;
                     self.check_answers(run, landing, before, release)?;
                 }
-                None => self.limits.begin(release),
+                None => {
+                    self.check_not_frozen(landing, release, "began a release")?;
+                    self.limits.begin(release);
+                }
             }
             require!(
                 new.reason != Reason::Unknown && !new.message.is_empty(),

@@ -112,6 +112,7 @@ impl Promises {
 
         let task = judged
             .filter(|(record, release)| !waits_for_a_person(record, release))
+            .filter(|_| self.frozen_since.is_none())
             .map(|(_, release)| (release.number, release.stage, release.step));
         if task != vigilance.task.map(|(task, _)| task) {
             vigilance.task = task.map(|task| (task, now));

@@ -13,7 +13,7 @@ use crate::{
 /// How long an undo may wait for one answer, and then for the save of that.
 const PATIENCE: Duration = secs(10);
 /// A write that is sent within this of a change may have been decided before it.
-const DECISION: Duration = ms(200);
+pub(super) const DECISION: Duration = ms(200);
 
 #[derive(Default)]
 pub struct WayBack {
@@ -97,6 +97,7 @@ impl Promises {
         let commits = (before.stage, after.stage) == (Stage::Finish, Stage::Commit);
         if commits || before.passed.last() != after.passed.last() {
             self.check_going_on(landing)?;
+            self.check_not_frozen(landing, after, "passed a gate")?;
         }
         Ok(())
     }
@@ -115,7 +116,13 @@ impl Promises {
         let is_held = is_undoing
             && matches!(
                 status.reason,
-                Measuring | CheckNoData | CheckError | WaitingForApproval | TimedPause | Paused
+                Measuring
+                    | CheckNoData
+                    | CheckError
+                    | WaitingForApproval
+                    | TimedPause
+                    | Paused
+                    | Frozen
             );
         let since = &mut self.way_back.held_since;
         *since = is_held.then(|| since.unwrap_or(now));

@@ -134,6 +134,9 @@ impl Promises {
                 "P2: {writer} raised the weight to {new}%, with {allowed}% allowed"
             ));
         };
+        if release.is_before_commit() {
+            self.check_not_frozen(landing, release, "raised the weight")?;
+        }
         let store = run.world.store.borrow();
         let is_wide = |service: Object| service.annotation(marks::NARROWED_BY).is_none();
         require!(

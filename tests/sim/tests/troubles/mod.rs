@@ -123,6 +123,38 @@ fn a_weight_that_a_person_sets_is_reached_and_left_again() {
 }
 
 #[test]
+fn a_step_back_is_reached_and_its_gate_is_shut_again() {
+    let schedules = each_style().flat_map(|setting| {
+        let groups = [
+            deeds(&[Deed::StepBack]),
+            deeds(&[Deed::StepBack, Deed::Rollback]),
+            vec![Event::Deed(Deed::StepBack), Event::Fault(Fault::CrashAfter)],
+        ];
+        at_each_point(setting, &[], &groups)
+    });
+    check_sample(&one_in(4, schedules), None);
+}
+
+#[test]
+fn a_freeze_stops_a_release_and_no_way_back() {
+    let freeze = Event::Deed(Deed::FreezeNamespace);
+    let schedules = each_style().map(checked).flat_map(|setting| {
+        let others = [
+            Event::Deed(Deed::Rollback),
+            Event::Deed(Deed::SpoilMetric),
+            Event::Deed(Deed::OomKill),
+            Event::Deed(Deed::Undo { paused: false }),
+            Event::Fault(Fault::CrashAfter),
+            Event::Fault(Fault::Stale(0, LONG)),
+        ];
+        let mut groups = others.map(|other| vec![freeze, other]).to_vec();
+        groups.push(vec![freeze]);
+        at_each_point(setting, &[], &groups)
+    });
+    check_sample(&one_in(12, schedules), None);
+}
+
+#[test]
 fn an_undo_goes_through_while_every_check_is_down() {
     for paused in [false, true] {
         let undo = [(10, Event::Deed(Deed::Undo { paused }))];
@@ -259,6 +291,7 @@ fn the_checker_catches_each_flaw_and_only_then() {
             &[Rollback],
             "P7: an old pod is still drained",
         ),
+        (OverlooksFreezes, plain, &[FreezeNamespace], "P2: driver"),
         (ContinuesAlone, plain, &[LowerWeight(5)], "P11: driver"),
         (
             ForgetsUndo,
