@@ -66,8 +66,14 @@ impl Topic {
         match self {
             Workload => vec![movers::workload_query(record)],
             Pods => {
-                let all = super::needs(record, snapshot).into_iter();
-                all.filter(|query| query.kind == Kind::POD).collect()
+                let mut queries = super::needs(record, snapshot);
+                queries.retain(|query| query.kind == Kind::POD);
+                // Only we drain pods, and the watches show our own writes.
+                if !snapshot.pods().any(|pod| pod.is_leaving()) {
+                    let leaving = Query::labelled(Kind::POD, marks::leaving_for(&record.name));
+                    queries.retain(|query| *query != leaving);
+                }
+                queries
             }
             Services => (record.traffic().into_iter())
                 .flat_map(|traffic| traffic.services())
@@ -130,7 +136,8 @@ fn of_save(record: &Record, new: &Status) -> Option<Topics> {
             Some(match after.stage {
                 Stage::Commit if passes_gate => &[Workload, Pods, Endpoints, Routes, Topic::Freeze],
                 _ if is_green || (after.gate.is_some() && before.gate.is_none()) => &[Endpoints],
-                _ if passes_gate => &[Topic::Freeze],
+                // Its checks and its bake count only if the new pods had their traffic and stayed up.
+                _ if passes_gate || after.baked > before.baked => &[Pods, Routes, Topic::Freeze],
                 _ => &[],
             })
         }
@@ -180,14 +187,18 @@ fn of_write(record: &Record, snapshot: &Snapshot, write: &Write) -> Option<Topic
     }
     let release = record.status.advancing().filter(|_| is_ordinary(record))?;
     if routers::kind_of(write.kind).is_some() {
-        return Some(&[Workload, Endpoints, Topic::Freeze]);
+        return Some(match release.stage {
+            // The route may return before the Service has settled, if the old pods are still ready.
+            Stage::Commit => &[Workload, Pods, Endpoints],
+            _ => &[Workload, Endpoints, Topic::Freeze],
+        });
     }
     match (write.kind, &write.change) {
         // These are inert.
         (Kind::SERVICE | Kind::REPLICA_SET, Change::Create(_)) => Some(&[]),
         // It gives the new pods all traffic, which a person may just have lowered on a route.
         (Kind::SERVICE, Change::Patch(_)) if release.stage == Stage::Commit => {
-            Some(&[Endpoints, Routes])
+            Some(&[Pods, Endpoints, Routes])
         }
         (Kind::SERVICE, Change::Patch(_)) => Some(&[Endpoints]),
         (Kind::SERVICE, Change::Delete { .. }) => Some(&[Routes]),
@@ -200,7 +211,11 @@ fn of_write(record: &Record, snapshot: &Snapshot, write: &Write) -> Option<Topic
                 None => of_labelling(patch),
                 Some(replicas) if write.kind == Kind::REPLICA_SET => {
                     let set = snapshot.get(write.kind, &write.name)?;
-                    (replicas > set.replicas().into()).then_some(&[Services, Topic::Freeze])
+                    (replicas > set.replicas().into()).then_some(&[
+                        Workload,
+                        Services,
+                        Topic::Freeze,
+                    ])
                 }
                 Some(_) => None,
             }

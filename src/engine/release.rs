@@ -215,7 +215,13 @@ pub fn roll_back(pass: &mut Pass, style: &dyn ReleaseStyle, release: &mut Releas
         let message = format!("the release of {new} is over: {}", cause.message);
         return pass.end_release(cause.reason, &message);
     }
-    let message = format!("{new} is gone, and {} has all traffic", release.old_title());
+    let (old, inventory) = (release.old_title(), pass.inventory());
+    // In place, a release may have replaced every old pod before a newer one superseded it.
+    let message = if *outcome == Outcome::Superseded && inventory.stable.ready() == 0 {
+        format!("{new} makes way for a newer change; no pod of {old} is ready")
+    } else {
+        format!("{new} is gone, and {old} has all traffic")
+    };
     pass.end_release(Reason::RolledBack, &message)
 }
 

@@ -144,6 +144,11 @@ impl Member {
         self.records().any(|record| record.status.release.is_some())
     }
 
+    /// Whether a rollback or an undo is asked for. Its release may have yet to begin.
+    pub(super) fn is_going_back(&self) -> bool {
+        self.records().any(|record| record.status.is_going_back())
+    }
+
     /// Whether a driver may find something to do, although no release is in flight.
     pub(super) fn has_work(&self, drives: Drives) -> bool {
         let is_for_controller = |it: &Record| it.is_unguarded() || it.tripwire().is_some();

@@ -15,6 +15,8 @@ use super::Key;
 
 const MOST_AT_ONCE: usize = 16;
 const FEWEST_AT_ONCE: usize = 2;
+/// So many more may start that are exposed, so that they never wait for ordinary ones.
+const ROOM_FOR_EXPOSED: usize = 8;
 /// A session that has not come to rest after this long makes room all the same. It may be waiting
 /// for something that is broken for good.
 const LONGEST_START: Duration = Duration::from_secs(20);
@@ -51,7 +53,7 @@ impl Default for Pacing {
 impl Pacing {
     /// Whether this Rollout may have a session now. If not, [`Self::next`] names it later.
     pub fn admit(&mut self, key: &Key, priority: Priority, now: Instant) -> bool {
-        let has_room = self.has_room(now);
+        let has_room = self.has_room(priority, now);
         if has_room {
             self.starting.insert(key.clone(), now);
         } else {
@@ -62,17 +64,21 @@ impl Pacing {
 
     /// One that has waited, if there is room for it. The caller is to ask [`Self::admit`] again.
     pub fn next(&mut self, now: Instant) -> Option<Key> {
-        if self.has_room(now) {
+        let (priority, _) = self.waiting.first()?;
+        if self.has_room(*priority, now) {
             self.waiting.pop_first().map(|(_, key)| key)
         } else {
             None
         }
     }
 
-    fn has_room(&mut self, now: Instant) -> bool {
+    fn has_room(&mut self, priority: Priority, now: Instant) -> bool {
         self.starting
             .retain(|_, since| now < *since + LONGEST_START);
-        self.starting.len() < self.limit
+        match priority {
+            Priority::Exposed => self.starting.len() < self.limit + ROOM_FOR_EXPOSED,
+            Priority::Ordinary => self.starting.len() < self.limit,
+        }
     }
 
     /// Its session has come to rest, or has ended.
@@ -134,14 +140,16 @@ mod tests {
     }
 
     #[test]
-    fn a_lifted_hold_goes_to_the_head_of_the_queue() {
+    fn a_lifted_hold_waits_for_no_ordinary_work() {
         let (mut pacing, now) = (Pacing::default(), Instant::now());
         for number in 0..100 {
             pacing.admit(&key(number), Priority::Ordinary, now);
         }
-        assert!(!pacing.admit(&key(99), Priority::Exposed, now));
+        let admitted = (100..109).filter(|it| pacing.admit(&key(*it), Priority::Exposed, now));
+        assert_eq!(admitted.count(), 8);
         pacing.done(&key(0));
-        assert_eq!(pacing.next(now), Some(key(99)));
+        assert!(!pacing.admit(&key(200), Priority::Ordinary, now));
+        assert_eq!(pacing.next(now), Some(key(108)));
     }
 
     #[test]

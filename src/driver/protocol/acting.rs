@@ -78,6 +78,8 @@ impl Protocol {
         let may_act = mine || (unclaimed && resting);
         if self.own_writes == OwnWrites::Unconfirmed || !may_act {
             self.log.claim(&record.status, &leases.me, self.role);
+            // A fence or a hold is urgent, and must not wait for watches that have yet to load.
+            self.owes_live_read |= !unclaimed || matches!(decision, Decision::Write(_));
             let mut status = match decision {
                 Decision::Save { status, .. } if unclaimed => {
                     self.log.save(&record.status, &status);

@@ -15,7 +15,7 @@ use crate::{
     api::Record,
     cluster::{Api, lease::Leases, store::StoreError},
     engine::{self, Decision, Evidence, Seen},
-    model::{Kind, Query, Snapshot, Tick, Write},
+    model::{Kind, Query, Scope, Snapshot, Tick, Write},
 };
 
 /// How long a live read does for further decisions. A change that a watch fails to deliver is missed
@@ -66,11 +66,34 @@ impl Confirmation {
     }
 }
 
+/// Those of `needed` that are not known. A list takes the place of all objects of its kind, so it
+/// goes with the others of that kind even if they are known.
+fn still_to_read(needed: Vec<Query>, is_known: impl Fn(&Query) -> bool) -> Vec<Query> {
+    let is_new_list = |it: &&Query| matches!(it.scope, Scope::Labels(_)) && !is_known(it);
+    let listed: Vec<Kind> = needed
+        .iter()
+        .filter(is_new_list)
+        .map(|it| it.kind)
+        .collect();
+    let is_missing = |it: &Query| !is_known(it) || listed.contains(&it.kind);
+    needed.into_iter().filter(is_missing).collect()
+}
+
 impl Protocol {
     /// Whether it pays to let the watches catch up before the next turn. A rollback does not wait.
     pub fn waits_for_watches(&self, leases: &Leases) -> bool {
         let record = self.record();
         record.is_some_and(|it| self.may_go_by_watches(it, leases) && !is_rolling_back(&it.status))
+    }
+
+    /// Whether it is not to drive, or leaves that to another driver.
+    pub fn only_looks_on(&self, leases: &Leases) -> bool {
+        let driver = self.record().and_then(|it| it.status.driver.as_ref());
+        match self.role {
+            Role::Observe => true,
+            Role::Drive => driver.is_some_and(|it| *it != leases.me),
+            Role::TakeOver => false,
+        }
     }
 
     fn may_go_by_watches(&self, record: &Record, leases: &Leases) -> bool {
@@ -139,7 +162,7 @@ impl Protocol {
             self.recent_reads
                 .retain(|(_, at)| now <= *at + CONFIRMED_FOR);
             let is_recent = |query: &Query| self.recent_reads.iter().any(|(it, _)| it == query);
-            missing.retain(|query| !read.contains(query) && !is_recent(query));
+            missing = still_to_read(missing, |query| read.contains(query) || is_recent(query));
             // A save is conditional on the record, and so confirms it by itself.
             let needs_record = matches!(&decision, Decision::Write(writes)
                     if !self.confirmation.covers(&seen.record, writes, now));
@@ -188,5 +211,19 @@ impl Protocol {
             self.confirmation = Confirmation::new(&seen.record, &seen.snapshot, sent);
         }
         Ok(Some(seen.snapshot.clone().renewed(queries, live)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_is_read_with_the_others_of_its_kind() {
+        let [pods, drained] = ["app=web", "drained"].map(|it| Query::labelled(Kind::POD, it));
+        let service = Query::named(Kind::SERVICE, "web");
+        let needed = vec![pods.clone(), drained.clone(), service];
+        assert_eq!(still_to_read(needed.clone(), |_| true), []);
+        assert_eq!(still_to_read(needed, |it| *it != drained), [pods, drained]);
     }
 }

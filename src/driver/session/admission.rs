@@ -45,8 +45,11 @@ impl Session {
         if !is_due {
             return false;
         }
-        // If the turn had to read live, the watches may show an earlier template.
-        let known = self.watches.answers().filter(|_| self.is_from_watches());
+        // If the turn has read anything live, the watches may show an earlier template.
+        let watched = self.watches.seen(&self.driver, &self.protocol);
+        let is_current = self.is_from_watches()
+            && watched.is_some_and(|it| it.snapshot.versions().eq(seen.snapshot.versions()));
+        let known = self.watches.answers().filter(|_| is_current);
         let cluster = self.driver.cluster.knowing(&record.namespace, known);
         let refusal = match preflight::run(&cluster, record, None).await {
             Ok(report) => report.refusals.into_iter().next().map(|it| it.message),

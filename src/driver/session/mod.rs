@@ -178,6 +178,11 @@ impl Session {
                 self.sleep(*until).await;
                 // What has woken us must not be lost if the rest is cancelled.
                 self.last_turn = Ok(Turn::Sleep(Some(Duration::ZERO)));
+                if self.protocol.only_looks_on(&self.driver.leases) {
+                    self.watches
+                        .await_current(&self.driver, &mut self.protocol)
+                        .await;
+                }
             }
         }
         if self.protocol.waits_for_watches(&self.driver.leases) {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use futures::{FutureExt, future};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::{
     cluster::{
@@ -81,15 +81,37 @@ impl Watches {
     }
 
     /// A watch's first list counts as a change. This waits for the last of those lists, as a turn
-    /// before it could not use the watches.
+    /// before it could not use the watches. But a slow list hides no other change for long.
     pub async fn changed(&mut self) {
-        loop {
-            let feeds = self.feeds.values_mut();
-            future::select_all(feeds.map(|feed| feed.changed().boxed_local())).await;
-            if !self.is_loading() {
-                break;
+        while !self.next_change().await && self.is_loading() {}
+        let loaded = async {
+            while self.is_loading() {
+                self.next_change().await;
             }
-        }
+        };
+        timeout(POLL_INTERVAL, loaded).await.ok();
+    }
+
+    /// False if it was only a watch's first list.
+    async fn next_change(&mut self) -> bool {
+        let each = self.feeds.values_mut().map(|feed| {
+            let had_loaded = !feed.is_loading();
+            feed.changed().map(move |()| had_loaded).boxed_local()
+        });
+        future::select_all(each).await.0
+    }
+
+    /// For a process that only looks on. If it read live at each event of a watch that lags, it
+    /// would add to the load that is the likely cause.
+    pub async fn await_current(&mut self, driver: &Driver, protocol: &mut Protocol) {
+        let shown = async {
+            while let Some(seen) = self.seen(driver, protocol)
+                && !protocol.is_shown_by(&seen)
+            {
+                self.next_change().await;
+            }
+        };
+        timeout(POLL_INTERVAL, shown).await.ok();
     }
 
     /// Waits a moment for the watches to show all that the protocol knows, which spares it a read.

@@ -39,17 +39,21 @@ fn each_move_of_a_canary_reads_what_it_trusts() {
         ("save Progressing Started", "ConfigMap Deployment"),
         ("create service/web-canary", ""),
         ("patch service/web +stable", "EndpointSlice"),
-        ("patch replicaset/v2 replicas=1", "ConfigMap Service"),
+        (
+            "patch replicaset/v2 replicas=1",
+            "ConfigMap Deployment Service",
+        ),
         ("patch httproute/web", "ConfigMap Deployment EndpointSlice"),
         ("save WaitingForApproval", "EndpointSlice"),
     ];
     let to_the_end = [
-        ("save Promoting StepPassed", "ConfigMap"),
+        ("save Promoting StepPassed", "ConfigMap HTTPRoute Pod"),
         (
             "save Promoting Committed",
             "ConfigMap Deployment EndpointSlice HTTPRoute Pod",
         ),
-        ("patch service/web +release", "EndpointSlice HTTPRoute"),
+        ("patch service/web +release", "EndpointSlice HTTPRoute Pod"),
+        ("patch httproute/web web=1", "Deployment EndpointSlice Pod"),
         ("patch deployment/web -stable", "Service"),
         (
             "patch replicaset/v2 +app",

@@ -447,3 +447,16 @@ fn the_end_of_a_timed_pause_is_stored_even_if_the_first_try_is_lost() {
     let gate = example.record.status.release.and_then(|it| it.gate);
     assert_eq!(gate.unwrap().until, Some(end));
 }
+
+#[test]
+fn an_old_version_with_no_pods_is_not_said_to_have_the_traffic() {
+    let mut spec = spec("StatefulSet", "InPlace");
+    spec["steps"] = json!([{"replicas": "100%"}]);
+    let mut example = at_gate(spec);
+    example.set_image("app:v3");
+    example.run_until(|it| !it.status.history.is_empty());
+    assert_eq!(
+        example.record.status.message,
+        "app:v2 makes way for a newer change; no pod of app:v1 is ready"
+    );
+}
