@@ -25,6 +25,9 @@ pub struct Limits {
     set: Vec<(u64, Percent)>,
     /// Those that they have continued from. A release has until its next gate to come down.
     let_go: Vec<(u64, Percent)>,
+    /// The release that was taken a step back, and its weight until the next approval. A pod that
+    /// the later step had asked for may still start.
+    back_at: Option<(u64, u64)>,
 }
 
 impl Limits {
@@ -36,6 +39,7 @@ impl Limits {
             passed: BTreeMap::new(),
             set: Vec::new(),
             let_go: Vec::new(),
+            back_at: None,
         }
     }
 
@@ -57,10 +61,11 @@ impl Limits {
         let highest = self.passed.entry(release).or_default();
         *highest = step.max(*highest);
         self.let_go.clear();
+        self.back_at = None;
     }
 
-    pub fn go_back(&mut self, release: u64, step: usize) {
-        self.passed.insert(release, step - 1);
+    pub fn go_back(&mut self, release: u64, weight: u64) {
+        self.back_at = Some((release, weight));
     }
 
     pub fn set_weight(&mut self, release: u64, weight: Percent) {
@@ -74,6 +79,14 @@ impl Limits {
     }
 
     pub fn of(&self, release: &Release) -> Limit {
+        let mut limit = self.of_furthest_step(release);
+        if let Some((_, weight)) = self.back_at.filter(|it| it.0 == release.number) {
+            limit.weight = weight;
+        }
+        limit
+    }
+
+    fn of_furthest_step(&self, release: &Release) -> Limit {
         let replicas = self.sizes.iter().copied().max().unwrap_or(0);
         let passed = self.passed.get(&release.number).copied().unwrap_or(0);
         let passed_weight = self

@@ -38,8 +38,8 @@ impl Promises {
         let Some(release) = new.advancing().filter(|it| arrives && is_back(it)) else {
             return Ok(());
         };
-        self.limits.go_back(release.number, release.step);
         let allowed = steps[release.step - 1].weight(release.replicas).get();
+        self.limits.go_back(release.number, allowed.into());
         require!(
             run.canary_weight() <= allowed.into(),
             "P2: it is back at step {}, and still has {}% of the traffic",
