@@ -91,8 +91,16 @@ impl<T> Drop for Watch<T> {
     }
 }
 
+/// What is kept of one version of an object.
+struct Entry<T> {
+    version: Box<str>,
+    kept: T,
+}
+
+type Entries<T> = BTreeMap<ObjectKey, Entry<T>>;
+
 struct State<T> {
-    objects: BTreeMap<ObjectKey, T>,
+    objects: Entries<T>,
     /// The list has arrived, and the watch has not failed since.
     current: bool,
     error: Option<ApiError>,
@@ -103,7 +111,7 @@ struct State<T> {
 }
 
 impl<T> State<T> {
-    fn put(&mut self, key: ObjectKey, object: Option<T>) {
+    fn put(&mut self, key: ObjectKey, object: Option<Entry<T>>) {
         match object {
             Some(object) => self.objects.insert(key.clone(), object),
             None => self.objects.remove(&key),
@@ -114,7 +122,7 @@ impl<T> State<T> {
     }
 
     /// Replaces everything. With no `objects`, the watch is broken.
-    fn reset(&mut self, objects: Option<BTreeMap<ObjectKey, T>>, error: Option<ApiError>) {
+    fn reset(&mut self, objects: Option<Entries<T>>, error: Option<ApiError>) {
         *self = Self {
             current: objects.is_some(),
             objects: objects.unwrap_or_default(),
@@ -139,7 +147,7 @@ impl<T: Clone> Feed<T> {
         let state = self.state.borrow();
         state
             .current
-            .then(|| state.objects.values().cloned().collect())
+            .then(|| state.objects.values().map(|it| it.kept.clone()).collect())
     }
 
     pub fn is_current(&self) -> bool {
@@ -151,7 +159,7 @@ impl<T: Clone> Feed<T> {
             .borrow()
             .objects
             .get(&(namespace.to_owned(), name.to_owned()))
-            .cloned()
+            .map(|it| it.kept.clone())
     }
 
     /// The objects whose names start with `prefix`.
@@ -160,7 +168,7 @@ impl<T: Clone> Feed<T> {
         let from = (namespace.to_owned(), prefix.to_owned());
         (state.objects.range(from..))
             .take_while(|(key, _)| key.0 == namespace && key.1.starts_with(prefix))
-            .map(|(_, object)| object.clone())
+            .map(|(_, it)| it.kept.clone())
             .collect()
     }
 
@@ -247,10 +255,13 @@ async fn run<T>(
     state: watch::Sender<State<T>>,
 ) {
     let mut backoff = Backoff::new(FIRST_RETRY, LONGEST_RETRY);
+    // Its readers still hold what the last list had. The next one shares whatever has not changed,
+    // or each object would be in memory twice.
+    let mut earlier = Entries::new();
     loop {
         // kube's watcher could resume by itself, but would not say when it has recovered. A new
         // one costs a list, and the end of that list says so.
-        let error = list_and_watch(&cluster, &subject, keep, &state).await;
+        let error = list_and_watch(&cluster, &subject, keep, &mut earlier, &state).await;
         if state.borrow().current {
             backoff.reset();
         }
@@ -270,11 +281,14 @@ async fn run<T>(
             retry_ms = delay.as_millis(),
             "watch ended"
         );
-        state.send_modify(|state| match fault {
-            Some(Fault::NotFound) => state.reset(Some(BTreeMap::new()), None),
-            // 410 Gone: our resourceVersion has expired, which is routine and no error to show.
-            None | Some(Fault::Conflict) => state.reset(None, state.error.clone()),
-            Some(_) => state.reset(None, error),
+        state.send_modify(|state| {
+            earlier.append(&mut state.objects);
+            match fault {
+                Some(Fault::NotFound) => state.reset(Some(BTreeMap::new()), None),
+                // 410 Gone: our resourceVersion has expired, which is routine and no error to show.
+                None | Some(Fault::Conflict) => state.reset(None, state.error.clone()),
+                Some(_) => state.reset(None, error),
+            }
         });
         tokio::time::sleep(delay).await;
     }
@@ -285,6 +299,7 @@ async fn list_and_watch<T>(
     cluster: &Cluster,
     subject: &Subject,
     keep: fn(Object) -> T,
+    earlier: &mut Entries<T>,
     state: &watch::Sender<State<T>>,
 ) -> Option<ApiError> {
     let Subject { namespace, query } = subject;
@@ -321,10 +336,14 @@ async fn list_and_watch<T>(
         Scope::Name(name) => config.fields(&format!("metadata.name={name}")),
         Scope::Labels(selector) => config.labels(selector),
     };
-    let entry = |RawObject { json, .. }| {
+    let parse = |RawObject { json, .. }| {
         let object = query.found(cluster.pool.parse(kind, json.as_bytes()).ok()?);
         let key = (object.namespace().to_owned(), object.name().to_owned());
-        Some((key, keep(object)))
+        Some((key, object))
+    };
+    let entry = |object: Object| Entry {
+        version: object.resource_version().into(),
+        kept: keep(object),
     };
     let mut events = std::pin::pin!(watcher::watcher(api, config));
     let mut listed = BTreeMap::new();
@@ -332,16 +351,22 @@ async fn list_and_watch<T>(
     let error = loop {
         match events.next().await? {
             Ok(Event::Init) => listed.clear(),
-            Ok(Event::InitApply(object)) => listed.extend([entry(object)?]),
+            Ok(Event::InitApply(object)) => {
+                let (key, object) = parse(object)?;
+                let same = earlier.remove(&key);
+                let same = same.filter(|it| *it.version == *object.resource_version());
+                listed.insert(key, same.unwrap_or_else(|| entry(object)));
+            }
             Ok(Event::InitDone) => {
+                earlier.clear();
                 state.send_modify(|it| it.reset(Some(std::mem::take(&mut listed)), None))
             }
             Ok(Event::Apply(object)) => {
-                let (key, object) = entry(object)?;
-                state.send_modify(|it| it.put(key, Some(object)))
+                let (key, object) = parse(object)?;
+                state.send_modify(|it| it.put(key, Some(entry(object))))
             }
             Ok(Event::Delete(object)) => {
-                let (key, _) = entry(object)?;
+                let (key, _) = parse(object)?;
                 state.send_modify(|it| it.put(key, None))
             }
             // The list is still good, and a busy server is not helped by another.
