@@ -73,6 +73,8 @@ fn size(plugin: &Path) -> Result<()> {
 }
 
 fn release_build() -> Result<PathBuf> {
-    build::cargo_build(["--release", "--package", build::NAME])?;
+    // As `packaging/build` does.
+    let flags = r#"--config=build.rustflags=["-Cforce-unwind-tables=no"]"#;
+    build::cargo_build(["--release", "--package", build::NAME, flags])?;
     Ok(build::folder()?.with_file_name("release").join(build::NAME))
 }
