@@ -199,6 +199,13 @@ impl Follower {
             self.session.leave().await
         };
         tokio::time::timeout(LEAVE_TIMEOUT, leave).await.ok();
+        // A command that was refused may have read only the record. Its last lines would then tell
+        // of a release with no pods.
+        let is_unread = |it: &Seen| it.record.status.release.is_some() && it.snapshot.is_empty();
+        if self.session.seen().is_some_and(is_unread) {
+            let read = tokio::time::timeout(LAST_READ_TIMEOUT, self.session.refresh());
+            read.await.ok();
+        }
     }
 
     /// How far a rollback has got, for a command that was cut short. `since` counts the releases that
@@ -584,10 +591,15 @@ impl Follower {
         };
         for event in &seen.record.status.events {
             if event.serial > self.last_event {
+                let workload = format!("{}: ", seen.record.workload());
+                let prefix = match self.prefix.strip_suffix(&workload) {
+                    // The message names the workload itself.
+                    Some(rest) if event.message.starts_with(&workload.replace(':', "")) => rest,
+                    _ => &self.prefix,
+                };
                 say(&format!(
-                    "{}  {}{}{}",
+                    "{}  {prefix}{}{}",
                     text::clock(event.at),
-                    self.prefix,
                     if event.reason.is_warning() { "! " } else { "" },
                     self.place().aim(&event.message)
                 ));

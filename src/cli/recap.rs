@@ -2,8 +2,9 @@
 
 use crate::{
     api::{Outcome, Phase, Release},
+    cluster::store,
     engine::{Seen, network::Network},
-    text::counted,
+    text::{counted, shell_word},
     view::View,
 };
 
@@ -89,6 +90,22 @@ fn done_and_left(seen: &Seen, release: &Release) -> String {
 fn is_off_every_route(network: &Network) -> bool {
     let mut routers = network.routers.iter();
     !network.routers.is_empty() && routers.all(|it| it.object().is_some() && !it.feeds_canary())
+}
+
+/// After a rollback or an undo, which leave Helm's own history as it is.
+pub fn helm_reminder(seen: &Seen) -> Vec<String> {
+    let Some(release) = seen.workload().and_then(store::helm_release) else {
+        return Vec::new();
+    };
+    let (name, namespace) = (shell_word(&release), &seen.record.namespace);
+    vec![
+        format!("Helm's release {release:?} may still have the bad version, and deploy it again."),
+        // After a pipeline's own `helm rollback`, a second one with no number is the bad revision.
+        format!(
+            "Find the last good revision with `helm history {name} -n {namespace}`, and give its \
+             number to `helm rollback`."
+        ),
+    ]
 }
 
 /// The lines to print at exit if work is left: what is live, and how to go on.

@@ -12,16 +12,17 @@ use super::{
     halt::Halt,
     names::{self, Found, Name, Names},
     output::say,
-    show,
+    recap, show,
     target::{self, Target},
     verdict::Until,
 };
 use crate::{
     api::{Outcome, PastRelease, Reason, Record, Revision, Time},
-    cluster::{Api, Cluster, store},
+    cluster::{Api, Cluster},
     driver::{Driver, Session},
     engine::{Seen, requests::Command},
     text::between,
+    view::history,
 };
 
 /// End the release in flight, and give all traffic back to the stable revision
@@ -65,6 +66,9 @@ impl Rollback {
 
     /// Someone who asks for this may believe that a release of `start` is still in flight.
     async fn explain_missing(&self, cluster: &Cluster, failure: Failure) -> Failure {
+        if let Some(group) = self.names.group() {
+            return group_still_serving(cluster, group).await.unwrap_or(failure);
+        }
         let Some(target) = self.names.one() else {
             return failure;
         };
@@ -279,12 +283,7 @@ impl Rollback {
 
 /// What could still bring the version back that `seen` was releasing.
 fn loose_ends(seen: &Seen) -> Vec<String> {
-    let mut lines = Vec::new();
-    if let Some(release) = seen.workload().and_then(store::helm_release) {
-        lines.push(format!(
-            "If Helm made this change, its release {release:?} still has it until you run `helm rollback`."
-        ));
-    }
+    let mut lines = recap::helm_reminder(seen);
     if seen.record.status.one_off {
         lines.push("Nothing keeps this version from being deployed again.".to_owned());
     }
@@ -303,6 +302,31 @@ fn still_serving(last: &PastRelease, name: &str, now: Time) -> Option<[String; 2
             format!("To go back to {old} now: kubectl rollouts undo {name} --full"),
         ]
     })
+}
+
+/// The same for a group whose Rollouts are gone.
+async fn group_still_serving(cluster: &Cluster, group: &str) -> Option<Failure> {
+    let ended = history::all(cluster, &cluster.namespace).await.ok()?;
+    let mut lines = Vec::new();
+    for entry in history::last_completed_in(group, ended) {
+        let live = Target::Workload(entry.workload)
+            .read_workload(cluster)
+            .await;
+        if live
+            .ok()?
+            .is_some_and(|it| *it.revision() == entry.release.revision)
+        {
+            let [what, _] = still_serving(&entry.release, &entry.name, cluster.now().wall)?;
+            lines.push(what);
+        }
+    }
+    let failure = lines
+        .into_iter()
+        .map(Failure::error)
+        .reduce(Failure::also)?;
+    Some(failure.hint(format!(
+        "To go back now: kubectl rollouts undo group/{group} --full"
+    )))
 }
 
 fn last_still_serving(record: &Record, now: Time) -> Option<[String; 2]> {

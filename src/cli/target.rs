@@ -12,7 +12,7 @@ use crate::{
     doctor,
     driver::{Driver, Session},
     engine::Seen,
-    model::{Kind, Object, Query, Snapshot, json::text, marks},
+    model::{Kind, Object, Query, Snapshot, json::text, marks, template},
 };
 
 /// A Rollout by its name, or by its workload as `deploy/web`.
@@ -154,17 +154,50 @@ impl Target {
         };
         let failure = Failure::error(format!("{what} in namespace {:?}", cluster.namespace));
         let workload = self.read_workload(cluster).await.ok().flatten();
-        match workload.as_ref().and_then(last_release) {
-            Some(last) => failure.hint(format!(
-                "The last release of {} ended as {}: {}",
-                self.workload(),
-                text(&last["outcome"]),
-                text(&last["message"])
-            ))
-            .hint("A Rollout that `start` made removes itself. `history`, `report` and `undo` still work."),
-            None => failure.hint("`kubectl rollouts list -A` shows those of all namespaces."),
+        if let Some(workload) = workload
+            && let Some(last) = last_release(&workload)
+        {
+            let lines = describe_last_release(&workload, &last);
+            return lines.into_iter().fold(failure, Failure::hint).hint(
+                "A Rollout that `start` made removes itself. `history`, `report` and `undo` still work.",
+            );
         }
+        if let Self::Rollout(name) = self
+            && is_a_group(cluster, name).await
+        {
+            return failure.hint(format!("A group has that name. Write it as group/{name}."));
+        }
+        failure.hint("`kubectl rollouts list -A` shows those of all namespaces.")
     }
+}
+
+async fn is_a_group(cluster: &Cluster, name: &str) -> bool {
+    let listed = store::list(cluster, &cluster.namespace, None).await;
+    let stored = listed.iter().flat_map(|(stored, _)| stored);
+    stored
+        .flat_map(store::decode)
+        .any(|it| it.group() == Some(name))
+}
+
+/// An old outcome must not pass for what runs now.
+fn describe_last_release(workload: &Object, last: &serde_json::Value) -> Vec<String> {
+    let (outcome, why) = (text(&last["outcome"]), text(&last["message"]));
+    let mut lines = vec![format!(
+        "The last release of {workload} ended as {outcome}: {why}"
+    )];
+    let live = template::revision(workload.template());
+    if last["template"].is_string() && last["template"] != live.0 {
+        let images = template::images(workload.template());
+        let which = if last["revision"] == live.0 {
+            ", the version of that release,"
+        } else {
+            ""
+        };
+        lines.push(format!(
+            "Since then {images}{which} has been deployed with no steps."
+        ));
+    }
+    lines
 }
 
 /// A session for `rollback` and `delete`. If the record's status is lost, it stores a new one, in

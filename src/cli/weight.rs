@@ -133,7 +133,9 @@ fn advise(refusal: weights::Refusal, name: &str) -> Failure {
         }
         NoEarlierStep => format!("`kubectl rollouts set-weight {name} 0` takes all traffic away."),
         AheadOfGroup(_) => format!("`kubectl rollouts promote {name}` takes them all on."),
-        Changed => format!("`kubectl rollouts status {name}` shows where it stands."),
+        Changed | NotPassed(_) => {
+            format!("`kubectl rollouts status {name}` shows where it stands.")
+        }
         Raise(_, weight) => {
             format!(
                 "`kubectl rollouts set-weight {name} {}` raises it.",

@@ -14,6 +14,7 @@ mod listing;
 mod member;
 mod pacing;
 mod policy_checks;
+mod selection;
 mod stored;
 
 use std::{
@@ -341,7 +342,7 @@ impl Fleet {
             self.open.remove(key);
             self.pacing.done(key);
         }
-        let must_queue = member.handle.is_none() && !urgent;
+        let must_queue = member.handle.is_none() && !urgent && !member.is_going_back();
         if !needs_session
             || (must_queue && !self.pacing.admit(key, member.priority(), Instant::now()))
         {
@@ -404,8 +405,18 @@ impl Fleet {
         };
         let mut complete = true;
         for key in dirty {
+            let (stored, was_member) = (feeds.record(&key), self.members.contains_key(&key));
+            let is_selected = match &stored {
+                Some(stored) => feeds.is_selected(&key, stored, was_member),
+                None => Some(false),
+            };
+            let Some(is_selected) = is_selected else {
+                feeds.mark_dirty(key);
+                complete = false;
+                continue;
+            };
             let known = self.members.remove(&key);
-            let Some(stored) = feeds.record(&key) else {
+            let Some(stored) = stored.filter(|_| is_selected) else {
                 if let Some(deleted) = known {
                     self.changed.push(key);
                     if let Some(handle) = deleted.handle {

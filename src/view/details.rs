@@ -24,6 +24,10 @@ impl View {
         let mut view = Self::summary(record, observed.outline().as_ref(), &seen.snapshot, me, now);
         view.batches = batches(record, mover, network.is_some());
         view.leaked_pods = inventory.leaked;
+        let helm_release = seen
+            .workload()
+            .and_then(crate::cluster::store::helm_release);
+        view.helm_release = helm_release.as_deref().map(clean);
         view.left_out_nodes = inventory.left_out.iter().map(|node| clean(node)).collect();
         if let Some(network) = &network {
             view.add_traffic(seen, network);
@@ -136,6 +140,13 @@ impl View {
                 .iter()
                 .filter(|route| route.role == Role::Weight);
             weighted.filter_map(|route| route.share).max()
+        };
+        self.share_after_commit = match seen.record.status.advancing().map(|it| it.stage) {
+            Some(Stage::Commit) => {
+                Some(network.share(network.live_weight()).get()).max(self.weight)
+            }
+            Some(Stage::Retire) => Some(100),
+            _ => None,
         };
     }
 }

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::clean::clean_past;
 use crate::{
-    api::{PastRelease, Record, WorkloadRef},
+    api::{Outcome, PastRelease, Record, WorkloadRef},
     cluster::{
         Api, ApiError,
         store::{self, archive},
@@ -36,6 +36,18 @@ impl Entry {
             release: clean_past(past),
         }
     }
+
+    pub fn is_in(&self, group: &str) -> bool {
+        let membership = self.release.group.as_ref();
+        membership.is_some_and(|it| it.name.as_deref() == Some(group))
+    }
+
+    /// Whether `other` names this release as one that it moved with.
+    pub fn is_fellow_of(&self, other: &Self) -> bool {
+        let own = (&self.name, self.release.number, &self.release.revision);
+        let mut fellows = other.release.group.iter().flat_map(|it| &it.fellows);
+        fellows.any(|it| (&it.name, it.number, &it.revision) == own)
+    }
 }
 
 pub fn of_record(record: &Record) -> impl Iterator<Item = Entry> {
@@ -60,6 +72,16 @@ pub fn in_order(mut entries: Vec<Entry>) -> Vec<Entry> {
         (key(a), a.release.number).cmp(&(key(b), b.release.number))
     });
     entries.dedup();
+    entries
+}
+
+/// Each member's part in the last release that the group completed. `entries` are oldest first.
+pub fn last_completed_in(group: &str, mut entries: Vec<Entry>) -> Vec<Entry> {
+    entries.retain(|it| it.is_in(group) && it.release.outcome == Outcome::Completed);
+    if let Some(last) = entries.pop() {
+        entries.retain(|it| it.is_fellow_of(&last));
+        entries.push(last);
+    }
     entries
 }
 

@@ -62,6 +62,10 @@ pub struct View {
     /// None while traffic follows pod counts.
     pub weight: Option<u8>,
     pub desired_weight: Option<u8>,
+    /// Past the commit point the routes return to the user's Service, and `weight` to 0. This is
+    /// then the share that the new pods get through that Service.
+    #[serde(skip)]
+    pub share_after_commit: Option<u8>,
     /// The canary's part of all ready pods. With no router, that is its share of traffic.
     pub pod_share: u8,
     /// Of `revision`.
@@ -105,6 +109,9 @@ pub struct View {
     /// The release goes back to an earlier revision, so a rollback would keep the unwanted one.
     #[serde(skip)]
     pub is_way_back: bool,
+    /// The Helm release that the workload belongs to. A summary has none.
+    #[serde(skip)]
+    pub helm_release: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
@@ -374,6 +381,11 @@ impl View {
             "{}% of the traffic{more}",
             self.weight.unwrap_or(self.pod_share)
         )
+    }
+
+    /// The new version's share of the traffic, as people are shown it.
+    pub fn shown_weight(&self) -> Option<u8> {
+        self.share_after_commit.or(self.weight)
     }
 
     /// Whether old and new pods run side by side, or are about to.

@@ -82,6 +82,7 @@ impl View {
             steps: record.steps().len(),
             weight: None,
             desired_weight: None,
+            share_after_commit: None,
             pod_share: 0,
             replicas,
             stable_replicas,
@@ -128,6 +129,7 @@ impl View {
                 _ => phase,
             }),
             is_way_back: status.way_back().is_some(),
+            helm_release: None,
         }
     }
 }

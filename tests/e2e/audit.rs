@@ -69,6 +69,18 @@ fn a_report_tells_when_the_traffic_went_back() {
     assert_eq!(shares, [50, 0]);
     // The release ends only after the network has settled and the new pods have stopped.
     assert!(time(&weights[1][0]) < time(&report["ended"]), "{report}");
+    let timeline = ns.run("report web").ok().stdout;
+    let rows = [
+        "| started |",
+        "| the new version has 50% of",
+        "| rolled back |",
+        "| the new version has 0% of",
+        "| ended: rolled back |",
+    ];
+    assert!(
+        rows.map(|it| timeline.find(it).unwrap()).is_sorted(),
+        "{timeline}"
+    );
 
     app.set_image("app:v2");
     ns.run("list").ok().prints("app:v1 (app:v2 is held)");
@@ -123,6 +135,12 @@ fn undo_after_a_one_off_never_releases_what_was_rolled_back() {
     ns.run("start deploy/web --image app=app:v2 --no-wait")
         .ok()
         .says("the last release of app:v2 was rolled back: admin rolled back");
+
+    ns.run("rollback web").ok();
+    let since = "Since then app:v2, the version of that release, has been deployed";
+    assert!(!ns.run("status web").exits(1).stderr.contains("Since then"));
+    ns.kubectl(&["set", "image", "deploy/web", "app=app:v2"]);
+    ns.run("status web").exits(1).says(since);
 }
 
 fn a_cancelled_wait_rolls_back_and_says_so_in_json() {

@@ -28,6 +28,7 @@ tests![
     signals_restore_the_terminal_and_give_up_the_lease,
     a_credential_plugin_speaks_only_before_the_dashboard,
     control_characters_stay_text_on_every_page,
+    a_one_off_release_stays_on_the_screen_when_it_has_ended,
     without_a_terminal_each_change_is_a_line,
 ];
 
@@ -443,6 +444,20 @@ fn control_characters_stay_text_on_every_page() {
     terminal.wait_until("a smaller frame", |screen| {
         screen.contains(&format!("╰{}╯", "─".repeat(58)))
     });
+}
+
+fn a_one_off_release_stays_on_the_screen_when_it_has_ended() {
+    let ns = crate::namespace();
+    ns.app(2);
+    ns.run("start deploy/web --image app=app:v2 --steps 50 --settle 1s")
+        .ok();
+    let mut terminal = open(&ns.plugin("watch web"));
+    terminal.wait_for("WAITING FOR APPROVAL");
+    confirm(&terminal, "a", "Weight 50% → ");
+    assert!(terminal.wait_for("FINISHED").contains("app:v2"));
+    terminal.send("q");
+    assert_ends_tidily(&mut terminal);
+    assert_eq!(ns.find("ConfigMap", "web.rollout"), None);
 }
 
 fn without_a_terminal_each_change_is_a_line() {

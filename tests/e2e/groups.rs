@@ -2,7 +2,7 @@
 
 use std::{process::Command, time::Duration};
 
-use ::sandbox::{App, Fault, Namespace, holds_for};
+use ::sandbox::{App, Fault, Namespace, holds_for, wait_for};
 use serde_json::{Value, json};
 
 use crate::{
@@ -13,6 +13,7 @@ use crate::{
 
 tests![
     an_api_and_a_worker_from_one_helm_upgrade_end_the_same_way,
+    a_helm_release_that_has_completed_is_undone_as_one,
     a_command_on_one_member_drives_them_all,
     no_damaged_or_unreadable_member_holds_up_a_rollback,
     a_controller_with_one_worker_releases_a_group_of_three,
@@ -21,7 +22,7 @@ tests![
     a_member_that_waits_still_follows_the_others_back,
 ];
 
-const SELECTOR: &str = "app.kubernetes.io/instance=shop";
+pub const SELECTOR: &str = "app.kubernetes.io/instance=shop";
 
 /// A Deployment with no Service.
 fn worker<'a>(ns: &'a Namespace, name: &str, replicas: u32) -> App<'a> {
@@ -54,7 +55,7 @@ fn status(ns: &Namespace, name: &str) -> Value {
 
 /// The image of each app's template, and of all its pods.
 #[track_caller]
-fn assert_run(ns: &Namespace, apps: &[(&str, &str)]) {
+pub fn assert_run(ns: &Namespace, apps: &[(&str, &str)]) {
     for (name, tag) in apps {
         let (app, image) = (App::existing(ns, name), format!("app:{tag}"));
         let spec = &ns.get("Deployment", name)["spec"];
@@ -64,7 +65,7 @@ fn assert_run(ns: &Namespace, apps: &[(&str, &str)]) {
     }
 }
 
-fn write_chart(ns: &Namespace) {
+pub fn write_chart(ns: &Namespace) {
     let chart = "{apiVersion: v2, name: shop, version: 1.0.0}";
     ns.write("chart/Chart.yaml", chart);
     let api = App::manifests("api", "app:{{ .Values.api }}", 2);
@@ -99,6 +100,10 @@ fn an_api_and_a_worker_from_one_helm_upgrade_end_the_same_way() {
         .ok()
         .says("Releasing deployment/api, deployment/worker as group/shop.");
     assert_run(&ns, &[("api", "v2"), ("worker", "v2")]);
+    ns.run("report group/shop")
+        .ok()
+        .prints("Release 1 of `api`: completed")
+        .prints("Release 1 of `worker`: completed");
 
     // With no pause, the good one would be through long before the other has failed.
     for (tags, bad) in [(["v3", "v3-crash"], "worker"), (["v4-crash", "v4"], "api")] {
@@ -119,6 +124,13 @@ fn an_api_and_a_worker_from_one_helm_upgrade_end_the_same_way() {
     running.wait_to_say("kubectl rollouts promote group/shop");
     drop(running);
     assert_share(&api, "v5", 50.0);
+    let report = ns.run("report group/shop -o json").ok().json();
+    let members = report["items"].as_array().unwrap().iter();
+    let members = members.map(|it| json!([it["name"], it["images"], it["outcome"]]));
+    assert_eq!(
+        Value::from_iter(members),
+        json!([["api", "app:v5", null], ["worker", "app:v5", null]])
+    );
     assert_eq!(App::existing(&ns, "worker").pods_of("app:v5").len(), 1);
     // That saves waiting for the Lease of the killed process to expire.
     ns.kubectl(&["delete", "lease", "--all"]);
@@ -140,6 +152,52 @@ fn an_api_and_a_worker_from_one_helm_upgrade_end_the_same_way() {
 
     load.stop().assert_no_failures();
     assert_no_scaffolding(&ns);
+}
+
+fn a_helm_release_that_has_completed_is_undone_as_one() {
+    let ns = namespace();
+    ns.gateway();
+    write_chart(&ns);
+    let values = "api=v1,worker=v1";
+    ns.helm(&["install", "shop", "./chart", "--set", values, "--wait"]);
+    let warning = "keeps the steps and checks";
+    let start = |flags: &str| ns.finish(&mut upgrade(&ns, flags, "v2", "v2")).ok();
+    let first =
+        start("--steps 50 --for gate").says("--on-rollback does not run for a rollback after");
+    assert!(
+        !first.stderr.contains("deployment/api: deployment/api"),
+        "{first:?}"
+    );
+    assert!(!start("--steps 50 --for gate").stderr.contains(warning));
+    start("--steps 20 --for gate").says(warning);
+    ns.run("status shop")
+        .exits(1)
+        .says("Write it as group/shop");
+    ns.run("undo group/shop")
+        .exits(1)
+        .says("is in flight")
+        .says("app:v2 has 50% of the traffic, with 1/1 new pods ready");
+
+    ns.run("promote group/shop").ok();
+    ns.run("rollback group/shop")
+        .exits(1)
+        .says("app:v2 is still serving")
+        .says("kubectl rollouts undo group/shop --full");
+    ns.run("undo group/shop --full")
+        .ok()
+        .says("worker: Find the last good revision with `helm history shop");
+    assert_run(&ns, &[("api", "v1"), ("worker", "v1")]);
+    ns.run("history api").ok().prints("undo");
+    ns.run("undo group/shop").exits(1);
+    assert_run(&ns, &[("api", "v1"), ("worker", "v1")]);
+
+    // The worker's own Rollout is all that is left of this group.
+    let steps = json!([{"replicas": 1, "pause": "0s"}]);
+    store(&ns, &[rollout("worker", &worker_spec("worker", steps))]);
+    ns.finish(&mut upgrade(&ns, "--steps 50 --pause 0s", "v3", "v3"))
+        .ok();
+    ns.run("undo group/shop --full").ok();
+    assert_run(&ns, &[("api", "v1"), ("worker", "v1")]);
 }
 
 fn a_command_on_one_member_drives_them_all() {
@@ -343,6 +401,8 @@ fn a_selector_or_all_gives_one_exit_code() {
         ),
         ("undo group/a --to-revision 1234abcd", 2, "is for one"),
         ("wait --all --image app=x", 2, "--image is for one"),
+        ("report group/a --release 1", 2, "--release is for one"),
+        ("report group/a", 1, "has had no release"),
         ("start group/a -- true", 2, "name any one of its members"),
         ("rollback group/A_", 2, "invalid value"),
         ("rollback -l team=c", 1, "no Rollout matches"),
@@ -374,6 +434,20 @@ fn a_selector_or_all_gives_one_exit_code() {
     ns.run("list -l app=one-off -o name")
         .ok()
         .prints("rollout/one-off");
+    let watch = ns.spawn("watch -l app=one-off --read-only -o json");
+    let await_line = |field: &str, value: Value| {
+        wait_for(&format!("a line with {field}: {value}"), || {
+            let text = watch.stdout();
+            let mut lines = text.lines().flat_map(serde_json::from_str::<Value>);
+            lines.find(|it| it[field] == value).ok_or(text.clone())
+        })
+    };
+    await_line("name", json!("one-off"));
+    ns.kubectl(&["label", "deploy/one-off", "app-"]);
+    await_line("gone", json!(true));
+    ns.kubectl(&["label", "deploy/one-off", "app=one-off"]);
+    assert!(!watch.stdout().contains("gated"), "{}", watch.stdout());
+    drop(watch);
     ns.run("pause -l app=one-off").ok();
     ns.run("promote --all")
         .exits(6)

@@ -93,7 +93,13 @@ fn a_step_back_passes_the_gates_again_and_raises_nothing() {
     assert_eq!(ns.status()["phase"], "WaitingForApproval");
 
     ns.run("set-weight web 5").ok();
-    ns.run("step-back web").exits(1).says("would give it 25%");
+    ns.run("step-back web")
+        .exits(1)
+        .says("would give it 25%")
+        .says("has 5% of the traffic, with 2/2 new pods ready (Paused)");
+    ns.run("step-back web --to-step 5")
+        .exits(1)
+        .says("it has not passed step 5");
     assert_eq!(ns.status()["weight"], 5);
     load.stop().assert_no_failures();
 }

@@ -10,10 +10,16 @@ use std::{
     time::{Duration, Instant},
 };
 
-use ::sandbox::{Fault, Load, Mock, Namespace, Response, holds_for, wait_for};
+use ::sandbox::{App, Fault, Load, Mock, Namespace, Response, holds_for, wait_for};
 use serde_json::{Value, json};
 
-use crate::{namespace, namespace_with_routers, routing::unrouted, support::*};
+use crate::{
+    groups::{SELECTOR, assert_run, write_chart},
+    namespace, namespace_with_routers,
+    resident::{Controller, namespace_with_crd},
+    routing::unrouted,
+    support::*,
+};
 
 tests![
     killed_in_each_wave_it_carries_on_under_other_names,
@@ -23,6 +29,7 @@ tests![
     what_runs_already_or_has_no_route_still_bakes,
     several_workloads_in_each_context_move_and_fail_as_one,
     no_release_starts_before_every_command_and_a_held_change_is_spared,
+    helm_goes_wave_by_wave_also_where_a_controller_runs,
 ];
 
 /// A machine with a kubeconfig of its own. Commands run in the folder of `home`.
@@ -526,4 +533,40 @@ fn no_release_starts_before_every_command_and_a_held_change_is_spared() {
     machine.spawn_with(line, "false").finish().exits(1);
     assert_eq!(image(eu), "app:v3");
     assert_eq!(eu.status()["phase"], "Pending");
+}
+
+fn helm_goes_wave_by_wave_also_where_a_controller_runs() {
+    let (eu, us) = (namespace_with_crd(), namespace());
+    let _controller = Controller::of(&eu, "");
+    let loads = [&eu, &us].map(|ns| {
+        ns.gateway();
+        write_chart(ns);
+        let values = "api=v1,worker=v1";
+        ns.helm(&["install", "shop", "./chart", "--set", values, "--wait"]);
+        let api = App::existing(ns, "api");
+        api.wait_serving();
+        api.traffic().method("POST").rate(20).start()
+    });
+    let machine = Machine::new(&eu, &[("eu", eu.kubeconfig()), ("us", us.kubeconfig())]);
+    let upgrade = |values: &str| {
+        machine.run(&format!(
+            "start -l {SELECTOR} --steps 50 --pause 0s --settle 1s --wave eu --wave us --bake 2s \
+             -- helm upgrade shop ./chart --set {values}"
+        ))
+    };
+
+    upgrade("api=v2,worker=v2").ok();
+    for ns in [&eu, &us] {
+        assert_run(ns, &[("api", "v2"), ("worker", "v2")]);
+    }
+
+    let untouched = versions(&us);
+    let failed = upgrade("api=v3,worker=v3-crash").exits(3);
+    failed.says("Not started: us");
+    assert_run(&eu, &[("api", "v2"), ("worker", "v2")]);
+    assert_eq!(versions(&us), untouched);
+    assert_no_failures(loads);
+    for ns in [&eu, &us] {
+        assert_no_scaffolding(ns);
+    }
 }

@@ -394,6 +394,7 @@ fn a_release_is_no_success_while_old_pods_terminate() {
     let (_, driver) = lingering(&ns);
     ns.run("wait web --timeout 4s").exits(4);
     assert_eq!(ns.status()["phase"], "Promoting");
+    ns.run("list").ok().prints(" 100% ");
     let_go(&ns);
     driver.finish().ok();
 }

@@ -1,26 +1,34 @@
 //! `undo`: releases the revision that ran before, with no pauses.
 
+use futures::future::join_all;
+
 use super::{require_no_release, template_of};
 use crate::{
     api::{Outcome, Pace, PastRelease, Record, Revision, Span, Spec, Status, check_name},
     cli::{
         action::{self, Action},
         connection::Connection,
-        failure::Failure,
+        failure::{self, Failure},
         follow::{self, DriveFlags, Follower, aim, subject},
         freeze,
         group::{Group, Member},
         names::Names,
+        output::say,
+        recap,
         target::{self, Target},
         verdict::{Aim, Until},
     },
-    cluster::store::{self, archive},
+    cluster::{
+        Cluster,
+        store::{self, archive},
+    },
     driver::{Driver, protocol::AskError},
     engine::{
         Seen,
         requests::{Command, Refusal},
     },
     preflight,
+    view::history,
 };
 
 /// `status`, as it would be had the workload's `earlier` releases been those of its own Rollout.
@@ -62,6 +70,28 @@ fn earlier_revision(status: &Status, past: Vec<Revision>) -> Option<Revision> {
     }
 }
 
+/// The workloads that still run their part of the group's last completed release, each with its
+/// Rollout if it has one.
+async fn last_released(
+    cluster: &Cluster,
+    group: &str,
+) -> Result<Vec<(Target, Option<Record>)>, Failure> {
+    let ended = history::all(cluster, &cluster.namespace).await?;
+    let mut found = Vec::new();
+    for entry in history::last_completed_in(group, ended) {
+        let target = Target::Workload(entry.workload);
+        let record = target.find(cluster).await?;
+        let running = match &record {
+            Some(record) => record.status.stable_revision.clone(),
+            None => (target.read_workload(cluster).await?).map(|it| it.revision().clone()),
+        };
+        if running == Some(entry.release.revision) {
+            found.push((target, record));
+        }
+    }
+    Ok(found)
+}
+
 /// Release an earlier revision again, step by step but without pauses
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -93,13 +123,56 @@ impl Undo {
         let has_target = self.to_revision.is_some();
         self.names.require_one_for("--to-revision", has_target)?;
         self.names.require(Self::VERB)?;
-        let Some(target) = self.names.one() else {
-            return action::run(&self, &self.names, connection).await;
-        };
         let cluster = connection.open().await?;
+        if let Some(group) = self.names.group() {
+            return Box::pin(self.run_on_group(cluster, group)).await;
+        }
+        let Some(target) = self.names.one() else {
+            return self.run_on_stored(cluster).await;
+        };
         let (user, record) = tokio::join!(cluster.user(), target.find(&cluster));
         self.run_on(&Driver::new(cluster, &user), target, record?)
             .await
+    }
+
+    async fn run_on_stored(&self, cluster: Cluster) -> Result<(), Failure> {
+        let (driver, found) = action::find_in(&self.names, cluster).await?;
+        action::run_on(self, &self.names, &driver, found).await
+    }
+
+    /// The members that `start` made a Rollout for are known only from the history.
+    async fn run_on_group(&self, cluster: Cluster, group: &str) -> Result<(), Failure> {
+        let (user, stored, released) = tokio::join!(
+            cluster.user(),
+            self.names.find_any(&cluster),
+            last_released(&cluster, group)
+        );
+        // A history that cannot be read must not keep the stored members from going back.
+        let released = released.unwrap_or_else(|failure| {
+            say(&format!(
+                "warning: the group may have more members: {}",
+                failure.message
+            ));
+            Vec::new()
+        });
+        let is_releasing = |record: &Record| {
+            let release = record.status.advancing();
+            release.is_some_and(|it| it.way_back().is_none())
+        };
+        let is_refused = stored?.iter().flat_map(|it| &it.record).any(is_releasing);
+        let is_one_off =
+            |record: &Option<Record>| record.as_ref().is_none_or(|it| it.status.one_off);
+        if is_refused || !released.iter().any(|(_, record)| is_one_off(record)) {
+            return self.run_on_stored(cluster).await;
+        }
+        let driver = Driver::new(cluster, &user);
+        let undo = async |(target, record): (Target, Option<Record>)| {
+            (
+                target.to_string(),
+                self.run_on(&driver, &target, record).await,
+            )
+        };
+        failure::sum_up(Self::VERB, join_all(released.into_iter().map(&undo)).await)
     }
 
     pub(super) async fn run_on(
@@ -133,6 +206,7 @@ impl Undo {
         report.refusals.into_iter().next().map_or(Ok(()), Err)?;
         let record = store::create(cluster, record).await?;
         let work = async |follower: &mut Follower| {
+            self.name_lines(follower)?;
             let mut outcome = follower.until(&Aim::Held).await;
             if outcome.is_ok() {
                 outcome = self.undo(follower, &earlier).await;
@@ -152,6 +226,14 @@ impl Undo {
             work,
         )
         .await
+    }
+
+    /// Where several members print side by side.
+    fn name_lines(&self, follower: &mut Follower) -> Result<(), Failure> {
+        if self.names.group().is_some() {
+            follower.prefix = format!("{}: ", follower.seen()?.record.name);
+        }
+        Ok(())
     }
 
     /// `earlier` are the releases of the workload from before this Rollout.
@@ -193,7 +275,11 @@ impl Undo {
         }
         follower.preflight_for_way_back(&seen).await?;
         let revision = follower.set_template(|_| Ok(template.clone())).await?;
-        self.request(follower, &revision).await
+        self.request(follower, &revision).await?;
+        for line in recap::helm_reminder(&seen) {
+            say(&format!("{}{line}", follower.prefix));
+        }
+        Ok(())
     }
 
     async fn request(&self, follower: &mut Follower, revision: &Revision) -> Result<(), Failure> {
@@ -239,6 +325,7 @@ impl Action for Undo {
     }
 
     async fn alone(&self, follower: &mut Follower) -> Result<(), Failure> {
+        self.name_lines(follower)?;
         self.undo(follower, &[]).await
     }
 

@@ -51,7 +51,10 @@ pub fn of_rollout(view: &View, heading: &str, now: Time) -> String {
             format!("{ready}/{wanted}")
         }
         "AGE" => or_dash(view.changed_at().map(|at| text::age(at, now))),
-        "WEIGHT" => percent(view.weight.filter(|weight| is_in_flight || *weight > 0)),
+        "WEIGHT" => percent(
+            view.shown_weight()
+                .filter(|weight| is_in_flight || *weight > 0),
+        ),
         "DRIVER" => driver(view, now),
         "WORKLOAD" => view.workload.clone(),
         "REVISION" => or_dash(view.revision.as_ref()),

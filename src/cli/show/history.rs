@@ -107,8 +107,7 @@ impl History {
         };
         let mut entries = history::archived(cluster, namespace).await?;
         if let Some(group) = self.names.group() {
-            let group_of = |it: &Entry| it.release.group.as_ref()?.name.clone();
-            entries.retain(|it| group_of(it).as_deref() == Some(group));
+            entries.retain(|it| it.is_in(group));
         }
         let Some(selector) = &self.names.selector else {
             return Ok(entries);
@@ -234,6 +233,7 @@ fn why(past: &PastRelease) -> String {
         gates => Some(format!("skipped {}", text::counted(gates, "gate"))),
     };
     let failure = (past.outcome != Outcome::Completed).then(|| past.message.clone());
-    let parts = [past.started.why.clone(), skipped, failure];
+    let undo = (past.went_back && !past.in_rollback_window).then(|| "undo".to_owned());
+    let parts = [undo, past.started.why.clone(), skipped, failure];
     parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
 }

@@ -4,17 +4,18 @@ use serde_json::{Value, json};
 
 use super::history;
 use crate::{
-    api::{Cause, CheckOutcome, Judgement, Outcome, PastRelease, RollbackWindow, Time},
+    api::{Cause, CheckOutcome, Judgement, Outcome, PastRelease, Record, RollbackWindow, Time},
     cli::{
         connection::Connection,
         failure::Failure,
+        names::{Name, Names},
         output::{self, row},
         target::Target,
     },
     cluster::{Api, Cluster},
     engine::compare::words,
     text::{self, markdown},
-    view::history::Entry,
+    view::{self, history::Entry},
 };
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -28,10 +29,11 @@ enum Format {
 #[command(after_help = "\
 Examples:
   kubectl rollouts report web | gh pr comment --body-file -
-  kubectl rollouts report deploy/web --release 12 -o json")]
+  kubectl rollouts report deploy/web --release 12 -o json
+  kubectl rollouts report group/shop")]
 pub struct Report {
-    /// The Rollout, or its workload as deploy/web
-    name: Target,
+    /// The Rollout, its workload as deploy/web, or a group as group/shop
+    name: Name,
     /// Its number in `history`; the default is the release in flight, or else the last
     #[arg(long, value_name = "N")]
     release: Option<u64>,
@@ -40,49 +42,106 @@ pub struct Report {
     output: Format,
 }
 
-impl Report {
-    pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
-        let cluster = connection.open().await?;
-        let (entry, is_in_flight) = self.find(&cluster).await?;
-        if self.output == Format::Markdown {
-            return output::print(&as_markdown(&entry, is_in_flight, &cluster.context));
+struct Subject {
+    entry: Entry,
+    is_in_flight: bool,
+}
+
+impl Subject {
+    fn in_flight(record: &Record, now: Time) -> Option<Self> {
+        let cause = Cause::new(record.status.reason, &record.status.message);
+        // Any outcome does that has not got it out: it is not shown.
+        let release = record.status.release.as_ref()?;
+        let past = release.as_past(record, Outcome::Cancelled, &cause, now);
+        Some(Self {
+            entry: Entry::new(&record.namespace, &record.name, record.workload(), &past),
+            is_in_flight: true,
+        })
+    }
+
+    fn ended(entry: Entry) -> Self {
+        Self {
+            entry,
+            is_in_flight: false,
         }
-        let mut document = json!(entry);
-        if is_in_flight {
+    }
+
+    fn as_json(&self) -> Value {
+        let mut document = json!(self.entry);
+        if self.is_in_flight {
             (document["outcome"], document["ended"]) = (Value::Null, Value::Null);
         }
+        document
+    }
+}
+
+impl Report {
+    pub async fn run(self, connection: &Connection) -> Result<(), Failure> {
+        Names::from(self.name.clone()).require_one_for("--release", self.release.is_some())?;
+        let cluster = connection.open().await?;
+        let subjects = match &self.name {
+            Name::One(target) => vec![self.find(&cluster, target).await?],
+            Name::Group(group) => find_in_group(&cluster, group).await?,
+        };
+        if self.output == Format::Markdown {
+            let page = |it: &Subject| as_markdown(&it.entry, it.is_in_flight, &cluster.context);
+            let pages: Vec<String> = subjects.iter().map(page).collect();
+            return output::print(&pages.join("\n"));
+        }
+        let mut documents = subjects.iter().map(Subject::as_json);
+        let document = match self.name {
+            Name::One(_) => json!(documents.next()),
+            Name::Group(_) => json!({"items": documents.collect::<Vec<_>>()}),
+        };
         output::print(&output::json(&document)?)
     }
 
-    /// The release, and whether it is in flight.
-    async fn find(&self, cluster: &Cluster) -> Result<(Entry, bool), Failure> {
-        let (record, entries) = history::of_target(cluster, &self.name).await?;
-        let is_wanted = |number| self.release.is_none_or(|it| it == number);
-        if let Some(record) = record
-            && let Some(release) = record.status.release.as_ref()
-            && is_wanted(release.number)
-        {
-            let cause = Cause::new(record.status.reason, &record.status.message);
-            // Any outcome does that has not got it out: it is not shown.
-            let past = release.as_past(&record, Outcome::Cancelled, &cause, cluster.now().wall);
-            let entry = Entry::new(&record.namespace, &record.name, record.workload(), &past);
-            return Ok((entry, true));
+    async fn find(&self, cluster: &Cluster, target: &Target) -> Result<Subject, Failure> {
+        let (record, entries) = history::of_target(cluster, target).await?;
+        let is_wanted = |it: &Entry| {
+            self.release
+                .is_none_or(|number| number == it.release.number)
+        };
+        let in_flight = record.and_then(|it| Subject::in_flight(&it, cluster.now().wall));
+        if let Some(subject) = in_flight.filter(|it| is_wanted(&it.entry)) {
+            return Ok(subject);
         }
         let numbers: Vec<String> = entries
             .iter()
             .map(|it| it.release.number.to_string())
             .collect();
-        let found = entries.into_iter().rfind(|it| is_wanted(it.release.number));
-        found
-            .map(|it| (it, false))
-            .ok_or_else(|| match self.release {
-                Some(number) if !numbers.is_empty() => {
-                    let message = format!("the history of {} has no release {number}", self.name);
-                    Failure::error(message).hint(format!("It has {}.", numbers.join(", ")))
-                }
-                _ => Failure::error(format!("{} has had no release yet", self.name)),
-            })
+        let found = entries.into_iter().rfind(is_wanted);
+        found.map(Subject::ended).ok_or_else(|| match self.release {
+            Some(number) if !numbers.is_empty() => {
+                let message = format!("the history of {target} has no release {number}");
+                Failure::error(message).hint(format!("It has {}.", numbers.join(", ")))
+            }
+            _ => Failure::error(format!("{target} has had no release yet")),
+        })
     }
+}
+
+/// The group's newest release and those that moved with it, in order of their names.
+async fn find_in_group(cluster: &Cluster, group: &str) -> Result<Vec<Subject>, Failure> {
+    let members = Names::from(Name::Group(group.to_owned()));
+    // In this order, a release that ends in between is not missed.
+    let members = members.find_any(cluster).await?;
+    let ended = view::history::all(cluster, &cluster.namespace).await?;
+    let mut all: Vec<Subject> = ended.into_iter().map(Subject::ended).collect();
+    for member in members {
+        all.extend(Subject::in_flight(&member.record?, cluster.now().wall));
+    }
+    all.retain(|it| it.entry.is_in(group));
+    let Some(newest) = all.pop() else {
+        let namespace = &cluster.namespace;
+        let message = format!("group/{group} has had no release in namespace {namespace:?}");
+        return Err(Failure::error(message));
+    };
+    all.retain(|it| it.is_in_flight || it.entry.is_fellow_of(&newest.entry));
+    all.push(newest);
+    all.sort_by(|a, b| a.entry.name.cmp(&b.entry.name));
+    all.dedup_by(|a, b| a.entry.name == b.entry.name);
+    Ok(all)
 }
 
 /// The same for every reader.

@@ -122,6 +122,21 @@ impl Flags {
             || self.history_limit.is_some()
     }
 
+    /// Whether the flags ask for other steps or checks than `spec` has.
+    pub fn has_other_plan_than(&self, spec: &Spec) -> bool {
+        let steps = self.steps(&spec.workload_ref);
+        self.has_plan() && (spec.steps.as_ref() != Some(&steps) || spec.checks != self.checks())
+    }
+
+    fn checks(&self) -> Vec<CheckEntry> {
+        let compare = self.compare.then(|| Check {
+            compare: Some(Compare::default()),
+            ..Check::named("compare")
+        });
+        let uses = self.uses.iter().cloned().map(CheckEntry::Shared);
+        compare.into_iter().map(Into::into).chain(uses).collect()
+    }
+
     /// The workload's template with the new images.
     pub fn template(&self, workload: &Object) -> Result<Value, Failure> {
         images::set_all(&self.images, workload, workload.template())
@@ -188,15 +203,7 @@ impl Flags {
         let mut spec = Spec::new(target.workload(), self.steps(&target.workload()));
         spec.style = self.style;
         spec.history_limit = self.history_limit;
-        if self.compare {
-            let check = Check {
-                compare: Some(Compare::default()),
-                ..Check::named("compare")
-            };
-            spec.checks.push(check.into());
-        }
-        let uses = self.uses.iter().cloned();
-        spec.checks.extend(uses.map(CheckEntry::Shared));
+        spec.checks = self.checks();
 
         let found = discover::traffic(
             cluster,

@@ -86,7 +86,14 @@ pub async fn plan(start: &Start, cluster: &Cluster, found: &Found) -> Result<Vec
     for (workload, object) in &found.existing {
         let target = Target::Workload(workload.clone());
         records.push(match target.find(cluster).await? {
-            Some(record) => record,
+            Some(record) => {
+                if record.status.one_off && start.flags.has_other_plan_than(&record.spec) {
+                    say(&format!(
+                        "warning: {workload} keeps the steps and checks of the `start` before this one"
+                    ));
+                }
+                record
+            }
             None => start.flags.one_off(cluster, &target, object).await?.0,
         });
     }

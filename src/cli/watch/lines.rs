@@ -215,7 +215,7 @@ impl Printed {
             lines.extend(to_print.map(|it| format!("{}  {origin}  {}", clock(it.at), it.message)));
             let progress = view.release.as_ref().map(|_| {
                 let (ready, wanted) = view.ready();
-                let share = view.weight.unwrap_or(view.pod_share);
+                let share = view.shown_weight().unwrap_or(view.pod_share);
                 format!(
                     "  step {}/{}  ready {}/{}  {share}%",
                     view.step, view.steps, ready, wanted

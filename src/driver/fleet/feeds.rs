@@ -11,6 +11,7 @@ use futures::{FutureExt, future::LocalBoxFuture};
 use super::{
     Key, Member,
     doubts::{self, Doubts},
+    selection::Selection,
     stored::Stored,
 };
 use crate::{
@@ -26,6 +27,7 @@ pub(super) struct Feeds {
     pub(super) namespace: String,
     /// One for each backend.
     records: Vec<Feed<Stored>>,
+    selection: Option<Selection>,
     /// One for each kind, for as long as a record names it.
     workloads: BTreeMap<Kind, Feed<Outline>>,
     leases: Feed,
@@ -96,8 +98,9 @@ impl Feeds {
                 .cluster
                 .backends
                 .iter()
-                .map(|backend| cache.feed_of(namespace, backend.query_all(selector), Stored::of))
+                .map(|backend| cache.feed_of(namespace, backend.query_all(None), Stored::of))
                 .collect(),
+            selection: selector.map(|it| Selection::new(driver, namespace, it)),
             workloads: BTreeMap::new(),
             leases: cache.feed(namespace, &Query::labelled(Kind::LEASE, marks::DRIVER)),
             doubts: None,
@@ -119,6 +122,7 @@ impl Feeds {
             .map(|feed| feed.changed().boxed_local())
             .chain([self.leases.changed().boxed_local()])
             .chain(outlines)
+            .chain(self.selection.iter_mut().flat_map(Selection::changed))
             .chain(self.doubts.iter_mut().flat_map(Doubts::changed))
     }
 
@@ -136,6 +140,7 @@ impl Feeds {
         self.records
             .iter()
             .filter_map(Feed::error)
+            .chain(self.selection.iter().filter_map(Selection::error))
             .chain(others)
             .next()
     }
@@ -143,8 +148,9 @@ impl Feeds {
     /// The Rollouts to list again. None if there are none, or while the watches of the records and
     /// the Leases are not current.
     pub(super) fn take_dirty(&mut self, members: &BTreeMap<Key, Member>) -> Option<BTreeSet<Key>> {
-        for feed in &mut self.records {
-            let Changes::At(keys) = feed.changes() else {
+        let selected = self.selection.iter_mut().flat_map(Selection::changes);
+        for changes in self.records.iter_mut().map(Feed::changes).chain(selected) {
+            let Changes::At(keys) = changes else {
                 self.all_dirty = true;
                 continue;
             };
@@ -210,6 +216,18 @@ impl Feeds {
         found
             .filter(|it| it.name == key.name)
             .min_by_key(|it| it.rank)
+    }
+
+    /// Whether the selector, if there is one, matches this Rollout. While a watch that would tell is
+    /// broken, it stays as it `was`. None while one is loading.
+    pub(super) fn is_selected(&mut self, key: &Key, stored: &Stored, was: bool) -> Option<bool> {
+        let Some(selection) = &mut self.selection else {
+            return Some(true);
+        };
+        match selection.matches(&self.cache, key, stored) {
+            None if !selection.is_loading() => Some(was),
+            answer => answer,
+        }
     }
 
     /// The workloads of a kind, and the Leases. A kind that is not installed yet is empty.

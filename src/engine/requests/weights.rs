@@ -33,6 +33,8 @@ pub enum Refusal {
     AheadOfGroup(Percent),
     #[error("there is no earlier step")]
     NoEarlierStep,
+    #[error("it has not passed step {0}, so it cannot go back there")]
+    NotPassed(usize),
     #[error("it is kept at {0} of the traffic, and that step would give it {1}")]
     Raise(Percent, Percent),
     #[error("its weight has been changed meanwhile, so nothing was approved")]
@@ -90,8 +92,11 @@ pub fn check(record: &Record, change: Change) -> Result<&Release, Refusal> {
         Change::Set(weight) => weight <= release.routed.weight,
         Change::BackTo(step) => {
             let is_there = release.step == step && release.held_weight.is_some();
-            if step == 0 || (step > previous_step(release) && !is_there) {
+            if step == 0 {
                 return Err(Refusal::NoEarlierStep);
+            }
+            if step > previous_step(release) && !is_there {
+                return Err(Refusal::NotPassed(step));
             }
             let held = release.held_weight.as_ref().and_then(|it| it.weight);
             let steps = record.steps();

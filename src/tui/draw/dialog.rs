@@ -283,6 +283,11 @@ fn consequences(state: &State, subject: &Subject, view: &View) -> Vec<Line<'stat
                     format!("All traffic returns to {old} ({ready}). Then the new pods go.").into()
                 }
             });
+            if let Some(release) = &view.helm_release {
+                let reminder =
+                    format!("Helm's release {release:?} keeps this version: see `helm history`.");
+                lines.push(reminder.dim().into());
+            }
             if subject.then_leave {
                 lines.push(after_rollback(state).into());
             }

@@ -21,7 +21,7 @@ use crate::{
 };
 
 const HEADINGS: [&str; 12] = [
-    "", "CONTEXT", "WAVE", "NAME", "PHASE", "STEP", "READY", "WEIGHT", "AGE", "IMAGES", "RUN BY",
+    "", "CONTEXT", "WAVE", "NAME", "PHASE", "STEP", "READY", "WEIGHT", "AGE", "IMAGES", "DRIVER",
     "WHY",
 ];
 /// The least that is worth showing of the images, and of the last column.

@@ -169,7 +169,7 @@ fn of_view(row: &Row, view: &View, place: &Place, now: Time) -> Cells {
         step: in_flight(format!("{}/{}", view.step, view.steps)),
         ready,
         weight: view
-            .weight
+            .shown_weight()
             .map_or_else(dash, |weight| in_flight(format!("{weight}%"))),
         age: view
             .changed_at()

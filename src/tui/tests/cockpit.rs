@@ -48,6 +48,17 @@ fn a_weight_is_typed_or_nudged_and_asks_first() {
 }
 
 #[test]
+fn a_rollback_says_that_helm_keeps_the_version() {
+    let view = View {
+        helm_release: Some("store".into()),
+        ..at_gate()
+    };
+    let mut state = dashboard(None, [view]);
+    press(&mut state, "r");
+    assert!(screen(&state, 80, 24).contains(r#"Helm's release "store" keeps"#));
+}
+
+#[test]
 fn in_a_freeze_a_weight_only_falls_and_an_override_needs_a_reason() {
     let mut state = dashboard(None, [frozen()]);
     assert_eq!(sent(&mut state, "aw60y"), []);

@@ -115,6 +115,7 @@ fn at_gate() -> View {
         steps: 3,
         weight: Some(50),
         desired_weight: Some(50),
+        share_after_commit: None,
         pod_share: 33,
         replicas: Replicas {
             desired: 10,
@@ -152,6 +153,7 @@ fn at_gate() -> View {
         leaked_pods: 0,
         left_out_nodes: Vec::new(),
         is_way_back: false,
+        helm_release: None,
         gate: Some(GateView {
             visit: 3,
             since: ago(130),
