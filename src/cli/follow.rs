@@ -138,6 +138,12 @@ pub async fn interruptible<T>(
     }
 }
 
+fn is_unread(seen: &Seen) -> bool {
+    seen.record.status.release.is_some()
+        && seen.snapshot.is_empty()
+        && seen.snapshot.unreadable.is_empty()
+}
+
 /// Runs a command's work, and then gives up driving, also after a failure, a signal or the timeout.
 pub async fn run(
     session: Session,
@@ -199,11 +205,10 @@ impl Follower {
             self.session.leave().await
         };
         tokio::time::timeout(LEAVE_TIMEOUT, leave).await.ok();
-        // A command that was refused may have read only the record. Its last lines would then tell
-        // of a release with no pods.
-        let is_unread = |it: &Seen| it.record.status.release.is_some() && it.snapshot.is_empty();
+        // A command that was refused may have read only the record, which its last lines cannot
+        // be made from.
         if self.session.seen().is_some_and(is_unread) {
-            let read = tokio::time::timeout(LAST_READ_TIMEOUT, self.session.refresh());
+            let read = tokio::time::timeout(LEAVE_TIMEOUT, self.session.refresh());
             read.await.ok();
         }
     }
@@ -638,10 +643,11 @@ impl Follower {
         }
     }
 
-    /// None once the Rollout is gone.
+    /// None once the Rollout is gone, and while its release's objects have not been read.
     pub fn view(&self) -> Option<View> {
         let driver = &self.session.driver;
-        let seen = self.session.seen().filter(|_| !self.session.is_gone())?;
+        let seen = self.session.seen();
+        let seen = seen.filter(|it| !self.session.is_gone() && !is_unread(it))?;
         Some(View::new(
             seen,
             Some(driver.me()),

@@ -4,7 +4,7 @@ use crate::{
     api::{Outcome, Phase, Release},
     cluster::store,
     engine::{Seen, network::Network},
-    text::{counted, shell_word},
+    text::{Place, counted, shell_word},
     view::View,
 };
 
@@ -93,16 +93,22 @@ fn is_off_every_route(network: &Network) -> bool {
 }
 
 /// After a rollback or an undo, which leave Helm's own history as it is.
-pub fn helm_reminder(seen: &Seen) -> Vec<String> {
+pub fn helm_reminder(seen: &Seen, place: &Place) -> Vec<String> {
     let Some(release) = seen.workload().and_then(store::helm_release) else {
         return Vec::new();
     };
-    let (name, namespace) = (shell_word(&release), &seen.record.namespace);
+    let mut arguments = format!("{} -n {}", shell_word(&release), seen.record.namespace);
+    for (flag, value) in [
+        ("--kube-context", &place.context),
+        ("--kubeconfig", &place.kubeconfig),
+    ] {
+        arguments.extend(value.iter().map(|it| format!(" {flag} {}", shell_word(it))));
+    }
     vec![
         format!("Helm's release {release:?} may still have the bad version, and deploy it again."),
         // After a pipeline's own `helm rollback`, a second one with no number is the bad revision.
         format!(
-            "Find the last good revision with `helm history {name} -n {namespace}`, and give its \
+            "Find the last good revision with `helm history {arguments}`, and give its \
              number to `helm rollback`."
         ),
     ]

@@ -12,7 +12,9 @@ use super::{
     halt::Halt,
     names::{self, Found, Name, Names},
     output::say,
-    recap, show,
+    recap,
+    redo::last_release::{LastRelease, Standing},
+    show,
     target::{self, Target},
     verdict::Until,
 };
@@ -21,8 +23,7 @@ use crate::{
     cluster::{Api, Cluster},
     driver::{Driver, Session},
     engine::{Seen, requests::Command},
-    text::between,
-    view::history,
+    text::{Place, between},
 };
 
 /// End the release in flight, and give all traffic back to the stable revision
@@ -265,7 +266,7 @@ impl Rollback {
         };
         follower.until(&aim(seen, revision, until)).await?;
         // The first read left the workload out, to save time.
-        for line in loose_ends(follower.session.seen().unwrap_or(seen)) {
+        for line in loose_ends(follower.session.seen().unwrap_or(seen), &follower.place()) {
             say(&format!("{}{line}", follower.prefix));
         }
         // A failure had begun this rollback already, but now a person has asked for it too.
@@ -282,8 +283,8 @@ impl Rollback {
 }
 
 /// What could still bring the version back that `seen` was releasing.
-fn loose_ends(seen: &Seen) -> Vec<String> {
-    let mut lines = recap::helm_reminder(seen);
+fn loose_ends(seen: &Seen, place: &Place) -> Vec<String> {
+    let mut lines = recap::helm_reminder(seen, place);
     if seen.record.status.one_off {
         lines.push("Nothing keeps this version from being deployed again.".to_owned());
     }
@@ -306,24 +307,20 @@ fn still_serving(last: &PastRelease, name: &str, now: Time) -> Option<[String; 2
 
 /// The same for a group whose Rollouts are gone.
 async fn group_still_serving(cluster: &Cluster, group: &str) -> Option<Failure> {
-    let ended = history::all(cluster, &cluster.namespace).await.ok()?;
-    let mut lines = Vec::new();
-    for entry in history::last_completed_in(group, ended) {
-        let live = Target::Workload(entry.workload)
-            .read_workload(cluster)
-            .await;
-        if live
-            .ok()?
-            .is_some_and(|it| *it.revision() == entry.release.revision)
-        {
-            let [what, _] = still_serving(&entry.release, &entry.name, cluster.now().wall)?;
-            lines.push(what);
-        }
+    let last = LastRelease::read(cluster, group).await.ok()?;
+    // The person then means that newer release, and an undo of this one would take a good one back.
+    if last.members_that(Standing::MovedOn).next().is_some() {
+        return None;
     }
-    let failure = lines
-        .into_iter()
-        .map(Failure::error)
-        .reduce(Failure::also)?;
+    let serving = last.members_that(Standing::RunsIt).filter_map(|member| {
+        let [what, _] = still_serving(
+            &member.entry.release,
+            &member.entry.name,
+            cluster.now().wall,
+        )?;
+        Some(Failure::error(what))
+    });
+    let failure = serving.reduce(Failure::also)?;
     Some(failure.hint(format!(
         "To go back now: kubectl rollouts undo group/{group} --full"
     )))

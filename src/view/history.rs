@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::clean::clean_past;
 use crate::{
-    api::{Outcome, PastRelease, Record, WorkloadRef},
+    api::{PastRelease, Record, WorkloadRef},
     cluster::{
         Api, ApiError,
         store::{self, archive},
@@ -72,16 +72,6 @@ pub fn in_order(mut entries: Vec<Entry>) -> Vec<Entry> {
         (key(a), a.release.number).cmp(&(key(b), b.release.number))
     });
     entries.dedup();
-    entries
-}
-
-/// Each member's part in the last release that the group completed. `entries` are oldest first.
-pub fn last_completed_in(group: &str, mut entries: Vec<Entry>) -> Vec<Entry> {
-    entries.retain(|it| it.is_in(group) && it.release.outcome == Outcome::Completed);
-    if let Some(last) = entries.pop() {
-        entries.retain(|it| it.is_fellow_of(&last));
-        entries.push(last);
-    }
     entries
 }
 

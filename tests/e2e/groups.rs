@@ -14,6 +14,7 @@ use crate::{
 tests![
     an_api_and_a_worker_from_one_helm_upgrade_end_the_same_way,
     a_helm_release_that_has_completed_is_undone_as_one,
+    a_damaged_member_keeps_no_other_from_its_undo,
     a_command_on_one_member_drives_them_all,
     no_damaged_or_unreadable_member_holds_up_a_rollback,
     a_controller_with_one_worker_releases_a_group_of_three,
@@ -197,7 +198,40 @@ fn a_helm_release_that_has_completed_is_undone_as_one() {
     ns.finish(&mut upgrade(&ns, "--steps 50 --pause 0s", "v3", "v3"))
         .ok();
     ns.run("undo group/shop --full").ok();
+    ns.run("undo group/shop")
+        .exits(1)
+        .says("no member of group");
     assert_run(&ns, &[("api", "v1"), ("worker", "v1")]);
+
+    // A change of one workload makes no group, and the group's release is then an old one.
+    let quick = "--steps 50 --pause 0s";
+    ns.finish(&mut upgrade(&ns, quick, "v4", "v4")).ok();
+    ns.finish(&mut upgrade(&ns, quick, "v5", "v4")).ok();
+    ns.run("undo group/shop")
+        .exits(1)
+        .says("a newer release of api");
+    assert_run(&ns, &[("api", "v5"), ("worker", "v4")]);
+}
+
+fn a_damaged_member_keeps_no_other_from_its_undo() {
+    let ns = namespace();
+    ns.gateway();
+    write_chart(&ns);
+    let values = "api=v1,worker=v1";
+    ns.helm(&["install", "shop", "./chart", "--set", values, "--wait"]);
+    let steps = json!([{"replicas": 1, "pause": "0s"}]);
+    store(&ns, &[rollout("worker", &worker_spec("worker", steps))]);
+    ns.finish(&mut upgrade(&ns, "--steps 50 --pause 0s", "v2", "v2"))
+        .ok();
+    ns.patch(
+        "ConfigMap",
+        "worker.rollout",
+        &json!({"data": {"status": "{"}}),
+    );
+    ns.run("undo group/shop --full")
+        .exits(1)
+        .says("could not undo worker");
+    assert_run(&ns, &[("api", "v1"), ("worker", "v2")]);
 }
 
 fn a_command_on_one_member_drives_them_all() {

@@ -3,6 +3,7 @@
 //! The command writes the template itself, with the user's rights. If the template went through the
 //! record, anyone who may write a record could have a driver start pods with the driver's rights.
 
+pub mod last_release;
 mod restart;
 mod retry;
 mod undo;

@@ -2,7 +2,10 @@
 
 use futures::future::join_all;
 
-use super::{require_no_release, template_of};
+use super::{
+    last_release::{self, LastRelease, Standing},
+    require_no_release, template_of,
+};
 use crate::{
     api::{Outcome, Pace, PastRelease, Record, Revision, Span, Spec, Status, check_name},
     cli::{
@@ -28,7 +31,6 @@ use crate::{
         requests::{Command, Refusal},
     },
     preflight,
-    view::history,
 };
 
 /// `status`, as it would be had the workload's `earlier` releases been those of its own Rollout.
@@ -70,26 +72,9 @@ fn earlier_revision(status: &Status, past: Vec<Revision>) -> Option<Revision> {
     }
 }
 
-/// The workloads that still run their part of the group's last completed release, each with its
-/// Rollout if it has one.
-async fn last_released(
-    cluster: &Cluster,
-    group: &str,
-) -> Result<Vec<(Target, Option<Record>)>, Failure> {
-    let ended = history::all(cluster, &cluster.namespace).await?;
-    let mut found = Vec::new();
-    for entry in history::last_completed_in(group, ended) {
-        let target = Target::Workload(entry.workload);
-        let record = target.find(cluster).await?;
-        let running = match &record {
-            Some(record) => record.status.stable_revision.clone(),
-            None => (target.read_workload(cluster).await?).map(|it| it.revision().clone()),
-        };
-        if running == Some(entry.release.revision) {
-            found.push((target, record));
-        }
-    }
-    Ok(found)
+fn nothing_to_undo(group: &str) -> Failure {
+    let message = format!("no member of group {group:?} runs its last release");
+    Failure::error(message).hint("Name a member to take that one back.")
 }
 
 /// Release an earlier revision again, step by step but without pauses
@@ -140,39 +125,42 @@ impl Undo {
         action::run_on(self, &self.names, &driver, found).await
     }
 
-    /// The members that `start` made a Rollout for are known only from the history.
     async fn run_on_group(&self, cluster: Cluster, group: &str) -> Result<(), Failure> {
-        let (user, stored, released) = tokio::join!(
-            cluster.user(),
-            self.names.find_any(&cluster),
-            last_released(&cluster, group)
-        );
+        let (user, last) = tokio::join!(cluster.user(), LastRelease::read(&cluster, group));
         // A history that cannot be read must not keep the stored members from going back.
-        let released = released.unwrap_or_else(|failure| {
-            say(&format!(
-                "warning: the group may have more members: {}",
-                failure.message
-            ));
-            Vec::new()
+        let last = last.unwrap_or_else(|failure| {
+            let why = failure.message;
+            say(&format!("warning: the group may have more members: {why}"));
+            LastRelease::default()
         });
-        let is_releasing = |record: &Record| {
-            let release = record.status.advancing();
-            release.is_some_and(|it| it.way_back().is_none())
-        };
-        let is_refused = stored?.iter().flat_map(|it| &it.record).any(is_releasing);
-        let is_one_off =
-            |record: &Option<Record>| record.as_ref().is_none_or(|it| it.status.one_off);
-        if is_refused || !released.iter().any(|(_, record)| is_one_off(record)) {
+        if last.is_stored() {
             return self.run_on_stored(cluster).await;
         }
+        if let Some(member) = last.members_that(Standing::MovedOn).next() {
+            let name = &member.entry.name;
+            let message = format!(
+                "nothing was changed: a newer release of {name} is in flight, or has completed"
+            );
+            return Err(Failure::error(message).hint(format!(
+                "`kubectl rollouts rollback {name}` stops that one, or says how to undo it."
+            )));
+        }
         let driver = Driver::new(cluster, &user);
-        let undo = async |(target, record): (Target, Option<Record>)| {
-            (
-                target.to_string(),
-                self.run_on(&driver, &target, record).await,
-            )
+        let undo = async |member: &last_release::Member| {
+            let target = Target::Workload(member.entry.workload.clone());
+            let outcome = self.run_on(&driver, &target, member.record.clone()).await;
+            (member.entry.name.clone(), outcome)
         };
-        failure::sum_up(Self::VERB, join_all(released.into_iter().map(&undo)).await)
+        let to_undo = last
+            .members
+            .iter()
+            .filter(|it| it.standing != Standing::Left);
+        let mut outcomes = join_all(to_undo.map(&undo)).await;
+        outcomes.extend(last.lost.into_iter().map(|(name, why)| (name, Err(why))));
+        if outcomes.is_empty() {
+            return Err(nothing_to_undo(group));
+        }
+        failure::sum_up(Self::VERB, outcomes)
     }
 
     pub(super) async fn run_on(
@@ -247,7 +235,7 @@ impl Undo {
             && wanted.as_ref().is_none_or(|it| *it == release.revision)
         {
             self.drive.check_revision(Some(&release.from))?;
-            return self.request(follower, &release.revision).await;
+            return self.go_back(follower, &seen, &release.revision).await;
         }
         require_no_release(&seen)?;
         self.drive.check_revision(status.stable_revision.as_ref())?;
@@ -275,8 +263,17 @@ impl Undo {
         }
         follower.preflight_for_way_back(&seen).await?;
         let revision = follower.set_template(|_| Ok(template.clone())).await?;
-        self.request(follower, &revision).await?;
-        for line in recap::helm_reminder(&seen) {
+        self.go_back(follower, &seen, &revision).await
+    }
+
+    async fn go_back(
+        &self,
+        follower: &mut Follower,
+        seen: &Seen,
+        revision: &Revision,
+    ) -> Result<(), Failure> {
+        self.request(follower, revision).await?;
+        for line in recap::helm_reminder(seen, &follower.place()) {
             say(&format!("{}{line}", follower.prefix));
         }
         Ok(())
@@ -342,8 +339,7 @@ impl Action for Undo {
             stable.is_some_and(|it| released.contains(&(member.name.clone(), it)))
         };
         if !group.members.iter().any(still_runs_it) {
-            let message = format!("no member of group {:?} runs its last release", group.name);
-            return Err(Failure::error(message).hint("Name a member to take that one back."));
+            return Err(nothing_to_undo(&group.name));
         }
         group
             .each(async |member| {

@@ -129,7 +129,10 @@ async fn find_in_group(cluster: &Cluster, group: &str) -> Result<Vec<Subject>, F
     let ended = view::history::all(cluster, &cluster.namespace).await?;
     let mut all: Vec<Subject> = ended.into_iter().map(Subject::ended).collect();
     for member in members {
-        all.extend(Subject::in_flight(&member.record?, cluster.now().wall));
+        match member.record {
+            Ok(record) => all.extend(Subject::in_flight(&record, cluster.now().wall)),
+            Err(error) => output::say(&format!("warning: a member is left out: {error}")),
+        }
     }
     all.retain(|it| it.entry.is_in(group));
     let Some(newest) = all.pop() else {
@@ -137,7 +140,12 @@ async fn find_in_group(cluster: &Cluster, group: &str) -> Result<Vec<Subject>, F
         let message = format!("group/{group} has had no release in namespace {namespace:?}");
         return Err(Failure::error(message));
     };
-    all.retain(|it| it.is_in_flight || it.entry.is_fellow_of(&newest.entry));
+    // One that went back before it had started names no fellows, but they name it.
+    all.retain(|it| {
+        it.is_in_flight
+            || it.entry.is_fellow_of(&newest.entry)
+            || newest.entry.is_fellow_of(&it.entry)
+    });
     all.push(newest);
     all.sort_by(|a, b| a.entry.name.cmp(&b.entry.name));
     all.dedup_by(|a, b| a.entry.name == b.entry.name);

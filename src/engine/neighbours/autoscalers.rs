@@ -1,5 +1,7 @@
 //! When an autoscaler is adjusted, for which pods, and what a release waits for meanwhile.
 
+use serde_json::Value;
+
 use super::{
     crowd::Crowd,
     scaling::{self, Owner, Readings},
@@ -12,7 +14,7 @@ use crate::{
         movers::{Overlap, Pods},
         pass::{Goal, Pass},
     },
-    model::{Tick, Write, autoscaler::Autoscaler},
+    model::{Tick, Write, autoscaler::Autoscaler, marks},
 };
 
 /// A new pod's first reading reaches an autoscaler within about this long.
@@ -129,8 +131,16 @@ impl<'a> Pass<'a> {
         let has_primary = matches!(self.inventory().overlap, Overlap::Apart(_));
         let mut events = status.events.iter();
         let takeover = events.rfind(|it| has_primary && it.reason == Reason::Held);
-        let release = status.history.last();
-        release.map(|it| it.ended).max(takeover.map(|it| it.at))
+        let release = status.history.last().map(|it| it.ended);
+        // Each `start` makes a new Rollout, and the one before it has left a note on the workload.
+        let of_earlier_rollout = || {
+            let note = self.inventory().workload?.annotation(marks::LAST_RELEASE)?;
+            let note: Value = serde_json::from_str(note).ok()?;
+            note["ended"].as_str()?.parse().ok()
+        };
+        release
+            .or_else(of_earlier_rollout)
+            .max(takeover.map(|it| it.at))
     }
 
     /// Before a copy of the workload starts beside it, outside any release.

@@ -1,6 +1,9 @@
 //! A release beside an autoscaler whose readings lag behind the pods.
 
-use kubectl_rollouts::internals::{api::Reason, model::Kind};
+use kubectl_rollouts::internals::{
+    api::Reason,
+    model::{Kind, marks},
+};
 use serde_json::json;
 use sim::Example;
 
@@ -92,6 +95,14 @@ fn nor_is_a_reading_from_the_last_release() {
     let mut example = after_a_rollback("cpu");
     assert!(start_pods(&mut example, "app:v3", "cpu") >= 60);
     assert_eq!(target_at_gate(&mut example), 58);
+}
+
+#[test]
+fn nor_one_from_the_last_release_of_an_earlier_rollout() {
+    let mut example = autoscaled("Canary", "cpu", 24);
+    let note = json!({"ended": example.now().wall}).to_string();
+    example.patch_workload(json!({"metadata": {"annotations": {(marks::LAST_RELEASE): note}}}));
+    assert!(start_pods(&mut example, "app:v2", "cpu") >= 60);
 }
 
 #[test]
