@@ -73,8 +73,6 @@ fn size(plugin: &Path) -> Result<()> {
 }
 
 fn release_build() -> Result<PathBuf> {
-    // As `packaging/build` does.
-    let flags = r#"--config=build.rustflags=["-Cforce-unwind-tables=no"]"#;
-    build::cargo_build(["--release", "--package", build::NAME, flags])?;
+    build::cargo_build(["--release", "--package", build::NAME])?;
     Ok(build::folder()?.with_file_name("release").join(build::NAME))
 }
