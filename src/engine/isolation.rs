@@ -112,6 +112,20 @@ impl Pass<'_> {
         GO_ON
     }
 
+    /// Past the commit point, old pods may have exited a moment ago, and the endpoints controller
+    /// would put them back into a widened Service. Usually the workload's status tells when that
+    /// is over. If the workload is gone, time has to.
+    pub fn await_old_pods_forgotten(&mut self, release: &Release) -> Flow {
+        let is_lost = self.inventory().workload.is_none() && release.stage >= Stage::Commit;
+        let Some(network) = self.network.filter(|it| is_lost && it.is_narrowed()) else {
+            return GO_ON;
+        };
+        self.memory
+            .since(Timer::WorkloadLost, release.number, self.now.tick);
+        let span = network.traffic.settle.min(ENDPOINTS_CONTROLLER_LAG);
+        self.settle_for(span, Timer::WorkloadLost, "before restoring the Service")
+    }
+
     /// False if the workload is gone, or Kubernetes has replaced the stable pods.
     pub fn has_stable_side(&self) -> bool {
         self.inventory().workload.is_some() && self.status.stable_revision.is_some()

@@ -38,6 +38,8 @@ pub enum Timer {
     /// Restarts when a drained pod leaves or rejoins in a rollback. Its leaving may reach the
     /// proxies only afterwards, so the Service returns to the old pods `settle` later.
     Rejoin,
+    /// Starts when the workload is deleted past the commit point. The Service is widened soon after.
+    WorkloadLost,
     /// Restarts with each visit to a gate. A timed pause waits for it.
     Pause,
     /// Starts when the new pods have all traffic. The commit waits `keepStable` for it.

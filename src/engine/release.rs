@@ -193,6 +193,7 @@ pub fn roll_back(pass: &mut Pass, style: &dyn ReleaseStyle, release: &mut Releas
         restoring?;
     }
     pass.wind_autoscalers_down()?;
+    pass.await_old_pods_forgotten(release)?;
     style.remove_canary(pass)?;
     pass.label_pods()?;
     pass.give_back_neighbours()?;

@@ -524,3 +524,16 @@ fn a_rollback_takes_the_service_from_new_pods_that_are_deleted_during_the_commit
         check(&schedules[schedules.len() / 2..], None);
     }
 }
+
+#[test]
+fn a_workload_that_is_made_again_as_its_old_pods_exit_gets_none_of_them_as_an_endpoint() {
+    let again = [vec![Event::Deed(Deed::RecreateWorkload)]];
+    for pod_labels in [false, true] {
+        let setting = Setting {
+            pod_labels,
+            ..Setting::plain(Traffic::Marker)
+        };
+        let schedules = at_each_point(setting, &[], &again);
+        check(&schedules[schedules.len() - 20..], None);
+    }
+}
