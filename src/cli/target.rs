@@ -12,7 +12,7 @@ use crate::{
     doctor,
     driver::{Driver, Session},
     engine::Seen,
-    model::{Kind, Object, Query, Snapshot, json::text, marks, template},
+    model::{Kind, Object, Query, Snapshot, json::text, template},
 };
 
 /// A Rollout by its name, or by its workload as `deploy/web`.
@@ -155,7 +155,7 @@ impl Target {
         let failure = Failure::error(format!("{what} in namespace {:?}", cluster.namespace));
         let workload = self.read_workload(cluster).await.ok().flatten();
         if let Some(workload) = workload
-            && let Some(last) = last_release(&workload)
+            && let Some(last) = workload.last_release()
         {
             let lines = describe_last_release(&workload, &last);
             return lines.into_iter().fold(failure, Failure::hint).hint(
@@ -271,11 +271,6 @@ pub fn session_for(driver: &Driver, record: Record) -> Session {
         snapshot: Snapshot::default(),
     });
     session
-}
-
-/// The summary of its last release that a deleted Rollout left on its workload.
-pub fn last_release(workload: &Object) -> Option<serde_json::Value> {
-    serde_json::from_str(workload.annotation(marks::LAST_RELEASE)?).ok()
 }
 
 #[cfg(test)]

@@ -239,6 +239,11 @@ impl Object {
         Self { inner, ..*self }
     }
 
+    /// The summary of its last release that a deleted Rollout left on its workload.
+    pub fn last_release(&self) -> Option<Value> {
+        serde_json::from_str(self.annotation(marks::LAST_RELEASE)?).ok()
+    }
+
     pub fn template_label(&self, key: &str) -> Option<&str> {
         self.template()["metadata"]["labels"][key].as_str()
     }

@@ -66,7 +66,9 @@ pub fn assert_run(ns: &Namespace, apps: &[(&str, &str)]) {
     }
 }
 
-pub fn write_chart(ns: &Namespace) {
+/// An API behind a gateway and a worker, both at `v1`.
+pub fn install_chart(ns: &Namespace) {
+    ns.gateway();
     let chart = "{apiVersion: v2, name: shop, version: 1.0.0}";
     ns.write("chart/Chart.yaml", chart);
     let api = App::manifests("api", "app:{{ .Values.api }}", 2);
@@ -76,6 +78,8 @@ pub fn write_chart(ns: &Namespace) {
         let text = serde_json::to_string_pretty(&manifest).unwrap();
         ns.write(&format!("chart/templates/{index}.yaml"), &text);
     }
+    let values = "api=v1,worker=v1";
+    ns.helm(&["install", "shop", "./chart", "--set", values, "--wait"]);
 }
 
 fn upgrade(ns: &Namespace, flags: &str, api: &str, worker: &str) -> Command {
@@ -88,10 +92,7 @@ fn upgrade(ns: &Namespace, flags: &str, api: &str, worker: &str) -> Command {
 
 fn an_api_and_a_worker_from_one_helm_upgrade_end_the_same_way() {
     let ns = namespace();
-    ns.gateway();
-    write_chart(&ns);
-    let values = "api=v1,worker=v1";
-    ns.helm(&["install", "shop", "./chart", "--set", values, "--wait"]);
+    install_chart(&ns);
     let api = App::existing(&ns, "api");
     api.wait_serving();
     let load = api.traffic().method("POST").rate(20).start();
@@ -157,10 +158,7 @@ fn an_api_and_a_worker_from_one_helm_upgrade_end_the_same_way() {
 
 fn a_helm_release_that_has_completed_is_undone_as_one() {
     let ns = namespace();
-    ns.gateway();
-    write_chart(&ns);
-    let values = "api=v1,worker=v1";
-    ns.helm(&["install", "shop", "./chart", "--set", values, "--wait"]);
+    install_chart(&ns);
     let warning = "keeps the steps and checks";
     let start = |flags: &str| ns.finish(&mut upgrade(&ns, flags, "v2", "v2")).ok();
     let first =
@@ -215,10 +213,7 @@ fn a_helm_release_that_has_completed_is_undone_as_one() {
 
 fn a_damaged_member_keeps_no_other_from_its_undo() {
     let ns = namespace();
-    ns.gateway();
-    write_chart(&ns);
-    let values = "api=v1,worker=v1";
-    ns.helm(&["install", "shop", "./chart", "--set", values, "--wait"]);
+    install_chart(&ns);
     let steps = json!([{"replicas": 1, "pause": "0s"}]);
     store(&ns, &[rollout("worker", &worker_spec("worker", steps))]);
     ns.finish(&mut upgrade(&ns, "--steps 50 --pause 0s", "v2", "v2"))

@@ -14,7 +14,7 @@ use ::sandbox::{App, Fault, Load, Mock, Namespace, Response, holds_for, wait_for
 use serde_json::{Value, json};
 
 use crate::{
-    groups::{SELECTOR, assert_run, write_chart},
+    groups::{SELECTOR, assert_run, install_chart},
     namespace, namespace_with_routers,
     resident::{Controller, namespace_with_crd},
     routing::unrouted,
@@ -539,10 +539,7 @@ fn helm_goes_wave_by_wave_also_where_a_controller_runs() {
     let (eu, us) = (namespace_with_crd(), namespace());
     let _controller = Controller::of(&eu, "");
     let loads = [&eu, &us].map(|ns| {
-        ns.gateway();
-        write_chart(ns);
-        let values = "api=v1,worker=v1";
-        ns.helm(&["install", "shop", "./chart", "--set", values, "--wait"]);
+        install_chart(ns);
         let api = App::existing(ns, "api");
         api.wait_serving();
         api.traffic().method("POST").rate(20).start()

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::{
     api::{Outcome, Reason, Revision, State, Status},
-    cli::{failure::Failure, redo, target},
+    cli::{failure::Failure, redo},
     engine::Seen,
     model::{Object, template},
 };
@@ -51,7 +51,7 @@ impl Baseline {
             stable,
             stable_template,
             since: status.releases_ended(),
-            note: target::last_release(workload),
+            note: workload.last_release(),
         })
     }
 

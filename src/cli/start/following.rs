@@ -11,7 +11,6 @@ use crate::{
         failure::{Exit, Failure},
         halt::{self, Halt},
         output::say,
-        target,
         verdict::{self, Aim, Until},
     },
     engine::Seen,
@@ -158,7 +157,7 @@ impl Member {
     /// Another driver can end the release and remove the Rollout between two of our looks.
     async fn noted_outcome(&self, revision: &Revision) -> Option<Result<(), Failure>> {
         let workload = self.read_workload().await.ok()??;
-        let last = target::last_release(&workload)?;
+        let last = workload.last_release()?;
         // An earlier release of the same revision may have left the note.
         let is_old = self.before.as_ref()?.note.as_ref() == Some(&last);
         if is_old || workload.label(marks::HELD_BY).is_some() {

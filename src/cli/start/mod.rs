@@ -228,7 +228,7 @@ impl Start {
 
 /// A one-off Rollout has no list of rejected revisions, but the workload knows its last release.
 fn warn_if_rolled_back(workload: &Object, revision: &Revision) {
-    if let Some(last) = target::last_release(workload)
+    if let Some(last) = workload.last_release()
         && last["revision"] == revision.0
         && last["outcome"] == json!(Outcome::RolledBack)
     {

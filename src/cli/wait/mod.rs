@@ -450,7 +450,7 @@ impl Wait {
     /// workload.
     async fn without_rollout(&self, target: &Target, cluster: &Cluster) -> Result<(), Failure> {
         let workload = target.read_workload(cluster).await?;
-        let last = workload.as_ref().and_then(target::last_release);
+        let last = workload.as_ref().and_then(|it| it.last_release());
         let last = last.unwrap_or(json!({}));
         let revision = Revision(text(&last["revision"]).to_owned());
         let is_current = |workload: &Object| {

@@ -1,7 +1,5 @@
 //! When an autoscaler is adjusted, for which pods, and what a release waits for meanwhile.
 
-use serde_json::Value;
-
 use super::{
     crowd::Crowd,
     scaling::{self, Owner, Readings},
@@ -14,7 +12,7 @@ use crate::{
         movers::{Overlap, Pods},
         pass::{Goal, Pass},
     },
-    model::{Tick, Write, autoscaler::Autoscaler, marks},
+    model::{Tick, Write, autoscaler::Autoscaler},
 };
 
 /// A new pod's first reading reaches an autoscaler within about this long.
@@ -134,8 +132,7 @@ impl<'a> Pass<'a> {
         let release = status.history.last().map(|it| it.ended);
         // Each `start` makes a new Rollout, and the one before it has left a note on the workload.
         let of_earlier_rollout = || {
-            let note = self.inventory().workload?.annotation(marks::LAST_RELEASE)?;
-            let note: Value = serde_json::from_str(note).ok()?;
+            let note = self.inventory().workload?.last_release()?;
             note["ended"].as_str()?.parse().ok()
         };
         release

@@ -8,7 +8,7 @@ use crate::{
     cli::{
         failure::Failure,
         start::{grouping, member::MAX_ATTEMPTS, selection::Selection},
-        target::{self, Target},
+        target::Target,
     },
     cluster::{Api, Cluster, Fault},
     engine::{self, Seen},
@@ -134,7 +134,7 @@ impl Surveyed {
 
     pub fn fate(&self, note: &WaveNote) -> Fate {
         let status = self.record.as_ref().map(|it| &it.status);
-        let last = target::last_release(&self.object).unwrap_or_default();
+        let last = self.object.last_release().unwrap_or_default();
         fate(note, self.object.revision(), status, &last)
     }
 
