@@ -93,6 +93,8 @@ pub struct Memory {
     pub objection: Option<Cause>,
     pub setbacks: Setbacks,
     pub(super) wave: Option<Wave>,
+    /// The UIDs of the pods that are drained next. Autoscalers allow for them beforehand.
+    pub(super) next_to_drain: BTreeSet<String>,
     /// We have begun to take the weight from a canary that has no endpoints, and the record does
     /// not show that yet. If the canary is back before it does, nobody else has reset the route.
     pub(super) is_canary_lost: bool,

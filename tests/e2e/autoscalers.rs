@@ -1,8 +1,9 @@
 //! Releases beside Kubernetes' own autoscaler controller. Its readings, and KEDA, are stand-ins.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use ::sandbox::{App, Keda, Namespace, Usage, holds_for, wait_for};
+use ::sandbox::{App, Fault, Keda, Namespace, Usage, holds_for, wait_for};
 use serde_json::{Value, json};
 
 use crate::{namespace_with_autoscalers as namespace, support::*};
@@ -10,6 +11,7 @@ use crate::{namespace_with_autoscalers as namespace, support::*};
 tests![
     memory_scales_nothing_until_it_really_rises,
     idle_cpu_scales_nothing_in_place,
+    nor_does_it_when_the_driver_is_slow_to_follow_up_a_drain,
     cpu_scales_a_blue_green_release_that_nobody_drives,
     a_primary_keeps_its_size_as_it_loses_traffic_and_still_grows,
     keda_scales_a_canary_release_to_zero_and_back,
@@ -167,6 +169,32 @@ fn idle_cpu_scales_nothing_in_place() {
     ns.run("promote web").ok();
     assert_eq!(size(&ns, "web"), 4);
     assert_eq!(authored(&ns.get(HPA, "web")), original);
+}
+
+/// A ReplicaSet replaces a drained pod at once, and the autoscaler counts both.
+fn nor_does_it_when_the_driver_is_slow_to_follow_up_a_drain() {
+    let ns = namespace();
+    let app = deploy(&ns, cpu(85, 0));
+    autoscale(&ns, "cpu");
+    ns.store(&in_style("InPlace", &[50])).ok();
+    to_gate(&ns, &app, "app:v2");
+
+    let has_drained = AtomicBool::new(false);
+    let proxy = ns.proxy(move |request| {
+        let is_drain = request.body["metadata"]["labels"]["kubectl-rollouts.io/leaving"] == "web";
+        let is_follow_up = request.is_write()
+            && ["/horizontalpodautoscalers/", "/replicasets/"]
+                .iter()
+                .any(|kind| request.path.contains(kind));
+        if is_drain {
+            has_drained.store(true, Ordering::SeqCst);
+        } else if is_follow_up && has_drained.swap(false, Ordering::SeqCst) {
+            return Fault::Delay(A_WHILE);
+        }
+        Fault::Pass
+    });
+    ns.run_with(proxy.kubeconfig(), "promote web").ok();
+    assert_never_rescaled(&ns);
 }
 
 fn cpu_scales_a_blue_green_release_that_nobody_drives() {

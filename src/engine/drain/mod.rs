@@ -64,6 +64,14 @@ impl<'a> Pass<'a> {
         self.leaving().filter(|pod| self.is_detached(pod))
     }
 
+    /// How many pods run beside their replacements, or are about to.
+    pub(super) fn doubled_pods(&self) -> u32 {
+        let is_next = |pod: &Pod| self.memory.next_to_drain.contains(pod.uid());
+        let next = self.inventory().all_pods().filter(|pod| is_next(pod));
+        let next = next.filter(|pod| !pod.is_terminating());
+        (next.count() + self.detached().count()) as u32
+    }
+
     fn services(&self) -> Services<'a> {
         let feeds_canary = self
             .network
@@ -134,6 +142,7 @@ impl<'a> Pass<'a> {
         }
         match &flow {
             Flow::Break(Next::Write(_)) if self.is_refused(&flow) => {
+                self.memory.next_to_drain.clear();
                 self.spare_all_but(&[])?;
                 self.tend_leaving()?;
             }
@@ -146,6 +155,7 @@ impl<'a> Pass<'a> {
                     Limit::Until(_) | Limit::Person | Limit::Rest => false,
                 };
                 if !is_brief {
+                    self.memory.next_to_drain.clear();
                     self.spare_all_but(&[])?;
                 }
                 self.tend_leaving()?;
@@ -171,6 +181,7 @@ impl<'a> Pass<'a> {
         let departures = self.unrefused(self.services().take_out(&doomed));
         if !departures.is_empty() {
             self.begin_wave()?;
+            self.announce(&doomed)?;
             return write(departures);
         }
         // Until a ReplicaSet has let go of a pod, it may not have seen the new labels, and would
@@ -180,6 +191,17 @@ impl<'a> Pass<'a> {
             self.settle_leaving()?;
         }
         GO_ON
+    }
+
+    /// A ReplicaSet replaces a detached pod at once, and an autoscaler then counts both. So its
+    /// targets rise first: afterwards the driver may be slow, or dead.
+    fn announce(&mut self, doomed: &[Pod]) -> Flow {
+        let uids = doomed.iter().map(|pod| pod.uid().to_owned()).collect();
+        if self.memory.next_to_drain == uids {
+            return GO_ON;
+        }
+        self.memory.next_to_drain = uids;
+        self.prepare_autoscalers_for_drain()
     }
 
     /// The ready pods that these writes would stop.

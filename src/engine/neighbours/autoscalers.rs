@@ -154,6 +154,20 @@ impl<'a> Pass<'a> {
         self.adjust(self.autoscalers(), crowd, Readings::Unsettled)
     }
 
+    /// Before pods are drained, where they count together with their replacements.
+    pub fn prepare_autoscalers_for_drain(&self) -> Flow {
+        let counts_both = matches!(
+            self.inventory().overlap,
+            Overlap::Surge(_) | Overlap::Beside
+        );
+        match self.crowd(0, &Split::NONE) {
+            Some(crowd) if counts_both && self.record.status.release.is_some() => {
+                self.adjust(self.autoscalers(), crowd, Readings::Unsettled)
+            }
+            _ => GO_ON,
+        }
+    }
+
     /// Brings the autoscalers' targets back as the extra pods go, which can take long.
     pub fn wind_autoscalers_down(&self) -> Flow {
         let changed = self.autoscalers().filter(|it| self.has_changed(*it));
@@ -213,7 +227,7 @@ impl<'a> Pass<'a> {
         let old = inventory.others.iter().filter(|pod| !pod.is_terminating());
         let beside = new.saturating_add(old.count() as u32);
         // Behind a router, a pod that is being drained keeps the labels that the workload selects.
-        let draining = self.detached().count() as u32;
+        let draining = self.doubled_pods();
         let (extra, share) = match inventory.overlap {
             Overlap::None => (0, 1.0),
             Overlap::Surge(_) if beside == 0 => (draining, 1.0),

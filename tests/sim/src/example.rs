@@ -124,6 +124,11 @@ impl Example {
         store.all(Kind::POD).map(describe).collect()
     }
 
+    /// The object of this kind that is named `web`, whether or not the engine reads it now.
+    pub fn get(&self, kind: Kind) -> Object {
+        self.world.store.borrow().get(kind, "web").unwrap()
+    }
+
     pub fn delete(&mut self, kind: Kind, name: &str) {
         self.world.store.borrow_mut().delete(kind, name);
     }

@@ -4,7 +4,7 @@ use kubectl_rollouts::internals::{
     api::Reason,
     model::{Kind, marks},
 };
-use serde_json::json;
+use serde_json::{Value, json};
 use sim::Example;
 
 use super::{at_rest, roll_back, spec};
@@ -13,12 +13,16 @@ use super::{at_rest, roll_back, spec};
 fn autoscaled(style: &str, resource: &str, reading: u32) -> Example {
     let mut spec = spec("Deployment", style);
     spec["steps"] = json!([{"weight": "50%", "replicas": "100%"}]);
-    let mut example = at_rest(spec);
-    let name = if style == "Primary" {
+    with_autoscaler(spec, resource, reading)
+}
+
+fn with_autoscaler(spec: Value, resource: &str, reading: u32) -> Example {
+    let name = if spec["style"] == "Primary" {
         "web-primary"
     } else {
         "web"
     };
+    let mut example = at_rest(spec);
     let target = json!({"name": resource, "target": {"averageUtilization": 50}});
     let autoscaler = json!({
         "metadata": {"name": "web"},
@@ -40,8 +44,7 @@ fn read(example: &mut Example, resource: &str, reading: u32) {
 }
 
 fn target(example: &Example) -> u64 {
-    let seen = example.read();
-    let metric = &seen.snapshot.get(Kind::AUTOSCALER, "web").unwrap()["spec"]["metrics"][0];
+    let metric = &example.get(Kind::AUTOSCALER)["spec"]["metrics"][0];
     metric["resource"]["target"]["averageUtilization"]
         .as_u64()
         .unwrap()
@@ -117,5 +120,37 @@ fn a_release_waits_for_no_reading_that_it_does_not_need() {
     ];
     for (mut example, resource) in examples {
         assert!(start_pods(&mut example, "app:v3", resource) < 30);
+    }
+}
+
+/// Kubernetes does all that it can after each write, as it does when the driver is slow or dead.
+fn assert_target_allows_for_every_pod(example: &mut Example) {
+    while let Some(decision) = example.step() {
+        example.run_cluster();
+        let pods = example.pods();
+        let counted = pods.iter().filter(|(_, labels)| labels["app"] == "web");
+        let (counted, target) = (counted.count() as u64, target(example));
+        assert!(
+            counted * 50 <= target * 4,
+            "{counted} pods and a target of {target}% after: {decision}"
+        );
+    }
+}
+
+#[test]
+fn the_target_rises_before_a_drained_pod_is_replaced() {
+    let go_on: [fn(&mut Example); 2] = [Example::approve, roll_back];
+    for (style, go_on) in ["InPlace", "Canary"]
+        .iter()
+        .flat_map(|it| go_on.map(|f| (it, f)))
+    {
+        let mut spec = spec("Deployment", style);
+        spec["steps"] = json!([{"weight": "50%"}]);
+        let mut example = with_autoscaler(spec, "memory", 30);
+        example.set_image("app:v2");
+        assert_target_allows_for_every_pod(&mut example);
+        go_on(&mut example);
+        assert_target_allows_for_every_pod(&mut example);
+        assert_eq!((example.pods().len(), target(&example)), (4, 50));
     }
 }
