@@ -10,6 +10,9 @@ const ROUNDING: f64 = 0.02;
 const MOST_LOAD: f64 = 0.85;
 /// A target that may be further than this above the right one is worth waiting for a reading.
 const ACCEPTABLE_DOUBT: f64 = 1.25;
+/// Once no more than this part of a reading can be idle use, no further reading is awaited. The new
+/// pods are measured one by one, and with only half of them a metric with no idle part gives 0.44.
+const SMALL_IDLE_PART: f64 = 1.0 / 3.0;
 
 /// Readings are in units of the user's target.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -94,7 +97,9 @@ impl Estimate {
     /// yet show that it does.
     pub fn is_in_doubt(self, crowd: Crowd) -> bool {
         let doubt = self.factor(crowd) / crowd.factor(0.0, self.at_target);
-        self.load(crowd).is_some() && doubt > ACCEPTABLE_DOUBT && self.idle > self.reading / 2.0
+        self.load(crowd).is_some()
+            && doubt > ACCEPTABLE_DOUBT
+            && self.idle > self.reading * SMALL_IDLE_PART
     }
 }
 

@@ -1,7 +1,7 @@
 //! A release beside an autoscaler whose readings lag behind the pods.
 
 use kubectl_rollouts::internals::{
-    api::Reason,
+    api::{Reason, Record},
     model::{Kind, marks},
 };
 use serde_json::{Value, json};
@@ -64,13 +64,14 @@ fn start_pods(example: &mut Example, image: &str, resource: &str) -> u64 {
     (example.now().tick - began).as_secs()
 }
 
+fn has_weight(record: &Record) -> bool {
+    let release = record.status.advancing();
+    release.is_some_and(|it| it.routed.weight.get() > 0)
+}
+
 /// The target at the gate, where the load is spread over twice the pods.
 fn target_at_gate(example: &mut Example) -> u64 {
-    example.run_until(|it| {
-        it.status
-            .advancing()
-            .is_some_and(|it| it.routed.weight.get() > 0)
-    });
+    example.run_until(has_weight);
     read(example, "cpu", 24);
     example.run();
     assert_eq!(example.record.status.reason, Reason::WaitingForApproval);
@@ -82,6 +83,19 @@ fn a_reading_from_a_primarys_takeover_is_not_taken_for_the_usual_one() {
     let mut example = autoscaled("Primary", "cpu", 24);
     start_pods(&mut example, "app:v2", "cpu");
     assert_eq!(target_at_gate(&mut example), 29);
+}
+
+#[test]
+fn a_gate_waits_on_after_a_reading_of_only_half_of_the_new_pods() {
+    for (reading, waits) in [(30, true), (24, false)] {
+        let mut example = autoscaled("Canary", "cpu", 45);
+        example.set_image("app:v2");
+        example.run_until(has_weight);
+        read(&mut example, "cpu", reading);
+        let began = example.now().tick;
+        example.run();
+        assert_eq!((example.now().tick - began).as_secs() >= 50, waits);
+    }
 }
 
 fn after_a_rollback(resource: &str) -> Example {
