@@ -348,8 +348,18 @@ async fn list_and_watch<T>(
     let mut events = std::pin::pin!(watcher::watcher(api, config));
     let mut listed = BTreeMap::new();
     let mut throttled = 0;
+    let mut lists_next = false;
     let error = loop {
-        match events.next().await? {
+        let event = if lists_next {
+            cluster
+                .read_limit
+                .in_turn(async || events.next().await)
+                .await?
+        } else {
+            events.next().await?
+        };
+        lists_next = matches!(event, Ok(Event::Init));
+        match event {
             Ok(Event::Init) => listed.clear(),
             Ok(Event::InitApply(object)) => {
                 let (key, object) = parse(object)?;

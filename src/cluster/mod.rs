@@ -13,6 +13,7 @@ pub mod outbound;
 mod pool;
 pub mod projection;
 mod raw_object;
+mod read_limit;
 mod renewal;
 mod request_log;
 pub mod store;

@@ -27,6 +27,7 @@ use super::{
     outbound::Outbound,
     pool::Pool,
     projection::project,
+    read_limit::ReadLimit,
     renewal, request_log,
 };
 use crate::{
@@ -62,6 +63,7 @@ pub struct Cluster {
     pub is_inside: bool,
     pub backends: &'static [Backend],
     pub(super) pool: Rc<Pool>,
+    pub(super) read_limit: Rc<ReadLimit>,
     timeout: Duration,
     /// How often a read is sent again when the reply has a `Retry-After`.
     max_retries: u32,
@@ -186,6 +188,7 @@ impl Cluster {
             backends: &Backend::BOTH,
             started: Instant::now(),
             pool: Rc::default(),
+            read_limit: Rc::default(),
             skew: Rc::default(),
             resolved: Rc::default(),
             memo: None,
@@ -461,11 +464,12 @@ impl Cluster {
     }
 
     async fn read_live(&self, namespace: &str, query: &Query) -> Result<Vec<Object>, ApiError> {
-        let mut found = self.fetch(namespace, query).await;
+        let fetch = || self.fetch(namespace, query);
+        let mut found = self.read_limit.in_turn(fetch).await;
         if found.as_ref().is_err_and(|it| it.fault == Fault::NotFound)
             && self.fall_back_to_older_version(query.kind).await?
         {
-            found = self.fetch(namespace, query).await;
+            found = self.read_limit.in_turn(fetch).await;
         }
         match found {
             Err(error) if self.counts_as_empty(&error, query.kind).await => Ok(Vec::new()),
