@@ -62,8 +62,9 @@ pub struct Status {
     /// Pods may have labels from `podLabels`, even if the spec has none any more.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_pod_labels: bool,
-    /// The release in flight, which may be rolling back. None at rest.
-    pub release: Option<Release>,
+    /// The release in flight, which may be rolling back. None at rest. It is boxed because a
+    /// controller keeps thousands of records that have none.
+    pub release: Option<Box<Release>>,
     /// What people have asked for.
     pub requests: Requests,
     /// Revisions that were rolled back, oldest first. If one is applied again, it stays held.
@@ -160,7 +161,7 @@ impl Status {
 
     /// The release in flight, unless it is being rolled back or cancelled.
     pub fn advancing(&self) -> Option<&Release> {
-        self.release.as_ref().filter(|it| it.ending.is_none())
+        self.release.as_deref().filter(|it| it.ending.is_none())
     }
 
     /// The last release, if it failed by itself and no exit code has said so.

@@ -186,7 +186,7 @@ impl Action for Delete {
         let is_over = |seen: &Seen| {
             let (record, status) = (&seen.record, &seen.record.status);
             let is_going_back = |release: &Release| is_shared(release) || release.ending.is_some();
-            !status.release.as_ref().is_some_and(is_going_back)
+            !status.release.as_deref().is_some_and(is_going_back)
                 && status.requests.rollback.is_none()
                 && !status.is_recalling()
                 && !record.is_leaving()

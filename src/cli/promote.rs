@@ -80,7 +80,7 @@ impl Promote {
         if record
             .status
             .release
-            .as_ref()
+            .as_deref()
             .is_none_or(Release::is_before_commit)
         {
             follower.require_thaw(revision, &self.drive).await?;

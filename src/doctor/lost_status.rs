@@ -50,7 +50,7 @@ pub async fn recover_status(
     });
     let mut status = Status {
         stable_revision: Some(stable),
-        release,
+        release: release.map(Box::new),
         // The last driver may still have a write on its way, so start with a fence.
         epoch: seen.record.status.epoch.wrapping_add(1),
         ..seen.record.status.clone()

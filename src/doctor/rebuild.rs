@@ -84,10 +84,12 @@ pub fn record(scan: &Scan, leftovers: &Leftovers, settings: &Settings) -> Result
     // The lost record's last driver may still have a write on its way, so start with a fence.
     record.status.epoch = 1;
     if let Some(workload) = workload {
-        (record.status.stable_revision, record.status.release) = match workload.kind() {
+        let (stable, release) = match workload.kind() {
             Kind::DEPLOYMENT => of_deployment(scan, leftovers, &record, workload, &act),
             _ => (Some(workload.revision().clone()), None),
         };
+        record.status.stable_revision = stable;
+        record.status.release = release.map(Box::new);
     }
     record.status.requests.delete = Some(act);
     record.status.phase = record.phase(None);

@@ -88,7 +88,8 @@ pub enum Drives {
 pub struct Fleet {
     pub driver: Driver,
     pub drives: Drives,
-    pub members: BTreeMap<Key, Member>,
+    /// Boxed, because about half of the places in a map's nodes stay empty.
+    pub members: BTreeMap<Key, Box<Member>>,
     /// The first complete list has arrived.
     loaded: bool,
     /// None in a fleet of one, whose session watches all that it needs.
@@ -128,7 +129,7 @@ impl Fleet {
             ..Member::default()
         };
         Self {
-            members: [(key.clone(), member)].into(),
+            members: [(key.clone(), Box::new(member))].into(),
             selected: Some(key),
             ..Self::empty(driver, drives)
         }
@@ -384,7 +385,7 @@ impl Fleet {
             return;
         }
         let chosen = self.members.values().filter(|member| member.chosen);
-        let groups: BTreeSet<_> = chosen.filter_map(group).collect();
+        let groups: BTreeSet<_> = chosen.filter_map(|it| group(it)).collect();
         if groups.is_empty() {
             return;
         }

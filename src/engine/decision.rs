@@ -175,8 +175,8 @@ fn housekeeping_put_off_until(pass: &mut Pass, next: &Next) -> Option<Tick> {
 }
 
 fn releases<'a>(pass: &'a Pass) -> Option<(&'a Release, &'a Release)> {
-    let stored = pass.record.status.release.as_ref();
-    pass.status.release.as_ref().zip(stored)
+    let stored = pass.record.status.release.as_deref();
+    pass.status.release.as_deref().zip(stored)
 }
 
 fn has_new_result(pass: &Pass) -> bool {

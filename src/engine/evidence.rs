@@ -82,7 +82,7 @@ impl Topic {
             Endpoints => Vec::from_iter(network::endpoints_query(record)),
             Routes => routers::needs(record),
             Self::Freeze => {
-                let release = record.status.release.as_ref();
+                let release = record.status.release.as_deref();
                 let matters = release.is_none_or(Release::is_before_commit);
                 Vec::from_iter(matters.then(Freeze::query))
             }

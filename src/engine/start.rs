@@ -56,7 +56,7 @@ pub fn release(pass: &mut Pass, workload: &Object, stable: &Revision) -> Flow {
     }
     release.shared_checks = shared_checks;
     group::promote_fellows(&mut release);
-    pass.status.release = Some(release);
+    pass.status.release = Some(Box::new(release));
     pass.save(Reason::Started, message)
 }
 
@@ -81,7 +81,7 @@ pub fn reject_if_asked(pass: &mut Pass, workload: &Object, stable: &Revision) ->
     if revision == stable || request.is_none_or(|request| request.revision != *revision) {
         return GO_ON;
     }
-    pass.status.release = Some(new_release(pass, workload, stable));
+    pass.status.release = Some(Box::new(new_release(pass, workload, stable)));
     pass.with_release(Pass::roll_back_if_asked)
 }
 
@@ -95,7 +95,7 @@ pub fn follow_group(pass: &mut Pass, workload: &Object, stable: &Revision, state
         let mut release = new_release(pass, workload, stable);
         // Whatever has changed since that failure is no part of it.
         release.group.iter_mut().for_each(|it| it.fellows.clear());
-        pass.status.release = Some(release);
+        pass.status.release = Some(Box::new(release));
         return pass.with_release(|pass, it| pass.begin_rollback(it, Outcome::RolledBack, cause));
     }
     match state {

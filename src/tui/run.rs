@@ -239,7 +239,7 @@ impl Dashboard<'_> {
 
     fn selected_member(&self) -> Option<&Member> {
         let key = self.state.selected.as_ref()?;
-        self.fleets.get(key.context)?.members.get(&key.rollout)
+        Some(self.fleets.get(key.context)?.members.get(&key.rollout)?)
     }
 
     /// Counts the requests of the selected release, once the cursor has come to rest on it.

@@ -130,7 +130,7 @@ impl Board {
         let wanted = (self.focus != Focus::All).then(|| self.focus.with_fellows(fleet));
         let mut has_adopted = false;
         for key in wanted.iter().flatten() {
-            if fleet.members.get(key).is_some_and(Member::is_vouched) {
+            if fleet.members.get(key).is_some_and(|it| it.is_vouched()) {
                 has_adopted |= fleet.adopt(key);
             }
         }

@@ -147,7 +147,10 @@ impl Feeds {
 
     /// The Rollouts to list again. None if there are none, or while the watches of the records and
     /// the Leases are not current.
-    pub(super) fn take_dirty(&mut self, members: &BTreeMap<Key, Member>) -> Option<BTreeSet<Key>> {
+    pub(super) fn take_dirty(
+        &mut self,
+        members: &BTreeMap<Key, Box<Member>>,
+    ) -> Option<BTreeSet<Key>> {
         let selected = self.selection.iter_mut().flat_map(Selection::changes);
         for changes in self.records.iter_mut().map(Feed::changes).chain(selected) {
             let Changes::At(keys) = changes else {
@@ -257,7 +260,7 @@ impl Feeds {
     }
 
     /// Ends the watches that no record needs any more.
-    pub(super) fn close_unused(&mut self, members: &BTreeMap<Key, Member>) {
+    pub(super) fn close_unused(&mut self, members: &BTreeMap<Key, Box<Member>>) {
         let used = std::mem::take(&mut self.used_kinds);
         let listed = || members.values().filter_map(|it| it.listed.as_ref());
         self.workloads.retain(|kind, _| {

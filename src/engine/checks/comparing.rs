@@ -33,7 +33,7 @@ fn query(
     network: Option<&Network>,
     known: Option<&Origin>,
 ) -> CountsQuery {
-    let release = record.status.release.as_ref();
+    let release = record.status.release.as_deref();
     let pods = match release {
         Some(_) => Population::during_release(inventory),
         None => Population::before_release(inventory),

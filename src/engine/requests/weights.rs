@@ -170,7 +170,7 @@ pub(super) fn grant(
             }
         }
     };
-    record.status.release = Some(release);
+    record.status.release = Some(Box::new(release));
     Ok(Some(Cause::new(reason, message)))
 }
 

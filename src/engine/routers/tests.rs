@@ -31,10 +31,10 @@ impl Bench {
             "web",
             Spec::new(WorkloadRef::deployment("web"), Vec::new()),
         );
-        record.status.release = Some(Release {
+        record.status.release = Some(Box::new(Release {
             hash: "abc".to_owned(),
             ..Release::default()
-        });
+        }));
         Self {
             flavour,
             record,

@@ -223,7 +223,7 @@ fn record() -> Record {
 fn controls(view: &View) -> Controls {
     let mut record = record();
     record.status.stable_revision = view.stable_revision.clone();
-    record.status.release = view.release.as_ref().map(|release| Release {
+    let release = view.release.as_ref().map(|release| Release {
         stage: release.stage,
         gate: view.gate.as_ref().map(|gate| Gate {
             visit: gate.visit,
@@ -238,6 +238,7 @@ fn controls(view: &View) -> Controls {
         }),
         ..Release::default()
     });
+    record.status.release = release.map(Box::new);
     api::State::of(&record, view.revision.as_ref()).controls(view.phase)
 }
 

@@ -227,10 +227,10 @@ mod tests {
         let old = Revision(UNSALTED.to_owned());
         let [mut stable, mut in_flight, mut rejected] = [record(), record(), record()];
         stable.status.stable_revision = Some(old.clone());
-        in_flight.status.release = Some(Release {
+        in_flight.status.release = Some(Box::new(Release {
             revision: old.clone(),
             ..Release::default()
-        });
+        }));
         rejected.status.reject(&old);
         for record in [stable, in_flight, rejected] {
             assert_eq!(revision_with(&record, [secret("a", "one")]), old);

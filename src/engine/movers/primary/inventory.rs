@@ -10,7 +10,7 @@ use crate::{
 
 impl<'a> Primary<'a> {
     pub fn new(record: &'a Record, snapshot: &'a Snapshot, mut inventory: Inventory<'a>) -> Self {
-        let release = record.status.release.as_ref();
+        let release = record.status.release.as_deref();
 
         let workload = inventory.workload;
         let primary = snapshot

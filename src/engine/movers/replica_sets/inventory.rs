@@ -27,7 +27,7 @@ fn hash_of(set: &Object) -> Option<&str> {
 
 impl<'a> ReplicaSets<'a> {
     pub fn new(record: &'a Record, snapshot: &'a Snapshot, inventory: Inventory<'a>) -> Self {
-        let (status, release) = (&record.status, record.status.release.as_ref());
+        let (status, release) = (&record.status, record.status.release.as_deref());
         let (ours, mut owned): (Vec<&Object>, Vec<&Object>) = snapshot
             .all(Kind::REPLICA_SET)
             .partition(|set| set.label(marks::ROLLOUT) == Some(&record.name));

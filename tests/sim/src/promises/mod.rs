@@ -108,7 +108,7 @@ impl Promises {
     }
 
     fn release(&self) -> Option<&Release> {
-        self.status()?.release.as_ref()
+        self.status()?.release.as_deref()
     }
 
     pub fn plan_edited(&mut self, run: &Run, spec: &Spec) {

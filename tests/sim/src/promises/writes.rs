@@ -63,7 +63,7 @@ impl Promises {
         // Until the fence stands, a write that was decided before a rollback may still land.
         let release = status.and_then(|status| {
             let unfenced = status.fenced != status.epoch || is_driver(status, writer);
-            let release = status.release.as_ref();
+            let release = status.release.as_deref();
             release.filter(|release| release.ending.is_none() || unfenced)
         });
         match write.kind {
