@@ -29,12 +29,14 @@ impl Stored {
             why: error.to_string(),
             group: (store::decode_spec(&object).ok()).and_then(|it| it.spec.group),
         };
+        // Decoding leaves spare capacity in each list and string, and a clone has none.
+        let record = store::decode(&object).map(|it| Rc::new(it.clone()));
         Self {
             namespace: object.namespace().to_owned(),
             name: store::name_of(&object).to_owned(),
             resource_version: object.resource_version().to_owned(),
             rank: store::rank(&object),
-            record: store::decode(&object).map(Rc::new).map_err(damage),
+            record: record.map_err(damage),
         }
     }
 }
