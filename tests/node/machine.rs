@@ -7,7 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use sandbox::{Cluster, Namespace, wait_for};
+use sandbox::{App, Cluster, Namespace, wait_for};
 use serde_json::{Value, json};
 
 use crate::{namespace, web::Web};
@@ -15,6 +15,8 @@ use crate::{namespace, web::Web};
 tests![
     nothing_is_left_after_the_owner_is_killed,
     a_container_finds_a_service_by_name,
+    a_request_that_came_before_its_service_fails_no_later_one,
+    a_service_with_no_endpoints_refuses_connections,
     a_pull_can_fail_once,
     every_pull_goes_to_the_nodes_own_registry,
     a_pod_that_is_gone_fails_requests_on_both_ways_in,
@@ -102,6 +104,48 @@ fn a_container_finds_a_service_by_name() {
     ]);
     assert!(answer.starts_with("v1 web-"), "{answer}");
     assert!(ns.kubectl(&["logs", "deploy/web"]).contains("starting v1"));
+}
+
+fn a_request_that_came_before_its_service_fails_no_later_one() {
+    let ns = namespace();
+    Web::deploy(&ns, "Deployment", 1);
+    // kube-proxy makes no rules for a Service with this label.
+    const IGNORED: &str = "service.kubernetes.io/service-proxy-name";
+    let [_, mut service, _] = App::manifests("web", "app:v1", 1);
+    service["metadata"] = json!({"name": "late", "labels": {IGNORED: "other"}});
+    ns.create(&service);
+    std::thread::scope(|scope| {
+        for _ in 0..100 {
+            let early = ns.cluster_ip("late");
+            scope.spawn(move || assert_eq!(early.sample(1).failures().len(), 1));
+        }
+    });
+
+    let labels = json!({"metadata": {"labels": {IGNORED: null}}});
+    ns.patch("Service", "late", &labels);
+    let traffic = ns.cluster_ip("late");
+    wait_for("an answer", || {
+        let report = traffic.sample(1);
+        let has_answer = report.failures().is_empty();
+        has_answer.then_some(()).ok_or(report.to_string())
+    });
+    // Enough to go through the range of source ports.
+    for _ in 0..400 {
+        traffic.sample(10).assert_no_failures();
+    }
+}
+
+fn a_service_with_no_endpoints_refuses_connections() {
+    let ns = namespace();
+    let [_, service, _] = App::manifests("web", "app:v1", 1);
+    ns.create(&service);
+    let traffic = ns.cluster_ip("web");
+    wait_for("a refusal, and not a timeout", || {
+        let report = traffic.sample(1);
+        let error = report.replies[0].error.as_deref().unwrap_or_default();
+        let is_refused = error.contains("reset") || error.contains("closed");
+        is_refused.then_some(()).ok_or(report.to_string())
+    });
 }
 
 fn a_pull_can_fail_once() {

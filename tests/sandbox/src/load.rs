@@ -460,6 +460,7 @@ impl fmt::Display for Report {
         )?;
         for Reply {
             sent,
+            took,
             status,
             error,
             ..
@@ -469,7 +470,10 @@ impl fmt::Display for Report {
                 sent.duration_since(self.replies[0].sent),
                 error.as_deref().unwrap_or_default(),
             );
-            write!(formatter, "\n  at {offset:.2?}: {status} {error}")?;
+            write!(
+                formatter,
+                "\n  at {offset:.2?}, after {took:.2?}: {status} {error}"
+            )?;
         }
         Ok(())
     }

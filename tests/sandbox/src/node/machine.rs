@@ -11,7 +11,7 @@ use super::image::Layer;
 use super::{NAME, cgroups, registry};
 use crate::control_plane::{API_PORT, SERVICE_RANGE};
 use crate::inside::{HOST, forward};
-use crate::programs::output_of;
+use crate::programs::{Packages, output_of};
 use crate::state;
 
 pub const BRIDGE: &str = "cni0";
@@ -44,6 +44,7 @@ pub fn prepare(state: &Path, busybox: &Path) -> Result<()> {
     mount_cgroups()?;
     protect_host(state)?;
     connect(busybox)?;
+    drop_packets_for_unknown_services()?;
     registry::start(layer)
 }
 
@@ -116,4 +117,14 @@ fn connect(busybox: &Path) -> Result<()> {
     let api_server = (Ipv4Addr::LOCALHOST, API_PORT).into();
     forward(TcpListener::bind((HOST, API_PORT))?, api_server);
     Ok(())
+}
+
+/// A connection can come before kube-proxy has rules for its Service. The kernel would remember for
+/// two minutes that it needs no translation, and so fail a later one that gets the same source
+/// port. A dropped packet is not remembered. kube-proxy puts its own rules before this one, so a
+/// Service with no endpoints still refuses connections.
+fn drop_packets_for_unknown_services() -> Result<()> {
+    let mut iptables = Command::new("iptables");
+    iptables.envs(Packages::locate()?.environment()?);
+    output_of(iptables.args(["-A", "OUTPUT", "-d", SERVICE_RANGE, "-j", "DROP"])).map(drop)
 }
